@@ -1,0 +1,53 @@
+"""Checking an answer against its question, which needs no workflow at hand."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+
+from msgspec import Raw
+
+from wf_core.errors import RuleError, suggest
+from wf_core.machine.journal import Answered
+from wf_core.machine.work import InterruptRequest
+from wf_core.models.results import Answer
+from wf_core.paths import parse_path
+from wf_core.plan.steps import Contract
+from wf_core.schemas import Schema
+from wf_core.values import MISSING, decode, encode, identity, look_up, shorten, to_json
+
+
+def record_of(question_id: str, answer: Answer) -> Answered:
+    """The answer as the journal holds it. Raises `RuleError` for what is not JSON."""
+    if not isinstance(answer, Answer):
+        raise RuleError(f"it is a {type(answer).__name__}. Give Answer(outcome, payload).")
+    outcome = str(answer.outcome).lower() if isinstance(answer.outcome, bool) else answer.outcome
+    payload = to_json({} if answer.payload is None else answer.payload, "payload")
+    by = None if answer.answered_by is None else shorten(str(answer.answered_by), 250)
+    at = str(to_json(answer.answered_at or datetime.now(UTC), "answered_at"))
+    return Answered(question_id, shorten(str(outcome), 1000), Raw(encode(payload)), by, at)
+
+
+def check_answer(question: InterruptRequest, answer: Answered) -> None:
+    """Raises `RuleError` if the answer does not fit."""
+    if (outcome := answer.outcome or "") not in question.outcomes:
+        remedy = suggest(outcome, question.outcomes)
+        raise RuleError(f'the question has no outcome "{shorten(outcome, 80)}". {remedy}')
+    payload = decode(answer.payload)
+    Contract("payload", Schema(question.resume_schema)).check(payload)
+    for path in question.needs:
+        if look_up(payload, parse_path(path)) is MISSING:
+            raise RuleError(f"payload.{path} is missing, and the workflow reads it. Add it.")
+
+
+def says_the_same(one: Answered, other: Answered) -> bool:
+    payloads = {identity(decode(answer.payload)) for answer in (one, other)}
+    return one.outcome == other.outcome and len(payloads) == 1
+
+
+def already_answered(first: Answered) -> str:
+    if first.outcome is None:
+        return f"its deadline passed at {first.at}."
+    return (
+        f'it was answered "{first.outcome}" by {first.by or "someone"} at {first.at}, '
+        "and the first answer stands."
+    )

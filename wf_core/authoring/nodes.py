@@ -1,0 +1,138 @@
+"""`@node`: a handler whose definition comes from its signature."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, Final, TypeVar, cast, overload
+
+from wf_core.authoring.hints import Hint, as_field, hints_of, named_parameters
+from wf_core.handlers import Handler, mark
+from wf_core.models.results import NodeResult
+from wf_core.models.workflow import NodeDef
+from wf_core.runtime.context import RuntimeContext
+from wf_core.values import Json
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# The field that holds a result which is not an object itself.
+VALUE: Final = "value"
+
+# While a workflow is being built, this adds a step in place of calling a handler.
+add_call: ContextVar[Callable[[NodeFunction, Json], Any] | None] = ContextVar(
+    "add_call", default=None
+)
+
+
+class NodeFunction:
+    """How a function's parameters and result map onto a payload and an output."""
+
+    def __init__(self, function: Callable[..., Any], name: str, options: Json) -> None:
+        hints, parameters = hints_of(function), named_parameters(function)
+        self.function = function
+        self._contexts = [
+            p.name
+            for p in parameters
+            if hints.get(p.name) is RuntimeContext
+            or (p.name.lstrip("_") in ("ctx", "context") and p.name not in hints)
+            or p.name.lstrip("_") == "ctx"
+        ]
+        fields = [p for p in parameters if p.name not in self._contexts]
+        self.signature = inspect.Signature(fields)
+        self.takes_whole = False
+        if len(fields) == 1:
+            self._input = Hint(hints.get(fields[0].name, Any), name)
+            is_open = fields[0].name.lstrip("_") == "payload" and not self._input.schema
+            is_plain = "properties" not in self._input.schema and "$ref" not in self._input.schema
+            self.takes_whole = is_open or (
+                self._input.is_object and (not is_plain or fields[0].name.lstrip("_") == "payload")
+            )
+        if not self.takes_whole:
+            self._input = Hint.of_fields(fields, hints, name)
+        returned = hints.get("return", Any)
+        is_open = returned in (Any, NodeResult, type(None))
+        output = Hint(dict if is_open else returned, name, "serialization")
+        self.wraps_result = not output.is_object
+        self.definition = NodeDef.model_validate(
+            {
+                "name": name,
+                "input_schema": self._input.schema,
+                "output_schema": as_field(output.schema, VALUE)
+                if self.wraps_result
+                else output.schema,
+                **options,
+            }
+        )
+
+    def __call__(self, payload: Json, context: RuntimeContext) -> Any:
+        made = self._input.make(payload)
+        values = [made] if self.takes_whole else vars(made).values()
+        arguments = dict(zip(self.signature.parameters, values, strict=True))
+        for name in self._contexts:
+            arguments[name] = context
+        returned = self.function(**arguments)
+        if not self.wraps_result:
+            return returned
+        return _wrap_later(returned) if inspect.isawaitable(returned) else _wrap(returned)
+
+
+def _wrap(returned: Any) -> Any:
+    if isinstance(returned, NodeResult):
+        return NodeResult(outcome=returned.outcome, output={VALUE: returned.output})
+    return {VALUE: returned}
+
+
+async def _wrap_later(returned: Awaitable[Any]) -> Any:
+    return _wrap(await returned)
+
+
+@overload
+def node(function: F, /) -> F: ...
+
+
+@overload
+def node(
+    *,
+    name: str | None = None,
+    outcomes: Sequence[str] | None = None,
+    retry: int | None = None,
+    timeout_seconds: float | None = None,
+    threaded: bool = False,
+) -> Callable[[F], F]: ...
+
+
+def node(
+    function: F | None = None,
+    /,
+    *,
+    name: str | None = None,
+    outcomes: Sequence[str] | None = None,
+    retry: int | None = None,
+    timeout_seconds: float | None = None,
+    threaded: bool = False,
+) -> F | Callable[[F], F]:
+    """Make a function a handler, with schemas from its type hints.
+
+    Each parameter is a field of the payload, but a lone model, or a lone parameter named `payload`,
+    is all of it. `ctx` gets the `RuntimeContext`. A result that is no object becomes
+    `{"value": …}`. The function can still be called as it is.
+    """
+
+    def decorate(function: F) -> F:
+        if threaded and inspect.iscoroutinefunction(function):
+            raise TypeError(f"{function.__name__} is async, so it overlaps already. Drop threaded.")
+        options = {"outcomes": outcomes, "retry": retry, "timeout_seconds": timeout_seconds}
+        mapped = NodeFunction(function, name or function.__name__, options)
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if (add := add_call.get()) is None:
+                return function(*args, **kwargs)
+            return add(mapped, {"handler": call, "args": args, "kwargs": kwargs})
+
+        mark(call, Handler(mapped, mapped.definition, threaded))
+        return cast("F", call)
+
+    return decorate if function is None else decorate(function)

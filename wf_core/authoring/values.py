@@ -1,0 +1,203 @@
+"""Stand-ins for what a workflow will compute, as the builder hands them to the user's code."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from wf_core import schemas
+from wf_core.errors import InvalidWorkflowError, RuleError, suggest
+from wf_core.paths import Parts, format_path
+from wf_core.values import MISSING, Json, look_up, to_json
+
+
+def users_line() -> str:
+    """The innermost line of the stack that is not the engine's own."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(("wf_core.", "contextlib")):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "<unknown>"
+
+
+def mistake(message: str) -> InvalidWorkflowError:
+    return InvalidWorkflowError(f"{users_line()}: {message}")
+
+
+@dataclass(eq=False)
+class Block:
+    """A `with` block. What is made inside it can be read only while it is `visible`."""
+
+    kind: str
+    loop_id: str | None = None
+    concurrent: bool = False
+    visible: bool = True
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a value will lie, the blocks that it was made in, and its schema if that is known."""
+
+    parts: Parts
+    blocks: tuple[Block, ...]
+    schema: Json = field(default_factory=dict)
+    pointer: Parts = ()
+    outcome: Value | None = None
+
+    @property
+    def path(self) -> str:
+        for block in self.blocks:
+            if not block.visible:
+                raise mistake(
+                    f"this value was made inside a {block.kind} block, and may not exist here. "
+                    + _WAYS_OUT[block.kind]
+                )
+        return format_path(self.parts)
+
+    def member(self, key: str) -> Source:
+        inner = look_up(self.schema, self.pointer)
+        known = schemas.members(self.schema, self.pointer)
+        names = [name for name in known if name != schemas.EVERY]
+        is_open = schemas.EVERY in known and look_up(self.schema, known[schemas.EVERY]) is not False
+        kind = schemas.keyword(self.schema, self.pointer, "type")
+        if key not in known and not is_open and (names or kind not in (MISSING, "object", "array")):
+            remedy = suggest(key, names) if names else "Work on it inside a handler."
+            raise mistake(f'{self.parts[-1]} has no field "{key}". {remedy}')
+        pointer = known.get(key) or known.get(schemas.EVERY)
+        schema = self.schema if pointer and inner is not MISSING else {}
+        return Source((*self.parts, key), self.blocks, schema, pointer or ())
+
+
+_WAYS_OUT = {
+    "foreach": "Pass it out with keep(), and read the loop's results.",
+    "when": "Make a flow.variable() before the block, and flow.assign() to it inside.",
+    "branch": "A branch's results can be read after its parallel block.",
+}
+
+
+class _Unknown:
+    """Refuses what Python would otherwise do with it, once, while the workflow is built."""
+
+    def __bool__(self) -> NoReturn:
+        raise mistake(
+            "this is not known until the workflow runs, so `if`, `while`, `and`, `or` and `not` "
+            "cannot test it. Write `with flow.when(…):`, and combine tests with &, | and ~."
+        )
+
+    def __and__(self, other: object) -> Condition:
+        return Condition({"op": "and", "args": [check_of(self), check_of(other)]})
+
+    def __or__(self, other: object) -> Condition:
+        return Condition({"op": "or", "args": [check_of(self), check_of(other)]})
+
+    def __invert__(self) -> Condition:
+        return Condition({"op": "not", "arg": check_of(self)})
+
+
+class Condition(_Unknown):
+    def __init__(self, check: Json) -> None:
+        self._check = check
+
+
+class Value(_Unknown):
+    """A result that does not exist yet. Pass it on, read its fields, or compare it."""
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def __repr__(self) -> str:
+        return f"<{format_path(self._source.parts)}>"
+
+    def __getattr__(self, name: str) -> Value:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name]
+
+    def __getitem__(self, key: str | int) -> Value:
+        if not isinstance(key, str) and (type(key) is not int or key < 0):
+            self._compute()
+        return Value(self._source.member(str(key)))
+
+    def _compare(self, op: str, other: object) -> Condition:
+        right = (
+            {"path": other._source.path} if isinstance(other, Value) else {"value": literal(other)}
+        )
+        return Condition({"op": op, "left": {"path": self._source.path}, "right": right})
+
+    def __eq__(self, other: object) -> Condition:  # type: ignore[override]
+        return self._compare("eq", other)
+
+    def __ne__(self, other: object) -> Condition:  # type: ignore[override]
+        return self._compare("ne", other)
+
+    def __lt__(self, other: object) -> Condition:
+        return self._compare("lt", other)
+
+    def __le__(self, other: object) -> Condition:
+        return self._compare("le", other)
+
+    def __gt__(self, other: object) -> Condition:
+        return self._compare("gt", other)
+
+    def __ge__(self, other: object) -> Condition:
+        return self._compare("ge", other)
+
+    def __iter__(self) -> NoReturn:
+        raise mistake(
+            "this is not known until the workflow runs, so Python cannot loop over it or unpack "
+            "it. Write `with flow.foreach(…) as each:`."
+        )
+
+    def _compute(self, *_args: object, **_kwargs: object) -> NoReturn:
+        raise mistake(
+            "this is not known until the workflow runs, so Python cannot compute with it or put "
+            "it into text. Pass it to a @node function, and do that there."
+        )
+
+    __call__ = __len__ = __str__ = __format__ = __contains__ = __int__ = __float__ = _compute
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _compute
+    __rtruediv__ = __floordiv__ = __mod__ = __neg__ = __setitem__ = __await__ = _compute
+
+
+def check_of(test: object) -> Json:
+    if isinstance(test, Value):
+        test = test == True  # noqa: E712 - this builds a condition
+    if not isinstance(test, Condition):
+        raise mistake(
+            f"{test!r} is known already, so it is no condition. Compare a result, as in "
+            "`summary.score < 0.8`, or use a plain `if`."
+        )
+    return test._check
+
+
+def literal(value: object) -> Any:
+    try:
+        return to_json(value, "this value")
+    except RuleError as error:
+        raise mistake(str(error)) from None
+
+
+def binding_of(target: str, value: object) -> Json:
+    expression = _expression(value)
+    if expression["kind"] in ("path", "literal"):
+        del expression["kind"]
+        return {"target": target, **expression}
+    return {"target": target, "expression": expression}
+
+
+def _expression(value: object) -> Json:
+    if isinstance(value, Value):
+        return {"kind": "path", "path": value._source.path}
+    if isinstance(value, dict) and _holds_values(value):
+        return {"kind": "object", "fields": {k: _expression(v) for k, v in value.items()}}
+    if isinstance(value, list | tuple) and _holds_values(value):
+        return {"kind": "array", "items": [_expression(member) for member in value]}
+    return {"kind": "literal", "value": literal(value)}
+
+
+def _holds_values(value: object) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_values, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Value)

@@ -1,0 +1,85 @@
+"""Handlers, and the marks that `@node` and `threaded` leave on them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Final
+
+from wf_core.errors import InvalidWorkflowError
+from wf_core.models.reducers import ReducerDefinition
+from wf_core.models.workflow import NodeDef, Workflow
+
+Registry = Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any]]
+Reducers = Mapping[str, ReducerDefinition]
+
+MARK: Final = "__wf_handler__"
+
+
+@dataclass(frozen=True, slots=True)
+class Handler:
+    """A function as the engine calls it: `call(payload, ctx)`."""
+
+    call: Callable[..., Any]
+    definition: NodeDef | None = None
+    threaded: bool = False
+
+
+@dataclass(frozen=True)
+class PreparedSubgraph:
+    """A workflow that subgraph steps can run, with its own handlers and reducers."""
+
+    workflow: Workflow
+    registry: Registry
+    reducers: Reducers | None = None
+
+
+def handler_of(function: Callable[..., Any]) -> Handler:
+    marked = getattr(function, MARK, None)
+    # `functools.wraps` copies the mark onto a user's wrapper, which must not be bypassed.
+    if isinstance(marked, tuple):
+        owner, handler = marked
+        return handler if owner is function else replace(handler, call=function)  # type: ignore[no-any-return]
+    return Handler(function)
+
+
+def mark(function: Callable[..., Any], handler: Handler) -> None:
+    setattr(function, MARK, (function, handler))
+
+
+def threaded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Have the async runtime call a blocking handler on a thread, so that its calls overlap."""
+    if inspect.iscoroutinefunction(function):
+        raise TypeError(f"{function.__name__} is async, so it overlaps already. Drop threaded.")
+
+    @functools.wraps(function)
+    def marked(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    mark(marked, replace(handler_of(function), threaded=True))
+    return marked
+
+
+def handlers_for(workflow: Workflow, registry: Registry) -> dict[str, Handler]:
+    """The registry's handlers, over those that a workflow built in Python brings with it."""
+    return _by_name(workflow._origin.handlers) | _by_name(registry)
+
+
+def _by_name(registry: Registry) -> dict[str, Handler]:
+    """A registry is `{name: function}`, or functions that go by their own names."""
+    named = isinstance(registry, Mapping)
+    entries = registry.items() if isinstance(registry, Mapping) else (("", f) for f in registry)
+    handlers: dict[str, Handler] = {}
+    for given, function in entries:
+        if not callable(function):
+            raise InvalidWorkflowError(f"The handler {given or function!r} is not a function.")
+        handler = handler_of(function)
+        own = handler.definition.name if handler.definition else getattr(function, "__name__", "")
+        name = given if named else own
+        if handlers.setdefault(name, handler) != handler or not name:
+            raise InvalidWorkflowError(
+                f'Two handlers are named "{name}", or one has no name. Pass {{name: function}}.'
+            )
+    return handlers

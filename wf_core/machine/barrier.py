@@ -1,0 +1,48 @@
+"""The rule for siblings' writes: which of them can be merged, and which conflict."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from wf_core.errors import RuleError
+from wf_core.paths import overlap
+from wf_core.plan.writes import Target, Write
+
+
+class Claims:
+    """Which siblings have written which paths. `describe` names two of them in a message."""
+
+    __slots__ = ("_by_field", "_describe", "_writers")
+
+    def __init__(self, describe: Callable[[int, int], str]) -> None:
+        self._describe = describe
+        # Two different writers of a path are enough to conflict with any third sibling.
+        self._writers: dict[Target, list[int]] = {}
+        self._by_field: dict[str, list[Target]] = {}
+
+    def take(self, sibling: int, writes: Iterable[Write]) -> None:
+        """Note what a sibling writes. Raises `RuleError` if that conflicts with another's."""
+        for target, _ in writes:
+            if (writers := self._writers.get(target)) is None:
+                writers = self._writers[target] = []
+                self._by_field.setdefault(target.field, []).append(target)
+            if len(writers) < 2 and sibling not in writers:
+                self._check(sibling, target)
+                writers.append(sibling)
+
+    def _check(self, sibling: int, target: Target) -> None:
+        if (writers := self._writers[target]) and not target.reducer.mergeable:
+            raise RuleError(
+                f"{self._describe(*sorted((writers[0], sibling)))} both write {target.name}, which "
+                "needs a mergeable reducer. Give it one (such as wf.std.append), or mark it "
+                '"scope: item" if it only passes values within an item.'
+            )
+        for other in self._by_field[target.field]:
+            if other is target or not overlap(other.parts, target.parts):
+                continue
+            for rival in (writer for writer in self._writers[other] if writer != sibling):
+                (first, one), (second, two) = sorted([(rival, other.name), (sibling, target.name)])
+                raise RuleError(
+                    f"{self._describe(first, second)} write {one} and {two}, which overlap. "
+                    "Write to separate paths, or to one path that has a mergeable reducer."
+                )

@@ -1,0 +1,86 @@
+"""How a step fails, and how that is reported."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from msgspec import Raw, Struct
+
+from wf_core.errors import RuleError
+from wf_core.machine.frames import Frame
+from wf_core.plan.hiding import without
+from wf_core.plan.steps import ForeachStep
+from wf_core.values import encode, shorten
+
+MAX_MESSAGE = 4000
+
+
+class StepError(Exception):
+    """A call failed, now or when it was recorded."""
+
+    def __init__(self, error_type: str, message: str) -> None:
+        super().__init__(message)
+        self.error_type = error_type
+
+
+class AbandonedError(Exception):
+    """Unwinds a frame whose result no longer matters, because an earlier sibling has failed."""
+
+
+def describe_error(error: BaseException) -> tuple[str, str]:
+    """An error's type and text, as records hold them."""
+    kind = error.error_type if isinstance(error, StepError) else type(error).__name__
+    return kind, shorten(str(error), MAX_MESSAGE)
+
+
+def place_of(frame: Frame, node_id: str) -> str:
+    items = [around.item for around in frame.ancestry() if around.kind == "item" and around.item]
+    place = "".join(f', item {item.index} of "{item.loop_id}"' for item in reversed(items))
+    return f'step "{node_id}"{place}{f" (frame {frame.id})" if frame.parent else ""}'
+
+
+@dataclass(eq=False)
+class Failure(Exception):
+    """A step's failure, on its way out through the frames around it."""
+
+    frame: Frame
+    node_id: str
+    error_type: str
+    message: str
+    cause: BaseException | None
+    # Orders the failures of one frame's loop against those of its items.
+    position: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, frame: Frame, error: RuleError | StepError) -> Failure:
+        cause = error.__cause__ or error
+        return cls(frame, frame.node_id, *describe_error(error), cause)
+
+    def order(self) -> list[int]:
+        return [*(frame.position for frame in self.frame.ancestry()), *self.position]
+
+    def as_item(self, frame: Frame, *, handled: bool) -> FailedItem:
+        """The failure, as that of `frame` or of the nearest item around it."""
+        cause = self.node_id, self.error_type, self.message, handled
+        for around in reversed(frame.ancestry()):
+            loop = around.parent and around.parent.step
+            if isinstance(loop, ForeachStep) and around.item:
+                item = Raw(encode(without(around.item.value, loop.hidden)))
+                return FailedItem(around.id, around.position, *cause, item)
+        return FailedItem(frame.id, None, *cause)
+
+    def __str__(self) -> str:
+        kind = "" if self.error_type == RuleError.__name__ else f"{self.error_type}: "
+        return f"{place_of(self.frame, self.node_id)}: {kind}{self.message}"
+
+
+class FailedItem(Struct, gc=False):
+    """A failure as people are shown it. `handled` says that a loop skipped or collected it."""
+
+    frame_id: str
+    index: int | None
+    node_id: str
+    error_type: str
+    message: str
+    handled: bool
+    item: Raw = Raw(b"null")

@@ -1,0 +1,42 @@
+"""The last part of each item's frame id: its index, or its key."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Final
+
+from wf_core.errors import RuleError
+from wf_core.machine.journal import digest_of
+from wf_core.paths import format_path
+from wf_core.plan.hiding import below
+from wf_core.plan.steps import ForeachStep, escape
+from wf_core.values import MISSING, encode_sorted, look_up
+
+_MAX_LABEL: Final = 80
+
+
+def item_labels(step: ForeachStep, values: list[Any]) -> Sequence[int | str]:
+    if step.key is None:
+        return range(len(values))
+    secret = bool(below(step.hidden, step.key))
+    first_with: dict[str, int] = {}
+    for index, value in enumerate(values):
+        if (key := look_up(value, step.key)) is MISSING or key is None:
+            raise RuleError(
+                f"item {index} has no {format_path(step.key)}, which is the loop's key. "
+                "Give every item one, or choose another key."
+            )
+        label = _label(key, secret=secret)
+        if (first := first_with.setdefault(label, index)) != index:
+            raise RuleError(
+                f'items {first} and {index} have the same key, "{label}". '
+                "Remove the duplicate, or choose a key that is unique."
+            )
+    return list(first_with)
+
+
+def _label(key: Any, *, secret: bool) -> str:
+    text = key if type(key) is str else encode_sorted(key).decode()
+    if secret or len(text) > _MAX_LABEL:
+        return f"{'' if secret else escape(text[:_MAX_LABEL])}~{digest_of(text.encode())}"
+    return escape(text)

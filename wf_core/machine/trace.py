@@ -1,0 +1,49 @@
+"""The trace: one row for each step that a frame has taken."""
+
+from __future__ import annotations
+
+from typing import Any, Final
+
+from msgspec import Raw, Struct
+
+from wf_core.machine.work import Attempt
+from wf_core.plan.hiding import Hidden, without
+from wf_core.values import encode
+
+NOTHING: Final = Raw(b"{}")
+
+
+class Row(Struct, array_like=True, gc=False):
+    """A trace entry in its stored form. Values stay encoded, and times are in microseconds.
+
+    `key` and `mark` tell a replay that it has traced this step, with this result, before.
+    """
+
+    key: str
+    mark: int
+    frame_id: str
+    node_id: str
+    step_type: str
+    subgraph: str | None
+    outcome: str | None
+    next_node_id: str | None
+    started: int
+    duration: int = 0
+    resolved_input: Raw = NOTHING
+    output: Raw = NOTHING
+    state_changes: Raw = NOTHING
+    buffered: tuple[str, ...] = ()
+    attempts: int = 0
+    retries: tuple[Attempt, ...] = ()
+    error: str | None = None
+    answered_by: str | None = None
+    answered_at: str | None = None
+
+
+def shown(value: Any, hidden: Hidden) -> Raw:
+    """An object as the trace holds it."""
+    return Raw(encode((without(value, hidden) or {}) if hidden else value))
+
+
+def micros(seconds: float) -> int:
+    return int(seconds * 1_000_000)

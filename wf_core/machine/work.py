@@ -1,0 +1,73 @@
+"""What a frame waits for: its turn, a call's result, an answer or a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import Struct
+
+from wf_core.machine.frames import Frame
+from wf_core.plan.steps import CallStep
+from wf_core.values import Json
+
+
+@dataclass(slots=True, eq=False)
+class Work:
+    """In itself, a frame's wish to start something new, which it may do when its turn comes."""
+
+    frame: Frame
+    holds_seat: bool = field(default=False, init=False)
+
+
+class Attempt(Struct, array_like=True, gc=False):
+    """An attempt that failed and was followed by another. Times are in microseconds."""
+
+    started: int
+    duration: int
+    error: str
+
+
+@dataclass(slots=True, eq=False)
+class Call(Work):
+    """A handler call. The driver fills in `result` or `error`, and how the attempts went."""
+
+    step: CallStep
+    key: str
+    digest: str
+    payload: bytes
+    started: float | None = None
+    attempts: int = 0
+    retries: tuple[Attempt, ...] = ()
+    result: tuple[str, Any] | None = None
+    error: Exception | None = None
+
+
+class InterruptRequest(Struct, frozen=True):
+    """An open question. `needs` lists the paths of an answer's payload that the workflow reads."""
+
+    id: str
+    frame_id: str
+    node_id: str
+    kind: str
+    payload: Json
+    outcomes: list[str]
+    request_schema: Json
+    resume_schema: Json
+    assignees: list[str]
+    needs: list[str]
+    asked_at: float
+    refusal: str | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Question(Work):
+    request: InterruptRequest
+
+
+@dataclass(slots=True, eq=False)
+class Timer(Work):
+    due: float
+
+    def __lt__(self, other: Timer) -> bool:
+        return (self.due, self.frame.id) < (other.due, other.frame.id)

@@ -1,0 +1,1 @@
+"""The workflow document, as Pydantic models."""

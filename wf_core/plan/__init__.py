@@ -1,0 +1,1 @@
+"""From a valid document to a plan: paths, bindings, conditions and schemas, compiled once."""

@@ -1,0 +1,239 @@
+"""Validates a workflow and its subgraphs, and makes their plans."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from wf_core.errors import suggest
+from wf_core.handlers import PreparedSubgraph, Reducers, Registry, handlers_for
+from wf_core.models import steps as models
+from wf_core.models.bindings import InputBinding, OutputBinding, paths_read
+from wf_core.models.schemas import SchemaRef
+from wf_core.models.workflow import Edge, NodeDef, Workflow
+from wf_core.paths import parse_path
+from wf_core.plan import steps
+from wf_core.plan.conditions import compile_check
+from wf_core.plan.hiding import Hidden, below, hidden_at, hidden_in_payload
+from wf_core.plan.reads import Reads, fields_set
+from wf_core.plan.steps import Contract, Inputs, Link, Plan, escape
+from wf_core.plan.writes import Targets
+from wf_core.schemas import EVERY, Schema, members
+from wf_core.validation import analyse
+from wf_core.validation.document import read_document
+from wf_core.validation.report import ValidationReport
+from wf_core.values import Json, encode_sorted
+
+Subgraphs = Mapping[str, PreparedSubgraph]
+Loops = Sequence[models.ForeachNode]
+
+
+def compile_plan(
+    workflow: Workflow | Json,
+    registry: Registry,
+    reducers: Reducers | None = None,
+    subgraphs: Subgraphs | None = None,
+) -> Plan:
+    """Raises `InvalidWorkflowError` with every fault of the first workflow that has any."""
+    library = _Library(subgraphs or {}, reducers or {})
+    compiler = _Compiler(workflow, registry, library.reducers, library, None, (), ())
+    compiler.compile_steps()
+    while library.pending:
+        library.pending.popleft().compile_steps()
+    return compiler.plan
+
+
+class _Library:
+    """The subgraphs' plans. A plan exists before its steps do, so a workflow may call itself."""
+
+    def __init__(self, subgraphs: Subgraphs, reducers: Reducers) -> None:
+        self.subgraphs = subgraphs
+        self.reducers = reducers
+        self.pending: deque[_Compiler] = deque()
+        self._plans: dict[tuple[str, Hidden, Hidden], Plan] = {}
+
+    def plan(self, name: str, hidden_input: Hidden, hidden_output: Hidden) -> Plan:
+        # Whole fields are hidden, so that a workflow that calls itself has finitely many plans.
+        hidden_input, hidden_output = (
+            tuple(sorted({path[:1] for path in hidden})) for hidden in (hidden_input, hidden_output)
+        )
+        if (key := (name, hidden_input, hidden_output)) not in self._plans:
+            child = self.subgraphs[name]
+            reducers = {**self.reducers, **(child.reducers or {})}
+            self.pending.append(_Compiler(child.workflow, child.registry, reducers, self, *key))
+            self._plans[key] = self.pending[-1].plan
+        return self._plans[key]
+
+
+class _Compiler:
+    def __init__(
+        self,
+        document: Workflow | Json,
+        registry: Registry,
+        reducers: Reducers,
+        library: _Library,
+        name: str | None,
+        hidden_input: Hidden,
+        hidden_output: Hidden,
+    ) -> None:
+        report = ValidationReport(subject=f'The subgraph "{name}"' if name else "The workflow")
+        if (workflow := read_document(document, report)) is None:
+            raise report.as_error()
+        self._library = library
+        self._handlers = handlers_for(workflow, registry)
+        analysis = analyse(workflow, self._handlers, reducers, report)
+        self._graph, self._regions, self._state = analysis.graph, analysis.regions, analysis.state
+        self._check_subgraphs()
+        report.raise_for_errors()
+        self._hidden = (*self._state.hidden(), *hidden_input, *_sources(workflow, hidden_output))
+        self._targets = Targets(self._state, reducers, self._hidden)
+        declared = self._state.members(())
+        self.plan = Plan(
+            workflow=workflow,
+            subgraph=name,
+            input=_contract("input", workflow.input_schema, self._hidden),
+            defaults=self._state.defaults(),
+            field_schemas={f: self._targets.schema((f,), declared[f]) for f in self._state.names},
+            output=self._output(workflow),
+        )
+
+    def compile_steps(self) -> None:
+        compiled = self.plan.steps
+        compiled.update({id_: self._step(model) for id_, model in self._graph.steps.items()})
+        for id_, step in compiled.items():
+            step.links.update({o: self._link(e) for o, e in self._graph.edges[id_].items()})
+
+    def _check_subgraphs(self) -> None:
+        known = self._library.subgraphs
+        for step in self._graph.steps.values():
+            if not isinstance(step, models.SubgraphNode):
+                continue
+            if (name := step.workflow.name) not in known:
+                remedy = suggest(name, known) if known else "Pass it in subgraphs."
+                message = f'there is no subgraph "{name}". {remedy}'
+                self._graph.fault("unknown_subgraph", step, "workflow", message)
+            elif isinstance(child := known[name].workflow, Workflow):
+                for outcome in sorted(set(child.outcomes) - self._graph.edges[step.id].keys()):
+                    message = f'"{name}" can end with "{outcome}", which has no edge. Add one.'
+                    self._graph.fault("missing_outcome_edge", step, "", message)
+
+    def _output(self, workflow: Workflow) -> Inputs:
+        schema = workflow.output_schema
+        if workflow.output:
+            return self._inputs("output", workflow.output, schema, ())
+        copy = partial(fields_set, fields=[f for f in members(schema.model_dump()) if f != EVERY])
+        return Inputs(copy, _contract("output", schema, self._hidden), self._hidden)
+
+    def _link(self, edge: Edge) -> Link:
+        target = self.plan.steps.get(edge.to)
+        if isinstance(target, steps.GatherStep):
+            return Link(edge.outcome, edge.to, gather=target, slot=edge.slot or "")
+        returns = any(loop.id == edge.to for loop in self._regions.loops_around(edge.from_))
+        return Link(edge.outcome, edge.to, None if returns else target)
+
+    def _inputs(
+        self, name: str, bindings: Sequence[InputBinding], schema: SchemaRef, loops: Loops
+    ) -> Inputs:
+        hidden = hidden_in_payload(bindings, self._hidden, loops)
+        build = Reads(loops, self._state.names).payload(bindings)
+        return Inputs(build, _contract(name, schema, hidden), hidden)
+
+    def _results(self, name: str, bindings: Sequence[OutputBinding], schema: SchemaRef) -> Json:
+        outputs = self._targets.outputs(bindings)
+        return {"outputs": outputs, "result": _contract(name, schema, outputs.hidden)}
+
+    def _step(self, model: models.Node) -> steps.Step:
+        loops = self._regions.loops_around(model.id)
+        reads = Reads(loops, self._state.names)
+        base: Json = {
+            "id": model.id,
+            "type": model.type,
+            "label": escape(model.id),
+            "subgraph": self.plan.subgraph,
+        }
+        match model:
+            case models.NodeUse():
+                return self._call(model, loops, base)
+            case models.InterruptNode():
+                return self._interrupt(model, loops, base)
+            case models.SubgraphNode():
+                return self._subgraph(model, loops, base)
+            case models.AssignNode():
+                return self._assign(model, loops, base)
+            case models.ForeachNode():
+                collect_to = model.item_error.collect_to
+                return steps.ForeachStep(
+                    **base,
+                    model=model,
+                    over=reads.path(model.over),
+                    key=None if model.key is None else parse_path(model.key),
+                    hidden=below(hidden_at(model.over, self._hidden, loops), (EVERY,)),
+                    collect_to=self._targets.at(collect_to) if collect_to else None,
+                )
+            case models.ConditionNode():
+                return steps.ConditionStep(**base, test=compile_check(model.check, reads))
+            case models.ForkNode():
+                return steps.ForkStep(**base, branches=list(dict.fromkeys(model.branches)))
+            case models.GatherNode():
+                return steps.GatherStep(**base, slots=model.slots)
+            case models.WaitNode():
+                until = reads.path(model.until) if model.until else None
+                return steps.WaitStep(**base, seconds=model.seconds or 0.0, until=until)
+            case models.EndNode():
+                return steps.Step(**base, links={"done": Link(model.outcome, None)})
+            case models.JoinNode():
+                return steps.Step(**base)
+
+    def _call(self, model: models.NodeUse, loops: Loops, base: Json) -> steps.CallStep:
+        definition = self._graph.definitions.get(model.node) or NodeDef(name=model.node)
+        return steps.CallStep(
+            **base,
+            **self._results("output", model.output, definition.output_schema),
+            inputs=self._inputs("payload", model.input, definition.input_schema, loops),
+            handler_name=model.node,
+            handler=self._handlers[model.node],
+            signature=encode_sorted(model.node),
+            retries=(definition.retry or 0) if model.retry is None else model.retry,
+            timeout=model.timeout_seconds or definition.timeout_seconds,
+        )
+
+    def _interrupt(self, model: models.InterruptNode, loops: Loops, base: Json) -> steps.Step:
+        form = [model.kind, sorted(model.outcomes), model.resume_schema.model_dump()]
+        return steps.InterruptStep(
+            **base,
+            **self._results("payload", model.resume, model.resume_schema),
+            inputs=self._inputs("request", model.request, model.request_schema, loops),
+            model=model,
+            signature=encode_sorted(form),
+        )
+
+    def _assign(self, model: models.AssignNode, loops: Loops, base: Json) -> steps.Step:
+        inputs = self._inputs("payload", model.input, SchemaRef(), loops)
+        return steps.BoundStep(
+            **base, **self._results("output", model.output, SchemaRef()), inputs=inputs
+        )
+
+    def _subgraph(self, model: models.SubgraphNode, loops: Loops, base: Json) -> steps.Step:
+        inputs = self._inputs("payload", model.input, model.input_schema, loops)
+        results = self._results("output", model.output, model.output_schema)
+        plan = self._library.plan(model.workflow.name, inputs.hidden, results["outputs"].hidden)
+        return steps.SubgraphStep(**base, **results, inputs=inputs, plan=plan)
+
+
+def _contract(name: str, schema: SchemaRef, hidden: Hidden) -> Contract:
+    document = schema.model_dump()
+    is_open = document in ({}, {"type": "object"})
+    return Contract(name, None if is_open else Schema(document, secret=bool(hidden)))
+
+
+def _sources(workflow: Workflow, hidden_output: Hidden) -> Hidden:
+    """The state that a subgraph's output is made from, where its caller hides that output."""
+    if not workflow.output:
+        return hidden_output
+    return tuple(
+        parse_path(path)[1:]
+        for binding in workflow.output
+        if below(hidden_output, parse_path(binding.target))
+        for _, path in paths_read(binding)
+    )

@@ -1,0 +1,69 @@
+"""The parts of a payload that stay out of traces: those from or for `trace: false` fields."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from wf_core.models.bindings import InputBinding, OutputBinding, paths_read
+from wf_core.models.steps import ForeachNode
+from wf_core.paths import Parts, parse_path
+from wf_core.plan.reads import ItemPath
+from wf_core.schemas import EVERY
+from wf_core.validation.dataflow import FRAME_CONTEXT
+
+# Paths into one value. The empty path hides all of it.
+Hidden = tuple[Parts, ...]
+
+
+def below(hidden: Iterable[Parts], path: Parts) -> Hidden:
+    """What is hidden of the value at `path`."""
+    return tuple(
+        secret[len(path) :]
+        for secret in hidden
+        if all(a == b or EVERY in (a, b) for a, b in zip(secret, path, strict=False))
+    )
+
+
+def without(value: Any, hidden: Hidden) -> Any:
+    """The value less its hidden parts. One that is hidden whole becomes None."""
+    if not hidden:
+        return value
+    if () in hidden:
+        return None
+    if type(value) is list:
+        return [without(member, below(hidden, (str(i),))) for i, member in enumerate(value)]
+    if type(value) is not dict:
+        return value
+    inner = ((name, below(hidden, (name,))) for name in value)
+    return {name: without(value[name], parts) for name, parts in inner if () not in parts}
+
+
+def hidden_at(path: str, state: Hidden, loops: Sequence[ForeachNode]) -> Hidden:
+    """What is hidden of the value at a path. The input seeds the state, so it is treated alike."""
+    root, *keys = parse_path(path)
+    if root != "context":
+        return below(state, tuple(keys))
+    if keys[0] in FRAME_CONTEXT or (inner := ItemPath.parse(keys, loops)).member == "index":
+        return ()
+    listed = hidden_at(loops[inner.hops].over, state, loops[inner.hops + 1 :])
+    return below(listed, (EVERY, *inner.rest))
+
+
+def hidden_in_payload(
+    bindings: Sequence[InputBinding], state: Hidden, loops: Sequence[ForeachNode]
+) -> Hidden:
+    return tuple(
+        (*parse_path(binding.target), *place, *secret)
+        for binding in bindings
+        for place, path in paths_read(binding)
+        for secret in hidden_at(path, state, loops)
+    )
+
+
+def hidden_in_output(bindings: Sequence[OutputBinding], state: Hidden) -> Hidden:
+    return tuple(
+        (*parse_path(binding.source), *secret)
+        for binding in bindings
+        for secret in hidden_at(binding.target, state, ())
+    )

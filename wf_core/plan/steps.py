@@ -1,0 +1,168 @@
+"""A workflow's steps, compiled and linked to one another."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from wf_core.errors import RuleError
+from wf_core.handlers import Handler
+from wf_core.models import steps as models
+from wf_core.models.workflow import Workflow
+from wf_core.paths import Parts, format_path
+from wf_core.plan.conditions import Test
+from wf_core.plan.hiding import Hidden
+from wf_core.plan.reads import Read, View
+from wf_core.plan.writes import Outputs, Target
+from wf_core.schemas import Schema
+from wf_core.values import Json, kind_of
+
+_RESERVED = re.compile(r"[%:#+\x00-\x1f]")
+
+
+def escape(name: str) -> str:
+    """A name as one part of a frame's id, without the characters that join such parts."""
+    return _RESERVED.sub(lambda match: f"%{ord(match[0]):02X}", name)
+
+
+@dataclass(frozen=True, slots=True)
+class Contract:
+    """An object that passes into or out of a step. An open one has no schema to check."""
+
+    name: str
+    schema: Schema | None
+
+    def check(self, value: Any) -> None:
+        if type(value) is not dict:
+            raise RuleError(f"{self.name} is {kind_of(value)}. It must be an object with fields.")
+        if self.schema is not None:
+            self.schema.check(value, self.name)
+
+
+@dataclass(frozen=True, slots=True)
+class Inputs:
+    """A step's input bindings."""
+
+    build: Read
+    contract: Contract
+    hidden: Hidden
+
+    def payload(self, view: View) -> Any:
+        payload = self.build(view)
+        self.contract.check(payload)
+        return payload
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """An edge. Without a `step` its frame ends: at `END`, at its foreach, or in a gather's slot."""
+
+    outcome: str
+    to: str | None
+    step: Step | None = None
+    gather: GatherStep | None = None
+    slot: str = ""
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class Step:
+    """A step that needs nothing compiled, such as a join, and the base of the others."""
+
+    id: str
+    type: str
+    label: str
+    subgraph: str | None
+    links: dict[str, Link] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class BoundStep(Step):
+    """A step that sends a payload out, and writes what comes back."""
+
+    inputs: Inputs
+    result: Contract
+    outputs: Outputs
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class CallStep(BoundStep):
+    handler_name: str
+    handler: Handler
+    signature: bytes
+    retries: int
+    timeout: float | None
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class InterruptStep(BoundStep):
+    model: models.InterruptNode
+    signature: bytes
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class SubgraphStep(BoundStep):
+    plan: Plan
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class ConditionStep(Step):
+    test: Test
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class ForeachStep(Step):
+    model: models.ForeachNode
+    over: Read
+    key: Parts | None
+    hidden: Hidden
+    collect_to: Target | None
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class ForkStep(Step):
+    branches: list[str]
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class GatherStep(Step):
+    slots: list[str]
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class WaitStep(Step):
+    seconds: float
+    until: Read | None
+
+
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
+class Plan:
+    """A workflow that is ready to run. `subgraph` is its name among a run's subgraphs."""
+
+    workflow: Workflow
+    subgraph: str | None
+    input: Contract
+    defaults: Json
+    field_schemas: dict[str, Schema]
+    output: Inputs
+    steps: dict[str, Step] = field(default_factory=dict)
+
+    @property
+    def start(self) -> Link:
+        return Link("", self.workflow.start, self.steps[self.workflow.start])
+
+    def initial_state(self, workflow_input: Json) -> Json:
+        self.input.check(workflow_input)
+        for name, value in workflow_input.items():
+            if schema := self.field_schemas.get(name):
+                schema.check(value, format_path(("state", name)))
+        return {**self.defaults, **workflow_input}
+
+    def with_subgraphs(self) -> list[Plan]:
+        """This plan, and each that it can reach."""
+        plans = [self]
+        for plan in plans:
+            for step in plan.steps.values():
+                if isinstance(step, SubgraphStep) and step.plan not in plans:
+                    plans.append(step.plan)
+        return plans

@@ -1,0 +1,1 @@
+"""The drivers, which make the machine's calls, and the functions that run a workflow."""

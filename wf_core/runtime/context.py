@@ -1,0 +1,83 @@
+"""What a handler is told about its call."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from hashlib import blake2b
+from typing import Any
+
+from wf_core.machine.limits import require_amount
+from wf_core.machine.machine import Machine
+from wf_core.machine.work import Call
+from wf_core.values import copy_json
+
+
+@dataclass(frozen=True, slots=True)
+class LoopContext:
+    """The item of one loop around a call."""
+
+    index: int
+    item: Any
+
+
+@dataclass(frozen=True)
+class Environment:
+    """What all the calls of one execution share."""
+
+    machine: Machine
+    platform: Any = None
+    resources: Mapping[str, Any] = field(default_factory=dict)
+    charging: threading.Lock = field(default_factory=threading.Lock)
+
+
+class RuntimeContext:
+    """The second argument of a handler."""
+
+    __slots__ = ("_call", "_environment", "prior_outcome", "retry_count")
+
+    def __init__(self, environment: Environment, call: Call, retry_count: int) -> None:
+        self._environment = environment
+        self._call = call
+        self.prior_outcome = call.frame.prior_outcome
+        self.retry_count = retry_count
+
+    @property
+    def current_node_id(self) -> str:
+        return self._call.step.id
+
+    @property
+    def frame_id(self) -> str:
+        return self._call.frame.id
+
+    @property
+    def platform(self) -> Any:
+        return self._environment.platform
+
+    @property
+    def resources(self) -> Mapping[str, Any]:
+        return self._environment.resources
+
+    @property
+    def foreach(self) -> dict[str, LoopContext]:
+        """The items that this call belongs to, by the id of their loop."""
+        loops, item = {}, self._call.frame.item
+        while item is not None:
+            loops[item.loop_id] = LoopContext(item.index, copy_json(item.value))
+            item = item.outer
+        return loops
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt and resume of this call, and different for any other."""
+        identity = f"{self._environment.machine.run_id} {self._call.key} {self._call.digest}"
+        return blake2b(identity.encode(), digest_size=16).hexdigest()
+
+    def charge(self, amount: float | Decimal) -> None:
+        """Report what this attempt has spent. It counts even if the attempt then fails."""
+        spent = float(amount) if isinstance(amount, Decimal) else amount
+        require_amount("The charge", spent)
+        with self._environment.charging:
+            self._environment.machine.charge(float(spent))

@@ -1,0 +1,178 @@
+"""One execution of a run: it replays the past, drives what is left, and stores what it learns."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, Self
+
+from wf_core.errors import RuleError, StoreError, WorkflowExecutionError
+from wf_core.machine.journal import Journal, Record
+from wf_core.machine.limits import RunLimits
+from wf_core.machine.machine import Machine
+from wf_core.machine.trace import Row
+from wf_core.plan.steps import Plan
+from wf_core.runtime.async_driver import AsyncDriver, Gate
+from wf_core.runtime.context import Environment
+from wf_core.runtime.sync_driver import SyncDriver
+from wf_core.storage.format import Head, RunStatus
+from wf_core.storage.reader import Place, StoredRun
+from wf_core.storage.recorder import Attachments, Recorder, Saving
+from wf_core.storage.summary import MAX_EXECUTIONS, Summary, outlines
+from wf_core.storage.view import View
+from wf_core.storage.writer import RunWriter
+from wf_core.values import Json, encode, to_json
+
+
+@dataclass
+class Past:
+    """What earlier executions of a run have left."""
+
+    run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    journal: Journal = field(default_factory=Journal)
+    traced: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def of_entries(cls, run_id: str, records: Iterable[Record], rows: Iterable[Row]) -> Self:
+        return cls(run_id, Journal(records), {row.key: row.mark for row in rows if row.mark})
+
+    @classmethod
+    def of_stored(cls, *runs: StoredRun) -> Self:
+        """The last is the run itself, and any before it are those that it carries on."""
+        traced: dict[str, int] = {}
+        journal = Journal(chain.from_iterable(run.journal(traced) for run in runs))
+        return cls(runs[-1].head.run_id, journal, traced)
+
+
+def new_run(place: Place, workflow_name: str, run_id: str | None = None) -> StoredRun:
+    """A run that will replace whatever the place holds, damaged or not, once a writer takes it."""
+    head = Head(
+        run_id=run_id or uuid.uuid4().hex,
+        workflow_name=workflow_name,
+        started_at=time.time(),
+        sealed=place.privacy.seals,
+    )
+    with suppress(StoreError):
+        if (earlier := place.open()) is not None:
+            head.epoch, head.sequence = earlier.head.epoch, earlier.head.sequence
+            head.garbage = earlier.names()
+    return StoredRun(place, head)
+
+
+def checked_input(plan: Plan, given: object) -> Json:
+    """A private copy of the input, in its JSON form."""
+    try:
+        workflow_input: Json = to_json({} if given is None else given, "input")
+        plan.initial_state(workflow_input)
+    except RuleError as error:
+        raise WorkflowExecutionError(f'Workflow "{plan.workflow.name}": {error}') from None
+    return workflow_input
+
+
+class Execution:
+    """Give it a `writer` to store the run. Otherwise what it learns stays in `machine.log`."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        workflow_input: Json,
+        past: Past,
+        limits: RunLimits,
+        *,
+        platform: Any = None,
+        resources: Mapping[str, Any] | None = None,
+        writer: RunWriter | None = None,
+        saving: Saving | None = None,
+    ) -> None:
+        self.input = encode(workflow_input)
+        self.machine = Machine(plan, workflow_input, past.run_id, limits, past.journal, past.traced)
+        self.writer = writer
+        self._environment = Environment(
+            self.machine, platform, {} if resources is None else resources
+        )
+        self._saving = saving or Saving()
+        self._recorder: Recorder | None = None
+
+    def replay(self) -> None:
+        """Use every recorded result and answer that still matches. It calls and stores nothing."""
+        self.machine.now = time.time()
+        self.machine.start()
+
+    def run_sync(self) -> None:
+        self._record(on_error=lambda: None)
+        try:
+            SyncDriver(self._environment, self._recorder).run()
+        finally:
+            self._close()
+
+    @asynccontextmanager
+    async def driving(self, gate: Gate | None = None) -> AsyncIterator[AsyncDriver]:
+        """A driver to run, once or more. On leaving, however that happens, the run is stored."""
+        driver, loop = AsyncDriver(self._environment, gate), asyncio.get_running_loop()
+        self._record(on_error=lambda: loop.call_soon_threadsafe(driver.stop))
+        driver.recorder = self._recorder
+        try:
+            yield driver
+        finally:
+            if self._recorder is not None:
+                await asyncio.to_thread(self._close)
+
+    @property
+    def status(self) -> RunStatus:
+        """`running` also stands for a run that was put aside with work left."""
+        machine = self.machine
+        if machine.has_failed:
+            return RunStatus.FAILED
+        if machine.result.outcome is not None or machine.share_done:
+            return RunStatus.COMPLETED
+        is_asking = machine.scheduler.questions and not machine.scheduler.closed
+        return RunStatus.INTERRUPTED if is_asking else RunStatus.RUNNING
+
+    def error(self) -> WorkflowExecutionError | None:
+        machine, name = self.machine, self.machine.plan.workflow.name
+        if not machine.has_failed:
+            return None
+        if machine.stopped is not None:
+            error = WorkflowExecutionError(f'Workflow "{name}" stopped: {machine.stopped.message}')
+            error.__cause__ = machine.stopped.cause
+        else:
+            assert machine.failure is not None
+            error = WorkflowExecutionError(f'Workflow "{name}" failed at {machine.failure}')
+            error.__cause__ = machine.failure.cause
+        return error
+
+    def _record(self, on_error: Callable[[], object]) -> None:
+        if (writer := self.writer) is None:
+            return
+        run, head = StoredRun(writer.place, writer.head), writer.head
+        summary = run.value("summary", Summary, Summary())
+        summary.executions = [*summary.executions, (time.time(), self._saving.label)][
+            -MAX_EXECUTIONS:
+        ]
+        self._view = View(self.machine, writer.place.privacy, summary)
+        head.status, head.workflow_name = RunStatus.RUNNING, self.machine.plan.workflow.name
+        head.outcome = head.error = head.stopped_by = head.wake_at = None
+        attachments: Attachments = {"graph": encode(outlines(self.machine.plan)), "output": None}
+        if run.attachment("input") != self.input:
+            writer.place.privacy.screen(self.input)
+            attachments["input"] = self.input
+        self._recorder = Recorder(
+            self.machine, writer, self._view, self._saving, attachments, on_error
+        )
+
+    def _close(self) -> None:
+        if self._recorder is not None:
+            self._recorder.close(self._finish)
+
+    def _finish(self, head: Head) -> Attachments:
+        machine, error = self.machine, self.error()
+        head.status, head.outcome = self.status, machine.result.outcome
+        head.error = self._view.masked(str(error)) if error else None
+        head.stopped_by = machine.stopped.kind if error and machine.stopped else None
+        head.wake_at, head.clogged = machine.next_due(), machine.clogged_loops()
+        return {"output": None if machine.result.output is None else encode(machine.result.output)}

@@ -1,0 +1,231 @@
+"""One call of the Python API: from its arguments to an execution, and on to a `RunState`."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self, TypedDict
+
+from wf_core.answers import already_answered, check_answer, record_of, says_the_same
+from wf_core.errors import RuleError, StoreError, WorkflowExecutionError, suggest
+from wf_core.handlers import PreparedSubgraph, Reducers, Registry
+from wf_core.machine.frames import ROOT
+from wf_core.machine.journal import Answered, Forgot, Record
+from wf_core.machine.limits import RunLimits
+from wf_core.machine.trace import Row
+from wf_core.models.results import Answer
+from wf_core.models.workflow import Workflow
+from wf_core.plan.compiler import compile_plan
+from wf_core.plan.steps import Plan
+from wf_core.runtime.execution import Execution, Past, checked_input, new_run
+from wf_core.runtime.run_state import History, RunState
+from wf_core.storage.patience import PatientStore
+from wf_core.storage.reader import Place, StoredRun
+from wf_core.storage.recorder import Saving
+from wf_core.storage.stores import RunStore, open_store
+from wf_core.storage.writer import RunWriter
+from wf_core.values import Json, decode
+
+
+class RunOptions(TypedDict, total=False):
+    """The keywords that running and resuming share."""
+
+    reducers: Reducers | None
+    subgraphs: Mapping[str, PreparedSubgraph] | None
+    limits: RunLimits | None
+    platform: Any
+    resources: Mapping[str, Any] | None
+    strict: bool
+
+
+class ExecuteOptions(RunOptions, total=False):
+    store: RunStore | str | os.PathLike[str] | None
+
+
+class ResumeOptions(RunOptions, total=False):
+    resume_payload: Json | None
+    resume_outcome: str
+    answers: Mapping[str, Answer] | None
+    workflow_input: Json | None
+    retry_failed: bool
+
+
+@dataclass
+class Invocation:
+    plan: Plan
+    workflow_input: Json
+    options: RunOptions
+    place: Place | None
+    earlier: RunState | None = None
+    answers: list[Answered] = field(default_factory=list)
+    retry_failed: bool = False
+
+    @classmethod
+    def to_execute(
+        cls, workflow: Workflow | Json, given: Any, registry: Registry, options: ExecuteOptions
+    ) -> Self:
+        plan, store = _plan(workflow, registry, options, ExecuteOptions), options.get("store")
+        place = None if store is None else place_in(open_store(store))
+        return cls(plan, checked_input(plan, given), options, place)
+
+    @classmethod
+    def to_resume(
+        cls, workflow: Workflow | Json, run: RunState, registry: Registry, options: ResumeOptions
+    ) -> Self:
+        plan, given = (
+            _plan(workflow, registry, options, ResumeOptions),
+            options.get("workflow_input"),
+        )
+        _require_same_workflow(run.workflow_name, plan)
+        checked = checked_input(
+            plan, decode(run._history.workflow_input) if given is None else given
+        )
+        answers = _answers(run, options)
+        retry_failed = options.get("retry_failed", False)
+        return cls(plan, checked, options, run._history.place, run, answers, retry_failed)
+
+    def run_sync(self) -> RunState:
+        execution = self.begin()
+        execution.run_sync()
+        return self.conclude(execution, raising=True)
+
+    async def run_async(self, *, raising: bool) -> RunState:
+        execution = await asyncio.to_thread(self.begin) if self.place else self.begin()
+        async with execution.driving() as driver:
+            await driver.run()
+        return self.conclude(execution, raising=raising)
+
+    def begin(self) -> Execution:
+        """An execution that has replayed the past, with the answers. It has made no call yet."""
+        writer, past = None, Past()
+        if self.place is not None:
+            stored = self.place.open() or new_run(self.place, self.plan.workflow.name)
+            _require_same_workflow(stored.head.workflow_name, self.plan)
+            writer = RunWriter(stored, checks_owner=True)
+            past = Past.of_stored(stored)
+        elif self.earlier is not None:
+            history = self.earlier._history
+            past = Past.of_entries(history.run_id, history.records(), history.rows())
+        execution = Execution(
+            self.plan,
+            self.workflow_input,
+            past,
+            self.options.get("limits") or RunLimits(),
+            platform=self.options.get("platform"),
+            resources=self.options.get("resources"),
+            writer=writer,
+            saving=Saving(strict=self.options.get("strict", False)),
+        )
+        machine = execution.machine
+        if self.retry_failed:
+            machine.amend(Forgot([ROOT]))
+        for answer in self.answers:
+            if (first := machine.journal.answers.get(answer.id)) and not says_the_same(
+                first, answer
+            ):
+                raise _refusal(answer.id, already_answered(first), self.earlier)
+            machine.answer(answer)
+        execution.replay()
+        for answer in self.answers:
+            if answer.id in machine.refusals:
+                raise _refusal(answer.id, machine.refusals[answer.id], self.earlier)
+        return execution
+
+    def conclude(self, execution: Execution, *, raising: bool) -> RunState:
+        machine, error = execution.machine, execution.error()
+        run = RunState(
+            workflow_name=self.plan.workflow.name,
+            status=execution.status,
+            state=machine.state.values,
+            output=machine.result.output or {},
+            outcome=machine.result.outcome,
+            error=str(error) if error else None,
+            cost=float(machine.journal.cost),
+            interrupts=machine.questions(),
+            _history=self._history(execution),
+        )
+        if error is not None and raising:
+            error.run = run
+            raise error
+        return run
+
+    def _history(self, execution: Execution) -> History:
+        machine, place = execution.machine, self.place
+        frames = [*(frame.snapshot() for frame in machine.open_frames()), *machine.ended]
+        if place is not None:
+            return History(
+                machine.run_id,
+                execution.input,
+                lambda: list(_reopen(place).journal({})),
+                lambda: list(_reopen(place).trace()),
+                frames,
+                place,
+            )
+        log = machine.log
+        records: list[Record] = self.earlier._history.records() if self.earlier else []
+        rows = self.earlier._history.rows() if self.earlier else []
+        return History(
+            machine.run_id,
+            execution.input,
+            lambda: [*records, *(entry for entry in log if not isinstance(entry, Row))],
+            lambda: [*rows, *(entry for entry in log if isinstance(entry, Row))],
+            frames,
+        )
+
+
+def place_in(store: RunStore) -> Place:
+    patient = PatientStore(store)
+    return Place(patient, patient)
+
+
+def _reopen(place: Place) -> StoredRun:
+    if (run := place.open()) is None:
+        raise StoreError(f"{place} has been removed, and its trace and journal with it.")
+    return run
+
+
+def _plan(workflow: Workflow | Json, registry: Registry, options: RunOptions, kind: Any) -> Plan:
+    for name in options.keys() - kind.__optional_keys__:
+        raise TypeError(
+            f'There is no option "{name}". {suggest(name, sorted(kind.__optional_keys__))}'
+        )
+    return compile_plan(workflow, registry, options.get("reducers"), options.get("subgraphs"))
+
+
+def _require_same_workflow(name: str, plan: Plan) -> None:
+    if name != plan.workflow.name:
+        raise WorkflowExecutionError(
+            f'This is a run of "{name}", not of "{plan.workflow.name}". '
+            "Resume it with its own workflow, or start a new run elsewhere."
+        )
+
+
+def _answers(run: RunState, options: ResumeOptions) -> list[Answered]:
+    given = dict(options.get("answers") or {})
+    payload, outcome = options.get("resume_payload"), options.get("resume_outcome", "submitted")
+    if payload is not None or outcome != "submitted":
+        if run.interrupt is None:
+            cause = f"The run is {run.status}, with no open question. Resume it without an answer."
+            raise WorkflowExecutionError(cause, run)
+        given[run.interrupt.id] = Answer(outcome, {} if payload is None else payload)
+    questions, answers = {question.id: question for question in run.interrupts}, []
+    for question_id, answer in given.items():
+        try:
+            answers.append(record := record_of(question_id, answer))
+            if question_id in questions:
+                check_answer(questions[question_id], record)
+            elif not any(
+                type(r) is Answered and r.id == question_id for r in run._history.records()
+            ):
+                raise RuleError("no such question is open. Take an id from run.interrupts.")
+        except RuleError as error:
+            raise _refusal(question_id, str(error), run) from None
+    return answers
+
+
+def _refusal(question_id: str, cause: str, run: RunState | None) -> WorkflowExecutionError:
+    asked = [q for q in (run.interrupts if run else ()) if q.id == question_id]
+    place = f', at step "{asked[0].node_id}",' if asked else ""
+    return WorkflowExecutionError(f'The answer to "{question_id}"{place} is refused: {cause}', run)

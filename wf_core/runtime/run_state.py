@@ -1,0 +1,174 @@
+"""A run as its caller sees it, and its form as JSON data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Any, Final, Self
+
+import msgspec
+
+from wf_core.errors import StoreError
+from wf_core.machine.frames import ExecutionFrame
+from wf_core.machine.journal import Record
+from wf_core.machine.trace import Row
+from wf_core.machine.work import InterruptRequest
+from wf_core.storage.format import VERSION, RunStatus, damaged, parse, require_version
+from wf_core.storage.reader import Place
+from wf_core.values import Json, decode, encode
+
+_EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
+_FORMAT: Final = "wf-run"
+
+
+@dataclass(frozen=True, slots=True)
+class TraceEntry:
+    """One step that a frame took. `duration` is in seconds, and covers all attempts."""
+
+    frame_id: str
+    node_id: str
+    step_type: str
+    resolved_input: Json
+    outcome: str | None
+    next_node_id: str | None
+    output: Json
+    state_changes: Json
+    started_at: datetime
+    duration: float
+    attempts: int
+    error: str | None
+    answered_by: str | None
+    answered_at: str | None
+
+    @classmethod
+    def _from_row(cls, row: Row) -> Self:
+        return cls(
+            row.frame_id,
+            row.node_id,
+            row.step_type,
+            decode(row.resolved_input),
+            row.outcome,
+            row.next_node_id,
+            decode(row.output),
+            decode(row.state_changes),
+            moment(row.started),
+            row.duration / 1e6,
+            row.attempts,
+            row.error,
+            row.answered_by,
+            row.answered_at,
+        )
+
+
+def moment(microseconds: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=microseconds)
+
+
+@dataclass(frozen=True)
+class History:
+    """What a resume needs. The caller cannot reach it, so changing a `RunState` changes no run."""
+
+    run_id: str
+    workflow_input: bytes
+    records: Callable[[], list[Record]]
+    rows: Callable[[], list[Row]]
+    frames: list[ExecutionFrame]
+    place: Place | None = None
+
+
+@dataclass(kw_only=True)
+class RunState:
+    """A run, as it stood when it was returned. `state` holds only what is committed."""
+
+    workflow_name: str
+    status: RunStatus
+    state: Json
+    output: Json
+    outcome: str | None
+    error: str | None
+    cost: float
+    interrupts: list[InterruptRequest]
+    _history: History = field(repr=False, compare=False)
+
+    @property
+    def interrupt(self) -> InterruptRequest | None:
+        """The first open question."""
+        return self.interrupts[0] if self.interrupts else None
+
+    @cached_property
+    def workflow_input(self) -> Json:
+        given: Json = decode(self._history.workflow_input)
+        return given
+
+    @cached_property
+    def trace(self) -> list[TraceEntry]:
+        return [TraceEntry._from_row(row) for row in self._history.rows()]
+
+    @cached_property
+    def frames(self) -> dict[str, ExecutionFrame]:
+        return {frame.id: frame for frame in self._history.frames}
+
+
+class _Dump(msgspec.Struct, kw_only=True):
+    format: str
+    version: int
+    run_id: str
+    workflow_name: str
+    status: RunStatus
+    workflow_input: Json
+    state: Json
+    output: Json
+    outcome: str | None
+    error: str | None
+    cost: float
+    interrupts: list[InterruptRequest]
+    frames: list[ExecutionFrame]
+    journal: list[Record]
+    trace: list[Row]
+
+
+_SHARED: Final = (
+    "workflow_name",
+    "status",
+    "state",
+    "output",
+    "outcome",
+    "error",
+    "cost",
+    "interrupts",
+)
+
+
+def dump_run_state(run: RunState) -> Json:
+    """The whole run as versioned JSON data, for `load_run_state`."""
+    history = run._history
+    dump = _Dump(
+        format=_FORMAT,
+        version=VERSION,
+        run_id=history.run_id,
+        workflow_input=decode(history.workflow_input),
+        frames=history.frames,
+        journal=history.records(),
+        trace=history.rows(),
+        **{name: getattr(run, name) for name in _SHARED},
+    )
+    data: Json = decode(encode(dump))
+    return data
+
+
+def load_run_state(data: Any) -> RunState:
+    """Read what `dump_run_state` gave. It needs no workflow, and evaluates nothing."""
+    if not isinstance(data, dict) or data.get("format") != _FORMAT:
+        raise StoreError("This is not a dumped run. Pass the data that dump_run_state gave.")
+    place = "The dumped run"
+    require_version(data.get("version"), place)
+    try:
+        dump = parse(encode(data), _Dump, place)
+    except (TypeError, UnicodeError, RecursionError) as error:
+        raise damaged(place, str(error)) from None
+    history = History(
+        dump.run_id, encode(dump.workflow_input), dump.journal.copy, dump.trace.copy, dump.frames
+    )
+    return RunState(_history=history, **{name: getattr(dump, name) for name in _SHARED})

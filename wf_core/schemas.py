@@ -1,0 +1,121 @@
+"""Checking values against JSON Schema, and finding one's way inside a schema."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Final
+from urllib.parse import quote, unquote
+
+import jsonschema_rs
+
+from wf_core.errors import RuleError
+from wf_core.paths import Parts, format_path
+from wf_core.values import MISSING, Json, look_up, shorten
+
+# In a path through a schema: every element of a list, or every undeclared key of an object.
+EVERY: Final = "\0*"
+
+_ROOT: Final = "urn:wf:schema"
+_MAX_REFS: Final = 32
+
+
+class Schema:
+    """A compiled schema, or the part of one that `pointer` leads to."""
+
+    __slots__ = ("_validator",)
+
+    def __init__(self, document: Json, pointer: Parts = (), *, secret: bool = False) -> None:
+        if pointer:
+            escaped = (quote(p.replace("~", "~0").replace("/", "~1"), safe="") for p in pointer)
+            document = {
+                "$defs": {"root": {**document, "$id": _ROOT}},
+                "$ref": f"{_ROOT}#/{'/'.join(escaped)}",
+            }
+        self._validator = jsonschema_rs.validator_for(
+            document, offline=True, mask="the value" if secret else None
+        )
+
+    def check(self, value: Any, name: str) -> None:
+        """Refuse a value that does not fit. `name` starts the path in the message."""
+        if self._validator.is_valid(value):
+            return
+        error = next(self._validator.iter_errors(value))
+        inner = [str(part) for part in error.instance_path]
+        place = f"{name}.{format_path(inner)}" if inner else name
+        cause = error.message
+        if len(cause) > 400:
+            # The message opens with the whole value, and only its end says what is wrong.
+            cause = f"{shorten(cause, 200)}{cause[-200:]}"
+        raise RuleError(f"{place} does not fit its schema: {cause}. Mend the value or the schema.")
+
+
+def fault_in(document: Json) -> str | None:
+    """Why a schema cannot be used, if it cannot."""
+    for schema in _subschemas(document):
+        reference = schema.get("$ref")
+        if isinstance(reference, str) and not reference.startswith("#"):
+            return f'$ref "{reference}" is remote, and is never fetched. Copy it into $defs.'
+    try:
+        Schema(document)
+    except ValueError as error:
+        place = format_path(map(str, getattr(error, "instance_path", ())))
+        cause = shorten(str(error).partition("\n")[0], 300)
+        return f"this is not valid JSON Schema at {place}: {cause}. Mend that keyword."
+    return None
+
+
+def _subschemas(document: Json) -> Iterator[Json]:
+    pending: list[Any] = [document]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict):
+            yield value
+            pending += [v for k, v in value.items() if k not in ("default", "const", "enum")]
+        elif isinstance(value, list):
+            pending += value
+
+
+def layers(document: Json, pointer: Parts) -> list[tuple[Parts, Json]]:
+    """The schema at `pointer`, then each that it refers to, with their pointers."""
+    found: list[tuple[Parts, Json]] = []
+    while len(found) < _MAX_REFS and isinstance(schema := look_up(document, pointer), dict):
+        found.append((pointer, schema))
+        reference = schema.get("$ref")
+        if not isinstance(reference, str):
+            break
+        keys = unquote(reference).split("/")[1:]
+        pointer = tuple(key.replace("~1", "/").replace("~0", "~") for key in keys)
+    return found
+
+
+def keyword(document: Json, pointer: Parts, name: str) -> Any:
+    """A keyword of the schema at `pointer`, following references, or `MISSING`."""
+    return next((s[name] for _, s in layers(document, pointer) if name in s), MISSING)
+
+
+def members(document: Json, pointer: Parts = ()) -> dict[str, Parts]:
+    """The pointer of each declared property, and under `EVERY` that of the other members."""
+    found: dict[str, Parts] = {}
+    for place, schema in reversed(layers(document, pointer)):
+        if isinstance(properties := schema.get("properties"), dict):
+            found |= {name: (*place, "properties", name) for name in properties}
+        for rest in ("additionalProperties", "items"):
+            if isinstance(schema.get(rest), dict | bool):
+                found[EVERY] = (*place, rest)
+    return found
+
+
+def declared_fields(document: Json) -> list[str] | None:
+    """The fields of an object's schema, or None where it leaves room for others."""
+    fields = members(document)
+    rest = look_up(document, fields.pop(EVERY)) if EVERY in fields else MISSING
+    composed = any(word in document for word in ("allOf", "anyOf", "oneOf", "patternProperties"))
+    if composed or (rest is not False and (rest is not MISSING or not fields)):
+        return None
+    return list(fields)
+
+
+def allows(document: Json, pointer: Parts, kind: str) -> bool:
+    """Whether the `type` at `pointer` admits this kind of value."""
+    types = keyword(document, pointer, "type")
+    return types is MISSING or kind in (types if isinstance(types, list) else [types])

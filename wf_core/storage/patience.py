@@ -1,0 +1,64 @@
+"""Riding out a store that is slow or down."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final, TypeVar
+
+from wf_core.errors import StoreError
+from wf_core.storage.stores import RunStore
+
+T = TypeVar("T")
+
+DEFAULT_PATIENCE: Final = 120.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PatientStore:
+    """Tries each operation again for `patience` seconds. A `StoreError` is taken as final."""
+
+    store: RunStore
+    patience: float = DEFAULT_PATIENCE
+
+    def __str__(self) -> str:
+        return str(self.store)
+
+    def read(self, name: str) -> bytes | None:
+        return self._insist(lambda: self.store.read(name))
+
+    def write(self, name: str, data: bytes) -> None:
+        self._insist(lambda: self.store.write(name, data))
+
+    def delete(self, name: str) -> None:
+        self._insist(lambda: self.store.delete(name))
+
+    def _insist(self, operation: Callable[[], T]) -> T:
+        deadline, pause = time.monotonic() + self.patience, 0.02
+        while True:
+            try:
+                return operation()
+            except StoreError:
+                raise
+            except Exception as error:
+                cause = f"{type(error).__name__}: {error}"
+                if isinstance(error, _LASTING) or time.monotonic() + pause > deadline:
+                    raise unavailable(self.store, cause) from error
+                if pause > 0.5:
+                    log.warning("The store %s failed, and is tried again. %s", self.store, cause)
+                time.sleep(pause)
+                pause = min(pause * 2, 5.0)
+
+
+def unavailable(store: object, cause: str) -> StoreError:
+    return StoreError(
+        f"The store {store} is not available ({cause}). What it holds is kept: mend it, and "
+        "resume the run."
+    )
+
+
+_LASTING: Final = (PermissionError, NotADirectoryError, FileExistsError, IsADirectoryError)

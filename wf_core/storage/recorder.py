@@ -1,0 +1,174 @@
+"""The background writer: it commits whatever a machine has logged, so that calls need not wait."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Final
+
+from wf_core.machine.machine import Machine
+from wf_core.machine.trace import Row
+from wf_core.storage.format import Head
+from wf_core.storage.patience import DEFAULT_PATIENCE, unavailable
+from wf_core.storage.view import View, progress_of
+from wf_core.storage.writer import RunWriter, Stretch
+from wf_core.values import encode, encode_lines
+
+GATHER_SECONDS: Final = 0.04
+# New calls wait while more than a few calls' entries have been unsaved for this long.
+MAX_LAG_SECONDS: Final = 0.1
+# An idle run still writes its head, and so learns if it has been fenced off.
+HEARTBEAT_SECONDS: Final = 2.0
+_ENTRIES_PER_STRETCH: Final = 20_000
+
+
+Attachments = dict[str, bytes | None]
+
+
+@dataclass(frozen=True)
+class Saving:
+    """How a run is saved. `before_commit` may update the head, on the writer's thread."""
+
+    strict: bool = False
+    patience: float = DEFAULT_PATIENCE
+    label: str = ""
+    before_commit: Callable[[Head], None] = lambda _head: None
+
+
+class Recorder:
+    """`on_error` is called, from another thread, once `error` says why nothing can be stored."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        writer: RunWriter,
+        view: View,
+        saving: Saving,
+        attachments: Attachments,
+        on_error: Callable[[], object],
+    ) -> None:
+        self.error: Exception | None = None
+        self._machine = machine
+        self._writer = writer
+        self._view = view
+        self._saving = saving
+        self._attachments = attachments
+        self._on_error = on_error
+        self._lock = threading.Lock()
+        self._wake = threading.Event()
+        self._flush: Future[None] | None = None
+        self._flushing: Future[None] | None = None
+        self._finish: Callable[[Head], Attachments] | None = None
+        self._closed: Future[None] = Future()
+        self._taken = 0
+        self._saved_until = self._moved_at = time.monotonic()
+        run = contextvars.copy_context().run
+        self._thread = threading.Thread(
+            target=run, args=[self._work], name="wf-writer", daemon=True
+        )
+        self._watcher = threading.Thread(target=self._watch, name="wf-watcher", daemon=True)
+        self._thread.start()
+        self._watcher.start()
+
+    def is_behind(self, places: int) -> bool:
+        """Whether a call should wait for a flush before it starts."""
+        unsaved = len(self._machine.log) + self._taken
+        if self._saving.strict:
+            return unsaved > 0
+        lag = time.monotonic() - self._saved_until
+        return lag > MAX_LAG_SECONDS and unsaved > 4 * max(places, 16)
+
+    def flush(self) -> Future[None]:
+        """Is done once all that has been logged so far is stored, or nothing more can be."""
+        with self._lock:
+            if self._closed.done():
+                return self._closed
+            if self._flush is None:
+                self._flush = Future()
+                self._wake.set()
+            return self._flush
+
+    def close(self, finish: Callable[[Head], Attachments]) -> None:
+        """Store the rest, with what `finish` does to the head. Raises if it cannot be stored."""
+        self._finish = finish
+        self._wake.set()
+        self._watcher.join()
+        if self.error is not None:
+            raise self.error
+
+    def _work(self) -> None:
+        try:
+            while (finish := self._finish) is None:
+                self._commit(None)
+                self._wake.wait(GATHER_SECONDS)
+                self._wake.clear()
+            self._commit(finish)
+            self._writer.tidy()
+        except Exception as error:
+            self._end(error)
+        else:
+            self._end(None)
+
+    def _watch(self) -> None:
+        """A store that never answers would otherwise hold the run for ever."""
+        limit = self._saving.patience * 1.5 + 1
+        while self._thread.is_alive():
+            self._thread.join(min(limit / 4, 5))
+            if self._thread.is_alive() and time.monotonic() > self._moved_at + limit:
+                self._end(unavailable(self._writer.place.data, f"no answer for {limit:g} s"))
+                return
+
+    def _end(self, error: Exception | None) -> None:
+        with self._lock:
+            if self._closed.done():
+                return
+            self.error = error
+            if error is not None:
+                self._machine.stop()
+                self._on_error()
+            for future in filter(None, (self._flushing, self._flush, self._closed)):
+                future.set_result(None)
+            self._flushing = self._flush = None
+
+    def _commit(self, finish: Callable[[Head], Attachments] | None) -> None:
+        head, log = self._writer.head, self._machine.log
+        with self._lock:
+            self._flushing, self._flush = self._flush, None
+        self._moved_at = began = time.monotonic()
+        is_due = time.time() > head.updated_at + HEARTBEAT_SECONDS or self._flushing or finish
+        if log or self._attachments or is_due or self._view.has_other_questions():
+            # Questions are read before the log, so that none is shown before its record is stored.
+            attachments = self._attachments | {"questions": self._view.questions()}
+            self._attachments = {}
+            head.progress = progress_of(self._machine)
+            self._store_log()
+            attachments |= self._view.attachments(final=finish is not None)
+            attachments |= finish(head) if finish else {}
+            self._saving.before_commit(head)
+            secrets = self._writer.place.privacy.secrets_met()
+            self._writer.attach(attachments | {"secrets": encode(secrets) if secrets else None})
+            if self.error is not None:
+                raise self.error
+            self._writer.commit()
+        self._taken, self._saved_until = 0, began
+        with self._lock:
+            if self._flushing is not None:
+                self._flushing.set_result(None)
+                self._flushing = None
+
+    def _store_log(self) -> None:
+        log = self._machine.log
+        self._taken = left = len(log)
+        while left:
+            entries = [log.popleft() for _ in range(min(left, _ENTRIES_PER_STRETCH))]
+            left -= len(entries)
+            rows = [entry for entry in entries if type(entry) is Row]
+            journal = encode_lines([entry for entry in entries if type(entry) is not Row])
+            self._writer.place.privacy.screen(journal)
+            errors = sum(row.error is not None for row in rows)
+            self._writer.append(Stretch(journal, self._view.trace_lines(rows), len(rows), errors))
+            self._moved_at = time.monotonic()

@@ -1,0 +1,94 @@
+"""The store protocol, and the stores that need no platform."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+
+@runtime_checkable
+class RunStore(Protocol):
+    """Named blobs. A name is made of letters, digits and `-_.%=/`.
+
+    The methods are called from a background thread. One that fails raises, and is tried again.
+    """
+
+    def read(self, name: str) -> bytes | None:
+        """What was last written under this name, or None."""
+
+    def write(self, name: str, data: bytes) -> None:
+        """Replace what the name holds. It need not be atomic."""
+
+    def delete(self, name: str) -> None:
+        """Remove the name, if it is there."""
+
+
+@dataclass(frozen=True)
+class FolderStore:
+    """A local folder. A write is on disk when it returns."""
+
+    folder: Path
+
+    def __str__(self) -> str:
+        return str(self.folder)
+
+    def read(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return (self.folder / name).read_bytes()
+        return None
+
+    def write(self, name: str, data: bytes) -> None:
+        path = self.folder / name
+        try:
+            file = path.open("wb")
+        except FileNotFoundError:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = path.open("wb")
+        with file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def delete(self, name: str) -> None:
+        (self.folder / name).unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class FileSystemStore:
+    """A prefix in any file system that fsspec knows."""
+
+    files: Any
+    prefix: str
+
+    def __str__(self) -> str:
+        return str(self.files.unstrip_protocol(self.prefix))
+
+    def read(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return bytes(self.files.cat_file(f"{self.prefix}/{name}"))
+        return None
+
+    def write(self, name: str, data: bytes) -> None:
+        self.files.pipe_file(f"{self.prefix}/{name}", data)
+
+    def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self.files.rm_file(f"{self.prefix}/{name}")
+
+
+def open_store(where: RunStore | str | os.PathLike[str]) -> RunStore:
+    """A store, a folder or an fsspec URL, as a store."""
+    if not isinstance(where, str | os.PathLike):
+        if not isinstance(where, RunStore):
+            raise TypeError(f"{where!r} is not a store. Give a folder, a URL or a RunStore.")
+        return where
+    text = os.fspath(where).removeprefix("file://")
+    if "://" not in text:
+        return FolderStore(Path(text).absolute())
+    from fsspec import url_to_fs
+
+    files, prefix = url_to_fs(text)
+    return FileSystemStore(files, prefix.rstrip("/"))

@@ -1,0 +1,152 @@
+"""What a page needs in order to draw a run, gathered as the run goes so that it reads no trace."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Final
+
+from msgspec import Struct, field
+
+from wf_core.machine.failures import FailedItem
+from wf_core.machine.trace import Row
+from wf_core.models.steps import ForeachNode, InterruptNode, Node, NodeUse, SubgraphNode
+from wf_core.plan.steps import Plan
+from wf_core.values import shorten
+
+MAX_BUCKETS: Final = 240
+MAX_CAUSES: Final = 50
+MAX_EXECUTIONS: Final = 200
+
+_PARTICULARS: Final = re.compile(r"""\d[\w.-]*|'[^']*'|"[^"]*"|\w+://\S+""")
+
+
+class Bucket(Struct, array_like=True, gc=False):
+    """A stretch of time. `busy` is the microseconds that calls spent in it, summed."""
+
+    busy: int = 0
+    calls: int = 0
+    retries: int = 0
+    failures: int = 0
+    waits: int = 0
+
+    def add(self, other: Bucket) -> None:
+        for name in self.__struct_fields__:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+
+class Timeline(Struct):
+    """Bucket n starts n × `width` microseconds into the epoch. Idle time has no buckets."""
+
+    width: int = 1024
+    buckets: dict[int, Bucket] = {}
+
+    def add_rows(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            if row.attempts:
+                self._add_call(row)
+            elif row.step_type in ("wait", "interrupt"):
+                self._at(row.started + row.duration).waits += 1
+        self._coarsen_to(self.width)
+
+    def add(self, other: Timeline) -> None:
+        self._coarsen_to(other.width)
+        for number, bucket in other.buckets.items():
+            self._at(number * other.width).add(bucket)
+        self._coarsen_to(self.width)
+
+    def _add_call(self, row: Row) -> None:
+        start, end = row.started, row.started + row.duration
+        while row.duration > self.width * MAX_BUCKETS or len(self.buckets) > 2 * MAX_BUCKETS:
+            self._coarsen_to(self.width * 2)
+        last = self._at(end)
+        last.calls += 1
+        last.retries += row.attempts - 1
+        last.failures += row.error is not None
+        while (edge := start - start % self.width + self.width) <= end:
+            self._at(start).busy += edge - start
+            start = edge
+        last.busy += end - start
+
+    def _at(self, moment: int) -> Bucket:
+        if (bucket := self.buckets.get(moment // self.width)) is None:
+            bucket = self.buckets[moment // self.width] = Bucket()
+        return bucket
+
+    def _coarsen_to(self, width: int) -> None:
+        while self.width < width or len(self.buckets) > MAX_BUCKETS:
+            finer, self.buckets, self.width = self.buckets, {}, self.width * 2
+            for number, bucket in finer.items():
+                self.buckets.setdefault(number // 2, Bucket()).add(bucket)
+
+
+class StepCount(Struct, array_like=True):
+    subgraph: str | None
+    node_id: str
+    visits: int
+    errors: int
+
+
+class Cause(Struct):
+    """Failures of one step whose messages differ only in numbers and quoted values."""
+
+    node_id: str
+    error_type: str
+    example: str
+    count: int = 0
+
+
+class Summary(Struct):
+    steps: list[StepCount] = []
+    causes: dict[str, Cause] = {}
+    timeline: Timeline = field(default_factory=Timeline)
+    # When each execution began, and what the platform calls it.
+    executions: list[tuple[float, str]] = []
+
+    def add_failure(self, failure: FailedItem) -> str:
+        """Count a failure, and give the key of its cause."""
+        key = (
+            f"{failure.node_id} {failure.error_type} {_PARTICULARS.sub('…', failure.message[:200])}"
+        )
+        if key not in self.causes and len(self.causes) >= MAX_CAUSES:
+            key = "other"
+            self.causes.setdefault(key, Cause("", "Other causes", ""))
+        example = shorten(failure.message, 300)
+        self.causes.setdefault(key, Cause(failure.node_id, failure.error_type, example)).count += 1
+        return key
+
+
+class Outline(Struct):
+    """A workflow's graph. A step is its id, type and detail; an edge is from, outcome and to."""
+
+    subgraph: str | None
+    start: str
+    steps: list[tuple[str, str, str]]
+    edges: list[tuple[str, str, str]]
+
+
+def outlines(plan: Plan) -> list[Outline]:
+    workflows = {inner.subgraph: inner.workflow for inner in plan.with_subgraphs()}
+    return [
+        Outline(
+            name,
+            workflow.start,
+            [(step.id, step.type, detail_of(step)) for step in workflow.nodes],
+            [(edge.from_, edge.outcome, edge.to) for edge in workflow.edges],
+        )
+        for name, workflow in workflows.items()
+    ]
+
+
+def detail_of(step: Node) -> str:
+    match step:
+        case NodeUse():
+            return step.node
+        case ForeachNode():
+            return f"{step.concurrent.max_active} at a time" if step.concurrent else "serial"
+        case InterruptNode():
+            return step.kind
+        case SubgraphNode():
+            return step.workflow.name
+        case _:
+            return ""

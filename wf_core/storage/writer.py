@@ -1,0 +1,177 @@
+"""Writing a run: blobs first, and then the head that makes them count.
+
+The head has two slots, written in turn, so one is whole whenever the other is torn. A name is used
+again only when neither slot lists it.
+"""
+
+from __future__ import annotations
+
+import secrets
+import time
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Final
+
+from wf_core.errors import StoreError
+from wf_core.storage.format import (
+    BESIDE_HEAD,
+    HEAD_SLOTS,
+    SEALED,
+    Blob,
+    Segment,
+    pack_head,
+    unpack_head,
+)
+from wf_core.storage.reader import StoredRun
+from wf_core.values import encode
+
+# Small segments are merged this many at a time, until they hold about `FULL_BYTES` of JSON.
+MERGE_WIDTH: Final = 8
+FULL_BYTES: Final = 4_000_000
+FULL_LEVEL: Final = -1
+# Once the head lists this many full segments, they move to the index.
+INDEX_AFTER: Final = 16
+
+
+class FencedError(StoreError):
+    """Another process has taken the run over."""
+
+
+@dataclass
+class Stretch:
+    """Journal and trace, as JSON Lines."""
+
+    journal: bytes
+    trace: bytes
+    rows: int
+    errors: int
+
+    def __len__(self) -> int:
+        return len(self.journal) + len(self.trace)
+
+
+class RunWriter:
+    """Takes a run over. Its stores do their own retrying, so here a failed write is final."""
+
+    def __init__(self, run: StoredRun, *, checks_owner: bool) -> None:
+        self.place = run.place
+        self.head = head = run.head
+        self._checks_owner = checks_owner
+        self._attached: dict[str, int] = {}
+        # A name passes through these as the two slots stop listing it.
+        self._replaced: list[str] = []
+        self._in_one_slot: list[str] = run.unlisted_names()
+        self._spare: list[str] = []
+        head.epoch += 1
+        head.writer, head.next_name = secrets.token_hex(4), 0
+        self._write_head()
+        self._write_head()
+        self._index = run.value("index", list[Segment], [])
+        self._small = [
+            Stretch(*run.parts(segment), segment.rows, segment.errors)
+            for segment in head.segments
+            if segment.level != FULL_LEVEL
+        ]
+
+    def append(self, stretch: Stretch) -> None:
+        segments = self.head.segments
+        count, level = self._to_merge(len(stretch))
+        parts = [stretch]
+        for _ in range(count):
+            parts.insert(0, self._small.pop())
+            self._retire(segments.pop())
+        merged = Stretch(
+            b"".join(part.journal for part in parts),
+            b"".join(part.trace for part in parts),
+            sum(part.rows for part in parts),
+            sum(part.errors for part in parts),
+        )
+        journal = self._seal(zlib.compress(merged.journal, 1))
+        blob = self._put(journal + zlib.compress(merged.trace, 1), beside_head=False)
+        sizes = blob.size, blob.checksum, len(journal), merged.rows, merged.errors
+        segments.append(Segment(blob.name, *sizes, level))
+        if level != FULL_LEVEL:
+            self._small.append(merged)
+        elif len(segments) >= INDEX_AFTER:
+            self._index += segments
+            segments.clear()
+            self.attach({"index": encode(self._index)})
+
+    def _to_merge(self, size: int) -> tuple[int, int]:
+        """How many of the last segments to merge with a new stretch, and the level that gives."""
+        if sum(map(len, self._small)) + size >= FULL_BYTES:
+            return len(self._small), FULL_LEVEL
+        levels = [segment.level for segment in self.head.segments]
+        level, peers = 0, MERGE_WIDTH - 1
+        while levels[-peers:] == [level] * peers:
+            del levels[-peers:]
+            level += 1
+        return level * peers, level
+
+    def attach(self, attachments: Mapping[str, bytes | None]) -> None:
+        """Replace attachments, where they have changed. None removes one."""
+        for name, data in attachments.items():
+            if self._attached.get(name) == hash(data):
+                continue
+            self._attached[name] = hash(data)
+            if (old := self.head.attachments.pop(name, None)) is not None:
+                self._retire(old)
+            if data is not None:
+                packed = zlib.compress(data, 1)
+                packed = self._seal(packed) if name in SEALED else packed
+                self.head.attachments[name] = self._put(packed, beside_head=name in BESIDE_HEAD)
+
+    def commit(self) -> None:
+        if self._checks_owner:
+            self._check_owner()
+        self._write_head()
+        freed, self._in_one_slot, self._replaced = self._in_one_slot, self._replaced, []
+        for name in freed:
+            if name.startswith(self.head.writer):
+                self._spare.append(name)
+            else:
+                self.place.store_of(name).delete(name)
+
+    def tidy(self) -> None:
+        """After the last commit: make both slots agree, and remove what they do not list."""
+        self.commit()
+        while self._spare:
+            self.place.store_of(self._spare[-1]).delete(self._spare[-1])
+            self._spare.pop()
+        self.head.next_name = None
+        self.commit()
+
+    def _check_owner(self) -> None:
+        data = self.place.heads.read(HEAD_SLOTS[self.head.sequence % 2])
+        other = unpack_head(data, str(self.place)) if data else None
+        if other and (other.epoch, other.writer) > (self.head.epoch, self.head.writer):
+            raise FencedError(f"{self.place} was taken over by another process, so this one stops.")
+
+    def _write_head(self) -> None:
+        head = self.head
+        head.sequence += 1
+        head.updated_at = time.time()
+        head.garbage = [*self._replaced, *self._in_one_slot, *self._spare]
+        self.place.heads.write(HEAD_SLOTS[head.sequence % 2], pack_head(head))
+
+    def _seal(self, data: bytes) -> bytes:
+        return self.place.privacy.seal(data) if self.head.sealed else data
+
+    def _put(self, data: bytes, *, beside_head: bool) -> Blob:
+        name = next((name for name in self._spare if name.endswith("h") == beside_head), None)
+        if name is not None:
+            self._spare.remove(name)
+        else:
+            number = self.head.next_name or 0
+            name, self.head.next_name = (
+                f"{self.head.writer}-{number}{'h' * beside_head}",
+                number + 1,
+            )
+        self.place.store_of(name).write(name, data)
+        self.head.size += len(data)
+        return Blob(name, len(data), zlib.crc32(data))
+
+    def _retire(self, blob: Blob) -> None:
+        self.head.size -= blob.size
+        self._replaced.append(blob.name)
