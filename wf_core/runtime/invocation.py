@@ -21,6 +21,7 @@ from wf_core.plan.compiler import compile_plan
 from wf_core.plan.steps import Plan
 from wf_core.runtime.execution import Execution, Past, checked_input, new_run
 from wf_core.runtime.run_state import History, RunState
+from wf_core.storage import patience
 from wf_core.storage.patience import PatientStore
 from wf_core.storage.reader import Place, StoredRun
 from wf_core.storage.recorder import Saving
@@ -116,7 +117,7 @@ class Invocation:
             platform=self.options.get("platform"),
             resources=self.options.get("resources"),
             writer=writer,
-            saving=Saving(strict=self.options.get("strict", False)),
+            saving=Saving(self.options.get("strict", False), patience.DEFAULT_PATIENCE),
         )
         machine = execution.machine
         if self.retry_failed:
@@ -176,7 +177,7 @@ class Invocation:
 
 
 def place_in(store: RunStore) -> Place:
-    patient = PatientStore(store)
+    patient = PatientStore(store, patience.DEFAULT_PATIENCE)
     return Place(patient, patient)
 
 

@@ -23,7 +23,7 @@ class PatientStore:
     """Tries each operation again for `patience` seconds. A `StoreError` is taken as final."""
 
     store: RunStore
-    patience: float = DEFAULT_PATIENCE
+    patience: float
 
     def __str__(self) -> str:
         return str(self.store)

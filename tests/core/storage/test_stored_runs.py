@@ -1,0 +1,172 @@
+import asyncio
+import itertools
+import json
+import random
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+
+import wf_core as wf
+from tests.support.documents import ASYNC, SYNC, Calls, ask, call, document, echo, loop
+from tests.support.stores import FaultyStore, MemoryStore, check_store_contract
+from wf_core.storage import patience, writer
+from wf_core.storage.stores import open_store
+
+WORKFLOW = document(loop("each", [call("work", to="state.seen")], active=2))
+ITEMS = {"items": list(range(12))}
+SAMPLES = Path(__file__).parent / "samples"
+
+
+@pytest.mark.parametrize("scheme", ["", "file://", "memory://"])
+def test_folders_and_urls_meet_the_store_contract(tmp_path, scheme):
+    check_store_contract(open_store(f"{scheme}{tmp_path}/runs"))
+
+
+def test_a_stored_run_is_resumed_and_then_returned_without_calls(runtime, tmp_path):
+    first, second, third = Calls({7}), Calls(), Calls()
+    assert runtime.execute(WORKFLOW, ITEMS, {"work": first}, store=tmp_path).status == "failed"
+    runtime.execute(WORKFLOW, ITEMS, {"work": second}, store=tmp_path)
+    run = runtime.execute(WORKFLOW, ITEMS, {"work": third}, store=tmp_path)
+
+    assert (sorted(first + second), third) == (sorted([7, *range(12)]), [])
+    assert run.output["seen"] == ITEMS["items"]
+    assert len([entry for entry in run.trace if entry.outcome == "loop"]) == 12
+
+
+def test_answers_to_a_stored_run_go_to_its_store(runtime, tmp_path):
+    workflow = document(ask("review", to="state.seen", read=None))
+    runtime.resume(
+        workflow, runtime.execute(workflow, {}, store=tmp_path), resume_payload={"value": 1}
+    )
+    assert runtime.execute(workflow, {}, store=tmp_path).output == {"seen": [1]}
+
+
+@pytest.mark.parametrize("fault", ["fails", "stalls", "tears"])
+def test_a_fault_at_any_write_never_gives_a_wrong_result(fault):
+    for position in itertools.count():
+        store, calls, after_crash = FaultyStore(fault, position), Calls(), Calls()
+        run = SYNC.execute(WORKFLOW, ITEMS, {"work": calls}, store=store, strict=True)
+        assert (run.output["seen"], len(calls)) == (ITEMS["items"], 12)
+        if store.at_crash is None:
+            break
+        left = MemoryStore(store.at_crash)
+        assert SYNC.execute(WORKFLOW, ITEMS, {"work": after_crash}, store=left).output == run.output
+        assert len(after_crash) == 12 or set(after_crash.keys) <= set(calls.keys)
+    assert position > 24
+
+
+def test_when_strict_a_crash_repeats_only_calls_in_flight():
+    store, started, crashes = MemoryStore(), [], []
+
+    async def work(payload, _ctx):
+        started.append(payload["value"])
+        crashes.append((list(started), dict(store.blobs)))
+        await asyncio.sleep(0.001)
+        return payload
+
+    ASYNC.execute(WORKFLOW, ITEMS, [work], store=store, strict=True)
+    for paid, blobs in crashes:
+        SYNC.execute(WORKFLOW, ITEMS, {"work": (again := Calls())}, store=MemoryStore(blobs))
+        assert len(set(paid) & set(again)) <= 2
+
+
+@pytest.mark.parametrize("hangs", [False, True])
+def test_a_store_that_stays_down_stops_the_calls_and_fails_the_run(monkeypatch, hangs):
+    monkeypatch.setattr(patience, "DEFAULT_PATIENCE", 0.3)
+    calls, released = Calls(), threading.Event()
+
+    class Down(MemoryStore):
+        def write(self, name, data):
+            if self.writes >= 2:
+                released.wait(30 * hangs)
+                raise OSError("no route")
+            super().write(name, data)
+
+    async def work(payload, ctx):
+        await asyncio.sleep(0.005)
+        return calls(payload, ctx)
+
+    with pytest.raises(wf.WorkflowExecutionError, match="is not available"):
+        ASYNC.execute(WORKFLOW, {"items": list(range(5000))}, [work], store=Down())
+    released.set()
+    assert len(calls) < 100
+
+
+def test_damage_to_any_part_is_an_error_and_never_a_fresh_start():
+    SYNC.execute(WORKFLOW, ITEMS, {"work": Calls({7})}, store=(store := MemoryStore()))
+    refused = 0
+    for name, data in store.blobs.items():
+        for spoilt in (None, data[:-3] + bytes([data[-3] ^ 1]) + data[-2:]):
+            blobs = {k: v for k, v in {**store.blobs, name: spoilt}.items() if v is not None}
+            try:
+                SYNC.execute(
+                    WORKFLOW, ITEMS, {"work": (calls := Calls())}, store=MemoryStore(blobs)
+                )
+            except wf.WorkflowExecutionError as error:
+                refused += "is damaged" in str(error)
+            assert 0 not in calls
+    assert refused >= 8
+
+
+def test_a_newer_format_is_refused():
+    SYNC.execute(WORKFLOW, ITEMS, {"work": echo}, store=(store := MemoryStore()))
+    store.blobs["head-0"] = store.blobs["head-0"].replace(b"wf-run 1", b"wf-run 2")
+    with pytest.raises(wf.WorkflowExecutionError, match=r"format version 2.*Upgrade"):
+        SYNC.execute(WORKFLOW, ITEMS, {"work": echo}, store=store)
+
+
+def test_a_process_whose_run_was_taken_over_stops(tmp_path):
+    def overtaken(payload, _ctx):
+        if payload["value"] == 3:
+            SYNC.execute(WORKFLOW, ITEMS, {"work": echo}, store=tmp_path)
+        return {"value": "stale"} if payload["value"] >= 3 else payload
+
+    with pytest.raises(wf.WorkflowExecutionError, match="taken over"):
+        SYNC.execute(WORKFLOW, ITEMS, {"work": overtaken}, store=tmp_path, strict=True)
+    assert (
+        SYNC.execute(WORKFLOW, ITEMS, {"work": echo}, store=tmp_path).output["seen"]
+        == ITEMS["items"]
+    )
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_what_is_written_grows_with_the_work_and_not_with_the_state(strict):
+    state = {"count": {"reducer": "wf.std.add"}, "bulk": {}}
+    steps = [call(f"s{n}", "one", to="state.count", read=None) for n in range(1000)]
+    workflow = document(*steps, state=state, output_schema={"properties": {"count": {}}})
+    given, store = {"bulk": random.Random(0).randbytes(500_000).hex()}, MemoryStore()
+    run = SYNC.execute(
+        workflow, given, {"one": lambda _p, _c: {"value": 1}}, store=store, strict=strict
+    )
+    assert run.output == {"count": 1000}
+    assert store.bytes_written < 3_000_000
+    assert len(store.blobs) < 40
+
+
+def test_the_head_stays_small_however_many_segments_there_are(monkeypatch):
+    monkeypatch.setattr(writer, "FULL_BYTES", 1000)
+    given, store = {"items": list(range(600))}, MemoryStore()
+    SYNC.execute(WORKFLOW, given, {"work": echo}, store=store, strict=True)
+    run = SYNC.execute(WORKFLOW, given, {"work": (calls := Calls())}, store=store)
+    assert (calls, len(run.trace)) == ([], 1201)
+    assert len(store.blobs["head-0"]) < 2000 < len(store.blobs) * 20
+
+
+@pytest.mark.parametrize("form", ["folder", "dump"])
+def test_a_run_stored_in_format_1_opens_whole_and_resumes(tmp_path, form):
+    sample, calls = SAMPLES / "version-1", Calls()
+    workflow = wf.load_workflow(sample / "workflow.json")
+    dump = json.loads((sample / "dump.json").read_text())
+    if form == "dump":
+        run = wf.load_run_state(dump)
+    else:
+        store = shutil.copytree(sample / "run", tmp_path / "run")
+        run = wf.execute_workflow(workflow, dump["workflow_input"], {"work": calls}, store=store)
+
+    assert [q.id for q in run.interrupts] == [q["id"] for q in dump["interrupts"]]
+    assert (len(run.trace), run.cost) == (len(dump["trace"]), 2.0)
+    done = wf.resume_workflow(workflow, run, {"work": calls}, resume_payload={"value": "late"})
+    assert (calls, done.output["seen"]) == ([], ["a", "early", "c", "late"])
+    assert [record["item"] for record in done.output["errors"]] == ["b"]
