@@ -1,0 +1,23 @@
+"""Runs a `wf_core` workflow inside one Airflow task."""
+
+from typing import TYPE_CHECKING
+
+from wf_core.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from wf_airflow.node_limits import NodeLimit
+    from wf_airflow.operators.sharded import sharded_workflow
+    from wf_airflow.operators.workflow import WorkflowOperator
+    from wf_airflow.sensors.resume import WorkflowResumeSensor
+else:
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            ".node_limits": "NodeLimit",
+            ".operators.sharded": "sharded_workflow",
+            ".operators.workflow": "WorkflowOperator",
+            ".sensors.resume": "WorkflowResumeSensor",
+        },
+    )
+
+__all__ = ["NodeLimit", "WorkflowOperator", "WorkflowResumeSensor", "sharded_workflow"]

@@ -62,35 +62,36 @@ else:
     __getattr__ = lazy_exports(
         __name__,
         {
-            "authoring.files": "load_workflow",
-            "authoring.nodes": "node",
-            "errors": "PermanentError RetryAfter StopRun WorkflowExecutionError",
-            "handlers": "PreparedSubgraph threaded",
-            "machine.frames": "ExecutionFrame",
-            "machine.limits": "RunLimits",
-            "machine.work": "InterruptRequest",
-            "models.bindings": (
+            ".authoring.files": "load_workflow",
+            ".authoring.nodes": "node",
+            ".": "flow",
+            ".errors": "PermanentError RetryAfter StopRun WorkflowExecutionError",
+            ".handlers": "PreparedSubgraph threaded",
+            ".machine.frames": "ExecutionFrame",
+            ".machine.limits": "RunLimits",
+            ".machine.work": "InterruptRequest",
+            ".models.bindings": (
                 "InputExpressionBinding InputPathBinding InputValueBinding OutputBinding"
             ),
-            "models.reducers": "ReducerDefinition ReducerRef ReducerSpec SiblingWritePolicy",
-            "models.results": "Answer NodeResult",
-            "models.schemas": "SchemaRef StateField StateSchema",
-            "models.steps": (
+            ".models.reducers": "ReducerDefinition ReducerRef ReducerSpec SiblingWritePolicy",
+            ".models.results": "Answer NodeResult",
+            ".models.schemas": "SchemaRef StateField StateSchema",
+            ".models.steps": (
                 "AssignNode ConditionNode EndNode ForeachConcurrentPolicy "
                 "ForeachItemErrorPolicy ForeachNode ForkNode GatherNode InterruptNode "
                 "JoinNode NodeUse SubgraphNode WaitNode WorkflowRef"
             ),
-            "models.workflow": "END Edge NodeDef Workflow",
-            "runtime.api": (
+            ".models.workflow": "END Edge NodeDef Workflow",
+            ".runtime.api": (
                 "execute_workflow execute_workflow_async execute_workflow_result_async "
                 "resume_workflow resume_workflow_async resume_workflow_result_async"
             ),
-            "runtime.context": "RuntimeContext",
-            "runtime.run_state": "RunState TraceEntry dump_run_state load_run_state",
-            "storage.format": "RunStatus",
-            "storage.stores": "RunStore",
-            "validation": "validate_workflow",
-            "validation.report": "ValidationReport",
+            ".runtime.context": "RuntimeContext",
+            ".runtime.run_state": "RunState TraceEntry dump_run_state load_run_state",
+            ".storage.format": "RunStatus",
+            ".storage.stores": "RunStore",
+            ".validation": "validate_workflow",
+            ".validation.report": "ValidationReport",
         },
     )
 

@@ -6,7 +6,7 @@ import dataclasses
 import datetime
 import enum
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Final
 from uuid import UUID
@@ -123,7 +123,7 @@ def _plain(value: object) -> object:
             return float(value)
         case Mapping():
             return dict(value)
-        case list() | tuple():
+        case Sequence() if not isinstance(value, bytes | bytearray):
             return list(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

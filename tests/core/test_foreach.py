@@ -89,7 +89,7 @@ def test_under_fail_calls_in_flight_finish_and_the_lowest_index_is_reported():
         return payload
 
     with pytest.raises(
-        wf.WorkflowExecutionError, match='step "work", item 1 .*refused 1'
+        wf.WorkflowExecutionError, match=r'step "work", item 1 .*refused 1'
     ) as raised:
         asyncio.run(
             wf.execute_workflow_async(

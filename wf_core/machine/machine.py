@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 from zlib import crc32
@@ -34,6 +33,7 @@ from wf_core.machine.journal import (
 from wf_core.machine.limits import RunLimits, Stop
 from wf_core.machine.lineage import State
 from wf_core.machine.scheduler import Scheduler
+from wf_core.machine.sharing import Share
 from wf_core.machine.tally import Tally
 from wf_core.machine.trace import Row, micros
 from wf_core.machine.walk import WorkflowCall, walk
@@ -42,20 +42,6 @@ from wf_core.plan.hiding import without
 from wf_core.plan.steps import BoundStep, Link, Plan, Step
 from wf_core.plan.writes import Write
 from wf_core.values import Json, encode, look_up
-
-
-@dataclass(frozen=True)
-class Share:
-    """The part of a top-level loop that one shard runs. With no `count`, it is none of it."""
-
-    loop_id: str
-    number: int = 0
-    count: int = 0
-
-    def indices(self, length: int) -> range:
-        if not self.count:
-            return range(0)
-        return range(length * self.number // self.count, length * (self.number + 1) // self.count)
 
 
 class Machine:
@@ -77,8 +63,8 @@ class Machine:
         self.traced = traced
         self.share: Share | None = None
         self.max_repeats: int | None = None
-        # Failures at these keys are another execution's to repeat, so here they stand.
-        self.final_failures: set[str] = set()
+        # Whether recorded failures are another execution's to repeat, so that here they stand.
+        self.failures_stand = False
 
         self.now = 0.0
         self.log: deque[Record | Row] = deque()
@@ -220,7 +206,7 @@ class Machine:
     def recall(self, frame: Frame, key: str, digest: str) -> Keyed | None:
         """A failure that would fail the run is not recalled, so that a resume repeats it."""
         record = self.journal.recall(key, digest)
-        if type(record) is Failed and not frame.guarded and key not in self.final_failures:
+        if type(record) is Failed and not frame.guarded and not self.failures_stand:
             return None
         return record
 

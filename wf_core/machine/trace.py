@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, Final
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Final
 
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from wf_core.machine.work import Attempt
 from wf_core.plan.hiding import Hidden, without
 from wf_core.values import encode
 
 NOTHING: Final = Raw(b"{}")
+
+Micros = Annotated[int, Meta(ge=0, le=10**17)]
 
 
 class Row(Struct, array_like=True, gc=False):
@@ -27,8 +30,8 @@ class Row(Struct, array_like=True, gc=False):
     subgraph: str | None
     outcome: str | None
     next_node_id: str | None
-    started: int
-    duration: int = 0
+    started: Micros
+    duration: Micros = 0
     resolved_input: Raw = NOTHING
     output: Raw = NOTHING
     state_changes: Raw = NOTHING
@@ -47,3 +50,7 @@ def shown(value: Any, hidden: Hidden) -> Raw:
 
 def micros(seconds: float) -> int:
     return int(seconds * 1_000_000)
+
+
+def moment(microseconds: int) -> datetime:
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=microseconds)

@@ -40,6 +40,7 @@ class AsyncDriver:
     def __init__(self, environment: Environment, gate: Gate | None = None) -> None:
         self.places = 0
         self.peak = 0
+        self.is_running = False
         self._environment = environment
         self._machine = environment.machine
         self._budget = self._machine.limits.max_active_calls or sys.maxsize
@@ -61,6 +62,7 @@ class AsyncDriver:
     async def run(self, max_sleep: float = math.inf) -> None:
         """Drive the machine until nothing can move, or only after more than `max_sleep` seconds."""
         machine = self._machine
+        self.is_running = True
         try:
             while not self._aborted:
                 if self._crash is not None:
@@ -78,6 +80,7 @@ class AsyncDriver:
                     async with asyncio.timeout(None if due is None else delay):
                         await self._changed.wait()
         finally:
+            self.is_running = False
             await self._cancel_calls()
 
     def answer(self, answers: Iterable[Answered]) -> None:
@@ -167,15 +170,18 @@ class AsyncDriver:
 
     async def _may_start(self, call: Call) -> bool:
         if self.recorder is not None and self.recorder.is_behind(self.peak):
-            await self._idly(call, self._flushed(self.recorder))
+            await self._idly(call, self.flush())
             if self._machine.scheduler.closed:
                 return False
         if self._gate is not None:
             await self._idly(call, self._gate.enter(call))
         return True
 
-    async def _flushed(self, recorder: Recorder) -> None:
-        flush = recorder.flush()
+    async def flush(self) -> None:
+        """Wait until all that has happened so far is stored."""
+        if self.recorder is None:
+            return
+        flush = self.recorder.flush()
         if self._flushing is None or self._flushing[0] is not flush:
             self._flushing = flush, asyncio.wrap_future(flush)
         await asyncio.shield(self._flushing[1])

@@ -123,6 +123,11 @@ class Execution:
                 await asyncio.to_thread(self._close)
 
     @property
+    def is_unsaved(self) -> bool:
+        """Whether the store is lost, so that any further result would be too."""
+        return self._recorder is not None and self._recorder.error is not None
+
+    @property
     def status(self) -> RunStatus:
         """`running` also stands for a run that was put aside with work left."""
         machine = self.machine
@@ -154,12 +159,13 @@ class Execution:
         summary.executions = [*summary.executions, (time.time(), self._saving.label)][
             -MAX_EXECUTIONS:
         ]
+        summary.rows = sum(segment.rows for segment in run.segments())
+        writer.place.privacy.note(self.input)
         self._view = View(self.machine, writer.place.privacy, summary)
         head.status, head.workflow_name = RunStatus.RUNNING, self.machine.plan.workflow.name
         head.outcome = head.error = head.stopped_by = head.wake_at = None
         attachments: Attachments = {"graph": encode(outlines(self.machine.plan)), "output": None}
         if run.attachment("input") != self.input:
-            writer.place.privacy.screen(self.input)
             attachments["input"] = self.input
         self._recorder = Recorder(
             self.machine, writer, self._view, self._saving, attachments, on_error

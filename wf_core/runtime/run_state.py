@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 from typing import Any, Final, Self
 
@@ -13,13 +13,14 @@ import msgspec
 from wf_core.errors import StoreError
 from wf_core.machine.frames import ExecutionFrame
 from wf_core.machine.journal import Record
-from wf_core.machine.trace import Row
+from wf_core.machine.trace import Row, moment
 from wf_core.machine.work import InterruptRequest
+from wf_core.paths import parse_path
+from wf_core.schemas import Schema
 from wf_core.storage.format import VERSION, RunStatus, damaged, parse, require_version
 from wf_core.storage.reader import Place
 from wf_core.values import Json, decode, encode
 
-_EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
 _FORMAT: Final = "wf-run"
 
 
@@ -60,10 +61,6 @@ class TraceEntry:
             row.answered_by,
             row.answered_at,
         )
-
-
-def moment(microseconds: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=microseconds)
 
 
 @dataclass(frozen=True)
@@ -168,6 +165,12 @@ def load_run_state(data: Any) -> RunState:
         dump = parse(encode(data), _Dump, place)
     except (TypeError, UnicodeError, RecursionError) as error:
         raise damaged(place, str(error)) from None
+    for question in dump.interrupts:
+        try:
+            Schema(question.resume_schema)
+            list(map(parse_path, question.needs))
+        except ValueError:
+            raise damaged(place, f'the question "{question.id}" cannot be answered') from None
     history = History(
         dump.run_id, encode(dump.workflow_input), dump.journal.copy, dump.trace.copy, dump.frames
     )

@@ -15,6 +15,8 @@ from wf_core.values import Json, encode
 
 VERSION: Final = 1
 HEAD_SLOTS: Final = ("head-0", "head-1")
+# The level of a segment that is merged no further.
+FULL_LEVEL: Final = -1
 
 # Attachments that hold real values, and so are sealed as the journal is.
 SEALED: Final = frozenset({"input", "output", "secrets"})

@@ -18,14 +18,17 @@ class Privacy:
         return data
 
     def screen(self, encoded: bytes) -> bool:
-        """Whether this JSON may hold something to mask. It is asked of all that is stored."""
+        """Whether this JSON, which people will be shown, may hold something to mask."""
         return False
+
+    def note(self, encoded: bytes) -> None:
+        """Look over JSON that is stored with its real values."""
 
     def mask(self, value: Any) -> Any:
         return value
 
     def secrets_met(self) -> list[str]:
-        """The secrets that `screen` has found, which a later execution must mask as well."""
+        """The secrets that `note` has found, which a later execution must mask as well."""
         return []
 
     def remember(self, secrets: list[str]) -> None:

@@ -168,7 +168,7 @@ class Recorder:
             left -= len(entries)
             rows = [entry for entry in entries if type(entry) is Row]
             journal = encode_lines([entry for entry in entries if type(entry) is not Row])
-            self._writer.place.privacy.screen(journal)
+            self._writer.place.privacy.note(journal)
             errors = sum(row.error is not None for row in rows)
             self._writer.append(Stretch(journal, self._view.trace_lines(rows), len(rows), errors))
             self._moved_at = time.monotonic()

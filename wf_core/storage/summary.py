@@ -102,6 +102,9 @@ class Summary(Struct):
     timeline: Timeline = field(default_factory=Timeline)
     # When each execution began, and what the platform calls it.
     executions: list[tuple[float, str]] = []
+    # The status of each item that had not ended when the trace had `rows` rows.
+    open_items: dict[str, str] = {}
+    rows: int = 0
 
     def add_failure(self, failure: FailedItem) -> str:
         """Count a failure, and give the key of its cause."""

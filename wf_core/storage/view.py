@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, Final
 
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from wf_core.machine.failures import FailedItem
+from wf_core.machine.frames import Frame, FrameStatus
 from wf_core.machine.machine import Machine
 from wf_core.machine.trace import Row
 from wf_core.machine.work import InterruptRequest
@@ -21,6 +23,7 @@ from wf_core.values import decode, encode, encode_lines
 # A longer value is stored in the trace as a note of its size. The journal holds it whole.
 MAX_SHOWN_BYTES: Final = 256 * 1024
 _REFRESH_SECONDS: Final = 1.0
+_MAX_OPEN_FRAMES: Final = 20_000
 
 
 class ListedFailure(Struct, array_like=True, gc=False):
@@ -45,6 +48,15 @@ def progress_of(machine: Machine) -> Progress:
     )
 
 
+def _item_status(item: Frame) -> str:
+    if item.status is FrameStatus.FAILED:
+        return "failed"
+    is_active = item.status is not FrameStatus.INTERRUPTED and (
+        item.seat is None or item.seat.active
+    )
+    return "running" if is_active or item.status is FrameStatus.PENDING else "waiting"
+
+
 class View:
     """Reads a running machine from the writer's thread, by copying what it iterates over."""
 
@@ -59,6 +71,7 @@ class View:
 
     def trace_lines(self, rows: Sequence[Row]) -> bytes:
         self._summary.timeline.add_rows(rows)
+        self._summary.rows += len(rows)
         lines = encode_lines(rows)
         is_suspect = self._privacy.screen(lines)
         if is_suspect or len(lines) > MAX_SHOWN_BYTES:
@@ -126,6 +139,8 @@ class View:
             StepCount(step.subgraph, step.id, visits.get(step, 0), errors.get(step, 0))
             for step in {**visits, **errors}
         ]
+        frames = islice(self._machine.open_frames(), _MAX_OPEN_FRAMES)
+        self._summary.open_items = {f.id: _item_status(f) for f in frames if f.kind == "item"}
         due: dict[str, bytes | None] = {"summary": encode(self._summary)}
         if final or len(self._failures) > self._failures_stored * 1.1:
             self._failures_stored = len(self._failures)

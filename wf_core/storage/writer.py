@@ -16,6 +16,7 @@ from typing import Final
 from wf_core.errors import StoreError
 from wf_core.storage.format import (
     BESIDE_HEAD,
+    FULL_LEVEL,
     HEAD_SLOTS,
     SEALED,
     Blob,
@@ -29,7 +30,6 @@ from wf_core.values import encode
 # Small segments are merged this many at a time, until they hold about `FULL_BYTES` of JSON.
 MERGE_WIDTH: Final = 8
 FULL_BYTES: Final = 4_000_000
-FULL_LEVEL: Final = -1
 # Once the head lists this many full segments, they move to the index.
 INDEX_AFTER: Final = 16
 

@@ -1,0 +1,67 @@
+"""Enriches records from a paid HTTP API, which the Connection `company_api` points at.
+
+The API takes `POST /enrich` with `{"domain"}`, and gives `{"name", "employees", "cost"}`.
+"""
+
+import httpx
+from airflow.sdk import DAG, Connection, Param, task
+from pydantic import BaseModel
+
+from wf_airflow import NodeLimit
+from wf_core import PermanentError, RetryAfter, RuntimeContext, StopRun, flow, node
+
+
+class Company(BaseModel):
+    domain: str
+    name: str
+    employees: int
+
+
+def open_client() -> httpx.AsyncClient:
+    connection = Connection.get("company_api")
+    port = f":{connection.port}" if connection.port else ""
+    return httpx.AsyncClient(
+        base_url=f"{connection.schema or 'https'}://{connection.host}{port}",
+        headers={"Authorization": f"Bearer {connection.password}"},
+        timeout=None,  # The step has its own.
+    )
+
+
+@node(retry=3, timeout_seconds=30)
+async def look_up(domain: str, ctx: RuntimeContext) -> Company:
+    headers = {"Idempotency-Key": ctx.idempotency_key}
+    response = await ctx.resources["api"].post("/enrich", json={"domain": domain}, headers=headers)
+    if response.status_code == 429:
+        wait = response.headers.get("Retry-After", "")
+        raise RetryAfter(int(wait) if wait.isdecimal() else 5)
+    if response.status_code in (401, 403):
+        raise StopRun("the API refuses the key in the connection company_api")
+    if response.is_client_error:
+        raise PermanentError(f"HTTP {response.status_code}: {response.text}")
+    found = response.raise_for_status().json()
+    ctx.charge(found["cost"])
+    return Company(domain=domain, name=found["name"], employees=found["employees"])
+
+
+with DAG(
+    "enrich_companies", doc_md=__doc__, params={"domains": Param(["example.com"], type="array")}
+) as dag:
+
+    @task.workflow(
+        pool="company_api",
+        call_budget=8,
+        node_limits={"look_up": NodeLimit(per_second=20)},
+        resources={"api": open_client},
+        max_cost=5.0,
+        retries=2,
+    )
+    def enrich(domains: list[str]):
+        with flow.foreach(domains, max_active=32, key=".", on_error="collect") as each:
+            each.keep(look_up(each.item))
+        return {"companies": each.results, "failures": each.failures}
+
+    @task
+    def domains(params: dict) -> list[str]:
+        return params["domains"]
+
+    enrich(domains())

@@ -1,0 +1,169 @@
+"""What the `airflow wf` commands do. They run where Airflow's database is, with full rights."""
+
+from __future__ import annotations
+
+import functools
+import getpass
+import json
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import asdict
+from pydantic import ValidationError
+from sqlalchemy.orm import Session
+
+from wf_airflow import internals
+from wf_airflow.address import Address
+from wf_airflow.server import actions, cleaning
+from wf_airflow.server import questions as asking
+from wf_airflow.server.database import RefusedError, transaction
+from wf_airflow.server.pools import create_pool, pool_reports
+from wf_airflow.server.requests import GivenAnswers, fault_of
+from wf_core.authoring.files import read_data
+from wf_core.errors import StoreError, WorkflowExecutionError
+from wf_core.values import Json, shorten
+
+
+def _command(work: Callable[[Session, Namespace], str | None]) -> Callable[[Namespace], None]:
+    """The work is one transaction, and what it gives is printed once that has been committed."""
+
+    @functools.wraps(work)
+    def run(args: Namespace) -> None:
+        # Lets an object store find its connection in the database, as `airflow connections` does.
+        os.environ["_AIRFLOW_PROCESS_CONTEXT"] = "server"
+        try:
+            with transaction() as session:
+                message = work(session, args)
+        except (RefusedError, WorkflowExecutionError) as error:
+            sys.exit(str(error))
+        if message:
+            print(message)
+
+    return run
+
+
+def _address(args: Namespace) -> Address:
+    return Address(args.dag_id, args.run_id, args.task_id, args.map_index)
+
+
+@_command
+def questions(session: Session, args: Namespace) -> str:
+    if args.task_id:
+        found = asking.box_of(session, _address(args)).questions()
+    else:
+        given = {name: getattr(args, name) for name in ("dag_id", "run_id") if getattr(args, name)}
+        conditions = (
+            getattr(internals.TaskInstance, name) == value for name, value in given.items()
+        )
+        found = asking.all_questions(session, lambda _dag_id: True, *conditions)
+    if args.json:
+        return json.dumps([asdict(q.address) | q.as_json() for q in found], indent=2)
+    lines, address = [], None
+    for question in sorted(found, key=lambda question: question.address.arguments):
+        request = question.request
+        if question.address != address:
+            lines.append(f"airflow wf answer {(address := question.address).arguments}")
+        asked = f"{request.kind} ({' | '.join(request.outcomes)}) {json.dumps(request.payload)}"
+        lines.append(f"  --id {request.id}  {shorten(asked, 200)}")
+    return "\n".join(lines) or "No question is open."
+
+
+@_command
+def answer(session: Session, args: Namespace) -> str:
+    if [bool(args.ids), args.all, bool(args.file)].count(True) != 1:
+        raise RefusedError(422, "Say what to answer with one of --id, --all and --file.")
+    data = read_data(Path(args.file)) if args.file else _alike(session, args)
+    try:
+        given = GivenAnswers.model_validate({"answers": data} if isinstance(data, list) else data)
+    except ValidationError as error:
+        form = "a list of {interrupt_id, outcome, payload}"
+        raise RefusedError(
+            422, f"{args.file or 'The answer'}: {fault_of(error)} Give {form}."
+        ) from None
+    answerer = asking.Answerer(f"cli:{getpass.getuser()}", lambda _assignees: True)
+    return (
+        f"Answers stored: {len(asking.answer(session, _address(args), given.by_id(), answerer))}."
+    )
+
+
+def _alike(session: Session, args: Namespace) -> list[Json]:
+    try:
+        payload = json.loads(args.payload)
+    except (ValueError, RecursionError) as error:
+        raise RefusedError(
+            422, f"--payload is not JSON: {error}. Put it in single quotes."
+        ) from None
+    asked = {
+        q.request.id: q.request.outcomes for q in asking.box_of(session, _address(args)).questions()
+    }
+    if not (ids := args.ids or list(asked)):
+        raise RefusedError(404, f"{_address(args)} has no open question.")
+    answers = []
+    for question_id in ids:
+        outcomes = [args.outcome] if args.outcome else asked.get(question_id, ["submitted"])
+        if len(outcomes) > 1:
+            raise RefusedError(
+                422, f'"{question_id}" needs --outcome: one of {", ".join(outcomes)}.'
+            )
+        answers.append({"interrupt_id": question_id, "outcome": outcomes[0], "payload": payload})
+    return answers
+
+
+@_command
+def retry_failed(session: Session, args: Namespace) -> str:
+    return actions.retry_failed(session, _address(args))
+
+
+@_command
+def restart(session: Session, args: Namespace) -> str:
+    return actions.restart_items(session, _address(args), args.items)
+
+
+@_command
+def start_over(session: Session, args: Namespace) -> str:
+    return actions.start_over(session, _address(args))
+
+
+@_command
+def clean(session: Session, args: Namespace) -> str:
+    verb, count, faults = "Would remove" if args.dry_run else "Removed", 0, []
+    for address in cleaning.candidates(session):
+        try:
+            if run := cleaning.expired_run(session, address):
+                if not args.dry_run:
+                    cleaning.remove(run)
+                    session.commit()
+                print(f"{verb} {address}")
+                count += 1
+        except (StoreError, OSError) as error:
+            faults.append(f"{address} was left: {error}")
+    for url in args.stores or ():
+        for stored in cleaning.abandoned_under(session, url):
+            if not args.dry_run:
+                stored.remove()
+            print(f"{verb} {stored.place.data}")
+            count += 1
+    if faults:
+        raise StoreError("\n".join(faults))
+    return f"{verb} {count} expired {'run' if count == 1 else 'runs'}."
+
+
+@_command
+def pools(session: Session, args: Namespace) -> None:
+    for report in pool_reports(session) if args.create else ():
+        if report.slots is None:
+            create_pool(session, report)
+            session.commit()
+            print(f'Created the pool "{report.name}", with {report.slots_needed} slots.')
+    reports = pool_reports(session)
+    for report in reports:
+        print(f"{report.name}: {'missing' if report.slots is None else f'{report.slots} slots'}")
+        for user in report.users:
+            print(f"  {user.task}: slots {user.slots}, call budget {user.budget or 'unlimited'}")
+    if not reports:
+        print("No DAG has a workflow task.")
+    if faults := [fault for report in reports for fault in report.faults()]:
+        raise RefusedError(409, "\n".join(faults))

@@ -1,0 +1,70 @@
+"""The arguments of `airflow wf`. Airflow loads this for every command, so it imports little."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from wf_airflow import internals
+
+
+def get_commands() -> list[internals.GroupCommand]:
+    arg: Any = internals.Arg
+    names = {"dag_id": "The DAG's id", "run_id": "The DAG run's id", "task_id": "The task's id"}
+    map_index = arg(("--map-index",), type=int, default=-1, help="For a mapped task")
+    task = (*(arg((name,), help=text) for name, text in names.items()), map_index)
+    commands = {
+        "questions": (
+            "List open questions",
+            *(arg((name,), help=text, nargs="?") for name, text in names.items()),
+            map_index,
+            arg(("--json",), action="store_true", help="Print JSON"),
+        ),
+        "answer": (
+            "Answer one question or many",
+            *task,
+            arg(("--id",), action="append", dest="ids", help="A question's id. May be repeated"),
+            arg(("--all",), action="store_true", help="Answer every open question alike"),
+            arg(("--outcome",), help="Needed where a question has several"),
+            arg(("--payload",), default="{}", help="The answer, as a JSON object"),
+            arg(("--file",), help="JSON or YAML: a list of {interrupt_id, outcome, payload}"),
+        ),
+        "retry-failed": ("Try a run's failed items again, and keep the rest", *task),
+        "restart": (
+            "Run chosen items again from their start, with new idempotency keys",
+            *task,
+            arg(
+                ("--item",),
+                action="append",
+                dest="items",
+                required=True,
+                help="A frame id, index or key",
+            ),
+        ),
+        "start-over": ("Discard a run, and pay for all its calls again", *task),
+        "clean": (
+            "Remove runs whose retention has passed",
+            arg(("--dry-run",), action="store_true", help="Only list them"),
+            arg(
+                ("--store",),
+                action="append",
+                dest="stores",
+                help="Also look under this URL, for runs of deleted DAG runs",
+            ),
+        ),
+        "pools": (
+            "Check the pools that workflow tasks use",
+            arg(("--create",), action="store_true", help="Create the missing ones"),
+        ),
+    }
+    subcommands = [
+        internals.ActionCommand(
+            name=name,
+            help=str(text),
+            func=internals.lazy_load_command(f"wf_airflow.cli.commands.{name.replace('-', '_')}"),
+            args=arguments,
+        )
+        for name, (text, *arguments) in commands.items()
+    ]
+    return [
+        internals.GroupCommand(name="wf", help="Look after workflow runs", subcommands=subcommands)
+    ]

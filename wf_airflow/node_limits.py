@@ -1,0 +1,103 @@
+"""Limits on one handler's calls, within one task."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Final
+
+from wf_core.errors import RetryAfter
+from wf_core.machine.limits import require_count
+from wf_core.machine.work import Call
+
+# Starts are spread a little wider than the rate demands, as requests do not all travel alike.
+_MARGIN: Final = 1.04
+# How far a busy event loop may fall behind the even spacing, and still catch up.
+_CATCH_UP_SECONDS: Final = 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeLimit:
+    """At most `max_active` attempts of a handler run at once, and `per_second` start a second."""
+
+    max_active: int | None = None
+    per_second: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_active is not None:
+            require_count("max_active", self.max_active)
+        rate = self.per_second
+        if rate is not None and not (isinstance(rate, int | float) and 0 < rate < math.inf):
+            raise ValueError(f"per_second is {rate!r}. Give a number above 0.")
+
+
+class _Pace:
+    """Spaces starts evenly, and never lets a second hold more of them than the rate."""
+
+    def __init__(self, per_second: float) -> None:
+        self._gap = _MARGIN / per_second
+        self._burst = max(1, math.floor(per_second))
+        self._starts: deque[float] = deque(maxlen=self._burst)
+        self._due = -math.inf
+
+    def opens_at(self) -> float:
+        is_full = len(self._starts) == self._burst
+        return max(self._due, self._starts[0] + self._gap * self._burst if is_full else self._due)
+
+    def start(self, now: float) -> None:
+        self._starts.append(now)
+        self._due = max(self._due, now - _CATCH_UP_SECONDS) + self._gap
+
+
+class _Lane:
+    """One handler's way in. Calls pass in the order that they came."""
+
+    def __init__(self, limit: NodeLimit) -> None:
+        self.places = asyncio.Semaphore(limit.max_active) if limit.max_active else None
+        self.paused_until = 0.0
+        self._pace = _Pace(limit.per_second) if limit.per_second else None
+        self._line = asyncio.Lock()
+
+    async def wait_for_turn(self) -> None:
+        if self._pace is None and not self.paused_until:
+            return
+        async with self._line:
+            while (delay := self._opens_at() - time.monotonic()) > 0:
+                await asyncio.sleep(delay)
+            self.paused_until = 0.0
+            if self._pace is not None:
+                self._pace.start(time.monotonic())
+
+    def _opens_at(self) -> float:
+        return max(self.paused_until, self._pace.opens_at() if self._pace else 0.0)
+
+
+class HandlerGate:
+    """Holds each attempt to its handler's limit, and to any `RetryAfter` that it has raised."""
+
+    def __init__(self, limits: Mapping[str, NodeLimit], longest_pause: float) -> None:
+        self._lanes = {name: _Lane(limit) for name, limit in limits.items()}
+        self._longest_pause = longest_pause
+
+    async def enter(self, call: Call) -> None:
+        if (lane := self._lanes.get(call.step.handler_name)) is None:
+            return
+        if lane.places is not None:
+            await lane.places.acquire()
+        try:
+            await lane.wait_for_turn()
+        except asyncio.CancelledError:
+            self.leave(call, None)
+            raise
+
+    def leave(self, call: Call, error: BaseException | None) -> None:
+        lane = self._lanes.get(name := call.step.handler_name)
+        if lane is not None and lane.places is not None:
+            lane.places.release()
+        if isinstance(error, RetryAfter) and error.seconds <= self._longest_pause:
+            lane = self._lanes.setdefault(name, _Lane(NodeLimit()))
+            lane.paused_until = max(lane.paused_until, time.monotonic() + error.seconds)

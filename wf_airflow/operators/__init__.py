@@ -1,0 +1,1 @@
+"""The operator, and the task group that shards it."""

@@ -1,0 +1,64 @@
+"""What the operator and the sensor have in common."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from airflow.sdk import BaseOperator, Context
+from msgspec.structs import astuple
+
+from wf_airflow import config
+from wf_airflow.address import Address
+from wf_airflow.job import Job
+from wf_airflow.links import WorkflowLink
+from wf_airflow.task.assignment import Assignment, Finished, Waiting
+from wf_airflow.task.stopping import StopSignal, off_main_thread
+
+
+class JobOperator(BaseOperator):
+    operator_extra_links = (WorkflowLink(),)
+    ui_color = "#e3f2fd"
+
+    def __init__(self, *, job: Job, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.job = job
+        self._stop = StopSignal()
+
+    @property
+    def call_budget(self) -> int | None:
+        return self.job.budget.within(self.pool, self.pool_slots)
+
+    @classmethod
+    def get_serialized_fields(cls) -> frozenset[str]:
+        """The budget is stored with the DAG, for `airflow wf pools`."""
+        inherited = super().get_serialized_fields()  # type: ignore[no-untyped-call]
+        return frozenset({*inherited, "call_budget"})
+
+    def on_kill(self) -> None:
+        self._stop.set()
+
+    def _work(
+        self, context: Context, assign: Callable[[], Assignment | Finished]
+    ) -> Finished | Waiting:
+        # Parsing a DAG file needs none of the runtime.
+        from wf_airflow.task.shift import Shift
+
+        def work() -> Finished | Waiting:
+            if isinstance(assignment := assign(), Finished):
+                return assignment
+            return Shift(self.job, context, assignment, self._stop).work()
+
+        return off_main_thread(work, self._stop)
+
+    def _defer(self, context: Context, waiting: Waiting, **options: Any) -> NoReturn:
+        from wf_airflow.triggers.wake import WorkflowTrigger
+
+        trigger = WorkflowTrigger(
+            address=list(astuple(Address.of(context["ti"]))),
+            not_before=time.time() + config.MIN_DEFERRAL_SECONDS.number(),
+            answers_seen=waiting.answers_seen,
+            wake_at=waiting.wake_at,
+        )
+        self.defer(trigger=trigger, method_name="wake", **options)

@@ -1,0 +1,147 @@
+"""Spreading one concurrent foreach over mapped tasks: a plan, its shards, and their merge."""
+
+from __future__ import annotations
+
+from typing import Any, Final
+
+import msgspec
+from airflow.sdk import Context, TaskGroup, TriggerRule
+from airflow.sdk.exceptions import AirflowFailException
+
+from wf_airflow.declaring import blaming, declare, with_defaults
+from wf_airflow.job import TASK_STATE, XCOM, Job
+from wf_airflow.operators.workflow import WorkflowOperator
+from wf_airflow.stores.location import Location
+from wf_airflow.stores.record import RUN_XCOM
+from wf_airflow.task.assignment import Assignment, Finished
+from wf_core.machine.limits import require_count
+from wf_core.machine.sharing import Share, obstacle_to_sharing
+from wf_core.values import Json
+
+# Arguments that concern the group's start or its result, and so only its first or last task.
+_PLAN_ONLY: Final = ("workflow_input", "trigger_rule", "inlets")
+_MERGE_ONLY: Final = ("outlets", "on_success_callback", "multiple_outputs", "do_xcom_push")
+
+
+def sharded_workflow(*, group_id: str, foreach: str, shards: int, **arguments: Any) -> TaskGroup:
+    """A task group that gives what one `WorkflowOperator` with these arguments would.
+
+    `<group_id>.plan` runs the workflow up to the loop `foreach`, each of `shards` mapped tasks runs
+    a share of its items, and `<group_id>.merge` runs the rest. `group.output` is the output.
+    """
+    placement = {name: arguments.pop(name, None) for name in ("dag", "task_group")}
+    given = with_defaults({**arguments, **placement, "task_id": group_id})
+    shared = declare({**arguments, **placement, "task_id": group_id})
+    job: Job = shared["job"]
+    with blaming(given):
+        require_count("shards", shards)
+        _check_sharding(job, foreach)
+    del shared["task_id"]
+    first: Json = {name: shared.pop(name) for name in _PLAN_ONLY if name in shared}
+    last: Json = {name: shared.pop(name) for name in _MERGE_ONLY if name in shared}
+    group = ShardedGroup(
+        group_id=group_id,
+        dag=given["dag"],
+        **({"parent_group": placement["task_group"]} if placement["task_group"] else {}),
+    )
+    shared |= {"dag": given["dag"], "task_group": group, "foreach": foreach}
+    plan = WorkflowPlanOperator(**shared | first, task_id="plan", shards=shards)
+    shared["plan_id"] = plan.task_id
+    shard = WorkflowShardOperator.partial(**shared, task_id="shard").expand(
+        number=plan.output
+    )
+    # It runs after a failed shard too, to say which of the failures stands.
+    last["trigger_rule"] = TriggerRule.ALL_DONE_MIN_ONE_SUCCESS
+    merge = WorkflowMergeOperator(**shared | last, task_id="merge", shard_id=shard.task_id)
+    merge.set_upstream([plan, shard])
+    job.heir = merge.task_id
+    return group
+
+
+class ShardedGroup(TaskGroup):
+    @property
+    def output(self) -> Any:
+        merge: Any = self.get_child_by_label("merge")
+        return merge.output
+
+
+def _check_sharding(job: Job, foreach: str) -> None:
+    if obstacle := obstacle_to_sharing(job.plan, foreach):
+        raise ValueError(f'"{foreach}" cannot be sharded: {obstacle}')
+    if job.store in (TASK_STATE, XCOM) or str(job.store).startswith("memory://"):
+        raise ValueError(
+            f'the store "{job.store}" cannot carry items between workers. Give one that they all '
+            "reach, such as file:///shared/runs or s3://conn@bucket/prefix."
+        )
+    if job.on_interrupt != "wait":
+        raise ValueError("a shard waits for its own answers. Leave on_interrupt out.")
+
+
+class WorkflowPlanOperator(WorkflowOperator):
+    def __init__(self, *, foreach: str, shards: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.foreach = foreach
+        self.shards = shards
+
+    def _assignment(self, context: Context) -> Assignment:
+        return Assignment(
+            workflow_input=self.workflow_input, share=Share(self.foreach), shards=self.shards
+        )
+
+    def _result(self, ending: Finished) -> list[int]:
+        return list(range(ending.wf_run["shards"]))
+
+
+class _AfterPlan(WorkflowOperator):
+    def __init__(self, *, foreach: str, plan_id: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.foreach = foreach
+        self.plan_id = plan_id
+
+    def _plan_summary(self, context: Context) -> Json:
+        summary: Json | None = context["ti"].xcom_pull(self.plan_id, key=RUN_XCOM, map_indexes=-1)
+        if summary is None or summary["status"] != "completed":
+            raise AirflowFailException(
+                f'"{self.plan_id}" has not completed. Clear the whole group.'
+            )
+        return summary
+
+
+class WorkflowShardOperator(_AfterPlan):
+    def __init__(self, *, number: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.number = number
+
+    def _assignment(self, context: Context) -> Assignment:
+        plan = self._plan_summary(context)
+        return Assignment(
+            bases=[_location(plan)], share=Share(self.foreach, self.number, plan["shards"])
+        )
+
+    def _result(self, ending: Finished) -> None:
+        return None
+
+
+class WorkflowMergeOperator(_AfterPlan):
+    def __init__(self, *, shard_id: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.shard_id = shard_id
+
+    def _assignment(self, context: Context) -> Assignment:
+        plan = self._plan_summary(context)
+        bases, unfinished = [_location(plan)], []
+        for number in range(plan["shards"]):
+            shard = context["ti"].xcom_pull(self.shard_id, key=RUN_XCOM, map_indexes=number) or {}
+            if shard.get("id") == plan["id"]:
+                bases.append(_location(shard))
+            if (shard.get("id"), shard.get("status")) != (plan["id"], "completed"):
+                unfinished.append(str(number))
+        cause = (
+            f'"{self.shard_id}" has not completed at map index {", ".join(unfinished)}, where its '
+            "log says why. Mend that, and clear it and this task."
+        )
+        return Assignment(bases=bases, unfinished=cause if unfinished else None)
+
+
+def _location(summary: Json) -> Location:
+    return msgspec.convert(summary["location"], Location)

@@ -1,0 +1,96 @@
+"""The operator that runs a workflow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from airflow.sdk import Context
+
+from wf_airflow.declaring import JobPartial, are_airflows, budget_options, declare, link_holder
+from wf_airflow.job import OPTION_NAMES, Callbacks, Document, Duration, Job
+from wf_airflow.node_limits import NodeLimit
+from wf_airflow.operators.base import JobOperator
+from wf_airflow.task.assignment import Assignment, Finished, Waiting
+from wf_core.handlers import PreparedSubgraph, Reducers, Registry
+from wf_core.models.results import Answer
+from wf_core.storage.stores import RunStore
+
+
+class WorkflowOperator(JobOperator):
+    """Runs a workflow inside one task, and returns its output.
+
+    The run is stored as it goes, so a retry, a Clear or a wake repeats no recorded call. An option
+    that is None has its default; `docs/reference.md` lists them all.
+
+    :param workflow: A `Workflow`, a dict, or a JSON or YAML path relative to the DAG file.
+    :param handlers: `@node` functions, or `{name: function}`.
+    :param workflow_input: The input. It takes templates and upstream outputs, and can be mapped.
+    :param resources: Context managers by name, entered once for all calls: `ctx.resources`.
+    :param call_budget: How many calls may be in flight. With a `pool`, it reserves the slots.
+    :param store: `"task_state"`, `"xcom"`, an object-storage URL, or a `RunStore`.
+    :param on_interrupt: `"wait"` for answers, or `"stop"` and leave them to a sensor.
+    """
+
+    template_fields: Sequence[str] = ("workflow_input",)
+    template_fields_renderers = {"workflow_input": "json"}
+
+    def __init__(
+        self,
+        *,
+        workflow: Document | None = None,
+        handlers: Registry | None = None,
+        workflow_input: Any = None,
+        reducers: Reducers | None = None,
+        subgraphs: Mapping[str, PreparedSubgraph | Document] | None = None,
+        resources: Mapping[str, Any] | None = None,
+        call_budget: int | None = None,
+        calls_per_slot: int | None = None,
+        node_limits: Mapping[str, NodeLimit] | None = None,
+        time_slice: Duration | None = None,
+        max_cost: float | None = None,
+        max_steps: int | None = None,
+        max_retry_wait: float | None = None,
+        store: str | RunStore | None = None,
+        xcom_holder: Any = None,
+        strict: bool | None = None,
+        retention: Duration | None = None,
+        max_repeats: int | None = None,
+        on_clear: Literal["restart", "resume"] | None = None,
+        on_interrupt: Literal["wait", "stop"] | None = None,
+        on_question: Callbacks | None = None,
+        answer_timeout: Duration | None = None,
+        default_answer: Answer | None = None,
+        **kwargs: Any,
+    ) -> None:
+        given = locals()
+        is_declared = isinstance(kwargs.get("job"), Job)
+        if is_declared:
+            kwargs["resources"] = resources if are_airflows(resources) else None
+        else:
+            kwargs = declare({name: given[name] for name in OPTION_NAMES} | kwargs)
+        super().__init__(**kwargs)
+        self.workflow_input = workflow_input
+        if not is_declared:
+            link_holder(self, self.job)
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        """Airflow fixes a mapped task's slots before `__init__` runs, so they are set here."""
+        declared = kwargs if "job" in kwargs else declare(kwargs)
+        return JobPartial.of(super().partial(**declared, **budget_options(declared["job"])))
+
+    def execute(self, context: Context) -> Any:
+        return self.wake(context)
+
+    def wake(self, context: Context, event: object = None) -> Any:
+        ending = self._work(context, lambda: self._assignment(context))
+        if isinstance(ending, Waiting):
+            self._defer(context, ending)
+        return self._result(ending)
+
+    def _assignment(self, context: Context) -> Assignment:
+        return Assignment(workflow_input=self.workflow_input)
+
+    def _result(self, ending: Finished) -> Any:
+        return ending.value

@@ -1,0 +1,45 @@
+"""The Airflow plugin. Every task process imports this module, so the app is made on first use."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from airflow.plugins_manager import AirflowPlugin
+
+from wf_airflow.address import PLUGIN_PREFIX, TAB_ROUTE
+
+_PAGES = PLUGIN_PREFIX.lstrip("/")
+
+
+class LazyApp:
+    @cached_property
+    def _app(self) -> Any:
+        from wf_airflow.plugin.app import create_app
+
+        return create_app()
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        await self._app(scope, receive, send)
+
+
+class WorkflowPlugin(AirflowPlugin):
+    name = "wf_airflow"
+    fastapi_apps = [{"app": LazyApp(), "url_prefix": PLUGIN_PREFIX, "name": "Workflows"}]
+    external_views = [
+        {
+            "name": "Workflow",
+            "destination": "task_instance",
+            "url_route": TAB_ROUTE,
+            "href": _PAGES
+            + "/dags/{DAG_ID}/dagRuns/{RUN_ID}/tasks/{TASK_ID}?map_index={MAP_INDEX}",
+        },
+        {
+            "name": "Questions",
+            "destination": "nav",
+            "url_route": "questions",
+            "href": f"{_PAGES}/inbox",
+            "icon": f"{_PAGES}/static/inbox.svg",
+            "icon_dark_mode": f"{_PAGES}/static/inbox-dark.svg",
+        },
+    ]

@@ -1,0 +1,107 @@
+"""Who is asking, about which task, and whether they may. Airflow checks no plugin route itself."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated, Any, Final, TypeVar
+from urllib.parse import urlsplit
+
+from airflow.sdk import conf
+from fastapi import Depends, Request
+from pydantic import BaseModel, ValidationError
+
+from wf_airflow import internals
+from wf_airflow.address import Address
+from wf_airflow.server.database import RefusedError
+from wf_airflow.server.questions import Answerer
+from wf_airflow.server.requests import fault_of
+
+M = TypeVar("M", bound=BaseModel)
+
+TASK_PATH: Final = "/dags/{dag_id}/dagRuns/{run_id}/tasks/{task_id}"
+MAX_BODY_BYTES: Final = 16_000_000
+
+_ENTITIES: Final = internals.DagAccessEntity
+READ_RUN: Final = ("GET", _ENTITIES.TASK_INSTANCE)
+STEER_RUN: Final = ("PUT", _ENTITIES.TASK_INSTANCE)
+READ_QUESTIONS: Final = ("GET", _ENTITIES.HITL_DETAIL)
+ANSWER: Final = ("PUT", _ENTITIES.HITL_DETAIL)
+
+User = Annotated[internals.BaseUser, Depends(internals.get_user)]
+
+
+def needs(permission: Any) -> list[Any]:
+    """A route's dependencies: Airflow's own check for the DAG in its path."""
+    return [Depends(internals.requires_access_dag(*permission))]
+
+
+def may(user: internals.BaseUser, permission: Any, dag_id: str) -> bool:
+    details = internals.DagDetails(id=dag_id, team_name=internals.DagModel.get_team_name(dag_id))
+    return internals.get_auth_manager().is_authorized_dag(
+        method=permission[0], access_entity=permission[1], details=details, user=user
+    )
+
+
+def answerer_of(user: internals.BaseUser) -> Answerer:
+    """An assignee is a user's name, or an id as Airflow's own requests take it."""
+
+    def is_among(assignees: list[str]) -> bool:
+        return user.get_name() in assignees or internals.get_auth_manager().is_authorized_hitl_task(
+            assigned_users=set(assignees), user=user
+        )
+
+    return Answerer(user.get_name(), is_among)
+
+
+def _address(dag_id: str, run_id: str, task_id: str, map_index: str = "-1") -> Address:
+    """Airflow's UI leaves the placeholder in for a task that is not mapped."""
+    if map_index not in ("{MAP_INDEX}", "", "-1") and not (
+        map_index.isdecimal() and len(map_index) < 10
+    ):
+        raise RefusedError(
+            422, "map_index must be a whole number. Leave it out for an unmapped task."
+        )
+    return Address(dag_id, run_id, task_id, int(map_index) if map_index.isdecimal() else -1)
+
+
+Task = Annotated[Address, Depends(_address)]
+
+
+async def _body(request: Request) -> bytes:
+    """What a route that writes is sent. A browser lends the login cookie to other sites too."""
+    headers = request.headers
+    if not headers.get("authorization", "").lower().startswith("bearer "):
+        hosts = (
+            headers.get("host"),
+            urlsplit(conf.get("api", "base_url", fallback="") or "").netloc,
+        )
+        site, origin = headers.get("sec-fetch-site"), headers.get("origin")
+        is_ours = (
+            site == "same-origin"
+            if site
+            else origin is None or urlsplit(origin).netloc in filter(None, hosts)
+        )
+        if not is_ours or not headers.get("content-type", "").startswith("application/json"):
+            raise RefusedError(
+                403, "This may be a cross-site request. Send JSON with a bearer token."
+            )
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            raise RefusedError(
+                413, f"The request is too large, at over {MAX_BODY_BYTES:,} bytes. Split it."
+            )
+    return bytes(body)
+
+
+Body = Annotated[bytes, Depends(_body)]
+
+
+def parse_body(body: bytes, model: type[M]) -> M:
+    try:
+        return model.model_validate(json.loads(body))
+    except ValidationError as error:
+        raise RefusedError(422, f"The request does not fit, at {fault_of(error)}") from None
+    except (ValueError, RecursionError) as error:
+        raise RefusedError(422, f"The request is not usable JSON: {error}.") from None

@@ -1,0 +1,138 @@
+"""The JSON routes. `docs/ui.md` describes them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any, Literal
+
+from fastapi import APIRouter, Response
+from fastapi.responses import StreamingResponse
+from msgspec.structs import asdict
+
+from wf_airflow.address import Address
+from wf_airflow.plugin import access, exports
+from wf_airflow.plugin.access import Body, Task, User, needs
+from wf_airflow.plugin.listing import Listed
+from wf_airflow.server import actions, questions
+from wf_airflow.server.database import transaction
+from wf_airflow.server.requests import GivenAnswers, GivenItems
+from wf_airflow.server.runs import TaskRun, require_run, steadily
+from wf_core.storage.browsing import TRACE_STATUSES, Page, entry_of
+from wf_core.storage.format import VERSION
+from wf_core.values import Json, encode
+
+router = APIRouter(prefix=f"/api{access.TASK_PATH}")
+
+_HEAD_FIELDS = ("status", "outcome", "error", "stopped_by", "started_at", "updated_at", "wake_at")
+_RECORD_FIELDS = ("pool", "pool_slots", "budget", "in_flight", "peak", "expires_at")
+
+
+def _json(value: Any) -> Response:
+    return Response(encode(value), media_type="application/json")
+
+
+def _read(address: Address, view: Callable[[TaskRun], Json]) -> Response:
+    with transaction() as session:
+        return _json(steadily(lambda: view(require_run(session, address))))
+
+
+def _paged(name: str, page: Page[Json]) -> Json:
+    return {
+        name: page.entries,
+        "next_cursor": None if page.next_cursor is None else str(page.next_cursor),
+    }
+
+
+@router.get("", dependencies=needs(access.READ_RUN))
+def get_head(task: Task) -> Response:
+    def view(run: TaskRun) -> Json:
+        return {
+            "id": run.head.run_id,
+            "workflow": run.head.workflow_name,
+            "format_version": VERSION,
+            "store": str(run.record.location),
+            **{name: getattr(run.head, name) for name in _HEAD_FIELDS},
+            **asdict(run.head.progress),
+            **{name: getattr(run.record, name) for name in _RECORD_FIELDS},
+        }
+
+    return _read(task, view)
+
+
+@router.get("/trace", dependencies=needs(access.READ_RUN))
+def get_trace(task: Task, listing: Listed) -> Response:
+    return _read(task, lambda run: _paged("entries", listing.trace(run)))
+
+
+@router.get("/items", dependencies=needs(access.READ_RUN))
+def get_items(task: Task, listing: Listed) -> Response:
+    return _read(task, lambda run: _paged("items", listing.items(run)))
+
+
+@router.get("/export", dependencies=needs(access.READ_RUN))
+def export_trace(
+    task: Task, listing: Listed, format: Literal["jsonl", "csv"] = "jsonl"
+) -> Response:
+    wanted = listing.filter(TRACE_STATUSES)
+    with ExitStack() as stack:
+        session = stack.enter_context(transaction())
+        trace = steadily(lambda: require_run(session, task).trace())
+        closing = stack.pop_all()
+
+    def entries() -> Iterator[Json]:
+        with closing:
+            yield from (entry_of(row) for _, row in trace.rows(wanted))
+
+    write, kind = (
+        (exports.as_csv, "text/csv")
+        if format == "csv"
+        else (exports.as_json_lines, "application/jsonl")
+    )
+    headers = {"Content-Disposition": f'attachment; filename="trace.{format}"'}
+    return StreamingResponse(write(entries()), media_type=kind, headers=headers)
+
+
+@router.get("/interrupts", dependencies=needs(access.READ_QUESTIONS))
+def get_interrupts(task: Task) -> Response:
+    with transaction() as session:
+        return _json(
+            {"interrupts": [q.as_json() for q in questions.box_of(session, task).questions()]}
+        )
+
+
+@router.post("/answers", dependencies=needs(access.ANSWER))
+def post_answers(task: Task, body: Body, user: User) -> Response:
+    given = access.parse_body(body, GivenAnswers).by_id()
+    with transaction() as session:
+        stored = questions.answer(session, task, given, access.answerer_of(user)).values()
+    return _json(
+        {
+            "answers": [
+                {
+                    "interrupt_id": a.id,
+                    "outcome": a.outcome,
+                    "answered_by": a.by,
+                    "answered_at": a.at,
+                }
+                for a in stored
+            ]
+        }
+    )
+
+
+@router.post("/retry-failed", dependencies=needs(access.STEER_RUN))
+def post_retry_failed(task: Task, _body: Body) -> Response:
+    with transaction() as session:
+        return _json({"detail": actions.retry_failed(session, task)})
+
+
+@router.post("/restart-items", dependencies=needs(access.STEER_RUN))
+def post_restart_items(task: Task, body: Body) -> Response:
+    items = access.parse_body(body, GivenItems).items
+    with transaction() as session:
+        return _json({"detail": actions.restart_items(session, task, items)})
+
+
+@router.post("/start-over", dependencies=needs(access.STEER_RUN))
+def post_start_over(task: Task, _body: Body) -> Response:
+    with transaction() as session:
+        return _json({"detail": actions.start_over(session, task)})

@@ -1,0 +1,58 @@
+"""The plugin's FastAPI app: its routes, its static files, and what every response has in common."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Final
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from wf_airflow.plugin import api, pages
+from wf_airflow.plugin.rendering import render
+from wf_airflow.server.database import RefusedError
+from wf_core.errors import StoreError
+
+# The pages share Airflow's origin and could read its token, so they run only their own script.
+_HEADERS: Final = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; "
+        "connect-src 'self'; form-action 'self'; frame-ancestors 'self'; base-uri 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "private, no-cache",
+}
+
+
+def create_app() -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    app.include_router(api.router)
+    app.include_router(pages.router)
+    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
+    app.middleware("http")(_add_headers)
+    for kind in (RefusedError, StoreError, HTTPException):
+        app.add_exception_handler(kind, _explain)
+    return app
+
+
+async def _add_headers(
+    request: Request, respond: Callable[[Request], Awaitable[Response]]
+) -> Response:
+    response = await respond(request)
+    response.headers.update(_HEADERS)
+    return response
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        status, message = error.status_code, error.detail
+        if message == "Forbidden":
+            message = "You do not have this permission on this DAG. Ask an administrator for it."
+    else:
+        status, message = getattr(error, "status", 409), str(error)
+    if request.scope.get("endpoint") in (pages.task_page, pages.inbox_page):
+        return render(request, "message.html", {"message": message}, status)
+    return JSONResponse({"detail": message}, status)

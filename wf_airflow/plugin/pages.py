@@ -1,0 +1,155 @@
+"""The Workflow tab and the inbox."""
+
+import functools
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+
+from wf_airflow import internals
+from wf_airflow.budget import is_pooled
+from wf_airflow.plugin import access, graph, timeline
+from wf_airflow.plugin.access import Task, User, needs
+from wf_airflow.plugin.forms import forms_for
+from wf_airflow.plugin.listing import ITEM_STATUSES, Listed, Listing
+from wf_airflow.plugin.rendering import render
+from wf_airflow.server.database import task_instance, transaction
+from wf_airflow.server.pools import pool_use
+from wf_airflow.server.questions import QuestionBox, all_questions
+from wf_airflow.server.runs import TaskRun, UnreadableError, find_run, steadily
+from wf_core.errors import StoreError
+from wf_core.machine.frames import ROOT
+from wf_core.storage.browsing import TRACE_STATUSES, Filter, entry_of
+from wf_core.storage.summary import Outline, Summary
+from wf_core.values import Json
+
+router = APIRouter()
+
+View = Literal["", "failures", "questions", "items", "trace", "item"]
+
+
+@router.get(access.TASK_PATH, dependencies=needs(access.READ_RUN))
+def task_page(
+    request: Request, task: Task, user: User, listing: Listed, view: View = "", live: bool = False
+) -> Response:
+    """With `live`, it gives only what changes while the task runs."""
+
+    def draw() -> Response:
+        state = task_instance(session, task).state
+        if (run := find_run(session, task)) is None:
+            message = "This task runs no workflow, or it has not started yet."
+            return render(
+                request, "message.html", {"message": message, "polls": state not in _ENDED}
+            )
+        values = _overview(run, user) | {
+            "task_state": state,
+            "polls": state not in _ENDED,
+            "listing": listing,
+        }
+        progress = run.head.progress
+        default = (
+            "questions"
+            if values["questions"]
+            else "failures"
+            if progress.failures
+            else "items"
+            if progress.items
+            else "trace"
+        )
+        values["view"] = view or default
+        if live:
+            return render(request, "live.html", values)
+        try:
+            values |= _details(run, view or default, listing)
+        except UnreadableError as error:
+            values["unreadable"] = str(error)
+        return render(request, "task.html", values)
+
+    with transaction() as session:
+        try:
+            return steadily(draw)
+        except StoreError as error:
+            may_steer = access.may(user, access.STEER_RUN, task.dag_id)
+            return render(
+                request,
+                "message.html",
+                {"message": str(error), "start_over": may_steer and task},
+                409,
+            )
+
+
+_ENDED = ("success", "failed", "skipped", "upstream_failed", "removed")
+
+
+def _overview(run: TaskRun, user: internals.BaseUser) -> Json:
+    summary, dag_id = run.summary(), run.address.dag_id
+    earlier: list[Summary] = []
+    with suppress(UnreadableError):
+        earlier = [base.value("summary", Summary, Summary()) for base in run.bases()]
+    visits, errors = Counter[tuple[str | None, str]](), Counter[tuple[str | None, str]]()
+    for step in summary.steps:
+        visits[step.subgraph, step.node_id] += step.visits
+        errors[step.subgraph, step.node_id] += step.errors
+    may_read = access.may(user, access.READ_QUESTIONS, dag_id)
+    questions = QuestionBox(run).questions() if may_read and run.head.progress.questions else []
+    return {
+        "task": run.address,
+        "head": run.head,
+        "progress": run.head.progress,
+        "record": run.record,
+        "heir": run.heir(),
+        "pool": pool_use(run.session, run.record.pool) if is_pooled(run.record.pool) else None,
+        "causes": sorted(summary.causes.items(), key=lambda pair: -pair[1].count),
+        "drawings": [
+            graph.draw(outline) for outline in run.stored.value("graph", list[Outline], [])
+        ],
+        "box": (graph.WIDTH, graph.HEIGHT),
+        "visits": visits,
+        "errors": errors,
+        "asking": Counter(question.request.node_id for question in questions),
+        "chart": timeline.chart_of([*earlier, summary]),
+        "plot": (timeline.WIDTH, timeline.HEIGHT),
+        "questions": questions,
+        "forms": forms_for(questions),
+        "answerer": access.answerer_of(user),
+        "may_answer": functools.cache(functools.partial(access.may, user, access.ANSWER)),
+        "may_steer": access.may(user, access.STEER_RUN, dag_id),
+    }
+
+
+def _details(run: TaskRun, view: str, listing: Listing) -> Json:
+    if view == "failures":
+        return {"page": replace(listing, status="failed").items(run), "statuses": ()}
+    if view == "items":
+        return {"page": listing.items(run), "statuses": ITEM_STATUSES}
+    if view == "trace":
+        return {"page": listing.trace(run), "statuses": TRACE_STATUSES}
+    if view == "item":
+        return {"page": listing.trace(run), "barrier": _barrier(run, listing.frame_id or ROOT)}
+    return {}
+
+
+def _barrier(run: TaskRun, frame_id: str) -> Json | None:
+    """The last entry of the step that this frame's writes were buffered for."""
+    key = frame_id.rpartition(":")[0]
+    found = [row for _, row in run.trace().rows(Filter(key=key))] if key else []
+    return entry_of(found[-1]) if found else None
+
+
+@router.get("/inbox")
+def inbox_page(request: Request, user: User, mine: bool = False) -> Response:
+    answerer = access.answerer_of(user)
+    may_see = functools.cache(functools.partial(access.may, user, access.READ_QUESTIONS))
+    with transaction() as session:
+        found = all_questions(session, may_see)
+    assigned = [q for q in found if q.request.assignees and answerer.may_answer(q.request)]
+    values = {
+        "forms": forms_for(assigned if mine else found),
+        "counts": (len(found), len(assigned)),
+        "mine": mine,
+        "answerer": answerer,
+        "may_answer": functools.cache(functools.partial(access.may, user, access.ANSWER)),
+    }
+    return render(request, "inbox.html", values)

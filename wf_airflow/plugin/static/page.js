@@ -1,0 +1,153 @@
+// The pages are drawn by the server. This sends answers and actions, and keeps the tab current.
+"use strict";
+
+const POLL_MS = 2000;
+const NOTICE_KEY = "wf-notice";
+
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+
+function say(text, isError = false) {
+  const notice = document.getElementById("notice");
+  notice.textContent = text;
+  notice.className = isError ? "error" : "note";
+  notice.hidden = false;
+}
+
+function reloadSaying(text) {
+  sessionStorage.setItem(NOTICE_KEY, text);
+  location.reload();
+}
+
+async function post(url, body) {
+  const response = await fetch(url, {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+  });
+  const reply = await response.json().catch(() => ({}));
+  if (!response.ok) throw new Error(reply.detail ?? `The server said ${response.status}.`);
+  return reply;
+}
+
+function confirmed(text) {
+  const dialog = document.getElementById("confirm");
+  document.getElementById("confirm-text").textContent = text;
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true });
+  });
+}
+
+async function act({ dataset }) {
+  const items = dataset.item ? [dataset.item] : all("[name=item]:checked").map((box) => box.value);
+  if ("items" in dataset && !items.length) throw new Error("Tick the items to restart first.");
+  if (await confirmed(dataset.confirm)) reloadSaying((await post(dataset.post, { items })).detail);
+}
+
+function valueOf({ dataset, checked, value }) {
+  if (dataset.kind === "boolean") return checked;
+  if (value === "") return undefined;
+  if (dataset.kind === "text") return value;
+  try {
+    return JSON.parse(value);
+  } catch {
+    return dataset.kind === "json" ? value : Number(value);
+  }
+}
+
+function payloadOf(form) {
+  const fields = all("[data-field]", form).map((input) => [input.dataset.field, valueOf(input)]);
+  const isWhole = fields.length === 1 && fields[0][0] === "";
+  return isWhole ? (fields[0][1] ?? {}) : Object.fromEntries(fields);
+}
+
+// Each task takes its answers all or none. The form may hold questions of several tasks.
+async function answer(form, outcome) {
+  const chosen = all("[name=question]:checked", form);
+  if (!chosen.length) throw new Error("Tick the questions to answer first.");
+  const payload = payloadOf(form);
+  for (const url of new Set(chosen.map((box) => box.dataset.url))) {
+    const boxes = chosen.filter((box) => box.dataset.url === url);
+    await post(url, { answers: boxes.map((box) => ({ interrupt_id: box.value, outcome, payload })) });
+    for (const box of boxes) box.closest("tr").remove();
+  }
+  reloadSaying(`Answered ${chosen.length} ${chosen.length === 1 ? "question" : "questions"}.`);
+}
+
+function countChosen() {
+  for (const form of all("[data-answers]")) {
+    const label = form.querySelector("[data-chosen]");
+    if (label) label.textContent = `${all("[name=question]:checked", form).length} chosen`;
+  }
+}
+
+async function fetchPage(url) {
+  const response = await fetch(url);
+  if (!response.ok) throw new Error(`The server said ${response.status}.`);
+  return new DOMParser().parseFromString(await response.text(), "text/html");
+}
+
+// What a person has begun to fill in, or opened to read, is never replaced under them.
+let isInUse = false;
+
+function replace(id, page) {
+  const [old, fresh] = [document.getElementById(id), page.getElementById(id)];
+  if (!fresh || old.isEqualNode(fresh)) return;
+  const focused = old.contains(document.activeElement) ? document.activeElement : null;
+  if (focused && !focused.id) return;
+  const scrolls = all(".graph", old).map((graph) => [graph.id, graph.scrollLeft]);
+  old.replaceWith(fresh);
+  for (const [graph, left] of scrolls) document.getElementById(graph)?.scrollTo(left, 0);
+  if (focused) document.getElementById(focused.id)?.focus({ preventScroll: true });
+}
+
+async function refresh() {
+  if (document.hidden || document.querySelector("dialog[open]")) return;
+  const url = new URL(location);
+  url.searchParams.set("live", "true");
+  const fresh = await fetchPage(url);
+  const [was, now] = [document, fresh].map((page) => page.getElementById("live"));
+  if (!was) return now && location.reload();
+  if (now && was.dataset.stamp !== now.dataset.stamp && !isInUse) {
+    const whole = await fetchPage(location);
+    replace("live", whole);
+    replace("details", whole);
+    countChosen();
+  } else {
+    replace("live", fresh);
+  }
+}
+
+function poll() {
+  if (!document.querySelector("[data-polls], [data-reload]")) return;
+  // A failed poll is only a late update: the next one follows.
+  setTimeout(() => refresh().catch(console.warn).finally(poll), POLL_MS);
+}
+
+const reporting = (work) => work.catch((error) => say(error.message, true));
+
+document.addEventListener("click", ({ target }) => {
+  isInUse ||= Boolean(target.closest("#details summary"));
+  const button = target.closest("[data-post]");
+  if (button) reporting(act(button));
+});
+
+document.addEventListener("input", ({ target }) => {
+  isInUse = true;
+  if ("all" in target.dataset) {
+    for (const box of all("tbody input:enabled", target.closest("table"))) box.checked = target.checked;
+  }
+  countChosen();
+});
+
+document.addEventListener("submit", (event) => {
+  if (!("answers" in event.target.dataset)) return;
+  event.preventDefault();
+  reporting(answer(event.target, event.submitter.value));
+});
+
+if (sessionStorage.getItem(NOTICE_KEY)) say(sessionStorage.getItem(NOTICE_KEY));
+sessionStorage.removeItem(NOTICE_KEY);
+countChosen();
+poll();

@@ -1,0 +1,67 @@
+"""Turns a run's time buckets into bars. Their number is bounded, however many calls there were."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Final
+
+from wf_core.storage.summary import Bucket, Summary, Timeline
+
+WIDTH: Final = 1000
+HEIGHT: Final = 84
+# Idle time of more than this many buckets is drawn as a break of this many.
+_BREAK: Final = 12
+
+
+@dataclass(frozen=True)
+class Bar:
+    x: float
+    started: float
+    concurrency: float
+    bucket: Bucket
+
+
+@dataclass(frozen=True)
+class Chart:
+    bar_width: float
+    bar_seconds: float
+    peak: float
+    bars: list[Bar]
+    # Where each lies and how wide it is, and the seconds that it stands for.
+    breaks: list[tuple[float, float, float]]
+    starts: list[tuple[float, str]]
+
+
+def chart_of(summaries: list[Summary]) -> Chart | None:
+    timeline = Timeline()
+    for summary in summaries:
+        timeline.add(summary.timeline)
+    if not timeline.buckets:
+        return None
+    seconds, columns, breaks, column = timeline.width / 1e6, {}, [], 0
+    numbers = sorted(timeline.buckets)
+    for before, number in zip([numbers[0] - 1, *numbers], numbers, strict=False):
+        if (idle := number - before - 1) > _BREAK:
+            breaks.append((column, idle * seconds))
+        columns[number] = column + min(idle, _BREAK)
+        column = columns[number] + 1
+    width = WIDTH / max(column, 40)
+    bars = [
+        Bar(
+            columns[n] * width,
+            n * seconds,
+            timeline.buckets[n].busy / timeline.width,
+            timeline.buckets[n],
+        )
+        for n in numbers
+    ]
+    starts: dict[float, str] = {}
+    for began, label in sorted(
+        execution for summary in summaries for execution in summary.executions
+    ):
+        bar = next((bar for bar in bars if bar.started + seconds > began), None)
+        if bar is not None and label not in starts.values():
+            starts[bar.x] = label
+    peak = max(1.0, *(bar.concurrency for bar in bars))
+    spans = [(first * width, _BREAK * width, idle) for first, idle in breaks]
+    return Chart(width, seconds, peak, bars, spans, list(starts.items()))

@@ -1,0 +1,1 @@
+"""The sensor that carries on a run which stopped at a question."""

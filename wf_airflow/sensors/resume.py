@@ -1,0 +1,173 @@
+"""The sensor that carries on a run which stopped at a question."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue, conf
+from airflow.sdk.exceptions import AirflowFailException
+
+from wf_airflow import config, internals
+from wf_airflow.budget import is_pooled
+from wf_airflow.declaring import JobPartial, blaming, budget_options, with_defaults
+from wf_airflow.job import Job
+from wf_airflow.operators.base import JobOperator
+from wf_airflow.stores.location import Location
+from wf_airflow.stores.record import RUN_XCOM, SEE_SOURCE
+from wf_airflow.stores.text import TextStore
+from wf_airflow.stores.worker import OwnState
+from wf_airflow.task.assignment import Assignment, Finished, Waiting
+from wf_core.machine.work import InterruptRequest
+from wf_core.models.results import Answer
+from wf_core.values import Json, encode
+
+
+class WorkflowResumeSensor(JobOperator, BaseSensorOperator):
+    """Waits for the answers that its source's run needs, finishes it, and returns its output.
+
+    The workflow, handlers, budget and pool are the source's. Answers come from `answer`, from the
+    routes and pages, or both.
+
+    :param source: A workflow task with `on_interrupt="stop"`.
+    :param answer: `answer(interrupt, context)` gives an `Answer`, or None for "not yet".
+    :param deferrable: Whether to hold no worker between pokes. With a pool, that is the default.
+    :param run: Only for a mapped source: `.partial(source=src).expand(run=src.output)`.
+    """
+
+    template_fields: Sequence[str] = ("run",)
+
+    def __init__(
+        self,
+        *,
+        source: Any,
+        answer: Callable[[InterruptRequest, Context], Answer | None] | None = None,
+        deferrable: bool | None = None,
+        run: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        given = {**kwargs, "source": source, "deferrable": deferrable}
+        is_declared = isinstance(kwargs.get("job"), Job)
+        declared = given if is_declared else _declare(given, is_mapped=False)
+        self.source: str = declared.pop("source")
+        self.deferrable: bool = declared.pop("deferrable")
+        super().__init__(
+            **{k: v for k, v in declared.items() if k not in budget_options(declared["job"])}
+        )
+        self.answer = answer
+        self.run = run
+        if self.reschedule:
+            self.poke_interval = max(self.poke_interval, config.MIN_DEFERRAL_SECONDS.number())
+        if not is_declared:
+            _become_heir(self.job, self.task_id)
+            self.set_upstream(source)
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        partial = JobPartial.of(super().partial(**_declare(kwargs, is_mapped=True)))
+        partial.kwargs |= budget_options(partial.kwargs["job"])
+        _become_heir(partial.kwargs["job"], partial.kwargs["task_id"])
+        return partial
+
+    def execute(self, context: Context) -> Any:
+        return (
+            self.wake(context, time.time())
+            if self.deferrable
+            else BaseSensorOperator.execute(self, context)
+        )
+
+    def poke(self, context: Context) -> PokeReturnValue:
+        ending = self._work(context, lambda: self._assignment(context))
+        return PokeReturnValue(isinstance(ending, Finished), getattr(ending, "value", None))
+
+    def wake(self, context: Context, started: float, event: object = None) -> Any:
+        ending = self._work(context, lambda: self._assignment(context))
+        if isinstance(ending, Waiting):
+            if self.answer is not None:
+                ending = _no_later_than(ending, time.time() + self.poke_interval)
+            left = timedelta(seconds=max(started + self.timeout - time.time(), 0.001))
+            self._defer(context, ending, kwargs={"started": started}, timeout=left)
+        return ending.value
+
+    def _assignment(self, context: Context) -> Assignment | Finished:
+        ti, answer = context["ti"], self.answer
+        summary = self._source_summary(ti)
+        location = msgspec.convert(summary["location"], Location)
+        state = TextStore(OwnState(ti.id))
+        if summary["status"] == "interrupted":
+            state.delete(SEE_SOURCE)
+            ask = (lambda question: answer(question, context)) if answer else None
+            return Assignment(bases=[location], is_sensor=True, ask=ask)
+        self.log.info('"%s" completed its run without a question.', self.source)
+        state.write(SEE_SOURCE, encode(location))
+        ti.xcom_push(RUN_XCOM, summary)
+        output = self.run if self.run is not None else ti.xcom_pull(self.source, map_indexes=-1)
+        return Finished(output, summary)
+
+    def _source_summary(self, ti: Any) -> Json:
+        """A source that stopped at a question has returned its summary, with its own map index."""
+        if (
+            isinstance(self.run, dict)
+            and self.run.get("status") == "interrupted"
+            and "location" in self.run
+        ):
+            return self.run
+        summary: Json | None = ti.xcom_pull(self.source, key=RUN_XCOM, map_indexes=ti.map_index)
+        if summary is None or summary["status"] not in ("interrupted", "completed"):
+            raise AirflowFailException(
+                f'"{self.source}" has handed over no run. Clear it, so that it runs first.'
+            )
+        return summary
+
+
+def _no_later_than(waiting: Waiting, moment: float) -> Waiting:
+    return replace(waiting, wake_at=min(moment, waiting.wake_at or moment))
+
+
+def _declare(arguments: Mapping[str, Any], *, is_mapped: bool) -> Json:
+    """The arguments, with the source's job and pool, and the source as its task id."""
+    given = with_defaults(arguments)
+    source: Any = getattr(given.get("source"), "operator", given.get("source"))
+    source_is_mapped = isinstance(source, internals.MappedOperator)
+    job = source.partial_kwargs.get("job") if source_is_mapped else getattr(source, "job", None)
+    with blaming(given):
+        if not isinstance(job, Job) or job.on_interrupt != "stop":
+            raise ValueError('its source must be a workflow task with on_interrupt="stop".')
+        if source_is_mapped != is_mapped:
+            raise ValueError(
+                "it must be mapped exactly if its source is. For a mapped source, write "
+                "WorkflowResumeSensor.partial(source=src, …).expand(run=src.output)."
+            )
+        pool = arguments.get("pool") or source.pool
+        slots = arguments.get("pool_slots") or (source.pool_slots if pool == source.pool else None)
+        slots = job.budget.slots_to_reserve(pool, slots)
+        deferrable = _defers(given, pool)
+    fixed = {"job": job, "source": source.task_id, "pool": pool, "pool_slots": slots}
+    return {**arguments, **fixed, "deferrable": deferrable}
+
+
+def _defers(given: Json, pool: str) -> bool:
+    mode, deferrable = given.get("mode"), given.get("deferrable")
+    if deferrable is None and mode is None:
+        deferrable = is_pooled(pool) or conf.getboolean(
+            "operators", "default_deferrable", fallback=False
+        )
+    if is_pooled(pool) and not deferrable and mode != "reschedule":
+        raise ValueError(
+            f'in poke mode it would hold its slots of the pool "{pool}" for as long as it waits. '
+            'Use deferrable=True or mode="reschedule".'
+        )
+    return bool(deferrable)
+
+
+def _become_heir(job: Job, task_id: str) -> None:
+    if job.heir not in (None, task_id):
+        raise ValueError(
+            f'task "{task_id}": "{job.heir}" resumes this source already, and two sensors would '
+            "each pay for the rest of its run. Keep one."
+        )
+    job.heir = task_id

@@ -1,0 +1,114 @@
+"""Task instances, their state stores and their XComs, as Airflow's database holds them."""
+
+from __future__ import annotations
+
+import json
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import asdict
+from sqlalchemy import ColumnElement, and_, delete, select, update
+from sqlalchemy.orm import Session
+
+from wf_airflow import internals
+from wf_airflow.address import Address
+from wf_airflow.stores.record import RUN_XCOM
+from wf_airflow.stores.text import TextStore
+
+
+class RefusedError(Exception):
+    """What was asked cannot be done. `status` is the HTTP status that says why."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def transaction() -> AbstractContextManager[Session]:
+    return internals.create_session(scoped=False)
+
+
+def is_at(model: Any, address: Address) -> ColumnElement[bool]:
+    return and_(*(getattr(model, name) == value for name, value in asdict(address).items()))
+
+
+def task_instance(session: Session, address: Address) -> internals.TaskInstance:
+    model = internals.TaskInstance
+    ti: internals.TaskInstance | None = session.scalar(select(model).where(is_at(model, address)))
+    if ti is None:
+        raise RefusedError(
+            404,
+            f"There is no task instance {address}. Check the ids, and a mapped task's map index.",
+        )
+    return ti
+
+
+def lock(session: Session, address: Address) -> None:
+    """Hold the task instance's row until the transaction ends. SQLite has no FOR UPDATE."""
+    model = internals.TaskInstance
+    touch = update(model).where(is_at(model, address)).values(updated_at=model.updated_at)
+    session.execute(touch.execution_options(synchronize_session=False))
+
+
+def workflow_tasks(session: Session, *conditions: ColumnElement[bool]) -> list[Address]:
+    """The task instances that have begun a run. Conditions are on them, or on their DAG runs."""
+    ti, xcom = internals.TaskInstance, internals.XComModel
+    names = Address.__struct_fields__
+    query = (
+        select(*(getattr(ti, name) for name in names))
+        .join(xcom, and_(*(getattr(xcom, name) == getattr(ti, name) for name in names)))
+        .join(ti.dag_run)
+        .where(xcom.key == RUN_XCOM, *conditions)
+    )
+    return [Address(*row) for row in session.execute(query)]
+
+
+def state_of(session: Session, address: Address) -> TextStore:
+    return TextStore(_State(session, address))
+
+
+@dataclass(frozen=True)
+class _State:
+    session: Session
+    owner: Address
+
+    def __str__(self) -> str:
+        return "the task state store"
+
+    def get(self, key: str) -> Any:
+        text = internals.get_state_backend().get(self._scope, key, session=self.session)
+        return None if text is None else json.loads(text)
+
+    def set(self, key: str, value: Any) -> None:
+        internals.get_state_backend().set(self._scope, key, json.dumps(value), session=self.session)
+
+    def delete(self, key: str) -> None:
+        internals.get_state_backend().delete(self._scope, key, session=self.session)
+
+    @property
+    def _scope(self) -> internals.TaskScope:
+        return internals.TaskScope(**asdict(self.owner))
+
+
+@dataclass(frozen=True)
+class XComs:
+    session: Session
+    owner: Address
+
+    def __str__(self) -> str:
+        return f'the XComs of "{self.owner.task_id}"'
+
+    def get(self, key: str) -> Any:
+        return self.session.scalar(select(internals.XComModel.value).where(self._is(key)))
+
+    def set(self, key: str, value: Any) -> None:
+        internals.XComModel.set(
+            key, value, serialize=False, session=self.session, **asdict(self.owner)
+        )
+
+    def delete(self, key: str) -> None:
+        self.session.execute(delete(internals.XComModel).where(self._is(key)))
+
+    def _is(self, key: str) -> ColumnElement[bool]:
+        return and_(is_at(internals.XComModel, self.owner), internals.XComModel.key == key)

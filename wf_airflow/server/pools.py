@@ -1,0 +1,101 @@
+"""Finding the workflow tasks that a pool would leave `scheduled` for ever."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from wf_airflow import internals
+from wf_airflow.budget import DEFAULT_POOL, Budget, is_pooled
+from wf_airflow.links import WorkflowLink
+from wf_core.values import Json
+
+
+@dataclass(frozen=True)
+class PoolUser:
+    task: str
+    slots: int
+    budget: int | None
+
+
+@dataclass(frozen=True)
+class PoolReport:
+    """`slots` is None for a pool that is missing, and -1 for one without a limit."""
+
+    name: str
+    slots: int | None
+    counts_deferred: bool
+    users: list[PoolUser]
+
+    @property
+    def slots_needed(self) -> int:
+        return max(user.slots for user in self.users)
+
+    def faults(self) -> Iterator[str]:
+        enough = max(self.slots_needed, self.slots or 0)
+        fix = shlex.join(["airflow", "pools", "set", self.name, str(enough), "Workflow calls"])
+        for user in self.users:
+            if self.slots is None:
+                yield f'{user.task} needs the pool "{self.name}", which is missing. Run: {fix}'
+            elif 0 <= self.slots < user.slots:
+                yield (
+                    f'{user.task} needs {user.slots} slots, but the pool "{self.name}" has '
+                    f"{self.slots}, so it would never start. Lower its call_budget, or run: {fix}"
+                )
+            elif self.counts_deferred:
+                yield (
+                    f'{user.task} would hold slots while it waits, as the pool "{self.name}" '
+                    f"counts deferred tasks. Turn include_deferred off: {fix}"
+                )
+
+
+def pool_reports(session: Session) -> list[PoolReport]:
+    """From the DAGs as Airflow has stored them, so no DAG file is run."""
+    users = defaultdict(list)
+    dag = internals.DagModel
+    dag_ids = list(session.scalars(select(dag.dag_id).where(~dag.is_stale)))
+    for stored in internals.SerializedDagModel.get_latest_serialized_dags(
+        dag_ids=dag_ids, session=session
+    ):
+        data = stored.data or {}
+        for encoded in data["dag"]["tasks"]:
+            task: Json = encoded.get("__var", encoded)
+            if WorkflowLink().xcom_key not in task.get("_operator_extra_links", {}).values():
+                continue
+            task = {
+                **data.get("client_defaults", {}).get("tasks", {}),
+                **task,
+                **task.get("partial_kwargs", {}),
+            }
+            pool, slots = task.get("pool") or DEFAULT_POOL, task.get("pool_slots") or 1
+            budget = task.get("call_budget")
+            if budget is None and is_pooled(pool):
+                budget = Budget(None, task.get("calls_per_slot") or 1).within(pool, slots)
+            users[pool].append(PoolUser(f"{stored.dag_id}.{task['task_id']}", slots, budget))
+    pools = {pool.pool: pool for pool in internals.Pool.get_pools(session=session)}
+    return [
+        PoolReport(
+            name,
+            pools[name].slots if name in pools else None,
+            name in pools and pools[name].include_deferred,
+            sorted(found, key=lambda user: user.task),
+        )
+        for name, found in sorted(users.items())
+    ]
+
+
+def create_pool(session: Session, report: PoolReport) -> None:
+    internals.Pool.create_or_update_pool(
+        report.name, report.slots_needed, "Workflow calls", include_deferred=False, session=session
+    )
+
+
+def pool_use(session: Session, name: str) -> tuple[int, int] | None:
+    """The pool's occupied slots, and all its slots."""
+    pool = session.scalar(select(internals.Pool).where(internals.Pool.pool == name))
+    return None if pool is None else (pool.occupied_slots(session=session), pool.slots)

@@ -1,0 +1,152 @@
+"""Listing open questions, and taking answers to them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from typing import Final
+
+import msgspec
+from sqlalchemy import ColumnElement
+from sqlalchemy.orm import Session
+
+from wf_airflow import internals
+from wf_airflow.address import Address
+from wf_airflow.server.database import RefusedError, XComs, lock, state_of, workflow_tasks
+from wf_airflow.server.runs import TaskRun, find_run, require_run, steadily
+from wf_airflow.stores.inbox import BELL_XCOM, Inbox
+from wf_core.answers import already_answered, check_answer, record_of, says_the_same
+from wf_core.errors import RuleError, StoreError
+from wf_core.machine.journal import Answered
+from wf_core.machine.work import InterruptRequest
+from wf_core.models.results import Answer
+from wf_core.values import Json, shorten
+
+MAX_ANSWER_BYTES: Final = 65_536
+
+
+@dataclass(frozen=True)
+class OpenQuestion:
+    address: Address
+    request: InterruptRequest
+    deadline: float | None
+
+    def as_json(self) -> Json:
+        times = {"asked_at": self.request.asked_at, "deadline": self.deadline}
+        iso = {
+            name: at and datetime.fromtimestamp(at, UTC).isoformat() for name, at in times.items()
+        }
+        return {**msgspec.structs.asdict(self.request), **iso}
+
+
+@dataclass(frozen=True)
+class Answerer:
+    """Who is answering. `is_among` says whether they are one of a question's assignees."""
+
+    name: str
+    is_among: Callable[[list[str]], bool]
+
+    def may_answer(self, question: InterruptRequest) -> bool:
+        return not question.assignees or self.is_among(question.assignees)
+
+
+class QuestionBox:
+    """A run's questions, and the one inbox for them: its sensor's, if it stopped for a sensor."""
+
+    def __init__(self, run: TaskRun) -> None:
+        self.address = run.address
+        if run.record.hands_over and run.record.heir is not None:
+            self.address = run.address.beside(run.record.heir, run.address.map_index)
+            run = run.heir() or run
+        self._run = run
+        self._inbox = Inbox(state_of(run.session, self.address), run.head.run_id)
+        self._asked = {q.id: q for q in run.stored.value("questions", list[InterruptRequest], [])}
+        self._answered = {answer.id: answer for answer in self._inbox.read_new()}
+
+    def questions(self) -> list[OpenQuestion]:
+        record = self._run.record
+        closed = {*self._answered, *record.closing}
+        return [
+            OpenQuestion(self._run.address, question, record.deadline_of(question))
+            for question in self._asked.values()
+            if question.id not in closed
+        ]
+
+    def take(self, answers: list[tuple[str, Answer]], answerer: Answerer) -> Mapping[str, Answered]:
+        """Store all the answers, or refuse them all. Gives the answer that stands for each id."""
+        new = []
+        for question_id, answer in answers:
+            if record := self._check(question_id, answer, answerer):
+                new.append(record)
+                self._answered[question_id] = record
+        if new:
+            XComs(self._run.session, self.address).set(BELL_XCOM, self._inbox.add(new))
+        return {question_id: self._answered[question_id] for question_id, _ in answers}
+
+    def _check(self, question_id: str, answer: Answer, answerer: Answerer) -> Answered | None:
+        """None for an answer that is stored already."""
+
+        def refusal(status: int, cause: object) -> RefusedError:
+            return RefusedError(
+                status, f'The answer to "{shorten(question_id, 80)}" is refused: {cause}'
+            )
+
+        question, first = self._asked.get(question_id), self._answered.get(question_id)
+        if question is not None and not answerer.may_answer(question):
+            assignees = ", ".join(question.assignees)
+            raise refusal(403, f"{answerer.name} is not an assignee. Ask one of them: {assignees}.")
+        try:
+            record = record_of(question_id, Answer(answer.outcome, answer.payload, answerer.name))
+            if len(record.payload) > MAX_ANSWER_BYTES:
+                raise RuleError(
+                    f"its payload is too large, at over {MAX_ANSWER_BYTES:,} bytes. "
+                    "Store the data elsewhere, and send a link."
+                )
+            if first is not None and says_the_same(first, record):
+                return None
+            if first is not None:
+                raise refusal(409, already_answered(first))
+            if question is None:
+                raise refusal(404, "no such question is open. List the task's questions again.")
+            if question_id in self._run.record.closing:
+                raise refusal(409, "its deadline has passed, or its sensor has answered it.")
+            check_answer(question, record)
+        except RuleError as error:
+            raise refusal(422, error) from None
+        return record
+
+
+def box_of(session: Session, address: Address) -> QuestionBox:
+    return steadily(lambda: QuestionBox(require_run(session, address)))
+
+
+def answer(
+    session: Session, address: Address, answers: list[tuple[str, Answer]], answerer: Answerer
+) -> Mapping[str, Answered]:
+    """The first answer wins: the inbox is read again, and written, under its task's lock."""
+    lock(session, box_of(session, address).address)
+    return box_of(session, address).take(answers, answerer)
+
+
+def all_questions(
+    session: Session, may_see: Callable[[str], bool], *conditions: ColumnElement[bool]
+) -> list[OpenQuestion]:
+    """The open questions of unfinished DAG runs, oldest first."""
+    is_unfinished = internals.DagRun.state.in_(["queued", "running"])
+    found: dict[str, OpenQuestion] = {}
+    for address in workflow_tasks(session, is_unfinished, *conditions):
+        if may_see(address.dag_id):
+            try:
+                found |= {
+                    q.request.id: q for q in steadily(partial(_questions_at, session, address))
+                }
+            except StoreError:
+                continue  # One damaged run must not hide the others. Its tab says what is wrong.
+    return sorted(found.values(), key=lambda question: question.request.asked_at)
+
+
+def _questions_at(session: Session, address: Address) -> list[OpenQuestion]:
+    run = find_run(session, address)
+    return QuestionBox(run).questions() if run and run.head.progress.questions else []

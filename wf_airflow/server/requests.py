@@ -1,0 +1,36 @@
+"""What may be sent to the routes. An answer file holds the same answers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from wf_core.models.base import Outcome
+from wf_core.models.results import Answer
+
+
+class GivenAnswer(BaseModel):
+    """Other fields are ignored: who answered, and when, is never the sender's to say."""
+
+    interrupt_id: str
+    outcome: Outcome = "submitted"
+    payload: Any = {}
+
+
+class GivenAnswers(BaseModel):
+    answers: list[GivenAnswer] = Field(min_length=1, max_length=10_000)
+
+    def by_id(self) -> list[tuple[str, Answer]]:
+        return [
+            (given.interrupt_id, Answer(given.outcome, given.payload)) for given in self.answers
+        ]
+
+
+class GivenItems(BaseModel):
+    items: list[str] = Field(min_length=1, max_length=1000)
+
+
+def fault_of(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    return f"{'.'.join(map(str, fault['loc'])) or 'the body'}: {fault['msg']}."

@@ -1,0 +1,157 @@
+"""Opening a task's run on the server, which reads only built-in stores and trusted prefixes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Final, NoReturn, TypeVar
+from urllib.parse import unquote
+
+import msgspec
+from sqlalchemy.orm import Session
+
+from wf_airflow import config
+from wf_airflow.address import Address
+from wf_airflow.server.database import RefusedError, XComs, state_of, task_instance
+from wf_airflow.stores.location import Location
+from wf_airflow.stores.record import RUN_XCOM, SEE_SOURCE, TaskRecord
+from wf_core.errors import StoreError
+from wf_core.storage.browsing import Trace
+from wf_core.storage.format import Head, parse
+from wf_core.storage.patience import PatientStore
+from wf_core.storage.reader import Place, StoredRun
+from wf_core.storage.stores import RunStore
+from wf_core.storage.summary import Summary
+
+T = TypeVar("T")
+
+_READ_ATTEMPTS: Final = 6
+
+
+@dataclass(frozen=True)
+class TaskRun:
+    session: Session
+    address: Address
+    stored: StoredRun
+    record: TaskRecord
+
+    @property
+    def head(self) -> Head:
+        return self.stored.head
+
+    def bases(self) -> list[StoredRun]:
+        """The runs that this one carries on, as far as they are still stored."""
+        stores = (DataStore(self.session, self.address, base) for base in self.record.bases)
+        found = (Place(store, store).open() for store in stores)
+        return [run for run in found if run and run.head.run_id == self.head.run_id]
+
+    def trace(self) -> Trace:
+        return Trace([*self.bases(), self.stored])
+
+    def summary(self) -> Summary:
+        return self.stored.value("summary", Summary, Summary())
+
+    def heir(self) -> TaskRun | None:
+        """The same run in the sensor or merge task, once that has taken it over."""
+        if self.record.heir is None:
+            return None
+        for map_index in {self.address.map_index, -1}:
+            heir = find_run(self.session, self.address.beside(self.record.heir, map_index))
+            if heir and heir.address != self.address and heir.head.run_id == self.head.run_id:
+                return heir
+        return None
+
+
+def find_run(session: Session, address: Address) -> TaskRun | None:
+    state = state_of(session, address)
+    stored = Place(state, state).open()
+    if (source := state.read(SEE_SOURCE)) is not None:
+        address = parse(source, Location, "The sensor's state").owner(address)
+        state = state_of(session, address)
+        stored = Place(state, state).open()
+    if (stored := stored or _beside_data(session, address)) is None:
+        return None
+    record = TaskRecord.of(stored.head)
+    if record.location.kind != "task_state":
+        data = DataStore(session, address, record.location)
+        stored = replace(stored, place=replace(stored.place, data=data))
+    return TaskRun(session, address, stored, record)
+
+
+def require_run(session: Session, address: Address) -> TaskRun:
+    if (run := find_run(session, address)) is None:
+        task_instance(session, address)
+        raise RefusedError(404, f"{address} is no workflow task, or it has not started.")
+    return run
+
+
+def _beside_data(session: Session, address: Address) -> StoredRun | None:
+    """The head's copy, for a task whose state store Airflow has emptied."""
+    with suppress(TypeError, KeyError, msgspec.ValidationError):
+        location = msgspec.convert(XComs(session, address).get(RUN_XCOM)["location"], Location)
+        if location.owner(address) == address and (
+            location.kind == "xcom" or is_trusted(location.url)
+        ):
+            store = DataStore(session, address, location)
+            return Place(store, store).open()
+    return None
+
+
+def steadily(read: Callable[[], T]) -> T:
+    """A running task reuses names, so a read that overlaps two commits is simply made again."""
+    for _ in range(_READ_ATTEMPTS - 1):
+        try:
+            return read()
+        except UnreadableError:
+            raise
+        except StoreError:
+            continue
+    return read()
+
+
+def is_trusted(url: str) -> bool:
+    prefixes = (
+        p.strip().rstrip("/")
+        for p in (config.STORE.text(), *config.TRUSTED_STORES.text().split(","))
+    )
+    is_plain = ".." not in unquote(url).split("/") and not any(
+        mark in url for mark in ("::", "?", "#", "\\")
+    )
+    return is_plain and any("://" in p and f"{url}/".startswith(f"{p}/") for p in prefixes)
+
+
+class UnreadableError(StoreError):
+    """The run is sound, but this part of it is where the server does not read."""
+
+
+class DataStore:
+    """A run's segments. The store is opened on first use, as most pages need only the head."""
+
+    def __init__(self, session: Session, near: Address, location: Location) -> None:
+        self._open = partial(location.shared_store, near, partial(XComs, session), None)
+        self._location = location
+        self._store: RunStore | None = None
+
+    def __str__(self) -> str:
+        return str(self._location)
+
+    def read(self, name: str) -> bytes | None:
+        if self._location.kind == "custom":
+            raise UnreadableError(
+                "This run is in the DAG's own RunStore, which the API server does not load, so its "
+                "trace and failures cannot be shown here. Open it with `wf inspect`."
+            )
+        if self._location.kind == "url" and not is_trusted(self._location.url):
+            raise UnreadableError(
+                f"This run is in {self._location.url}, where the API server may not read. Add that "
+                "to [wf_airflow] trusted_stores to see its trace and failures."
+            )
+        self._store = self._store or PatientStore(self._open(), patience=0)
+        return self._store.read(name)
+
+    def write(self, name: str, data: bytes = b"") -> NoReturn:
+        raise StoreError("Only its task changes a run.")
+
+    delete = write

@@ -1,0 +1,1 @@
+"""Where Airflow keeps runs, and what it keeps beside them."""

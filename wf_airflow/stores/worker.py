@@ -1,0 +1,109 @@
+"""A task's own way to its state store and to XComs: through its supervisor."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any, Final
+
+from airflow.sdk import NEVER_EXPIRE, conf  # type: ignore[attr-defined]
+from airflow.sdk.exceptions import AirflowRuntimeError
+from msgspec.structs import asdict
+
+from wf_airflow import internals
+from wf_airflow.address import Address
+from wf_core.storage.writer import FencedError
+
+# One request at a time. The channel of `dag.test()` has no lock of its own.
+SDK_LOCK: Final = threading.RLock()
+
+_GONE: Final = (HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
+
+
+def _send(message: Any) -> Any:
+    with SDK_LOCK:
+        return internals.task_runner.SUPERVISOR_COMMS.send(message)
+
+
+@dataclass(frozen=True)
+class OwnState:
+    """The task's state store in Airflow's database, where the server can read it.
+
+    The public accessor would hand each value to `[workers] state_store_backend`, where one is set.
+    """
+
+    ti_id: Any
+
+    def __str__(self) -> str:
+        return "the task state store"
+
+    def get(self, key: str) -> Any:
+        return getattr(_send(internals.GetTaskStateStore(ti_id=self.ti_id, key=key)), "value", None)
+
+    def set(self, key: str, value: Any) -> None:
+        self._change(
+            internals.SetTaskStateStore(ti_id=self.ti_id, key=key, value=value, expires_at=None)
+        )
+
+    def delete(self, key: str) -> None:
+        self._change(internals.DeleteTaskStateStore(ti_id=self.ti_id, key=key))
+
+    def _change(self, message: Any) -> None:
+        try:
+            _send(message)
+        except AirflowRuntimeError as error:
+            if (error.error.detail or {}).get("status_code") not in _GONE:
+                raise
+            raise FencedError(
+                "This try was cleared or replaced, so it stops. A newer try carries the run on."
+            ) from None
+
+
+@dataclass(frozen=True)
+class OffloadedState:
+    """The task's state store as `[workers] state_store_backend` keeps it."""
+
+    accessor: Any
+
+    def __str__(self) -> str:
+        return "the workers' state store backend"
+
+    def get(self, key: str) -> Any:
+        with SDK_LOCK:
+            return self.accessor.get(key)
+
+    def set(self, key: str, value: Any) -> None:
+        with SDK_LOCK:
+            self.accessor.set(key, value, retention=NEVER_EXPIRE)
+
+    def delete(self, key: str) -> None:
+        with SDK_LOCK:
+            self.accessor.delete(key)
+
+
+def is_state_offloaded() -> bool:
+    return bool(conf.get("workers", "state_store_backend", fallback=""))
+
+
+@dataclass(frozen=True)
+class XComs:
+    """A task instance's XComs as the database holds them, whatever the XCom backend."""
+
+    owner: Address
+
+    def __str__(self) -> str:
+        return f'the XComs of "{self.owner.task_id}"'
+
+    def get(self, key: str) -> Any:
+        return _send(internals.GetXCom(key=key, **asdict(self.owner))).value
+
+    async def aget(self, key: str) -> Any:
+        message = internals.GetXCom(key=key, **asdict(self.owner))
+        return getattr(await internals.task_runner.SUPERVISOR_COMMS.asend(message), "value", None)
+
+    def set(self, key: str, value: Any) -> None:
+        _send(internals.SetXCom(key=key, value=value, **asdict(self.owner)))
+
+    def delete(self, key: str) -> None:
+        _send(internals.DeleteXCom(key=key, **asdict(self.owner)))

@@ -1,0 +1,44 @@
+"""A task's part in a run, and the ways that one go at it can end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from wf_airflow.stores.location import Location
+from wf_core.machine.sharing import Share
+from wf_core.machine.work import InterruptRequest
+from wf_core.models.results import Answer
+from wf_core.values import Json
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    """A task either begins a run, from `workflow_input`, or carries on the runs in `bases`."""
+
+    workflow_input: Any = None
+    bases: list[Location] = field(default_factory=list)
+    share: Share | None = None
+    # For a plan task, how many shards a new run gets.
+    shards: int = 0
+    # For a merge task, what kept a shard from completing. It then makes no call.
+    unfinished: str | None = None
+    is_sensor: bool = False
+    ask: Callable[[InterruptRequest], Answer | None] | None = None
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The task succeeds. `wf_run` is its XCom of that name."""
+
+    value: Json
+    wf_run: Json
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """The task goes on when there are more than `answers_seen` answers, or at `wake_at`."""
+
+    answers_seen: int | None
+    wake_at: float | None

@@ -1,0 +1,163 @@
+"""A task's dealings with people: it takes their answers, keeps deadlines, and says when it asks."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from dataclasses import replace
+from typing import Any, Final
+
+import msgspec
+from airflow.sdk import Context
+
+from wf_airflow import internals
+from wf_airflow.address import Address
+from wf_airflow.job import Job
+from wf_airflow.links import tab_url
+from wf_airflow.stores.inbox import Inbox
+from wf_airflow.stores.record import TaskRecord
+from wf_airflow.stores.worker import SDK_LOCK
+from wf_airflow.task.assignment import Assignment
+from wf_core.answers import check_answer, record_of
+from wf_core.errors import RuleError
+from wf_core.machine.journal import Answered
+from wf_core.machine.machine import Machine
+from wf_core.machine.work import InterruptRequest
+from wf_core.models.results import Answer
+from wf_core.runtime.async_driver import AsyncDriver
+from wf_core.storage.privacy import Privacy
+
+log = logging.getLogger(__name__)
+
+# While a run goes on, new questions are announced together, this often.
+NOTIFY_SECONDS: Final = 30.0
+# Longer than the server takes from reading a head to storing an answer.
+_CLOSING_SECONDS: Final = 1.0
+_ACKNOWLEDGE: Final = "Check for answers now"
+
+
+class Desk:
+    def __init__(
+        self,
+        job: Job,
+        context: Context,
+        assignment: Assignment,
+        machine: Machine,
+        record: TaskRecord,
+        inbox: Inbox,
+        privacy: Privacy,
+    ) -> None:
+        self.delivered = 0
+        self._job = job
+        self._context = context
+        self._ask = assignment.ask
+        self._machine = machine
+        self._record = record
+        self._inbox = inbox
+        self._privacy = privacy
+        self._address = Address.of(context["ti"])
+        self._asked: set[str] = set()
+        self._serving = asyncio.Lock()
+        self._notified_at = time.monotonic()
+
+    def next_deadline(self) -> float | None:
+        deadlines = map(self._record.deadline_of, self._machine.questions())
+        return min(filter(None, deadlines), default=None)
+
+    async def serve(self, driver: AsyncDriver) -> None:
+        """Hand the driver every answer that there is now."""
+        async with self._serving:
+            if not self._machine.questions() or self._machine.scheduler.closed:
+                return
+            await self._deliver_inbox(driver)
+            if own := await asyncio.to_thread(self._own_answers, self._machine.questions()):
+                # An answer that the server has acknowledged must win, so it is told to stop first.
+                self._record.closing = [answer.id for answer in own]
+                await driver.flush()
+                await asyncio.sleep(_CLOSING_SECONDS)
+                await self._deliver_inbox(driver)
+                self._deliver(driver, own)
+            if time.monotonic() > self._notified_at + NOTIFY_SECONDS:
+                await self.notify(driver)
+
+    async def _deliver_inbox(self, driver: AsyncDriver) -> None:
+        self._deliver(driver, await asyncio.to_thread(self._inbox.read_new))
+
+    def _deliver(self, driver: AsyncDriver, answers: list[Answered]) -> None:
+        self.delivered += len(answers)
+        driver.answer(answers)
+
+    def _own_answers(self, questions: list[InterruptRequest]) -> list[Answered]:
+        found = (self._from_callable(q) or self._at_deadline(q) for q in questions)
+        return list(filter(None, found))
+
+    def _from_callable(self, question: InterruptRequest) -> Answered | None:
+        """A sensor's `answer` is asked about each question once a poke."""
+        if self._ask is None or question.id in self._asked or question.refusal:
+            return None
+        self._asked.add(question.id)
+        answer = self._ask(question)
+        return None if answer is None else _fitting(question, answer, "The sensor's answer")
+
+    def _at_deadline(self, question: InterruptRequest) -> Answered | None:
+        if (deadline := self._record.deadline_of(question)) is None or time.time() < deadline:
+            return None
+        default = self._job.default_answer
+        if default is not None and not question.refusal:
+            default = replace(default, answered_by=default.answered_by or "deadline")
+            if answer := _fitting(question, default, "default_answer"):
+                return answer
+        return msgspec.structs.replace(record_of(question.id, Answer()), outcome=None)
+
+    async def notify(self, driver: AsyncDriver) -> None:
+        """Tell `on_question` of the questions that it has not heard of, once they are stored."""
+        self._notified_at = time.monotonic()
+        new = [q for q in self._machine.questions() if q.asked_at > self._record.notified_until]
+        if new and self._job.on_question:
+            await driver.flush()
+            await asyncio.to_thread(self._call_back, new)
+            self._record.notified_until = max(question.asked_at for question in new)
+
+    def _call_back(self, questions: list[InterruptRequest]) -> None:
+        shown = [
+            msgspec.structs.replace(q, payload=self._privacy.mask(q.payload)) for q in questions
+        ]
+        context: Any = {**self._context, "wf_questions": shown, "wf_link": tab_url(self._address)}
+        callbacks = self._job.on_question
+        for callback in [callbacks] if callable(callbacks) else callbacks:
+            try:
+                callback(context)
+            except Exception:
+                log.exception("on_question failed. The questions are open all the same.")
+
+    def show_required_action(self, *, is_waiting: bool) -> None:
+        """Airflow freezes a request's text and form, so ours only points to the questions."""
+        ti_id, address = self._context["ti"].id, self._address
+        with SDK_LOCK:
+            if is_waiting or self._record.has_required_action:
+                # This also clears an earlier reply, which would hide the request or refuse ours.
+                internals.upsert_hitl_detail(
+                    ti_id=ti_id,
+                    options=[_ACKNOWLEDGE],
+                    subject="A workflow is waiting for answers",
+                    body=(
+                        f"Answer its questions on the [Workflow tab]({tab_url(address)}), or with "
+                        f"`airflow wf answer {address.arguments}`. A reply here answers nothing."
+                    ),
+                    params={},
+                )
+                if not is_waiting:
+                    internals.update_hitl_detail_response(ti_id, [_ACKNOWLEDGE], {})
+        self._record.has_required_action = is_waiting
+
+
+def _fitting(question: InterruptRequest, answer: Answer, source: str) -> Answered | None:
+    try:
+        check_answer(question, record := record_of(question.id, answer))
+    except RuleError as error:
+        log.error(
+            '%s to "%s" in %s is refused: %s', source, question.kind, question.frame_id, error
+        )
+        return None
+    return record

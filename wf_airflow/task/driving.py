@@ -1,0 +1,128 @@
+"""The task's event loop: it drives the run, and meanwhile serves answers, reports and stops it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import sys
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from dataclasses import dataclass
+from inspect import isawaitable
+from typing import Any, Final
+
+from wf_airflow import config
+from wf_airflow.node_limits import HandlerGate
+from wf_airflow.stores.record import TaskRecord
+from wf_airflow.task.desk import Desk
+from wf_airflow.task.reporting import Reporter
+from wf_airflow.task.stopping import DRAIN_SECONDS, POLL_SECONDS, StopSignal
+from wf_core.errors import suggest
+from wf_core.runtime.async_driver import AsyncDriver
+from wf_core.runtime.execution import Execution
+
+log = logging.getLogger(__name__)
+
+PULSE_SECONDS: Final = 1.0
+
+
+class Resources(dict[str, Any]):
+    """What handlers see as `ctx.resources`."""
+
+    def __missing__(self, name: str) -> Any:
+        remedy = suggest(name, self) if self else "Pass it to the task in resources=."
+        raise KeyError(f'there is no resource "{name}". {remedy}')
+
+    async def open(self, given: Mapping[str, Any], stack: AsyncExitStack) -> None:
+        """Each is a context manager, sync or async, or a function that gives one or a client."""
+        for name, source in given.items():
+            is_factory = callable(source) and (isinstance(source, type) or not _is_manager(source))
+            resource = source() if is_factory else source
+            if isinstance(resource, AbstractAsyncContextManager):
+                resource = await stack.enter_async_context(resource)
+            elif isinstance(resource, AbstractContextManager):
+                resource = stack.enter_context(resource)
+            elif isawaitable(resource):
+                resource = await resource
+            self[name] = resource
+
+
+def _is_manager(value: object) -> bool:
+    return isinstance(value, AbstractAsyncContextManager | AbstractContextManager)
+
+
+@dataclass
+class Drive:
+    execution: Execution
+    desk: Desk
+    reporter: Reporter
+    record: TaskRecord
+    stop: StopSignal
+    time_slice: float | None
+
+    async def run(
+        self,
+        gate: HandlerGate,
+        resources: Resources,
+        given: Mapping[str, Any],
+        settle: Callable[[], None],
+    ) -> None:
+        """`settle` is called when nothing more can move, before the last commit."""
+        # Handlers reach hooks through `asyncio.to_thread`, whose usual pool would cap the budget.
+        asyncio.get_running_loop().set_default_executor(
+            ThreadPoolExecutor(sys.maxsize, "wf-thread")
+        )
+        async with AsyncExitStack() as stack:
+            await resources.open(given, stack)
+            driver = await stack.enter_async_context(self.execution.driving(gate))
+            await self._attend(driver)
+            await self.desk.notify(driver)
+            await asyncio.to_thread(settle)
+
+    async def _attend(self, driver: AsyncDriver) -> None:
+        is_over = asyncio.Event()
+        watching = asyncio.create_task(self._watch(driver))
+        serving = asyncio.create_task(self._serve(driver, is_over))
+        serving.add_done_callback(lambda _: None if is_over.is_set() else driver.stop())
+        try:
+            while True:
+                await driver.run(config.MAX_SLEEP_SECONDS.number())
+                delivered = self.desk.delivered
+                await self.desk.serve(driver)
+                if self.desk.delivered == delivered:
+                    break
+        finally:
+            is_over.set()
+            watching.cancel()
+            self.record.in_flight, self.record.peak = 0, driver.peak
+            await serving
+
+    async def _serve(self, driver: AsyncDriver, is_over: asyncio.Event) -> None:
+        while not await _is_set_within(is_over, PULSE_SECONDS):
+            self.record.in_flight, self.record.peak = driver.places, driver.peak
+            self.reporter.pulse()
+            if driver.is_running:
+                await self.desk.serve(driver)
+
+    async def _watch(self, driver: AsyncDriver) -> None:
+        began, machine = time.monotonic(), self.execution.machine
+        while not self.stop.older_than(DRAIN_SECONDS) and not self.execution.is_unsaved:
+            is_due = self.time_slice is not None and time.monotonic() > began + self.time_slice
+            # A slice that has started no call yet goes on, or the run would never advance.
+            if not machine.scheduler.closed and (self.stop.since or (is_due and driver.peak)):
+                log.info(
+                    "%s. No more calls start.",
+                    "Told to stop" if self.stop.since else "The time slice is over",
+                )
+                driver.stop()
+            await asyncio.sleep(POLL_SECONDS)
+        driver.abort()
+
+
+async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
+    try:
+        return await asyncio.wait_for(event.wait(), seconds)
+    except TimeoutError:
+        return False

@@ -1,0 +1,74 @@
+"""Opening runs from inside a task: its own, and those that it carries on."""
+
+from __future__ import annotations
+
+from airflow.sdk import Context
+
+from wf_airflow import config
+from wf_airflow.address import Address
+from wf_airflow.job import TASK_STATE, XCOM, Job
+from wf_airflow.stores.location import Location, Mirrored
+from wf_airflow.stores.privacy import AirflowPrivacy
+from wf_airflow.stores.text import TextStore
+from wf_airflow.stores.worker import OffloadedState, OwnState, XComs, is_state_offloaded
+from wf_core.errors import StoreError
+from wf_core.storage.format import HEAD_SLOTS
+from wf_core.storage.patience import PatientStore
+from wf_core.storage.reader import Place, StoredRun
+from wf_core.storage.stores import RunStore
+
+
+class Places:
+    def __init__(self, job: Job, context: Context, *, is_sensor: bool) -> None:
+        self.address = Address.of(context["ti"])
+        self.patience = config.STORE_PATIENCE_SECONDS.number()
+        self.privacy = AirflowPrivacy()
+        self.state = self._patient(TextStore(OwnState(context["ti"].id)))
+        self._custom = None if isinstance(job.store, str) else job.store
+        self.location = self._locate(job, is_sensor=is_sensor)
+        if self.location.kind != TASK_STATE:
+            data = self._shared(self.location)
+            self.own = Place(Mirrored(self.state, data), data, self.privacy)
+        elif is_state_offloaded():
+            data = self._patient(TextStore(OffloadedState(context["task_state_store"])))
+            self.own = Place(self.state, data, self.privacy)
+        else:
+            self.own = Place(self.state, self.state, self.privacy)
+
+    def _locate(self, job: Job, *, is_sensor: bool) -> Location:
+        own = self.address.task_id, self.address.map_index
+        if not isinstance(job.store, str):
+            return Location("custom", *own)
+        # A sensor's XComs are wiped whenever it is rescheduled.
+        if job.store == TASK_STATE or (job.store == XCOM and is_sensor):
+            return Location("task_state", *own)
+        if job.store == XCOM:
+            return Location("xcom", *own, holder=job.xcom_holder and job.xcom_holder.task_id)
+        return Location("url", *own, url=job.store)
+
+    def base(self, location: Location) -> StoredRun:
+        store = self._shared(location)
+        if (run := Place(store, store, self.privacy).open()) is None:
+            raise StoreError(
+                f'The run of "{location.task_id}" is not in {store}. Check that every worker '
+                "reaches that store, and then clear that task and this one."
+            )
+        return run
+
+    def hand_over(self, run: StoredRun) -> Location:
+        """Where another task can read the run. A state store is private, so that is copied."""
+        if self.location.kind != TASK_STATE:
+            return self.location
+        location = Location("xcom", self.location.task_id, self.location.map_index)
+        copy = self._shared(location)
+        for name in (*run.names(), *HEAD_SLOTS):
+            store = self.own.heads if name in HEAD_SLOTS else self.own.store_of(name)
+            if (data := store.read(name)) is not None:
+                copy.write(name, data)
+        return location
+
+    def _shared(self, location: Location) -> RunStore:
+        return self._patient(location.shared_store(self.address, XComs, self._custom))
+
+    def _patient(self, store: RunStore) -> RunStore:
+        return PatientStore(store, self.patience)

@@ -1,0 +1,151 @@
+"""What a task says about its run: in its log, in its `wf_run` XCom and to Airflow's metrics."""
+
+from __future__ import annotations
+
+import logging
+import time
+from datetime import timedelta
+from typing import Final
+
+import msgspec
+from airflow.sdk import conf
+
+from wf_airflow import internals
+from wf_airflow.address import Address
+from wf_airflow.budget import is_pooled
+from wf_airflow.stores.location import Location
+from wf_airflow.stores.record import TaskRecord
+from wf_airflow.stores.worker import is_state_offloaded
+from wf_core.machine.machine import Machine
+from wf_core.storage.format import Head
+from wf_core.storage.privacy import Privacy
+from wf_core.storage.view import progress_of
+from wf_core.values import Json
+
+log = logging.getLogger(__name__)
+
+PROGRESS_SECONDS: Final = 5.0
+LARGE_RUN_BYTES: Final = 50_000_000
+_FAILURES_LOGGED: Final = 5
+
+
+def wf_run(head: Head, location: Location, status: str | None = None) -> Json:
+    return {
+        "id": head.run_id,
+        "workflow": head.workflow_name,
+        "status": status or str(head.status),
+        "outcome": head.outcome,
+        "store": str(location),
+        "location": msgspec.to_builtins(location),
+        **msgspec.structs.asdict(head.progress),
+    }
+
+
+def log_opening(record: TaskRecord) -> None:
+    pool = f'Pool "{record.pool}"' if is_pooled(record.pool) else "No pool"
+    budget = record.budget or "unlimited"
+    log.info(
+        "%s, slots %d, call budget %s. Store: %s.", pool, record.pool_slots, budget, record.location
+    )
+
+
+def warn_of_settings(location: Location) -> None:
+    if location.kind != "task_state":
+        return
+    if is_state_offloaded():
+        log.warning(
+            "[workers] state_store_backend holds this run's journal and trace, so the Workflow tab "
+            "cannot show its trace or failures. An object-storage store avoids that."
+        )
+    if conf.getboolean("state_store", "clear_on_success", fallback=False):
+        log.warning(
+            "[state_store] clear_on_success deletes this run when the task succeeds, and with it "
+            "its trace and the means to retry failed items. An object-storage store avoids that."
+        )
+
+
+class Reporter:
+    def __init__(self, machine: Machine, head: Head, record: TaskRecord, privacy: Privacy) -> None:
+        self._machine = machine
+        self._head = head
+        self._record = record
+        self._privacy = privacy
+        self._began = self._logged_at = time.monotonic()
+        self._at_start = progress_of(machine)
+        self._failures_seen = len(machine.tally.failures)
+        self._failures_logged = 0
+        self._has_warned_of_size = False
+        if self._at_start.calls_reused or self._at_start.calls_changed:
+            self._log_reuse("Resuming")
+
+    def pulse(self) -> None:
+        now, progress = time.monotonic(), progress_of(self._machine)
+        rate = (progress.items_done - self._at_start.items_done) / (now - self._began)
+        self._record.items_per_second = rate
+        if now < self._logged_at + PROGRESS_SECONDS:
+            return
+        self._logged_at = now
+        left = (
+            timedelta(seconds=round((progress.items - progress.items_done) / rate)) if rate else "?"
+        )
+        log.info(
+            "%d of %d items done, %.1f a second, %d failed, %d questions open, %s left.",
+            *(
+                progress.items_done,
+                progress.items,
+                rate,
+                progress.items_failed,
+                progress.questions,
+                left,
+            ),
+        )
+        self._head.clogged = self._machine.clogged_loops()
+        self._log_troubles()
+
+    def close(self, address: Address) -> None:
+        head, progress = self._head, self._head.progress
+        self._log_troubles()
+        self._log_reuse(f"Run {head.status}")
+        log.info(
+            "%d of %d items done, %d failed, %d questions open, cost %g. Peak calls in flight: %d.",
+            *(progress.items_done, progress.items, progress.items_failed, progress.questions),
+            *(progress.cost, self._record.peak),
+        )
+        tags, before = {"dag_id": address.dag_id, "task_id": address.task_id}, self._at_start
+        stats = internals.stats
+        for name in ("calls_made", "items_done", "items_failed"):
+            stats.incr(f"wf.{name}", getattr(progress, name) - getattr(before, name), tags=tags)
+        stats.incr("wf.calls_reused", progress.calls_reused, tags=tags)
+        stats.gauge("wf.cost", progress.cost, tags=tags)
+        stats.gauge("wf.open_questions", progress.questions, tags=tags)
+        stats.gauge("wf.peak_calls", self._record.peak, tags=tags)
+        stats.timing("wf.duration", timedelta(seconds=time.monotonic() - self._began), tags=tags)
+
+    def _log_reuse(self, occasion: str) -> None:
+        progress = progress_of(self._machine)
+        log.info(
+            "%s: %d recorded calls reused, %d no longer matched, %d calls made.",
+            *(occasion, progress.calls_reused, progress.calls_changed, progress.calls_made),
+        )
+
+    def _log_troubles(self) -> None:
+        failures = self._machine.tally.failures
+        for failure in failures[self._failures_seen :][: _FAILURES_LOGGED - self._failures_logged]:
+            self._failures_logged += 1
+            cause = self._privacy.mask(f"{failure.error_type}: {failure.message}")
+            log.warning('%s failed at step "%s". %s', failure.frame_id, failure.node_id, cause)
+        self._failures_seen = len(failures)
+        for loop in self._head.clogged:
+            log.info(
+                '"%s" has reached max_outstanding: more items start as these are answered or due.',
+                loop,
+            )
+        is_large = (
+            self._record.location.is_in_database and self._head.size * 4 / 3 > LARGE_RUN_BYTES
+        )
+        if is_large and not self._has_warned_of_size:
+            self._has_warned_of_size = True
+            log.warning(
+                "This run has put over 50 MB into Airflow's database. Give the task an "
+                'object-storage store, such as store="s3://conn@bucket/prefix".'
+            )

@@ -1,0 +1,175 @@
+"""Paging through a stored run's trace, items and failures, a segment at a time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Final, Generic, TypeVar
+
+from wf_core.machine.failures import FailedItem
+from wf_core.machine.journal import lies_under
+from wf_core.machine.trace import Row, moment
+from wf_core.storage.format import FULL_LEVEL, parse
+from wf_core.storage.reader import StoredRun
+from wf_core.storage.summary import Summary
+from wf_core.storage.view import ListedFailure
+from wf_core.values import Json, decode, encode
+
+T = TypeVar("T")
+
+TRACE_STATUSES: Final = ("completed", "failed", "retried")
+_ADMISSION: Final = re.compile(rb',"foreach",[^\n]*?,"loop",')
+
+
+@dataclass(frozen=True)
+class Filter:
+    """`text` is searched for in any letter case. `frame` takes in the frames under it."""
+
+    node_id: str = ""
+    status: str = ""
+    text: str = ""
+    frame: str = ""
+    cause: str = ""
+    key: str = ""
+
+    @cached_property
+    def _needles(self) -> list[bytes]:
+        parts = [encode(part)[1:-1] for part in (self.node_id, self.frame) if part]
+        return [*parts, b"[%b," % encode(self.key)] if self.key else parts
+
+    @cached_property
+    def _text(self) -> str:
+        return encode(self.text)[1:-1].decode().casefold()
+
+    def may_match(self, encoded: bytes) -> bool:
+        """A quick look at JSON, which saves decoding most of what does not match."""
+        return all(needle in encoded for needle in self._needles) and (
+            not self._text or self._text in encoded.decode().casefold()
+        )
+
+    def takes(self, row: Row) -> bool:
+        statuses = {
+            "",
+            "failed" if row.error else "completed",
+            "retried" if row.attempts > 1 else "",
+        }
+        return (
+            self.status in statuses
+            and self.node_id in ("", row.node_id)
+            and self.key in ("", row.key)
+            and (not self.frame or lies_under(row.key, {self.frame}))
+        )
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    """A cursor is the number of a row, which stays the same as the run grows."""
+
+    entries: list[T]
+    next_cursor: int | None
+
+    @classmethod
+    def of(cls, numbered: Iterable[tuple[int, T]], limit: int) -> Page[T]:
+        found = list(islice(numbered, limit + 1))
+        return cls(
+            [entry for _, entry in found[:limit]], found[limit][0] if found[limit:] else None
+        )
+
+
+class Trace:
+    """The trace of a run, after those of the runs that it carries on."""
+
+    def __init__(self, runs: Sequence[StoredRun]) -> None:
+        self._segments = [(run, segment) for run in runs for segment in run.segments()]
+        # A writer soon merges its small segments away, so they are read at once.
+        self._small = {
+            number: run.trace_lines(segment)
+            for number, (run, segment) in enumerate(self._segments)
+            if segment.level != FULL_LEVEL
+        }
+        self._rows_before_last = sum(s.rows for run, s in self._segments if run is not runs[-1])
+
+    def rows(self, wanted: Filter, cursor: int = 0) -> Iterator[tuple[int, Row]]:
+        for number, line in self._lines(wanted, cursor):
+            if wanted.takes(row := parse(line, Row, "The trace")):
+                yield number, row
+
+    def items(
+        self, wanted: Filter, summary: Summary, failed: set[str], cursor: int = 0
+    ) -> Iterator[tuple[int, Json]]:
+        """Each item that was admitted, with its status. `wanted.node_id` names its loop."""
+        for number, line in self._lines(Filter(wanted.node_id, text=wanted.text), cursor):
+            if not _ADMISSION.search(line):
+                continue
+            row = parse(line, Row, "The trace")
+            if (row.step_type, row.outcome) != ("foreach", "loop") or wanted.node_id not in (
+                "",
+                row.node_id,
+            ):
+                continue
+            is_newer = number - self._rows_before_last >= summary.rows
+            state = summary.open_items.get(row.key, "running" if is_newer else "completed")
+            status = "failed" if row.key in failed else state
+            if wanted.status in ("", status):
+                given = decode(row.resolved_input)
+                yield (
+                    number,
+                    {
+                        "frame_id": row.key,
+                        "index": given.get("index"),
+                        "status": status,
+                        "item": given.get("item"),
+                    },
+                )
+
+    def _lines(self, wanted: Filter, cursor: int) -> Iterator[tuple[int, bytes]]:
+        end = 0
+        for position, (run, segment) in enumerate(self._segments):
+            first, end = end, end + segment.rows
+            if end <= cursor or (wanted.status == "failed" and not segment.errors):
+                continue
+            lines = self._small[position] if position in self._small else run.trace_lines(segment)
+            if wanted.may_match(lines):
+                numbered = islice(
+                    enumerate(lines.splitlines(), first), max(cursor - first, 0), None
+                )
+                yield from ((number, line) for number, line in numbered if wanted.may_match(line))
+
+
+def failures_in(lines: bytes, wanted: Filter, cursor: int = 0) -> Iterator[tuple[int, FailedItem]]:
+    """`lines` is a run's `failures` attachment."""
+    for number, line in islice(enumerate(lines.splitlines()), cursor, None):
+        if wanted.may_match(line):
+            listed = parse(line, ListedFailure, "The list of failures")
+            if wanted.cause in ("", listed.cause) and wanted.node_id in (
+                "",
+                listed.failure.node_id,
+            ):
+                yield number, listed.failure
+
+
+def entry_of(row: Row) -> Json:
+    """A row as the routes, the exports and `wf inspect` give it."""
+    return {
+        "frame_id": row.frame_id,
+        "node_id": row.node_id,
+        "step_type": row.step_type,
+        "subgraph": row.subgraph,
+        "status": "failed" if row.error else "completed",
+        "outcome": row.outcome,
+        "next_node_id": row.next_node_id,
+        "started_at": moment(row.started).isoformat(),
+        "duration": row.duration / 1e6,
+        "attempts": row.attempts,
+        "error": row.error,
+        "earlier_errors": [attempt.error for attempt in row.retries],
+        "resolved_input": decode(row.resolved_input),
+        "output": decode(row.output),
+        "state_changes": decode(row.state_changes),
+        "buffered": list(row.buffered),
+        "answered_by": row.answered_by,
+        "answered_at": row.answered_at,
+    }
