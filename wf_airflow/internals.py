@@ -29,9 +29,9 @@ HOMES = {
     "airflow.sdk.execution_time": "task_runner",
     "airflow.sdk.execution_time.comms": (
         "DeadlockImminentError DeleteTaskStateStore DeleteXCom "
-        "GetTaskStateStore GetXCom SetTaskStateStore SetXCom"
+        "GetTaskStateStore GetXCom SetTaskStateStore SetXCom UpdateHITLDetail"
     ),
-    "airflow.sdk.execution_time.hitl": "update_hitl_detail_response upsert_hitl_detail",
+    "airflow.sdk.execution_time.hitl": "upsert_hitl_detail",
     "airflow.sdk.observability": "stats",
     "airflow.state": "TaskScope get_state_backend",
     "airflow.utils.cli": "get_bagged_dag",
@@ -76,9 +76,7 @@ if TYPE_CHECKING:
     from airflow.sdk.execution_time.comms import GetXCom as GetXCom
     from airflow.sdk.execution_time.comms import SetTaskStateStore as SetTaskStateStore
     from airflow.sdk.execution_time.comms import SetXCom as SetXCom
-    from airflow.sdk.execution_time.hitl import (
-        update_hitl_detail_response as update_hitl_detail_response,
-    )
+    from airflow.sdk.execution_time.comms import UpdateHITLDetail as UpdateHITLDetail
     from airflow.sdk.execution_time.hitl import upsert_hitl_detail as upsert_hitl_detail
     from airflow.sdk.observability import stats as stats
     from airflow.state import TaskScope as TaskScope

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import asdict
-from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
 from wf_airflow import internals
@@ -21,10 +20,10 @@ from wf_airflow.server import actions, cleaning
 from wf_airflow.server import questions as asking
 from wf_airflow.server.database import RefusedError, transaction
 from wf_airflow.server.pools import create_pool, pool_reports
-from wf_airflow.server.requests import GivenAnswers, fault_of
-from wf_core.authoring.files import read_data
+from wf_core.authoring.files import read_answers
 from wf_core.errors import StoreError, WorkflowExecutionError
-from wf_core.values import Json, shorten
+from wf_core.models.results import Answer
+from wf_core.values import shorten
 
 
 def _command(work: Callable[[Session, Namespace], str | None]) -> Callable[[Namespace], None]:
@@ -75,21 +74,12 @@ def questions(session: Session, args: Namespace) -> str:
 def answer(session: Session, args: Namespace) -> str:
     if [bool(args.ids), args.all, bool(args.file)].count(True) != 1:
         raise RefusedError(422, "Say what to answer with one of --id, --all and --file.")
-    data = read_data(Path(args.file)) if args.file else _alike(session, args)
-    try:
-        given = GivenAnswers.model_validate({"answers": data} if isinstance(data, list) else data)
-    except ValidationError as error:
-        form = "a list of {interrupt_id, outcome, payload}"
-        raise RefusedError(
-            422, f"{args.file or 'The answer'}: {fault_of(error)} Give {form}."
-        ) from None
+    answers = read_answers(Path(args.file)) if args.file else _alike(session, args)
     answerer = asking.Answerer(f"cli:{getpass.getuser()}", lambda _assignees: True)
-    return (
-        f"Answers stored: {len(asking.answer(session, _address(args), given.by_id(), answerer))}."
-    )
+    return f"Answers stored: {len(asking.answer(session, _address(args), answers, answerer))}."
 
 
-def _alike(session: Session, args: Namespace) -> list[Json]:
+def _alike(session: Session, args: Namespace) -> list[tuple[str, Answer]]:
     try:
         payload = json.loads(args.payload)
     except (ValueError, RecursionError) as error:
@@ -108,7 +98,7 @@ def _alike(session: Session, args: Namespace) -> list[Json]:
             raise RefusedError(
                 422, f'"{question_id}" needs --outcome: one of {", ".join(outcomes)}.'
             )
-        answers.append({"interrupt_id": question_id, "outcome": outcomes[0], "payload": payload})
+        answers.append((question_id, Answer(outcomes[0], payload)))
     return answers
 
 

@@ -53,10 +53,15 @@ class JobOperator(BaseOperator):
         return off_main_thread(work, self._stop)
 
     def _defer(self, context: Context, waiting: Waiting, **options: Any) -> NoReturn:
+        from wf_airflow.triggers.required_action import open_request
         from wf_airflow.triggers.wake import WorkflowTrigger
 
+        ti = context["ti"]
+        if waiting.answers_seen is not None:
+            off_main_thread(lambda: open_request(ti), self._stop)
         trigger = WorkflowTrigger(
-            address=list(astuple(Address.of(context["ti"]))),
+            ti_id=str(ti.id),
+            address=list(astuple(Address.of(ti))),
             not_before=time.time() + config.MIN_DEFERRAL_SECONDS.number(),
             answers_seen=waiting.answers_seen,
             wake_at=waiting.wake_at,

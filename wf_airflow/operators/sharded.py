@@ -47,9 +47,7 @@ def sharded_workflow(*, group_id: str, foreach: str, shards: int, **arguments: A
     shared |= {"dag": given["dag"], "task_group": group, "foreach": foreach}
     plan = WorkflowPlanOperator(**shared | first, task_id="plan", shards=shards)
     shared["plan_id"] = plan.task_id
-    shard = WorkflowShardOperator.partial(**shared, task_id="shard").expand(
-        number=plan.output
-    )
+    shard = WorkflowShardOperator.partial(**shared, task_id="shard").expand(number=plan.output)
     # It runs after a failed shard too, to say which of the failures stands.
     last["trigger_rule"] = TriggerRule.ALL_DONE_MIN_ONE_SUCCESS
     merge = WorkflowMergeOperator(**shared | last, task_id="merge", shard_id=shard.task_id)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
 from msgspec.structs import asdict
+from pydantic import BaseModel, Field
 
 from wf_airflow.address import Address
 from wf_airflow.plugin import access, exports
@@ -14,8 +15,8 @@ from wf_airflow.plugin.access import Body, Task, User, needs
 from wf_airflow.plugin.listing import Listed
 from wf_airflow.server import actions, questions
 from wf_airflow.server.database import transaction
-from wf_airflow.server.requests import GivenAnswers, GivenItems
 from wf_airflow.server.runs import TaskRun, require_run, steadily
+from wf_core.models.answers import GivenAnswers
 from wf_core.storage.browsing import TRACE_STATUSES, Page, entry_of
 from wf_core.storage.format import VERSION
 from wf_core.values import Json, encode
@@ -24,6 +25,10 @@ router = APIRouter(prefix=f"/api{access.TASK_PATH}")
 
 _HEAD_FIELDS = ("status", "outcome", "error", "stopped_by", "started_at", "updated_at", "wake_at")
 _RECORD_FIELDS = ("pool", "pool_slots", "budget", "in_flight", "peak", "expires_at")
+
+
+class GivenItems(BaseModel):
+    items: list[str] = Field(min_length=1, max_length=1000)
 
 
 def _json(value: Any) -> Response:

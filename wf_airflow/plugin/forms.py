@@ -4,28 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Final
 
 from wf_airflow.server.questions import OpenQuestion
-from wf_core import schemas
+from wf_core.forms import Field, fields_of
 from wf_core.machine.work import InterruptRequest
-from wf_core.paths import Parts, parse_path
-from wf_core.values import MISSING, Json, encode_sorted, look_up
+from wf_core.values import encode_sorted
 
 MAX_QUESTIONS_SHOWN: Final = 200
-
-
-@dataclass(frozen=True)
-class Field:
-    """`kind` is text, integer, number, boolean, choice or json. With no name, it is the payload."""
-
-    name: str
-    label: str
-    kind: str
-    required: bool = False
-    hint: str = ""
-    default: Any = None
-    choices: tuple[Any, ...] = ()
 
 
 @dataclass
@@ -44,53 +30,8 @@ def forms_for(questions: Iterable[OpenQuestion]) -> list[Form]:
     for question in questions:
         asked, dag_id = question.request, question.address.dag_id
         key = encode_sorted([dag_id, asked.kind, asked.outcomes, asked.resume_schema, asked.needs])
-        form = forms[key] = forms.get(key) or Form(dag_id, asked, _fields(asked))
+        form = forms[key] = forms.get(key) or Form(dag_id, asked, fields_of(asked))
         form.count += 1
         if form.count <= MAX_QUESTIONS_SHOWN:
             form.questions.append(question)
     return list(forms.values())
-
-
-def _fields(question: InterruptRequest) -> list[Field]:
-    schema = question.resume_schema
-    declared = {n: p for n, p in schemas.members(schema).items() if n != schemas.EVERY}
-    listed = schemas.keyword(schema, (), "required")
-    needed = [parts[0] for parts in map(parse_path, question.needs) if parts]
-    required = {*needed, *(listed if isinstance(listed, list) else ())}
-    fields = [_field(schema, name, pointer, name in required) for name, pointer in declared.items()]
-    fields += [
-        Field(name, name, "json", True, "JSON, or plain text")
-        for name in dict.fromkeys(needed)
-        if name not in declared
-    ]
-    if (
-        not fields
-        and "." in question.needs
-        and schemas.declared_fields(schema) is None
-        and schemas.keyword(schema, (), "additionalProperties") is not False
-    ):
-        return [Field("", "Details", "json", hint="Optional: a JSON object")]
-    return fields
-
-
-def _field(schema: Json, name: str, pointer: Parts, required: bool) -> Field:
-    def word(keyword: str, at: Parts = pointer) -> Any:
-        return None if (found := schemas.keyword(schema, at, keyword)) is MISSING else found
-
-    # An optional value is `anyOf` it and null.
-    options = [(*pointer, "anyOf", str(n)) for n in range(len(word("anyOf") or ()))]
-    options = [option for option in options if look_up(schema, option) != {"type": "null"}]
-    inner = options[0] if len(options) == 1 else pointer
-    kinds = word("type", inner)
-    kinds = [kind for kind in (kinds if isinstance(kinds, list) else [kinds]) if kind != "null"]
-    kind = _KINDS.get(kinds[0], "json") if len(kinds) == 1 else "json"
-    choices = tuple(word("enum", inner) or ())
-    hint = word("description") or ("JSON, or plain text" if kind == "json" and not choices else "")
-    own = look_up(schema, (*pointer, "title"))
-    label = own if isinstance(own, str) else name
-    return Field(
-        name, label, "choice" if choices else kind, required, hint, word("default"), choices
-    )
-
-
-_KINDS: Final = {"string": "text", "integer": "integer", "number": "number", "boolean": "boolean"}

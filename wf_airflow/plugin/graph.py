@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
@@ -20,6 +21,9 @@ _ROW: Final = HEIGHT + 26
 _MARGIN: Final = 6
 _SPACING: Final = 10
 _UNSAID: Final = frozenset({"ok", "done", "submitted", "completed_with_errors"})
+
+# The layout library narrates each of its passes.
+logging.getLogger("rust-sugiyama").setLevel(logging.WARNING)
 
 Point = tuple[float, float]
 Pair = tuple[int, int]

@@ -48,7 +48,6 @@ class TaskRecord(Struct, kw_only=True):
     # Questions that the task is answering itself, which the server no longer takes answers to.
     closing: list[str] = []
     notified_until: float = 0.0
-    has_required_action: bool = False
     expires_at: float | None = None
 
     @classmethod

@@ -11,13 +11,11 @@ from typing import Any, Final
 import msgspec
 from airflow.sdk import Context
 
-from wf_airflow import internals
 from wf_airflow.address import Address
 from wf_airflow.job import Job
 from wf_airflow.links import tab_url
 from wf_airflow.stores.inbox import Inbox
 from wf_airflow.stores.record import TaskRecord
-from wf_airflow.stores.worker import SDK_LOCK
 from wf_airflow.task.assignment import Assignment
 from wf_core.answers import check_answer, record_of
 from wf_core.errors import RuleError
@@ -34,7 +32,6 @@ log = logging.getLogger(__name__)
 NOTIFY_SECONDS: Final = 30.0
 # Longer than the server takes from reading a head to storing an answer.
 _CLOSING_SECONDS: Final = 1.0
-_ACKNOWLEDGE: Final = "Check for answers now"
 
 
 class Desk:
@@ -130,26 +127,6 @@ class Desk:
                 callback(context)
             except Exception:
                 log.exception("on_question failed. The questions are open all the same.")
-
-    def show_required_action(self, *, is_waiting: bool) -> None:
-        """Airflow freezes a request's text and form, so ours only points to the questions."""
-        ti_id, address = self._context["ti"].id, self._address
-        with SDK_LOCK:
-            if is_waiting or self._record.has_required_action:
-                # This also clears an earlier reply, which would hide the request or refuse ours.
-                internals.upsert_hitl_detail(
-                    ti_id=ti_id,
-                    options=[_ACKNOWLEDGE],
-                    subject="A workflow is waiting for answers",
-                    body=(
-                        f"Answer its questions on the [Workflow tab]({tab_url(address)}), or with "
-                        f"`airflow wf answer {address.arguments}`. A reply here answers nothing."
-                    ),
-                    params={},
-                )
-                if not is_waiting:
-                    internals.update_hitl_detail_response(ti_id, [_ACKNOWLEDGE], {})
-        self._record.has_required_action = is_waiting
 
 
 def _fitting(question: InterruptRequest, answer: Answer, source: str) -> Answered | None:

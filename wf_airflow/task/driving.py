@@ -8,9 +8,8 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from inspect import isawaitable
 from typing import Any, Final
 
 from wf_airflow import config
@@ -19,38 +18,13 @@ from wf_airflow.stores.record import TaskRecord
 from wf_airflow.task.desk import Desk
 from wf_airflow.task.reporting import Reporter
 from wf_airflow.task.stopping import DRAIN_SECONDS, POLL_SECONDS, StopSignal
-from wf_core.errors import suggest
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.execution import Execution
+from wf_core.runtime.resources import Resources
 
 log = logging.getLogger(__name__)
 
 PULSE_SECONDS: Final = 1.0
-
-
-class Resources(dict[str, Any]):
-    """What handlers see as `ctx.resources`."""
-
-    def __missing__(self, name: str) -> Any:
-        remedy = suggest(name, self) if self else "Pass it to the task in resources=."
-        raise KeyError(f'there is no resource "{name}". {remedy}')
-
-    async def open(self, given: Mapping[str, Any], stack: AsyncExitStack) -> None:
-        """Each is a context manager, sync or async, or a function that gives one or a client."""
-        for name, source in given.items():
-            is_factory = callable(source) and (isinstance(source, type) or not _is_manager(source))
-            resource = source() if is_factory else source
-            if isinstance(resource, AbstractAsyncContextManager):
-                resource = await stack.enter_async_context(resource)
-            elif isinstance(resource, AbstractContextManager):
-                resource = stack.enter_context(resource)
-            elif isawaitable(resource):
-                resource = await resource
-            self[name] = resource
-
-
-def _is_manager(value: object) -> bool:
-    return isinstance(value, AbstractAsyncContextManager | AbstractContextManager)
 
 
 @dataclass

@@ -21,7 +21,7 @@ from wf_airflow.stores.location import Location
 from wf_airflow.stores.record import RUN_XCOM, write_intents
 from wf_airflow.task.assignment import Assignment, Finished, Waiting
 from wf_airflow.task.desk import Desk
-from wf_airflow.task.driving import Drive, Resources
+from wf_airflow.task.driving import Drive
 from wf_airflow.task.lifecycle import open_run
 from wf_airflow.task.output import fault_in_output
 from wf_airflow.task.places import Places
@@ -30,6 +30,7 @@ from wf_airflow.task.stopping import StopSignal
 from wf_core.errors import WorkflowExecutionError
 from wf_core.machine.journal import digest_of
 from wf_core.runtime.execution import Execution, Past, checked_input
+from wf_core.runtime.resources import Resources
 from wf_core.storage.format import Head, RunStatus
 from wf_core.storage.recorder import Saving
 from wf_core.storage.writer import RunWriter
@@ -80,7 +81,7 @@ class Shift:
                     self._gate(),
                     self._resources,
                     job.resources,
-                    lambda: self._settle(execution, desk),
+                    lambda: self._settle(execution),
                 )
             )
         except internals.DeadlockImminentError as error:
@@ -99,7 +100,6 @@ class Shift:
         record.pool, record.pool_slots = task.pool, task.pool_slots
         record.budget = self._job.budget.within(task.pool, task.pool_slots)
         record.answer_timeout = seconds(self._job.answer_timeout)
-        record.has_required_action &= self._opening.is_wake
         record.ti_id, record.try_number, record.max_tries = str(ti.id), ti.try_number, ti.max_tries
         record.closing, record.expires_at, record.undelivered = [], None, False
 
@@ -163,7 +163,7 @@ class Shift:
     def _hands_over(self, execution: Execution) -> bool:
         return self._record.hands_over and execution.status == RunStatus.INTERRUPTED
 
-    def _settle(self, execution: Execution, desk: Desk) -> None:
+    def _settle(self, execution: Execution) -> None:
         """Put what the task's ending needs into the record, before the last commit."""
         machine, record, status = execution.machine, self._record, execution.status
         if machine.stopped and machine.stopped.kind == "max_repeats":
@@ -175,10 +175,6 @@ class Shift:
         keep = config.RETENTION_DAYS.number() * 86400 if keep is None else keep
         if keep and (status in (RunStatus.COMPLETED, RunStatus.FAILED) or self._stop.since):
             record.expires_at = time.time() + keep
-        if not self._stop.since:
-            desk.show_required_action(
-                is_waiting=bool(machine.questions()) and not self._hands_over(execution)
-            )
 
     def _conclude(self, execution: Execution, desk: Desk) -> Finished | Waiting:
         machine = execution.machine

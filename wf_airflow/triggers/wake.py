@@ -6,6 +6,7 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any, Final
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
@@ -13,6 +14,7 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from wf_airflow.address import Address
 from wf_airflow.stores.inbox import BELL_XCOM
 from wf_airflow.stores.worker import XComs
+from wf_airflow.triggers.required_action import close_request
 
 POLL_SECONDS: Final = 2.0
 
@@ -23,19 +25,21 @@ class WorkflowTrigger(BaseTrigger):
     def __init__(
         self,
         *,
+        ti_id: str,
         address: list[Any],
         not_before: float,
         answers_seen: int | None,
         wake_at: float | None,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self.ti_id = ti_id
         self.address = address
         self.not_before = not_before
         self.answers_seen = answers_seen
         self.wake_at = wake_at
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        names = ("address", "not_before", "answers_seen", "wake_at")
+        names = ("ti_id", "address", "not_before", "answers_seen", "wake_at")
         return f"{__name__}.WorkflowTrigger", {name: getattr(self, name) for name in names}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
@@ -43,6 +47,10 @@ class WorkflowTrigger(BaseTrigger):
         wake_at = math.inf if self.wake_at is None else self.wake_at
         while time.time() < wake_at and not await self._has_new_answers():
             await asyncio.sleep(min(POLL_SECONDS, wake_at - time.time()))
+        if self.answers_seen is not None:
+            # It fails where someone has replied meanwhile, and is no reason to fail the task.
+            with suppress(Exception):
+                await close_request(self.ti_id)
         yield TriggerEvent({})
 
     async def _has_new_answers(self) -> bool:

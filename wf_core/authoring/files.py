@@ -10,12 +10,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final
 
+from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
 from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers import Registry, handlers_for
+from wf_core.models.answers import GivenAnswers, fault_of
+from wf_core.models.results import Answer
 from wf_core.models.workflow import Origin, Workflow, refuse_oversized
 from wf_core.validation import analyse
 from wf_core.validation.document import read_document
@@ -48,6 +51,17 @@ def read_workflow(path: Path) -> tuple[Workflow | None, ValidationReport]:
 
 def read_data(path: Path) -> Any:
     return _parse(path, read_text(path))
+
+
+def read_answers(path: Path) -> list[tuple[str, Answer]]:
+    data = read_data(path)
+    try:
+        return GivenAnswers.model_validate(
+            {"answers": data} if isinstance(data, list) else data
+        ).by_id()
+    except ValidationError as error:
+        form = "a list of {interrupt_id, outcome, payload}"
+        raise InvalidWorkflowError(f"{path}: {fault_of(error)} It must hold {form}.") from None
 
 
 def read_text(path: Path) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Final, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -13,13 +13,17 @@ from wf_core.models.schemas import SchemaRef
 
 MAX_SECONDS: Final = 10 * 365 * 24 * 3600
 
+Action = Literal["fail", "skip", "collect"]
 Retries = Annotated[int, Field(ge=0)]
 Timeout = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
 
 
-def _short_for(field: str) -> BeforeValidator:
+def _short_for(field: str, model: Any, text: Any) -> BeforeValidator:
     """Lets a bare text stand for an object that has only this field."""
-    return BeforeValidator(lambda value: {field: value} if isinstance(value, str) else value)
+    return BeforeValidator(
+        lambda value: {field: value} if isinstance(value, str) else value,
+        json_schema_input_type=text | model,
+    )
 
 
 class StepModel(DocumentModel):
@@ -68,7 +72,7 @@ class ForeachConcurrentPolicy(DocumentModel):
 class ForeachItemErrorPolicy(DocumentModel):
     """What a failed item does to its loop."""
 
-    action: Literal["fail", "skip", "collect"] = "fail"
+    action: Action = "fail"
     collect_to: GraphPath | None = None
     max_failures: int | None = Field(default=None, ge=0)
     max_failure_ratio: float | None = Field(default=None, ge=0, le=1)
@@ -92,7 +96,9 @@ class ForeachNode(StepModel):
     as_: Name = Field(alias="as")
     mode: Literal["serial", "concurrent"] = "serial"
     concurrent: ForeachConcurrentPolicy | None = None
-    item_error: Annotated[ForeachItemErrorPolicy, _short_for("action")] = ForeachItemErrorPolicy()
+    item_error: Annotated[
+        ForeachItemErrorPolicy, _short_for("action", ForeachItemErrorPolicy, Action)
+    ] = ForeachItemErrorPolicy()
     key: LocalPath | None = None
 
     @model_validator(mode="after")
@@ -127,7 +133,7 @@ class SubgraphNode(StepModel):
     """Runs another workflow, with a state of its own."""
 
     type: Literal["subgraph"] = "subgraph"
-    workflow: Annotated[WorkflowRef, _short_for("name")]
+    workflow: Annotated[WorkflowRef, _short_for("name", WorkflowRef, str)]
     input_schema: SchemaRef = SchemaRef(type="object")
     output_schema: SchemaRef = SchemaRef(type="object")
     input: list[InputBinding] = []

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self, TypedDict
 
@@ -15,6 +16,7 @@ from wf_core.machine.frames import ROOT
 from wf_core.machine.journal import Answered, Forgot, Record
 from wf_core.machine.limits import RunLimits
 from wf_core.machine.trace import Row
+from wf_core.machine.work import InterruptRequest
 from wf_core.models.results import Answer
 from wf_core.models.workflow import Workflow
 from wf_core.plan.compiler import compile_plan
@@ -211,22 +213,32 @@ def _answers(run: RunState, options: ResumeOptions) -> list[Answered]:
             cause = f"The run is {run.status}, with no open question. Resume it without an answer."
             raise WorkflowExecutionError(cause, run)
         given[run.interrupt.id] = Answer(outcome, {} if payload is None else payload)
-    questions, answers = {question.id: question for question in run.interrupts}, []
-    for question_id, answer in given.items():
+    try:
+        return checked_answers(given.items(), run.interrupts, run._history.records)
+    except WorkflowExecutionError as error:
+        error.run = run
+        raise
+
+
+def checked_answers(
+    given: Iterable[tuple[str, Answer]],
+    asked: list[InterruptRequest],
+    records: Callable[[], Iterable[Record]],
+) -> list[Answered]:
+    """Each must fit an open question, or be to one that the journal has an answer for."""
+    questions, answers = {question.id: question for question in asked}, []
+    answered = functools.cache(lambda: {r.id for r in records() if isinstance(r, Answered)})
+    for question_id, answer in given:
         try:
             answers.append(record := record_of(question_id, answer))
             if question_id in questions:
                 check_answer(questions[question_id], record)
-            elif not any(
-                type(r) is Answered and r.id == question_id for r in run._history.records()
-            ):
-                raise RuleError("no such question is open. Take an id from run.interrupts.")
+            elif question_id not in answered():
+                raise RuleError("no such question is open. Take the id of one that is.")
         except RuleError as error:
-            raise _refusal(question_id, str(error), run) from None
+            raise _refusal(question_id, str(error), None) from None
     return answers
 
 
 def _refusal(question_id: str, cause: str, run: RunState | None) -> WorkflowExecutionError:
-    asked = [q for q in (run.interrupts if run else ()) if q.id == question_id]
-    place = f', at step "{asked[0].node_id}",' if asked else ""
-    return WorkflowExecutionError(f'The answer to "{question_id}"{place} is refused: {cause}', run)
+    return WorkflowExecutionError(f'The answer to "{question_id}" is refused: {cause}', run)

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
+from wf_core.errors import StoreError
+
 
 @runtime_checkable
 class RunStore(Protocol):
@@ -90,5 +92,8 @@ def open_store(where: RunStore | str | os.PathLike[str]) -> RunStore:
         return FolderStore(Path(text).absolute())
     from fsspec import url_to_fs
 
-    files, prefix = url_to_fs(text)
+    try:
+        files, prefix = url_to_fs(text)
+    except (ValueError, ImportError) as error:
+        raise StoreError(f"{text} cannot be opened: {error}. Check the URL's scheme.") from None
     return FileSystemStore(files, prefix.rstrip("/"))

@@ -1,4 +1,4 @@
-"""What may be sent to the routes. An answer file holds the same answers."""
+"""Answers as they arrive from outside: in a request, or in a file."""
 
 from __future__ import annotations
 
@@ -27,10 +27,6 @@ class GivenAnswers(BaseModel):
         ]
 
 
-class GivenItems(BaseModel):
-    items: list[str] = Field(min_length=1, max_length=1000)
-
-
 def fault_of(error: ValidationError) -> str:
     fault = error.errors()[0]
-    return f"{'.'.join(map(str, fault['loc'])) or 'the body'}: {fault['msg']}."
+    return f"{'.'.join(map(str, fault['loc'])) or 'its top level'}: {fault['msg']}."

@@ -1,0 +1,22 @@
+import os
+import tempfile
+
+import pytest
+
+# Importing Airflow writes to its home, which must not be the user's own.
+os.environ["AIRFLOW_HOME"] = (HOME := tempfile.TemporaryDirectory(prefix="wf-tests-")).name
+os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "False"
+
+pytest.register_assert_rewrite("tests.support")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"No test may skip in CI. {report.longrepr[2]}"
+    return report
+
+
+def pytest_unconfigure():
+    HOME.cleanup()

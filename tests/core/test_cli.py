@@ -1,0 +1,141 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import jsonschema_rs
+import pytest
+
+from dev.private_airflow import BIN, ROOT, wait_for
+
+SIGNOFF = [str(ROOT / "dags/licence_signoff.yaml"), "--handlers", str(ROOT / "dags/licences.py")]
+PACKAGES = ["--input", '{"packages": ["pydantic"]}']
+SLOW = """
+import asyncio
+from wf_core import flow, node
+
+@node
+async def work(n: int) -> int:
+    print(n, file=open("calls", "a"))
+    await asyncio.sleep(0.02)
+    if n == 3:
+        raise ValueError("no \\x1b[2J three")
+    return n
+
+@flow.workflow
+def slow(numbers: list[int]):
+    with flow.foreach(numbers, max_active=2, on_error="collect") as each:
+        each.keep(work(each.item))
+    return {"all": each.results}
+"""
+
+
+@pytest.fixture
+def wf(tmp_path):
+    def run(*arguments):
+        return subprocess.run(
+            [BIN / "wf", *arguments],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            stdin=subprocess.DEVNULL,
+        )
+
+    return run
+
+
+def test_validate_lists_every_fault_with_its_line(wf, tmp_path):
+    assert wf("validate", *SIGNOFF).returncode == 0
+    text = (ROOT / "dags/licence_signoff.yaml").read_text()
+    (tmp_path / "a.yaml").write_text(
+        text.replace("to: read", "to: reed").replace("node: read_", "node: reed_")
+    )
+    checked = wf("validate", "a.yaml", *SIGNOFF[1:])
+    assert checked.returncode == 1
+    assert "a.yaml:27: nodes[1].node" in checked.stderr
+    assert "a.yaml:39: edges[0].to" in checked.stderr
+
+
+def test_without_a_terminal_a_run_stops_at_its_question_and_takes_a_file_of_answers(wf, tmp_path):
+    assert wf("run", *SIGNOFF, *PACKAGES, "--store", "run").returncode == 3
+    (asked,) = json.loads(wf("inspect", "run", "--json").stdout)["questions"]
+    (tmp_path / "answers.yaml").write_text(
+        f"- {{interrupt_id: '{asked['id']}', outcome: signed, payload: {{name: legal}}}}"
+    )
+    done = wf("resume", *SIGNOFF, "--store", "run", "--answers", "answers.yaml")
+    assert (done.returncode, json.loads(done.stdout)["signed_by"]) == (0, "legal")
+    assert "holds a run already" in wf("run", *SIGNOFF, *PACKAGES, "--store", "run").stderr
+
+
+def test_at_a_terminal_a_question_is_asked_until_its_answer_fits(tmp_path):
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"singed\nlegal\nsigned\nlegal\n")
+    done = subprocess.run(
+        [BIN / "wf", "run", *SIGNOFF, *PACKAGES],
+        cwd=tmp_path,
+        stdin=terminal,
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert 'Did you mean "signed"?' in done.stderr
+    assert json.loads(done.stdout)["signed_by"] == "legal"
+
+
+def test_a_run_survives_ctrl_c_and_can_be_inspected(wf, tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW)
+    command = [BIN / "wf", "run", "slow.py", "--input", json.dumps({"numbers": list(range(150))})]
+    with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.DEVNULL) as running:
+        wait_for((tmp_path / "calls").exists, "the first call")
+        running.send_signal(signal.SIGINT)
+    assert running.returncode == 130
+
+    assert len(json.loads(wf("resume", "slow.py").stdout)["all"]) == 149
+    assert len((tmp_path / "calls").read_text().split()) == 150
+    (store,) = (tmp_path / ".wf-runs/slow").iterdir()
+    shown = wf("inspect", store, "--trace").stdout
+    assert "150 of 150 done, 1 failed" in shown
+    assert "root:each:3  work  ValueError: no \\x1b[2J three" in shown
+    assert len(json.loads(wf("inspect", store, "--json", "--search", "three").stdout)["trace"]) == 2
+
+
+def test_graph_gives_mermaid_in_which_ids_stay_text(wf, tmp_path):
+    odd = 'a"] --> end'
+    edges = [{"from": odd, "outcome": "done", "to": "__end__"}]
+    (tmp_path / "a.json").write_text(
+        json.dumps(
+            {"name": "a", "start": odd, "nodes": [{"id": odd, "type": "join"}], "edges": edges}
+        )
+    )
+    assert wf("graph", "a.json").stdout.splitlines() == [
+        "flowchart TD",
+        "  start(( )) --> s0",
+        '  s0["a#34;#93; --#62; end"]',
+        '  done(["end"])',
+        '  s0 -->|"done"| done',
+    ]
+
+
+def test_the_published_schema_is_current_and_takes_every_conformance_document(wf):
+    schema = json.loads((ROOT / "docs/workflow.schema.json").read_text())
+    assert json.loads(wf("schema").stdout) == schema
+    validator = jsonschema_rs.validator_for(schema, offline=True)
+    for path in (ROOT / "tests/core/conformance/cases").glob("*.json"):
+        workflow = json.loads(path.read_text())["workflow"]
+        validator.validate(workflow)
+    assert not validator.is_valid(workflow | {"nodes": [{"id": "a", "type": "nod"}]})
+
+
+def test_running_a_workflow_imports_no_airflow(tmp_path):
+    command = [sys.executable, "-X", "importtime", BIN / "wf", "run", *SIGNOFF, *PACKAGES]
+    imports = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, stdin=subprocess.DEVNULL
+    ).stderr
+    assert "wf_core.machine" in imports
+    assert not [
+        line
+        for line in imports.splitlines()
+        if line.startswith("import") and "airflow" in line.split("|")[-1]
+    ]

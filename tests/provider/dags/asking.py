@@ -1,0 +1,101 @@
+"""DAGs whose Airflow tasks ask questions, or wait."""
+
+import json
+
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG
+from probe import (
+    AT_ONCE,
+    FILES,
+    HOME,
+    PARK,
+    OwnStore,
+    fan_out,
+    folder_of,
+    note,
+    operator,
+    reviewed,
+    single,
+    work,
+)
+
+from tests.support.documents import ask, call, document, loop
+from wf_airflow import WorkflowOperator, WorkflowResumeSensor
+from wf_core import Answer
+
+NUMBER = {"resume_schema": {"type": "object", "properties": {"value": {"type": "integer"}}}}
+
+
+def notify(context):
+    note(context, step="notified", value=[context["wf_link"], len(context["wf_questions"])])
+
+
+asking = single(
+    "asking", reviewed(review=NUMBER), on_question=notify, pool="small", call_budget=2, retries=1
+)
+busy = single("busy", reviewed(4))
+clogged = single("clogged", reviewed(2, max_outstanding=2))
+assigned = single("assigned", reviewed(review={"assignees": ["editor"], **NUMBER}))
+edited = single("edited", json.loads((HOME / "edited.json").read_text()))
+
+pause = {"id": "pause", "type": "wait", "seconds": 60}
+polling = single(
+    "polling",
+    document(
+        loop("each", [call("submit", "work"), pause, call("poll", "work")], active=16, **PARK)
+    ),
+)
+
+with DAG("deadlines"):
+    operator(
+        reviewed(), "default", answer_timeout=2, default_answer=Answer(payload={"value": "default"})
+    )
+    operator(reviewed(on_error="collect"), "expired", answer_timeout=2)
+
+with DAG("immediate"):
+    WorkflowOperator.partial(task_id="run", workflow=reviewed(), handlers=[work], retries=0).expand(
+        workflow_input=[{"items": [number]} for number in range(20)]
+    )
+
+
+def from_file(interrupt, context):
+    if (folder_of(context) / "answer").exists():
+        return Answer(payload={"value": [interrupt.node_id]}, answered_by="tickets")
+    return None
+
+
+TWO_ROUNDS = document(
+    call("before", "work", read=None),
+    ask("first", "state.seen", None),
+    ask("second", "state.seen", None),
+    call("after", "work", read=None),
+)
+
+with DAG("sensing"):
+    holder = EmptyOperator(task_id="holder")
+    for name, store, mode in [
+        ("task_state", {}, {"deferrable": True}),
+        ("xcom", {"store": "xcom", "xcom_holder": holder}, {"mode": "reschedule"}),
+        ("file", {"store": FILES}, {"mode": "poke"}),
+        ("own", {"store": OwnStore()}, {"deferrable": True}),
+    ]:
+        source = operator(TWO_ROUNDS, name, on_interrupt="stop", **store)
+        WorkflowResumeSensor(
+            task_id=f"{name}_resume", source=source, answer=from_file, poke_interval=2, **mode
+        )
+
+with DAG("sensing_routes"):
+    source = operator(reviewed(), on_interrupt="stop")
+    WorkflowResumeSensor(task_id="resume", source=source, deferrable=True, retries=1, **AT_ONCE)
+    unasked = operator(fan_out(), "unasked", on_interrupt="stop")
+    WorkflowResumeSensor(task_id="unasked_resume", source=unasked)
+
+with DAG("sensing_mapped"):
+    sources = WorkflowOperator.partial(
+        task_id="run", workflow=reviewed(), handlers=[work], on_interrupt="stop"
+    ).expand(workflow_input=[{"items": [1]}, {"items": []}, {"items": [3]}])
+    WorkflowResumeSensor.partial(
+        task_id="resume",
+        source=sources,
+        answer=lambda interrupt, _context: Answer(payload=interrupt.payload),
+    ).expand(run=sources.output)

@@ -1,0 +1,60 @@
+"""DAGs whose Airflow tasks share pools, or shard a loop."""
+
+import httpx
+from airflow.sdk import DAG
+from probe import (
+    AT_ONCE,
+    FILES,
+    control,
+    fan_out,
+    folder_of,
+    items,
+    operator,
+    reviewed,
+    single,
+    work,
+)
+
+from tests.support.documents import call, document, loop
+from wf_airflow import WorkflowOperator, sharded_workflow
+
+
+async def request(payload, ctx):
+    await ctx.resources["http"].get(control(folder_of(ctx.platform))["url"])
+    return payload
+
+
+def client():
+    return httpx.AsyncClient(trust_env=False, timeout=60)
+
+
+with DAG("sharing", default_args={"call_budget": 4, "pool": "eight"}):
+    options = {"handlers": {"work": request}, "resources": {"http": client}}
+    for number in range(3):
+        operator(fan_out(), f"plain_{number}", **options)
+    WorkflowOperator.partial(task_id="mapped", workflow=fan_out(), **options).expand(
+        workflow_input=[{"items": list(range(16))}] * 3
+    )
+
+sliced = single("sliced", fan_out(), pool="small", call_budget=2, time_slice=4)
+urgent = single("urgent", fan_out(), pool="small", call_budget=2, priority_weight=100)
+
+with DAG("misfit"):
+    operator(fan_out(), "too_wide", pool="eight", call_budget=16)
+    operator(fan_out(), "homeless", pool="absent", call_budget=6, calls_per_slot=2)
+    operator(fan_out(), "hoarding", pool="counts_deferred")
+
+
+def sharded(dag_id, workflow, shards, **options):
+    with DAG(dag_id) as dag:
+        given = {"handlers": [work], "workflow_input": items, "store": FILES, **AT_ONCE, **options}
+        sharded_workflow(group_id="big", workflow=workflow, foreach="each", shards=shards, **given)
+    return dag
+
+
+each = loop("each", [call("work", to="state.seen")], active=32, on_error="collect")
+framed = document(call("first", "work", read=None), each, call("last", "work", read=None))
+sharded_three = sharded("sharded_three", framed, 3)
+sharded_eight = sharded("sharded_eight", framed, 8, retries=2)
+sharded_failing = sharded("sharded_failing", fan_out(), 2)
+sharded_asking = sharded("sharded_asking", reviewed(), 2)

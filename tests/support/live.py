@@ -1,0 +1,232 @@
+"""Driving a live Airflow from tests: its DAG runs, their calls, and the services around it."""
+
+import json
+import os
+import shutil
+import subprocess
+import threading
+import uuid
+from collections import Counter
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+
+from dev.private_airflow import BIN, ROOT, end_processes, free_port, wait_for
+from tests.support.documents import ask, call, document, loop
+
+EDITED = document(
+    loop(
+        "each",
+        [call("kept", "work"), call("changed", "work"), ask("review", "state.seen")],
+        active=4,
+        interrupt="park",
+    )
+)
+
+
+def deploy(home):
+    """The examples and the test DAGs, in a folder of their own."""
+    for source in (ROOT / "dags", ROOT / "tests/provider/dags"):
+        shutil.copytree(source, home / "dags", dirs_exist_ok=True)
+    (home / "edited.json").write_text(json.dumps(EDITED))
+    return home / "dags"
+
+
+def settings_for(s3):
+    moto = {
+        "conn_type": "aws",
+        "login": "test",
+        "password": "moto-secret",
+        "extra": {"endpoint_url": s3, "region_name": "us-east-1"},
+    }
+    return {
+        "PYTHONPATH": str(ROOT),
+        "AIRFLOW_CONN_MOTO": json.dumps(moto),
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
+        "AIRFLOW__CORE__PARALLELISM": "6",
+    }
+
+
+def program(*names, folders=None):
+    for name in names:
+        if found := shutil.which(name) or (
+            folders and shutil.which(name, path=os.pathsep.join(folders))
+        ):
+            return found
+    return pytest.skip(f"{names[0]} is not installed")
+
+
+@contextmanager
+def service(command, is_up, log, **options):
+    with log.open("ab") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, **options)
+    try:
+        wait_for(is_up, f"{command[0]} (see {log})", 60)
+        yield
+    finally:
+        end_processes([process])
+
+
+def listens(port):
+    import socket
+
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def s3_server(folder):
+    port = free_port()
+    command = [BIN / "moto_server", "-H", "127.0.0.1", "-p", str(port)]
+    with service(command, lambda: listens(port), folder / "moto.log"):
+        httpx.put(f"http://127.0.0.1:{port}/runs", trust_env=False).raise_for_status()
+        yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def http_server(respond):
+    """`respond(headers, body)` gives a status, headers and JSON."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, headers, reply = respond(self.headers, json.loads(sent or "{}"))
+            body = json.dumps(reply).encode()
+            self.send_response(status)
+            for name, value in {**headers, "Content-Length": len(body)}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_POST  # noqa: N815
+
+        def log_message(self, *_):
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
+
+
+class Run:
+    """One DAG run. Its keywords go to the probe's handlers."""
+
+    def __init__(self, airflow, dag_id, conf=None, **orders):
+        self.airflow, self.dag_id, self.id = airflow, dag_id, f"test__{uuid.uuid4().hex[:6]}:+00"
+        self.folder = airflow.home / "probe" / self.id
+        self.folder.mkdir(parents=True)
+        (self.folder / "calls.jsonl").touch()
+        self.orders = {}
+        self.order(**orders)
+        airflow.trigger(dag_id, conf, self.id)
+
+    def order(self, **orders):
+        self.orders |= orders
+        (self.folder / "control.json").write_text(json.dumps(self.orders))
+
+    def calls(self, **wanted):
+        lines = (self.folder / "calls.jsonl").read_text().split("\n")[:-1]
+        return [c for c in map(json.loads, lines) if wanted.items() <= c.items()]
+
+    def repeats(self):
+        counts = Counter(
+            (c["task"], c["index"], c["step"], str(c.get("value"))) for c in self.calls()
+        )
+        return sum(counts.values()) - len(counts)
+
+    def wait(self, seconds=180):
+        return self.airflow.wait_for_run(self.dag_id, self.id, seconds)
+
+    def succeed(self, seconds=180):
+        assert self.wait(seconds) == "success", self.log("*")[-6000:]
+        return self
+
+    def instances(self):
+        return self.airflow.api(
+            "GET", f"dags/{self.dag_id}/dagRuns/{self.id}/taskInstances?limit=100"
+        )["task_instances"]
+
+    def ti(self, task="run", index=-1):
+        return next(
+            (ti for ti in self.instances() if (ti["task_id"], ti["map_index"]) == (task, index)),
+            {"state": None},
+        )
+
+    def reach(self, state, task="run", index=-1):
+        try:
+            wait_for(lambda: self.ti(task, index)["state"] == state, f"{task} to be {state}")
+        except TimeoutError as error:
+            raise AssertionError(self.log(task)[-6000:]) from error
+        return self
+
+    def output(self, task="run", key="return_value", index=-1):
+        return self.airflow.xcom(self.dag_id, self.id, task, key, index)
+
+    def log(self, task="run"):
+        folder = Path(self.airflow.home, "logs", f"dag_id={self.dag_id}", f"run_id={self.id}")
+        lines = [
+            line
+            for path in sorted(folder.glob(f"task_id={task}/**/*.log"))
+            for line in path.read_text().splitlines()
+        ]
+        return "\n".join(
+            f"{e.get('event')} {e.get('error_detail', '')}" for e in map(json.loads, lines)
+        )
+
+    def clear(self, *tasks):
+        body = {
+            "dry_run": False,
+            "only_failed": False,
+            "dag_run_id": self.id,
+            "task_ids": list(tasks) or None,
+        }
+        self.airflow.api("POST", f"dags/{self.dag_id}/clearTaskInstances", body)
+        return self
+
+    def process(self, after, **wanted):
+        """The task's process, once it has made so many calls."""
+        calls = wait_for(
+            lambda: found if len(found := self.calls(**wanted)) >= after else None, f"{after} calls"
+        )
+        return psutil.Process(calls[-1]["pid"])
+
+    def path(self, task="run"):
+        return f"/dags/{self.dag_id}/dagRuns/{self.id}/tasks/{task}"
+
+    def get(self, route="", task="run", index=-1, user="admin", **query):
+        return self.airflow.client(user).get(
+            f"/wf/api{self.path(task)}{route}", params={"map_index": index, **query}
+        )
+
+    def post(self, route, body=None, task="run", index=-1, user="admin"):
+        return self.airflow.client(user).post(
+            f"/wf/api{self.path(task)}{route}?map_index={index}", json=body or {}
+        )
+
+    def questions(self, at_least=1, task="run", index=-1):
+        def listed():
+            found = self.get("/interrupts", task, index).json().get("interrupts", [])
+            return found if len(found) >= at_least else None
+
+        return wait_for(listed, f"{at_least} questions")
+
+    def answer(self, questions, value=lambda asked: asked["payload"]["value"], **where):
+        answers = [
+            {"interrupt_id": q["id"], "outcome": "submitted", "payload": {"value": value(q)}}
+            for q in questions
+        ]
+        return self.post("/answers", {"answers": answers}, **where)
+
+    def command(self, name, *arguments, task="run", check=True):
+        return self.airflow.cli("wf", name, self.dag_id, self.id, task, *arguments, check=check)

@@ -1,0 +1,37 @@
+"""A deferred task's entry under Airflow's Required Actions.
+
+Airflow freezes a request's text and form, so ours only points to the questions. A task can open
+one, but only a trigger can close it.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Final
+from uuid import UUID
+
+from wf_airflow import internals
+from wf_airflow.address import Address
+from wf_airflow.links import tab_url
+from wf_airflow.stores.worker import SDK_LOCK
+
+_ACKNOWLEDGE: Final = "Check for answers now"
+
+
+def open_request(ti: Any) -> None:
+    address = Address.of(ti)
+    with SDK_LOCK:
+        internals.upsert_hitl_detail(
+            ti_id=ti.id,
+            options=[_ACKNOWLEDGE],
+            subject="A workflow is waiting for answers",
+            body=(
+                f"Answer its questions on the [Workflow tab]({tab_url(address)}), or with "
+                f"`airflow wf answer {address.arguments}`. A reply here answers nothing."
+            ),
+            params={},
+        )
+
+
+async def close_request(ti_id: str) -> None:
+    reply = internals.UpdateHITLDetail(ti_id=UUID(ti_id), chosen_options=[_ACKNOWLEDGE])
+    await internals.task_runner.SUPERVISOR_COMMS.asend(reply)

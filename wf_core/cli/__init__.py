@@ -1,0 +1,1 @@
+"""`wf`: validate, run, inspect and draw workflows, with no Airflow."""

@@ -1,0 +1,119 @@
+"""The commands and their arguments. Each imports its work itself, so that `--help` is quick."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wf_core.errors import WorkflowExecutionError
+
+app = typer.Typer(
+    help="Validate, run, inspect and draw workflows. None of this needs Airflow.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Source = Annotated[
+    str, typer.Argument(metavar="WORKFLOW", help="A JSON or YAML file, or FILE.py[:NAME].")
+]
+Handlers = Annotated[Path | None, typer.Option(help="The Python file that has the handlers.")]
+Store = Annotated[str | None, typer.Option(help="The run's folder or URL. Default: in .wf-runs/.")]
+Budget = Annotated[int | None, typer.Option(min=1, help="How many calls may be in flight.")]
+MaxCost = Annotated[
+    float | None, typer.Option(min=0, max=1e300, help="Stop once this much is spent.")
+]
+Strict = Annotated[bool, typer.Option("--strict", help="Store each result before going on.")]
+
+
+@app.command()
+def validate(workflow: Source, handlers: Handlers = None) -> None:
+    """Report every fault of a workflow."""
+    from wf_core.cli.sources import load
+
+    print(f'"{load(workflow, handlers).validated().name}" is valid.')
+
+
+@app.command()
+def run(
+    workflow: Source,
+    handlers: Handlers = None,
+    input: Annotated[str, typer.Option(help="A JSON or YAML file, or a JSON object.")] = "{}",
+    store: Store = None,
+    budget: Budget = None,
+    max_cost: MaxCost = None,
+    strict: Strict = False,
+) -> None:
+    """Start a stored run, and print its output.
+
+    The exit status is 0 if it completes, 1 if it fails, 3 if it waits for answers, and 130 after
+    Ctrl-C.
+    """
+    from wf_core.cli.running import Runner
+
+    raise typer.Exit(Runner(workflow, handlers, budget, max_cost, strict).start(input, store))
+
+
+@app.command()
+def resume(
+    workflow: Source,
+    handlers: Handlers = None,
+    store: Store = None,
+    answers: Annotated[Path | None, typer.Option(help="A file of answers.")] = None,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Also retry skipped and collected items.")
+    ] = False,
+    budget: Budget = None,
+    max_cost: MaxCost = None,
+    strict: Strict = False,
+) -> None:
+    """Go on with a stored run: by default, the workflow's latest."""
+    from wf_core.cli.running import Runner
+
+    runner = Runner(workflow, handlers, budget, max_cost, strict)
+    raise typer.Exit(runner.resume(store, answers, retry_failed=retry_failed))
+
+
+@app.command()
+def inspect(
+    store: Annotated[str, typer.Argument(help="The run's folder or URL.")],
+    trace: Annotated[bool, typer.Option("--trace", help="Show the trace too.")] = False,
+    search: Annotated[str, typer.Option(help="Only failures and entries that hold this.")] = "",
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print one JSON object, with the trace.")
+    ] = False,
+) -> None:
+    """Show a stored run's summary, questions and failures."""
+    from wf_core.cli.inspecting import print_json, print_text
+
+    if as_json:
+        print_json(store, search)
+    else:
+        print_text(store, search, with_trace=trace)
+
+
+@app.command()
+def graph(workflow: Source) -> None:
+    """Print a workflow as a Mermaid flowchart."""
+    from wf_core.cli.mermaid import flowchart
+    from wf_core.cli.sources import load
+
+    print(flowchart(load(workflow, None).validated()))
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of workflow documents, for an editor to complete from."""
+    from wf_core.models.json_schema import document_schema
+
+    print(json.dumps(document_schema(), indent=1))
+
+
+def main() -> None:
+    try:
+        app()
+    except WorkflowExecutionError as error:
+        sys.exit(str(error))

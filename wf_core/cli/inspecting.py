@@ -1,0 +1,81 @@
+"""`wf inspect`: a stored run, read with no workflow at hand."""
+
+from __future__ import annotations
+
+import sys
+
+from msgspec.structs import asdict
+
+from wf_core.cli.terminal import describe, printable
+from wf_core.errors import StoreError
+from wf_core.machine.work import InterruptRequest
+from wf_core.storage.browsing import Filter, Page, Trace, entry_of, failures_in
+from wf_core.storage.patience import PatientStore
+from wf_core.storage.reader import Place, StoredRun
+from wf_core.storage.stores import open_store
+from wf_core.values import decode, encode
+
+_FAILURES_SHOWN = 50
+
+
+def stored_run(where: str) -> StoredRun:
+    store = PatientStore(open_store(where), patience=0)
+    if (run := Place(store, store).open()) is None:
+        raise StoreError(f"{where} holds no run. Name the folder that has the file head-0.")
+    return run
+
+
+def print_json(where: str, search: str) -> None:
+    """The trace comes last, a row at a time, so that a long one is never all in memory."""
+    run, wanted, out = stored_run(where), Filter(text=search), sys.stdout.buffer
+    head = run.head
+    output = None if head.sealed else run.attachment("output")
+    opening = {
+        "id": head.run_id,
+        "workflow": head.workflow_name,
+        "status": head.status,
+        "outcome": head.outcome,
+        "error": head.error,
+        "progress": asdict(head.progress),
+        "output": output and decode(output),
+        "questions": run.value("questions", list[InterruptRequest], []),
+        "failures": [found for _, found in failures_in(run.attachment("failures") or b"", wanted)],
+    }
+    rows = Trace([run]).rows(wanted)
+    out.write(encode(opening)[:-1] + b',"trace":[')
+    for position, (_, row) in enumerate(rows):
+        out.write(b",\n"[not position :] + encode(entry_of(row)))
+    out.write(b"]}\n")
+
+
+def print_text(where: str, search: str, *, with_trace: bool) -> None:
+    run, wanted = stored_run(where), Filter(text=search)
+    head, done = run.head, run.head.progress
+    lines = [
+        f"{head.workflow_name}: {head.status}"
+        + f", with the outcome {head.outcome}" * bool(head.outcome),
+        f"Items: {done.items_done:,} of {done.items:,} done, {done.items_failed:,} failed",
+        f"Calls: {done.calls_made:,} made and {done.calls_reused:,} reused last time",
+        f"Cost: {done.cost:g}",
+        *filter(None, [head.error]),
+    ]
+    if questions := run.value("questions", list[InterruptRequest], []):
+        lines += ["\nOpen questions:", *(f"  {describe(question)}" for question in questions)]
+    failures = Page.of(failures_in(run.attachment("failures") or b"", wanted), _FAILURES_SHOWN)
+    if failures.entries:
+        lines.append(
+            "\nFailures:"
+            if failures.next_cursor is None
+            else "\nThe first failures (--json gives all):"
+        )
+        lines += (
+            f"  {f.frame_id}  {f.node_id}  {f.error_type}: {f.message}" for f in failures.entries
+        )
+    print(printable("\n".join(lines + ["\nTrace:"] * with_trace)))
+    for _, row in Trace([run]).rows(wanted) if with_trace else ():
+        values = (bytes(raw).decode()[:100] for raw in (row.resolved_input, row.output))
+        print(
+            printable(
+                f"  {row.frame_id}  {row.node_id}  {row.error or row.outcome}  {' → '.join(values)}"
+            )
+        )

@@ -1,0 +1,180 @@
+"""`wf run` and `wf resume`: a stored run at a terminal."""
+
+from __future__ import annotations
+
+import asyncio
+import getpass
+import json
+import re
+import shlex
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Final
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from wf_core.authoring.files import read_answers, read_data
+from wf_core.cli.inspecting import stored_run
+from wf_core.cli.sources import load
+from wf_core.cli.terminal import ask, console, describe, say
+from wf_core.errors import InvalidWorkflowError, RuleError, StoreError
+from wf_core.machine.limits import RunLimits
+from wf_core.machine.machine import Machine
+from wf_core.machine.work import InterruptRequest
+from wf_core.runtime.async_driver import AsyncDriver
+from wf_core.runtime.execution import Execution, checked_input
+from wf_core.runtime.invocation import Invocation, RunOptions, checked_answers, place_in
+from wf_core.runtime.resources import Resources
+from wf_core.storage.format import RunStatus
+from wf_core.storage.stores import open_store
+from wf_core.values import decode
+
+RUNS: Final = Path(".wf-runs")
+_EXIT_STATUSES: Final = {RunStatus.COMPLETED: 0, RunStatus.FAILED: 1, RunStatus.INTERRUPTED: 3}
+_INTERRUPTED: Final = 130
+
+
+class Runner:
+    def __init__(
+        self,
+        spec: str,
+        handlers: Path | None,
+        budget: int | None,
+        max_cost: float | None,
+        strict: bool,
+    ) -> None:
+        self._source = load(spec, handlers)
+        self._plan = self._source.plan()
+        self._resources = Resources()
+        limits = RunLimits(max_active_calls=budget, max_cost=max_cost)
+        self._options = RunOptions(limits=limits, resources=self._resources, strict=strict)
+        self._arguments = [spec, *(("--handlers", str(handlers)) if handlers else ())]
+        self._folder = RUNS / re.sub(r"[^\w-]", "_", self._plan.workflow.name)[:100]
+
+    def start(self, given: str, store: str | None) -> int:
+        workflow_input = checked_input(self._plan, _read_input(given))
+        store = store or str(
+            self._folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() // 1000 % 10**6:06}"
+        )
+        place = place_in(open_store(store))
+        if place.open() is not None:
+            raise StoreError(f"{store} holds a run already. Use `wf resume`, or another --store.")
+        return self._carry_out(Invocation(self._plan, workflow_input, self._options, place), store)
+
+    def resume(self, store: str | None, answers: Path | None, *, retry_failed: bool) -> int:
+        if (store := store or max(map(str, self._folder.glob("*/")), default=None)) is None:
+            raise StoreError(f"There is no run under {self._folder}. Name one with --store.")
+        run = stored_run(store)
+        if (stored_input := run.attachment("input")) is None:
+            raise StoreError(f"The run in {store} was stopped before it began. Start a new one.")
+        asked = run.value("questions", list[InterruptRequest], [])
+        invocation = Invocation(
+            self._plan,
+            checked_input(self._plan, decode(stored_input)),
+            self._options,
+            place_in(open_store(store)),
+            answers=checked_answers(
+                read_answers(answers) if answers else [], asked, lambda: run.journal({})
+            ),
+            retry_failed=retry_failed,
+        )
+        return self._carry_out(invocation, store)
+
+    def _carry_out(self, invocation: Invocation, store: str) -> int:
+        execution = invocation.begin()
+        say(f"The run is stored in {store}")
+        asyncio.run(self._drive(execution))
+        machine, status = execution.machine, execution.status
+        if failures := len(machine.tally.failures):
+            say(f"Failures: {failures:,}. See them with: wf inspect {shlex.quote(store)}")
+        if status == RunStatus.COMPLETED:
+            print(json.dumps(machine.result.output, indent=2))
+            return 0
+        if (error := execution.error()) is not None:
+            if error.__cause__ is not None and not isinstance(error.__cause__, RuleError):
+                say("".join(traceback.format_exception(error.__cause__)))
+            say(str(error))
+        for question in machine.questions():
+            say(f"Open: {describe(question)}")
+        answering = " --answers FILE" if machine.questions() and not sys.stdin.isatty() else ""
+        say(f"Go on with: wf resume {shlex.join([*self._arguments, '--store', store])}{answering}")
+        return _EXIT_STATUSES.get(status, _INTERRUPTED)
+
+    async def _drive(self, execution: Execution) -> None:
+        machine = execution.machine
+        async with AsyncExitStack() as stack:
+            await self._resources.open(self._source.setting("resources"), stack)
+            driver = await stack.enter_async_context(execution.driving())
+            while True:
+                with _on_ctrl_c(_stopper(driver, machine)):
+                    await _run_with_progress(driver, machine)
+                if execution.status != RunStatus.INTERRUPTED or not sys.stdin.isatty():
+                    return
+                try:
+                    with _on_ctrl_c(signal.default_int_handler):
+                        driver.answer([ask(machine.questions()[0], getpass.getuser())])
+                except (KeyboardInterrupt, EOFError):
+                    say("")
+                    return
+
+
+def _read_input(given: str) -> Any:
+    if not given.lstrip().startswith(("{", "[")):
+        return read_data(Path(given))
+    try:
+        return json.loads(given)
+    except (ValueError, RecursionError) as error:
+        raise InvalidWorkflowError(
+            f"--input is not JSON: {error}. Put it in single quotes."
+        ) from None
+
+
+def _stopper(driver: AsyncDriver, machine: Machine) -> Callable[..., None]:
+    loop = asyncio.get_running_loop()
+
+    def stop() -> None:
+        if machine.scheduler.closed:
+            driver.abort()
+        else:
+            say("Stopping once the calls in flight have finished. Ctrl-C again gives them up.")
+            driver.stop()
+
+    def handle(*_signal: object) -> None:
+        loop.call_soon_threadsafe(stop)
+
+    return handle
+
+
+@contextmanager
+def _on_ctrl_c(handler: Callable[..., Any]) -> Iterator[None]:
+    earlier = signal.signal(signal.SIGINT, handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+
+
+async def _run_with_progress(driver: AsyncDriver, machine: Machine) -> None:
+    columns = (
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn("{task.description}"),
+        TimeRemainingColumn(),
+    )
+    running, tally = asyncio.create_task(driver.run()), machine.tally
+    with Progress(
+        *columns, console=console, disable=not console.is_terminal, transient=True
+    ) as bar:
+        task = bar.add_task("")
+        while not running.done():
+            counts = f"items, {tally.items_failed:,} failed, {tally.calls_made:,} calls"
+            bar.update(
+                task, total=tally.items or None, completed=tally.items_done, description=counts
+            )
+            await asyncio.wait([running], timeout=0.1)
+    await running

@@ -1,0 +1,104 @@
+"""Finding a workflow, and its handlers, in the files that a command names."""
+
+from __future__ import annotations
+
+import importlib.util
+import inspect
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wf_core.authoring.files import read_workflow
+from wf_core.errors import InvalidWorkflowError, suggest
+from wf_core.handlers import MARK, Registry, handlers_for
+from wf_core.models.workflow import Workflow
+from wf_core.plan.compiler import compile_plan
+from wf_core.plan.steps import Plan
+from wf_core.validation import analyse
+from wf_core.validation.report import ValidationReport
+from wf_core.values import Json
+
+
+@dataclass(frozen=True)
+class Source:
+    """`code` is a Python file's top-level names, or None where no such file was given."""
+
+    workflow: Workflow
+    report: ValidationReport
+    code: Json | None
+
+    def setting(self, name: str) -> Any:
+        """The file may have dicts named `resources`, `reducers` and `subgraphs`."""
+        found = (self.code or {}).get(name)
+        return found if isinstance(found, dict) else {}
+
+    def validated(self) -> Workflow:
+        handlers = None if self.code is None else handlers_for(self.workflow, self._registry())
+        analyse(self.workflow, handlers, None, self.report)
+        self.report.raise_for_errors()
+        return self.workflow
+
+    def plan(self) -> Plan:
+        workflow = self.validated()
+        if self.code is None and any(step.type == "node" for step in workflow.nodes):
+            raise InvalidWorkflowError(
+                f'"{workflow.name}" calls handlers. Name their file with --handlers.'
+            )
+        return compile_plan(
+            workflow, self._registry(), self.setting("reducers"), self.setting("subgraphs")
+        )
+
+    def _registry(self) -> Registry:
+        """The file's `handlers`, or else its functions."""
+        code = self.code or {}
+        if isinstance(listed := code.get("handlers"), dict | list | tuple):
+            return listed
+        functions = {name: value for name, value in code.items() if inspect.isfunction(value)}
+        marked = {
+            name: getattr(function, MARK, (None, None))[1] for name, function in functions.items()
+        }
+        return {
+            handler.definition.name if handler and handler.definition else name: functions[name]
+            for name, handler in marked.items()
+        }
+
+
+def load(spec: str, handlers: Path | None) -> Source:
+    file, colon, name = spec.rpartition(":")
+    path, name = (Path(file), name) if colon and file.lower().endswith(".py") else (Path(spec), "")
+    code = None if handlers is None else _run_file(handlers)
+    if path.suffix.lower() != ".py":
+        workflow, report = read_workflow(path)
+        if workflow is None:
+            raise report.as_error()
+        return Source(workflow, report, code)
+    own = _run_file(path)
+    candidates = {
+        key: getattr(value, "workflow", value)
+        for key, value in own.items()
+        if not inspect.ismodule(value)
+    }
+    found = {key: value for key, value in candidates.items() if isinstance(value, Workflow)}
+    if not found:
+        raise InvalidWorkflowError(f"{path} has no workflow. Mark a function @flow.workflow.")
+    if (name or len(found) > 1) and name not in found:
+        raise InvalidWorkflowError(
+            f"{path}: name one of its workflows, after a colon. {suggest(name, found)}"
+        )
+    workflow = found[name or next(iter(found))]
+    return Source(
+        workflow, ValidationReport(locate=workflow._origin.locate), own if code is None else code
+    )
+
+
+def _run_file(path: Path) -> Json:
+    spec = (
+        importlib.util.spec_from_file_location(f"_wf_{path.stem}", path) if path.is_file() else None
+    )
+    if spec is None or spec.loader is None:
+        raise InvalidWorkflowError(f"{path}: there is no such Python file. Check the path.")
+    sys.path.insert(0, str(path.resolve().parent))
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return vars(module)

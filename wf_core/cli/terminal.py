@@ -1,0 +1,77 @@
+"""Showing a run's text at a terminal, and asking its questions there."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from typing import Any
+
+from rich.console import Console
+
+from wf_core.answers import check_answer, record_of
+from wf_core.errors import RuleError
+from wf_core.forms import Field, fields_of
+from wf_core.machine.journal import Answered
+from wf_core.machine.work import InterruptRequest
+from wf_core.models.results import Answer
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """A handler's or an item's text must not steer the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def say(text: str) -> None:
+    console.print(printable(text))
+
+
+def describe(question: InterruptRequest) -> str:
+    shown = json.dumps(question.payload, ensure_ascii=False)
+    return f"{question.id}  {question.kind} ({' | '.join(question.outcomes)})  {shown}"
+
+
+def ask(question: InterruptRequest, answered_by: str) -> Answered:
+    """Asks until the answer fits. Raises `EOFError` at Ctrl-D."""
+    say(f"\n{question.kind}, in {question.frame_id}")
+    say(json.dumps(question.payload, indent=2, ensure_ascii=False))
+    if question.refusal:
+        say(f"The last answer could not be used: {question.refusal}")
+    while True:
+        fields, outcome = fields_of(question), question.outcomes[0]
+        if len(question.outcomes) > 1:
+            outcome = _read(f"Outcome ({' | '.join(question.outcomes)})")
+        elif not fields:
+            _read("Press Enter to go on")
+        given = ((field, _read(_prompt(field))) for field in fields)
+        values = {field.name: _value(field, text) for field, text in given if text}
+        try:
+            answer = record_of(question.id, Answer(outcome, values.get("", values), answered_by))
+            check_answer(question, answer)
+        except RuleError as error:
+            say(f"That is refused: {error}")
+        else:
+            return answer
+
+
+def _read(prompt: str) -> str:
+    print(f"{printable(prompt)}: ", end="", file=sys.stderr, flush=True)
+    return input().strip()
+
+
+def _prompt(field: Field) -> str:
+    kind = " | ".join(map(str, field.choices)) or {"boolean": "true | false"}.get(
+        field.kind, field.kind
+    )
+    return f"{field.label} ({kind}{'' if field.required else ', optional'})"
+
+
+def _value(field: Field, text: str) -> Any:
+    if field.kind == "text" or text in field.choices:
+        return text
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
