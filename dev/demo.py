@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import json
 import shutil
 import signal
 import sys
@@ -42,8 +43,8 @@ def demo() -> int:
     shutil.rmtree(home, ignore_errors=True)
     say("Starting a private Airflow. This takes about a minute.")
     with PrivateAirflow(home, ROOT / "dags") as airflow:
-        for name, slots in (("licences", 16), ("company_api", 16)):
-            airflow.api("POST", "pools", {"name": name, "slots": slots})
+        for name, pool in json.loads((ROOT / "dags/pools.json").read_text()).items():
+            airflow.api("POST", "pools", {"name": name, **pool})
         succeeded = audit(airflow)
         if not (sys.stdin.isatty() and sys.stdout.isatty()):
             say("Stopping Airflow. At a terminal, it stays up for you to look around.")

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import threading
 import uuid
@@ -17,6 +18,7 @@ import pytest
 
 from dev.private_airflow import BIN, ROOT, end_processes, free_port, wait_for
 from tests.support.documents import ask, call, document, loop
+from tests.support.manual import write_files
 
 EDITED = document(
     loop(
@@ -32,6 +34,8 @@ def deploy(home):
     """The examples and the test DAGs, in a folder of their own."""
     for source in (ROOT / "dags", ROOT / "tests/provider/dags"):
         shutil.copytree(source, home / "dags", dirs_exist_ok=True)
+    for page in ("README.md", "docs/tutorial.md"):
+        write_files(ROOT / page, home / "dags")
     (home / "edited.json").write_text(json.dumps(EDITED))
     return home / "dags"
 
@@ -73,8 +77,6 @@ def service(command, is_up, log, **options):
 
 
 def listens(port):
-    import socket
-
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
@@ -138,6 +140,12 @@ class Run:
     def calls(self, **wanted):
         lines = (self.folder / "calls.jsonl").read_text().split("\n")[:-1]
         return [c for c in map(json.loads, lines) if wanted.items() <= c.items()]
+
+    def last_call(self):
+        with (self.folder / "calls.jsonl").open("rb") as log:
+            log.seek(max(log.seek(0, os.SEEK_END) - 1000, 0))
+            lines = log.read().split(b"\n")[1:-1]
+        return json.loads(lines[-1]) if lines else None
 
     def repeats(self):
         counts = Counter(

@@ -1,5 +1,7 @@
 """Checks that hold on every deployment, which the SQLite and the PostgreSQL tests both run."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from tests.support.live import Run
 
 STORES = ("task_state", "xcom", "file", "s3", "own")
@@ -20,8 +22,6 @@ def check_every_store_meets_the_contract_and_keeps_odd_values(airflow):
 
 
 def check_the_first_of_simultaneous_answers_wins(airflow):
-    from concurrent.futures import ThreadPoolExecutor
-
     run = Run(airflow, "busy", count=1)
     asked = run.questions()
     with ThreadPoolExecutor(8) as pool:

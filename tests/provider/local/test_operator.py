@@ -113,3 +113,17 @@ def test_the_sharded_example_cleans_every_row_once(airflow):
         "rows": 99_990,
         "rejected": 10,
     }
+
+
+def test_dag_test_runs_a_task_that_asks_nothing(airflow):
+    airflow.wait_for_dag("lengths")
+    airflow.cli("dags", "test", "lengths")
+    (run,) = airflow.api("GET", "dags/lengths/dagRuns")["dag_runs"]
+    assert airflow.xcom("lengths", run["dag_run_id"], "lengths")["lengths"] == [3, 5]
+
+
+def test_the_tutorials_dag_asks_and_collects_as_it_says(airflow):
+    run = Run(airflow, "tickets").reach("deferred", "triage")
+    run.command("answer", "--all", "--payload", '{"topic": "bug"}', task="triage")
+    output = run.succeed().output("triage")
+    assert (output["topics"], output["failures"][0]["item"]) == (["billing", "bug"], "a crash")

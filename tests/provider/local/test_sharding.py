@@ -19,7 +19,7 @@ def test_shards_give_the_unsharded_result_and_their_merge_shows_and_steers_the_w
     run.order(refuse=[])
     run.post("/retry-failed", task="big.merge").raise_for_status()
     assert run.succeed().output("big.merge") == {"seen": list(range(10)), "errors": []}
-    assert run.repeats() == 2
+    assert [call["value"] for call in run.calls(task="big.merge", step="work")] == [2, 9]
 
     assert len({call["key"] for call in run.clear().succeed().calls()}) == 24
 

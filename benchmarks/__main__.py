@@ -1,0 +1,44 @@
+"""`make bench`: prints the table, in Markdown, a row at a time."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from benchmarks import engine, live
+from benchmarks.chart import chart
+
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        engine.in_memory,
+        engine.on_disk,
+        engine.loop,
+        engine.slow_calls,
+        engine.growth,
+        engine.memory,
+        engine.start_up,
+        live.on_airflow,
+    )
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--tiny", action="store_true", help="only check that it all runs")
+    parser.add_argument("--chart", type=Path, help="also draw a chart into this SVG file")
+    args = parser.parse_args()
+    scale, rounds = (0.01, 1) if args.tiny else (1, 3)
+    print("| work | wf-airflow | beside | ratio | target |\n" + "| --- " * 5 + "|")
+    rows = []
+    for name in args.only:
+        for row in SECTIONS[name](scale, rounds):
+            rows.append(row)
+            print(f"| {' | '.join(row.cells())} |", flush=True)
+    if args.chart:
+        args.chart.write_text(chart(rows), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

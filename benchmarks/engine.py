@@ -1,0 +1,97 @@
+"""The rows that need no Airflow."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+
+from benchmarks.rows import Row
+from benchmarks.trials import Entry, contest
+from benchmarks.work import Measure, uneven
+from dev.private_airflow import BIN
+
+LANGGRAPH = "on_langgraph.fan_out"
+
+
+def _each(measure: Measure, size: int) -> float:
+    return measure.seconds / size * 1e6
+
+
+def in_memory(scale: float, rounds: int) -> Iterator[Row]:
+    for size, target in ((int(10_000 * scale), 25), (int(1000 * scale), 5)):
+        contenders = ("ours.fan_out", "ours.built", LANGGRAPH, "floor.fan_out")
+        measures = contest(*(Entry(name, size) for name in contenders), rounds=rounds)
+        ours, built, peer, floor = (_each(measure, size) for measure in measures)
+        work = f"fan-out of {size:,} in memory"
+        yield Row(work, "µs an item", ours, "LangGraph", peer, "faster", target)
+        if target == 25:
+            yield Row(f"{work}, builder", "µs an item", built, "LangGraph", peer, "faster", None)
+            yield Row(work, "µs an item", ours, "asyncio", floor, "within", None)
+
+
+def on_disk(scale: float, rounds: int) -> Iterator[Row]:
+    size = int(10_000 * scale)
+    contenders = ("ours.fan_out", "ours.strict", LANGGRAPH, "on_dbos.fan_out")
+    ours, strict, *peers = contest(*(Entry(c, size, True) for c in contenders), rounds=rounds)
+    for name, peer in zip(("LangGraph with SQLite", "DBOS"), peers, strict=True):
+        for work, measure, target in (("on disk", ours, 20), ("on disk, strict", strict, 5)):
+            figures = _each(measure, size), name, _each(peer, size)
+            yield Row(f"fan-out of {size:,} {work}", "µs an item", *figures, "faster", target)
+        figures = ours.stored_bytes / size, name, peer.stored_bytes / size
+        yield Row("stored size, with the trace", "bytes an item", *figures, "faster", 1)
+
+
+def loop(scale: float, rounds: int) -> Iterator[Row]:
+    size = int(1000 * scale)
+    ours, peer = contest(Entry("ours.loop", size), Entry("on_langgraph.loop", size), rounds=rounds)
+    figures = _each(ours, size), "LangGraph", _each(peer, size)
+    yield Row(f"loop of {size:,} steps", "µs a step", *figures, "faster", 8)
+
+
+def slow_calls(scale: float, rounds: int) -> Iterator[Row]:
+    size = int(1000 * scale)
+    entries = {
+        "": Entry("ours.fan_out", size, work=uneven),
+        ", on disk": Entry("ours.fan_out", size, True, uneven),
+        "LangGraph": Entry(LANGGRAPH, size, work=uneven),
+        "asyncio": Entry("floor.fan_out", size, work=uneven),
+    }
+    took = dict(zip(entries, contest(*entries.values(), rounds=rounds), strict=True))
+    for ours, peer in (("", "asyncio"), (", on disk", "asyncio"), ("", "LangGraph")):
+        figures = took[ours].seconds, peer, took[peer].seconds
+        target = 1.05 if peer == "asyncio" else None
+        yield Row(f"{size:,} calls of 10 or 200 ms{ours}", "s", *figures, "within", target)
+
+
+def growth(scale: float, rounds: int) -> Iterator[Row]:
+    small, large = int(10_000 * scale), int(100_000 * scale)
+    for work, contender, stored in (
+        ("concurrent", "ours.fan_out", False),
+        ("serial", "ours.serial", False),
+        ("on disk", "ours.fan_out", True),
+        ("resuming", "ours.resume", True),
+    ):
+        few, many = contest(*(Entry(contender, n, stored) for n in (small, large)), rounds=rounds)
+        figures = _each(many, large), f"at {small:,}", _each(few, small)
+        yield Row(f"{large:,} items, {work}", "µs an item", *figures, "within", 1.3)
+
+
+def memory(scale: float, _rounds: int) -> Iterator[Row]:
+    size = int(1_000_000 * scale)
+    (ours,) = contest(Entry("ours.fan_out", size, True), rounds=1)
+    figures = ours.peak_bytes / 1e6, "limit", 1000
+    yield Row(f"peak memory, {size:,} items on disk", "MB", *figures, "within", 1)
+
+
+def start_up(_scale: float, rounds: int) -> Iterator[Row]:
+    def took(*command: object) -> float:
+        began = time.perf_counter()
+        subprocess.run(list(map(str, command)), check=True, capture_output=True)
+        return (time.perf_counter() - began) * 1000
+
+    commands = (BIN / "wf", "--help"), (sys.executable, "-c", "import pydantic, typer")
+    times = [[took(*command) for command in commands] for _ in range(3 * rounds)]
+    ours, floor = map(min, zip(*times, strict=True))
+    yield Row("`wf --help`", "ms", ours, "importing pydantic and typer", floor, "within", 2)

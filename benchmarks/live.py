@@ -1,0 +1,102 @@
+"""The rows that run on a live Airflow: SQLite, the local executor and the default store."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from benchmarks.rows import Row
+from dev.private_airflow import ROOT, PrivateAirflow
+
+
+def on_airflow(scale: float, rounds: int) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory(prefix="wf-bench-") as home:
+        settings = {
+            "PYTHONPATH": str(ROOT),
+            "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
+        }
+        with PrivateAirflow(Path(home), ROOT / "benchmarks/dags", settings) as airflow:
+            yield _whole_runs(airflow, scale)
+            yield from _pages(airflow, scale, rounds)
+            yield _shards(airflow, scale)
+        yield _parsing(airflow.env, rounds)
+
+
+def _run(airflow: PrivateAirflow, dag_id: str, size: int, task_id: str = "run") -> tuple[str, Any]:
+    run_id = airflow.trigger(dag_id, {"size": size})
+    if airflow.wait_for_run(dag_id, run_id, 600) != "success":
+        raise AssertionError(f"The DAG {dag_id} failed.")
+    return run_id, airflow.xcom(dag_id, run_id, task_id)["results"]
+
+
+def _check(results: list[int], expected: list[int] | range) -> None:
+    if results != list(expected):
+        raise AssertionError(f"The result is wrong: {str(results)[:200]}")
+
+
+def _whole_runs(airflow: PrivateAirflow, scale: float) -> Row:
+    def took(dag_id: str, size: int) -> float:
+        run_id, results = _run(airflow, dag_id, size)
+        _check(results, range(1, size + 1))
+        run = airflow.api("GET", f"dags/{dag_id}/dagRuns/{run_id}")
+        began, ended = (datetime.fromisoformat(run[name]) for name in ("start_date", "end_date"))
+        return (ended - began).total_seconds()
+
+    items, tasks = int(100_000 * scale), max(int(100 * scale), 1)
+    figures = took("ours", items), f"{tasks:,} mapped tasks", took("mapped", tasks)
+    return Row(f"a whole DAG run of {items:,} items", "s", *figures, "faster", 1)
+
+
+def _pages(airflow: PrivateAirflow, scale: float, rounds: int) -> Iterator[Row]:
+    """One item in a hundred has failed."""
+    small, large, runs = int(1000 * scale), int(100_000 * scale), {}
+    for size in (small, large):
+        runs[size], results = _run(airflow, "failing", size)
+        _check(results, [number + 1 for number in range(size) if number % 100 != 7])
+
+    def took(pattern: str, size: int) -> float:
+        began = time.perf_counter()
+        page = airflow.client().get(pattern.format(f"dags/failing/dagRuns/{runs[size]}/tasks/run"))
+        if "refused 7" not in page.text:
+            raise AssertionError(f"The page lacks the first failure: {page.text[:200]}")
+        return (time.perf_counter() - began) * 1000
+
+    for work, pattern in (
+        ("opening the tab", "/wf/{}"),
+        ("listing failed items", "/wf/api/{}/items?status=failed"),
+    ):
+        times = [[took(pattern, size) for size in (small, large)] for _ in range(3 * rounds)]
+        few, many = map(min, zip(*times, strict=True))
+        yield Row(f"{work}, {large:,} items", "ms", many, f"at {small:,}", few, "within", 3)
+
+
+def _shards(airflow: PrivateAirflow, scale: float) -> Row:
+    """From the start of the first item to the end of the last."""
+    size = int(1000 * scale)
+
+    def took(shards: int) -> float:
+        _, results = _run(airflow, f"shards_{shards}", size, "big.merge")
+        _check([item["result"] for item in results], range(1, size + 1))
+        moments = [moment for item in results for moment in item["at"]]
+        return float(max(moments) - min(moments))
+
+    return Row(
+        f"{size:,} CPU-bound items in 2 shards", "s", took(2), "1 shard", took(1), "faster", 1.6
+    )
+
+
+def _parsing(env: dict[str, str], rounds: int) -> Row:
+    def took(kind: str) -> float:
+        command = [sys.executable, "-m", "benchmarks.parsing", kind]
+        return min(
+            float(subprocess.check_output(command, env=env).split()[-1]) for _ in range(rounds)
+        )
+
+    figures = took("workflow"), "50 `EmptyOperator`s, plus 1 s", took("empty") + 1
+    return Row("parsing 50 workflow tasks", "s", *figures, "within", 1)

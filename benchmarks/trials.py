@@ -1,0 +1,47 @@
+"""Runs each trial in a process of its own, so that none inherits another's heap or imports."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+import multiprocessing
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import work
+from benchmarks.work import Measure, Trial
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`contender` is a module of `contenders` and a function in it, such as `ours.fan_out`."""
+
+    contender: str
+    size: int
+    stored: bool = False
+    work: work.Work = work.instant
+
+    def run_here(self) -> Measure:
+        module, function = self.contender.split(".")
+        contend = getattr(importlib.import_module(f"benchmarks.contenders.{module}"), function)
+        with tempfile.TemporaryDirectory(prefix="wf-bench-") as folder:
+            if module != "on_dbos":  # It launches once in a process, which is its warm-up.
+                asyncio.run(contend(Trial(5, work.instant, self._folder(folder, "warm-up"))))
+            return asyncio.run(contend(Trial(self.size, self.work, self._folder(folder, "run"))))
+
+    def _folder(self, parent: str, name: str) -> Path | None:
+        Path(parent, name).mkdir()
+        return Path(parent, name) if self.stored else None
+
+
+def contest(*entries: Entry, rounds: int) -> list[Measure]:
+    """The fastest round of each entry. They take turns, so that a busy spell hits them alike."""
+    spawning = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawning, max_tasks_per_child=1) as pool:
+        measures = list(pool.map(Entry.run_here, entries * rounds))
+    return [
+        min(measures[number :: len(entries)], key=lambda measure: measure.seconds)
+        for number in range(len(entries))
+    ]

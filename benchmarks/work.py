@@ -1,0 +1,58 @@
+"""The work that every contender does, and how one go at it is measured and checked."""
+
+from __future__ import annotations
+
+import asyncio
+import resource
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+WIDTH: Final = 32
+
+Work = Callable[[int], Awaitable[int]]
+
+
+async def instant(number: int) -> int:
+    return number + 1
+
+
+async def uneven(number: int) -> int:
+    await asyncio.sleep(0.2 if number % 20 == 0 else 0.01)
+    return number + 1
+
+
+@dataclass(frozen=True)
+class Measure:
+    seconds: float
+    stored_bytes: int = 0
+    peak_bytes: int = 0
+
+
+@dataclass
+class Trial:
+    """`folder` is empty, and is given only to a contender that is to store its run."""
+
+    size: int
+    work: Work
+    folder: Path | None
+
+    def __post_init__(self) -> None:
+        self.numbers = list(range(self.size))
+        self._began = self._ended = 0.0
+
+    def __enter__(self) -> None:
+        self._began = time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self._ended = time.perf_counter()
+
+    def measure(self, result: list[int] | int) -> Measure:
+        """A fan-out gives each number plus one, in order. A loop counts up to the size."""
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        if result not in (self.size, list(range(1, self.size + 1))):
+            raise AssertionError(f"The result is wrong: {str(result)[:200]}")
+        files = self.folder.rglob("*") if self.folder else ()
+        return Measure(self._ended - self._began, sum(f.stat().st_size for f in files), peak)

@@ -1,0 +1,53 @@
+"""The package as users get it: outside the checkout, in a fresh environment."""
+
+import json
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from dev.private_airflow import BIN, ROOT, PrivateAirflow
+from tests.support.manual import write_files
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, input="", **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def wheel(folder):
+    run(BIN / "uv", "build", "--python", sys.executable, "--out-dir", folder, ROOT)
+    (path,) = folder.glob("*.whl")
+    assert {"wf_core/py.typed", "wf_airflow/py.typed"} <= set(zipfile.ZipFile(path).namelist())
+    return path
+
+
+def git_url(_folder):
+    return f"wf-airflow @ git+file://{ROOT}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_an_installed_copy_runs_workflows_and_serves_its_pages(source, tmp_path):
+    scripts, dags = tmp_path / "env/bin", tmp_path / "dags"
+    run(BIN / "uv", "venv", "--python", sys.executable, scripts.parent)
+    pins = ("--constraint", ROOT / "constraints.txt")
+    run(BIN / "uv", "pip", "install", "--python", scripts / "python", *pins, source(tmp_path))
+    dags.mkdir()
+    write_files(ROOT / "README.md", dags)
+    write_files(ROOT / "docs/tutorial.md", dags)
+
+    given = json.dumps({"tickets": ["an invoice"]})
+    output = run(scripts / "wf", "run", dags / "tickets.py", "--input", given, cwd=tmp_path)
+    assert json.loads(output)["topics"] == ["billing"]
+
+    with PrivateAirflow(tmp_path / "home", dags, {"PYTHONPATH": ""}, bin_folder=scripts) as airflow:
+        assert "wf-airflow" in airflow.cli("providers", "list", "-o", "json").stdout
+        assert "wf_airflow" in airflow.cli("plugins", "-o", "json").stdout
+        run_id = airflow.trigger("lengths")
+        assert airflow.wait_for_run("lengths", run_id) == "success"
+        assert airflow.xcom("lengths", run_id, "lengths") == {"lengths": [3, 5], "failures": []}
+        page = airflow.client().get(f"/wf/dags/lengths/dagRuns/{run_id}/tasks/lengths").text
+        assert "/wf/static/style.css" in page
+        assert "--accent" in airflow.client().get("/wf/static/style.css").text

@@ -1,0 +1,57 @@
+import asyncio
+import time
+from bisect import bisect_left
+
+from tests.support.documents import Gauge, call, document, loop
+from wf_airflow import NodeLimit
+from wf_airflow.node_limits import HandlerGate
+from wf_core import RetryAfter, RunLimits
+from wf_core.plan.compiler import compile_plan
+from wf_core.runtime.execution import Execution, Past
+
+
+def run_limited(work, limit, count, **step):
+    workflow = document(loop("each", [call("work", **step)], active=16))
+    plan = compile_plan(workflow, {"work": work}, None, None)
+    execution = Execution(plan, {"items": list(range(count))}, Past(), RunLimits(12))
+
+    async def drive():
+        execution.replay()
+        async with execution.driving(HandlerGate({"work": limit} if limit else {}, 60)) as driver:
+            await driver.run()
+        return driver.peak
+
+    peak = asyncio.run(drive())
+    assert (execution.status, execution.error()) == ("completed", None)
+    return peak
+
+
+def test_twenty_a_second_is_never_exceeded_and_nearly_reached(record_property):
+    starts = []
+    run_limited(lambda *_: starts.append(time.monotonic()), NodeLimit(per_second=20), 70)
+    most = max(bisect_left(starts, start + 1) - number for number, start in enumerate(starts))
+    record_property("most and mean", (most, 69 / (starts[-1] - starts[0])))
+    assert 18 <= most <= 20
+
+
+def test_a_call_that_waits_on_its_limit_keeps_its_place_and_its_timeout_has_not_begun():
+    gauge = Gauge()
+
+    async def work(_payload, _ctx):
+        with gauge:
+            await asyncio.sleep(0.2)
+
+    places = run_limited(work, NodeLimit(max_active=2), 14, timeout_seconds=0.9)
+    assert (gauge.peak, places) == (2, 12)
+
+
+def test_retry_after_from_one_call_pauses_its_handlers_other_calls():
+    starts = []
+
+    async def work(_payload, _ctx):
+        starts.append(time.monotonic())
+        if len(starts) == 1:
+            raise RetryAfter(0.5)
+
+    run_limited(work, None, 20)
+    assert min(starts[1:]) - starts[0] >= 0.5
