@@ -32,7 +32,7 @@ def chart(rows: Iterable[Row]) -> str:
     size = f'width="{_LABELS + _BARS + 60}" height="{y + _LINE}"'
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" {size} style="font: 13px sans-serif">',
             f'<rect {size} fill="#fff"/>',
             *parts,
             "</svg>\n",

@@ -14,6 +14,5 @@ def s3(tmp_path_factory):
 def browser():
     path = program("chromium", "chromium-browser", "google-chrome")
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with sync_playwright() as playwright:
-        with playwright.chromium.launch(executable_path=path, args=quiet) as browser:
-            yield browser
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path, args=quiet)

@@ -13,7 +13,7 @@ from fast_sugiyama import from_edges
 
 from wf_core.storage.summary import Outline
 
-WIDTH: Final = 136
+WIDTH: Final = 150
 HEIGHT: Final = 46
 MAX_STEPS_DRAWN: Final = 150
 _COLUMN: Final = WIDTH + 46

@@ -11,7 +11,7 @@ def leak(payload, _ctx):
     if payload["value"] == "fails":
         sent = {"api_key": "sk-in-an-error"}
         raise ValueError(f"{password} was refused, and so was {sent}")
-    deep = {"dsn": f"db://user:{password}@host", "api_key": "sk-in-a-field"}
+    deep = {"url": f"db://user:{password}@host", "api_key": "sk-in-a-field"}
     for _ in range(10):
         deep = {"inner": deep}
     return {"value": deep}

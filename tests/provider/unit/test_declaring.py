@@ -172,8 +172,8 @@ class Untouchable:
 with DAG("fifty") as dag:
     for number in range(50):
         store = Untouchable() if number % 2 else "s3://no_such_connection@bucket/runs"
-        workflow = document(call("a", read=None))
-        WorkflowOperator(task_id=f"t{number}", workflow=workflow, handlers={"a": print}, store=store)
+        job = {"workflow": document(call("a", read=None)), "handlers": {"a": print}}
+        WorkflowOperator(task_id=f"t{number}", store=store, **job)
 print(len(dag.tasks), *sorted({"s3fs", "wf_airflow.task.shift"} & sys.modules.keys()))
 """
 
