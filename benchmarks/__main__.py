@@ -29,7 +29,7 @@ def main() -> None:
     parser.add_argument("--tiny", action="store_true", help="only check that it all runs")
     parser.add_argument("--chart", type=Path, help="also draw a chart into this SVG file")
     args = parser.parse_args()
-    scale, rounds = (0.01, 1) if args.tiny else (1, 3)
+    scale, rounds = (0.01, 1) if args.tiny else (1, 5)
     print("| work | wf-airflow | beside | ratio | target |\n" + "| --- " * 5 + "|")
     rows = []
     for name in args.only:

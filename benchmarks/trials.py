@@ -13,6 +13,9 @@ from pathlib import Path
 from benchmarks import work
 from benchmarks.work import Measure, Trial
 
+# An entry that has run for this long gets no further round.
+ENOUGH_SECONDS = 20
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -37,11 +40,11 @@ class Entry:
 
 
 def contest(*entries: Entry, rounds: int) -> list[Measure]:
-    """The fastest round of each entry. They take turns, so that a busy spell hits them alike."""
+    """The median round of each entry. They take turns, so that a busy spell hits them alike."""
+    measures: dict[Entry, list[Measure]] = {entry: [] for entry in entries}
     spawning = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawning, max_tasks_per_child=1) as pool:
-        measures = list(pool.map(Entry.run_here, entries * rounds))
-    return [
-        min(measures[number :: len(entries)], key=lambda measure: measure.seconds)
-        for number in range(len(entries))
-    ]
+        for entry in entries * rounds:
+            if sum(measure.seconds for measure in measures[entry]) < ENOUGH_SECONDS:
+                measures[entry].append(pool.submit(entry.run_here).result())
+    return [sorted(found)[(len(found) - 1) // 2] for found in measures.values()]

@@ -24,7 +24,7 @@ async def uneven(number: int) -> int:
     return number + 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Measure:
     seconds: float
     stored_bytes: int = 0

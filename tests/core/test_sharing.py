@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import wf_core as wf
 from tests.support.documents import SYNC
 from tests.support.generated import INPUT, World, examples, workflows
+from wf_core.machine.journal import Journal
 from wf_core.machine.sharing import Share, obstacle_to_sharing
 from wf_core.machine.trace import Row
 from wf_core.plan.compiler import compile_plan
@@ -14,12 +15,11 @@ from wf_core.runtime.execution import Execution, Past
 
 def execute(plan, share, *logs, is_verdict=False):
     entries = [entry for log in logs for entry in log]
-    records = [entry for entry in entries if not isinstance(entry, Row)]
-    past = Past.of_entries("run", records, [entry for entry in entries if isinstance(entry, Row)])
+    journal = Journal((e for e in entries if type(e) is not Row), failures_stand=is_verdict)
+    past = Past("run", journal, {e.key: e.mark for e in entries if type(e) is Row and e.mark})
     execution = Execution(plan, INPUT, past, wf.RunLimits())
     execution.machine.share = share
     if is_verdict:
-        execution.machine.failures_stand = True
         execution.machine.stop()
     execution.replay()
     execution.run_sync()

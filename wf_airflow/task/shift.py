@@ -109,7 +109,7 @@ class Shift:
         workflow_input = checked_input(job.plan, self._input())
         run.head.platform = run.head.platform or self._record.as_json()
         writer = RunWriter(run, checks_owner=False)
-        past = Past.of_stored(*self._bases, run)
+        past = Past.of_stored(*self._bases, run, failures_stand=bool(assignment.unfinished))
         limits = job.limits(self._record.budget)
         if job.max_cost is not None and assignment.share and assignment.share.count:
             spent = self._bases[0].head.progress.cost
@@ -134,7 +134,6 @@ class Shift:
         if self._record.repeats_shown is None or self._record.repeats_shown != _digest(execution):
             machine.max_repeats = int(job.max_repeats)
         if assignment.unfinished:
-            machine.failures_stand = True
             machine.stop()
         for amendment in self._opening.amendments:
             machine.amend(amendment)

@@ -27,7 +27,7 @@ def run_call(
     payload = step.inputs.payload(frame)
     digest = digest_of(step.signature + frame.seal + encode_sorted(payload))
     record = machine.recall(frame, key, digest)
-    if isinstance(record, Called | Failed):
+    if record is not None and isinstance(record, Called | Failed):
         machine.tally.calls_reused += 1
         return _replay(machine, frame, step, record)
     call = Call(frame, step, key, digest, encode(payload))

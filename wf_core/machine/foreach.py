@@ -65,6 +65,7 @@ class Loop(Group):
         self._values = values
         self._labels = item_labels(step, values)
         self._policy = step.model.item_error
+        self._guards = frame.guarded or self._policy.action != "fail"
         self._tolerated = self._failures_tolerated()
         share = machine.share
         self.is_share = share is not None and frame.parent is None and share.loop_id == step.id
@@ -134,9 +135,9 @@ class Loop(Group):
         lineage = Overlay(self.merged if seat is None else parent.lineage)
         child = parent.child(self._frame_id(index), "item", index, lineage)
         child.item = Item(step.id, index, value, parent.item)
-        salt = machine.journal.salts.get(child.id, "").encode()
+        salt = machine.journal.salts.get(child.id, b"")
         child.seal = blake2b(parent.seal + encode_sorted(value) + salt, digest_size=16).digest()
-        child.guarded |= self._policy.action != "fail"
+        child.guarded = self._guards
         if seat is not None:
             child.seat = seat
         if self._parks:
@@ -145,7 +146,7 @@ class Loop(Group):
         if machine.is_new(child.id, mark := int.from_bytes(child.seal[:4]) or 1):
             row = machine.row(child.id, parent, step, link, machine.now, mark)
             active = self._window.active if self._window else 0
-            item = without(value, step.hidden)
+            item = without(value, step.hidden) if step.hidden else value
             row.resolved_input = Raw(encode({"item": item, "index": index, "active_count": active}))
             machine.log.append(row)
         self.spawn(child, link)
@@ -156,7 +157,11 @@ class Loop(Group):
             self.claim(self._claims, child.position, self._lasting(writes))
 
     def _lasting(self, writes: Sequence[Write]) -> list[Write]:
-        return [write for write in writes if write[0].scope not in self._dropped]
+        lasting = []
+        for write in writes:  # Before Python 3.12, a comprehension costs a call.
+            if write[0].scope not in self._dropped:
+                lasting.append(write)
+        return lasting
 
     def settle_child(self, child: Frame, end: Link | Failure | None) -> None:
         if self._window is not None and child.seat is not None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Final
 
@@ -60,8 +59,7 @@ class Halt:
         return halt
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Frame:
+class Frame(Struct, eq=False):
     id: str
     kind: str
     parent: Frame | None
@@ -69,14 +67,14 @@ class Frame:
     position: int
     lineage: Lineage
     input: Json
-    item: Item | None
-    # A digest of the items that it belongs to.
-    seal: bytes
-    # The place in a window that it needs for live work: that of its nearest concurrent item.
-    seat: Seat | None
     halt: Halt
+    item: Item | None = None
+    # A digest of the items that it belongs to.
+    seal: bytes = b""
+    # The place in a window that it needs for live work: that of its nearest concurrent item.
+    seat: Seat | None = None
     # Whether a loop around it will skip or collect its failure.
-    guarded: bool
+    guarded: bool = False
     depth: int = 0
     answered_by: str | None = None
     answered_at: str | None = None
@@ -86,8 +84,13 @@ class Frame:
     steps: Iterator[None] = _NOT_STARTED
     siblings: Group | None = None
     waiting_for: Work | Group | None = None
+    # Whether the live work that it waits for keeps its item active.
+    holds_seat: bool = False
     just_answered: bool = False
     abandoned: bool = False
+
+    def __repr__(self) -> str:
+        return f"<frame {self.id}>"
 
     @property
     def node_id(self) -> str:
@@ -101,10 +104,10 @@ class Frame:
             position,
             lineage,
             self.input,
+            self.halt,
             self.item,
             self.seal,
             self.seat,
-            self.halt,
             self.guarded,
             self.depth,
             self.answered_by,

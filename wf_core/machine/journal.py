@@ -92,12 +92,16 @@ def lies_under(key: str, frames: set[str]) -> bool:
 
 
 class Journal:
-    """The records of earlier executions, ready to be recalled."""
+    """The records of earlier executions, ready to be recalled.
 
-    def __init__(self, records: Iterable[Record] = ()) -> None:
+    With `failures_stand`, failed calls are another execution's to repeat, and here they count.
+    """
+
+    def __init__(self, records: Iterable[Record] = (), *, failures_stand: bool = False) -> None:
+        self.failures_stand = failures_stand
         self.cost = Decimal()
         self.answers: dict[str, Answered] = {}
-        self.salts: dict[str, str] = {}
+        self.salts: dict[str, bytes] = {}
         self.askings: Counter[str] = Counter()
         self.changed = 0
         self._latest: dict[str, Keyed] = {}
@@ -108,7 +112,7 @@ class Journal:
             self.add(record)
 
     def add(self, record: Record) -> None:
-        if isinstance(record, Called | Failed | Asked | Timed):
+        if isinstance(record, Keyed):
             earlier = self._latest.get(record.key)
             if earlier is not None and earlier.digest != record.digest:
                 self._earlier[earlier.key, earlier.digest] = earlier
@@ -121,16 +125,18 @@ class Journal:
         elif isinstance(record, Charged):
             self.cost += Decimal(repr(record.amount))
         elif isinstance(record, Forgot):
-            self._drop(Failed, set(record.frames))
+            if not self.failures_stand:
+                self._drop(Failed, set(record.frames))
         else:
             self._drop(_Record, set(record.frames))
-            self.salts.update(dict.fromkeys(record.frames, record.salt))
+            self.salts.update(dict.fromkeys(record.frames, record.salt.encode()))
 
     def recall(self, key: str, digest: str) -> Keyed | None:
         """What is recorded for this visit. A visit happens once, so its record is let go."""
-        record = self._latest.get(key)
-        if record is None or record.digest == digest:
-            return self._latest.pop(key, None)
+        if (record := self._latest.get(key)) is None:
+            return None
+        if record.digest == digest:
+            return self._latest.pop(key)
         if (earlier := self._earlier.pop((key, digest), None)) is None and type(record) is Called:
             self.changed += 1
         return earlier

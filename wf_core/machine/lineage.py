@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import Struct
+
 from wf_core.errors import RuleError
 from wf_core.paths import format_path
 from wf_core.plan.writes import Target, Write
@@ -61,20 +63,17 @@ class State:
             target.whole[1].check(value, format_path(("state", *target.whole[0])))
 
 
-class Overlay:
+class Overlay(Struct, eq=False):
     """An item's or a branch's writes, over a parent that does not change while it lives.
 
     They are only listed. A field is reduced when the frame reads it, or when its schema must see
     the reduced value.
     """
 
-    __slots__ = ("_parent", "_reduced", "_view", "writes")
-
-    def __init__(self, parent: Lineage) -> None:
-        self._parent = parent
-        self.writes: list[Write] = []
-        self._view: State | None = None
-        self._reduced: dict[str, int] = {}
+    _parent: Lineage
+    writes: list[Write] = []
+    _view: State | None = None
+    _reduced: dict[str, int] = {}
 
     def read(self, field: str) -> Any:
         if (start := self._reduced.get(field, 0)) < len(self.writes):

@@ -35,7 +35,7 @@ from wf_core.machine.lineage import State
 from wf_core.machine.scheduler import Scheduler
 from wf_core.machine.sharing import Share
 from wf_core.machine.tally import Tally
-from wf_core.machine.trace import Row, micros
+from wf_core.machine.trace import MICROS, Row
 from wf_core.machine.walk import WorkflowCall, walk
 from wf_core.machine.work import Call, InterruptRequest
 from wf_core.plan.hiding import without
@@ -63,8 +63,6 @@ class Machine:
         self.traced = traced
         self.share: Share | None = None
         self.max_repeats: int | None = None
-        # Whether recorded failures are another execution's to repeat, so that here they stand.
-        self.failures_stand = False
 
         self.now = 0.0
         self.log: deque[Record | Row] = deque()
@@ -76,19 +74,7 @@ class Machine:
         self.failure: Failure | None = None
         self.stopped: Stop | None = None
         self.share_done = False
-        self._root = Frame(
-            ROOT,
-            "workflow",
-            None,
-            0,
-            self.state,
-            workflow_input,
-            None,
-            b"",
-            None,
-            Halt(None),
-            False,
-        )
+        self._root = Frame(ROOT, "workflow", None, 0, self.state, workflow_input, Halt(None))
         self.result = WorkflowCall(self, self._root)
 
     # What a driver calls.
@@ -206,7 +192,7 @@ class Machine:
     def recall(self, frame: Frame, key: str, digest: str) -> Keyed | None:
         """A failure that would fail the run is not recalled, so that a resume repeats it."""
         record = self.journal.recall(key, digest)
-        if type(record) is Failed and not frame.guarded and not self.failures_stand:
+        if type(record) is Failed and not frame.guarded and not self.journal.failures_stand:
             return None
         return record
 
@@ -258,19 +244,9 @@ class Machine:
         self, key: str, frame: Frame, step: Step, link: Link | None, started: float, mark: int = 0
     ) -> Row:
         outcome, to = (link.outcome, link.to) if link else (None, None)
-        took = micros(self.now - started) if self.now > started else 0
-        return Row(
-            key,
-            mark,
-            frame.id,
-            step.id,
-            step.type,
-            step.subgraph,
-            outcome,
-            to,
-            micros(started),
-            took,
-        )
+        began = int(started * MICROS)
+        took = int((self.now - started) * MICROS) if self.now > started else 0
+        return Row(key, mark, frame.id, step.id, step.type, step.subgraph, outcome, to, began, took)
 
     def show_writes(self, row: Row, frame: Frame, step: BoundStep, writes: list[Write]) -> None:
         if type(frame.lineage) is State:

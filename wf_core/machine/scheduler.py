@@ -54,7 +54,7 @@ class Scheduler:
         frame = work.frame
         if frame.waiting_for is work:
             if self.questions and (halt := frame.halt.in_force()):
-                self._let_go(work)
+                self._let_go(frame)
                 frame.status = FrameStatus.BLOCKED
                 halt.held[work] = None
             elif type(work) is Call:
@@ -84,7 +84,7 @@ class Scheduler:
                 seat.hold(work, first=frame.just_answered)
                 return
             seat.holds += 1
-            work.holds_seat = True
+            frame.holds_seat = True
         if frame.just_answered:
             self._live.appendleft(work)
         else:
@@ -126,12 +126,12 @@ class Scheduler:
             if not frame.halt.questions:
                 held, frame.halt.held = frame.halt.held, {}
                 self.resume(held)
-        elif isinstance(work, Work):
-            self._let_go(work)
+        else:
+            self._let_go(frame)
 
-    def _let_go(self, work: Work) -> None:
-        if work.holds_seat and (seat := work.frame.seat) is not None:
-            work.holds_seat = False
+    def _let_go(self, frame: Frame) -> None:
+        if frame.holds_seat and (seat := frame.seat) is not None:
+            frame.holds_seat = False
             seat.holds -= 1
             self.idle.append(seat)
 

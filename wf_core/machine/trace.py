@@ -12,6 +12,7 @@ from wf_core.plan.hiding import Hidden, without
 from wf_core.values import encode
 
 NOTHING: Final = Raw(b"{}")
+MICROS: Final = 1e6
 
 Micros = Annotated[int, Meta(ge=0, le=10**17)]
 
@@ -46,10 +47,6 @@ class Row(Struct, array_like=True, gc=False):
 def shown(value: Any, hidden: Hidden) -> Raw:
     """An object as the trace holds it."""
     return Raw(encode((without(value, hidden) or {}) if hidden else value))
-
-
-def micros(seconds: float) -> int:
-    return int(seconds * 1_000_000)
 
 
 def moment(microseconds: int) -> datetime:

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING, Protocol
 
+from msgspec import Struct
+
 from wf_core.machine.frames import Frame
 from wf_core.machine.work import Work
 from wf_core.models.steps import ForeachConcurrentPolicy
@@ -17,19 +19,16 @@ if TYPE_CHECKING:
     from wf_core.machine.scheduler import Scheduler
 
 
-class Seat:
+class Seat(Struct, eq=False):
     """One item's standing in its window."""
 
-    __slots__ = ("active", "held", "holds", "outstanding", "window")
-
-    def __init__(self, window: Window) -> None:
-        self.window = window
-        self.active = False
-        self.outstanding = False
-        # The live work, and the active inner items, that keep this item active.
-        self.holds = 0
-        # What waits for this item to be active again. None unless it has asked to be.
-        self.held: dict[Work | Window, None] | None = None
+    window: Window
+    active: bool = False
+    outstanding: bool = False
+    # The live work, and the active inner items, that keep this item active.
+    holds: int = 0
+    # What waits for this item to be active again. None unless it has asked to be.
+    held: dict[Work | Window, None] | None = None
 
     def hold(self, waiter: Work | Window, *, first: bool) -> None:
         if self.held is None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec import Struct
@@ -12,12 +11,10 @@ from wf_core.plan.steps import CallStep
 from wf_core.values import Json
 
 
-@dataclass(slots=True, eq=False)
-class Work:
+class Work(Struct, eq=False):
     """In itself, a frame's wish to start something new, which it may do when its turn comes."""
 
     frame: Frame
-    holds_seat: bool = field(default=False, init=False)
 
 
 class Attempt(Struct, array_like=True, gc=False):
@@ -28,7 +25,6 @@ class Attempt(Struct, array_like=True, gc=False):
     error: str
 
 
-@dataclass(slots=True, eq=False)
 class Call(Work):
     """A handler call. The driver fills in `result` or `error`, and how the attempts went."""
 
@@ -60,12 +56,10 @@ class InterruptRequest(Struct, frozen=True):
     refusal: str | None = None
 
 
-@dataclass(slots=True, eq=False)
 class Question(Work):
     request: InterruptRequest
 
 
-@dataclass(slots=True, eq=False)
 class Timer(Work):
     due: float
 

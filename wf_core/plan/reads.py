@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Protocol
 
+from msgspec import Struct
+
 from wf_core.errors import RuleError
 from wf_core.models import bindings
 from wf_core.models.bindings import Expression, InputBinding
@@ -16,8 +18,7 @@ from wf_core.validation.dataflow import FRAME_CONTEXT
 from wf_core.values import MISSING, Json, look_up
 
 
-@dataclass(slots=True)
-class Item:
+class Item(Struct, gc=False):
     """One element of a loop's list, and the item of the loop around it."""
 
     loop_id: str
@@ -93,6 +94,8 @@ class Reads:
 
     def path(self, path: str) -> Read:
         find = self.find(path)
+        if isinstance(find, attrgetter):  # A whole item, or its index, is always there.
+            return find
 
         def read(view: View) -> Any:
             if (value := find(view)) is MISSING:

@@ -1,4 +1,4 @@
-"""The async runtime: a task for each call, as many at once as the node-call budget allows."""
+"""The async runtime: a task for each place in the node-call budget that is in use."""
 
 from __future__ import annotations
 
@@ -55,6 +55,7 @@ class AsyncDriver:
         self._threads = ThreadPoolExecutor(sys.maxsize, "wf-handler")
         self._on_threads: set[asyncio.Future[Any]] = set()
         self._flushing: tuple[Future[None], asyncio.Future[None]] | None = None
+        self._last_begun: Call | None = None
         self._wakes_at = math.inf
         self._crash: BaseException | None = None
         self._aborted = False
@@ -118,7 +119,7 @@ class AsyncDriver:
                     continue
                 turn.set_result(None)
             elif (call := machine.next_call()) is not None:
-                self._tasks[call] = self._loop.create_task(self._make(call))
+                self._tasks[call] = self._loop.create_task(self._work(call))
             else:
                 break
             self.places += 1
@@ -129,12 +130,31 @@ class AsyncDriver:
         if not self._tasks or (machine.next_due() or math.inf) < self._wakes_at:
             self._changed.set()
 
-    async def _make(self, call: Call) -> None:
+    async def _work(self, call: Call) -> None:
+        """Keeps its place from one call to the next, which then starts with no delay."""
+        task, machine = self._tasks[call], self._machine
+        await self._make(call, yields=False)
+        while True:
+            del self._tasks[call]
+            keeps_place = self.places <= self._budget and not self._returning
+            if task.cancelling() or not keeps_place or (following := machine.next_call()) is None:
+                return self._free_place()
+            # If no call has begun since the last one here, that may never have let the loop run.
+            yields, call = self._last_begun is call, following
+            self._tasks[call] = task
+            self._fill()
+            await self._make(call, yields=yields)
+
+    async def _make(self, call: Call, *, yields: bool) -> None:
         """Holds a place in the budget, except during back-off."""
         machine = self._machine
         retries: Retries | None = None
+        is_free = self.recorder is None and self._gate is None
         try:
-            while await self._may_start(call):
+            if yields:
+                await asyncio.sleep(0)
+            self._last_begun = call
+            while is_free or await self._may_start(call):
                 started = time.time()
                 call.started = call.started or started
                 call.attempts += 1
@@ -157,8 +177,6 @@ class AsyncDriver:
             hand_back(machine, call, retries)
         except BaseException as crash:
             self._abandon(crash)
-        del self._tasks[call]
-        self._free_place()
 
     def _abandon(self, crash: BaseException) -> None:
         self._crash = self._crash or crash
@@ -169,8 +187,8 @@ class AsyncDriver:
         self._fill()
 
     async def _may_start(self, call: Call) -> bool:
-        if self.recorder is not None and self.recorder.is_behind(self.peak):
-            await self._idly(call, self.flush())
+        if self.recorder is not None and (commit := self.recorder.awaited(self.peak)):
+            await self._idly(call, self._wait_for(commit))
             if self._machine.scheduler.closed:
                 return False
         if self._gate is not None:
@@ -179,11 +197,12 @@ class AsyncDriver:
 
     async def flush(self) -> None:
         """Wait until all that has happened so far is stored."""
-        if self.recorder is None:
-            return
-        flush = self.recorder.flush()
-        if self._flushing is None or self._flushing[0] is not flush:
-            self._flushing = flush, asyncio.wrap_future(flush)
+        if self.recorder is not None:
+            await self._wait_for(self.recorder.flush())
+
+    async def _wait_for(self, commit: Future[None]) -> None:
+        if self._flushing is None or self._flushing[0] is not commit:
+            self._flushing = commit, asyncio.wrap_future(commit)
         await asyncio.shield(self._flushing[1])
 
     async def _idly(self, call: Call, awaitable: Awaitable[None]) -> None:
@@ -216,10 +235,8 @@ class AsyncDriver:
 
     async def _attempt(self, call: Call, retry_count: int, started: float) -> tuple[str, Any]:
         handler, timeout = call.step.handler, call.step.timeout
-        payload, context = (
-            decode(call.payload),
-            RuntimeContext(self._environment, call, retry_count),
-        )
+        payload = decode(call.payload)
+        context = RuntimeContext(self._environment, call, retry_count)
         if handler.threaded:
             return await self._on_thread(call, lambda: read_result(handler.call(payload, context)))
         failure: BaseException | None = None

@@ -11,7 +11,7 @@ from wf_core.errors import PermanentError, RetryAfter, RuleError, StopRun
 from wf_core.machine.failures import describe_error, place_of
 from wf_core.machine.limits import Stop
 from wf_core.machine.machine import Machine
-from wf_core.machine.trace import micros
+from wf_core.machine.trace import MICROS
 from wf_core.machine.work import Attempt, Call
 from wf_core.models.results import NodeResult
 from wf_core.values import shorten, to_json
@@ -91,7 +91,7 @@ class Retries:
             delay *= _jitter.uniform(0.5, 1)
             self.used += 1
         text = shorten(": ".join(describe_error(error)), 300)
-        attempt = Attempt(micros(started), micros(machine.now - started), text)
+        attempt = Attempt(int(started * MICROS), int((machine.now - started) * MICROS), text)
         call.retries = (*call.retries[1 - _ATTEMPTS_TRACED :], attempt)
         return delay
 

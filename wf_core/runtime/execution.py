@@ -42,11 +42,11 @@ class Past:
         return cls(run_id, Journal(records), {row.key: row.mark for row in rows if row.mark})
 
     @classmethod
-    def of_stored(cls, *runs: StoredRun) -> Self:
+    def of_stored(cls, *runs: StoredRun, failures_stand: bool = False) -> Self:
         """The last is the run itself, and any before it are those that it carries on."""
         traced: dict[str, int] = {}
-        journal = Journal(chain.from_iterable(run.journal(traced) for run in runs))
-        return cls(runs[-1].head.run_id, journal, traced)
+        records = chain.from_iterable(run.journal(traced) for run in runs)
+        return cls(runs[-1].head.run_id, Journal(records, failures_stand=failures_stand), traced)
 
 
 def new_run(place: Place, workflow_name: str, run_id: str | None = None) -> StoredRun:

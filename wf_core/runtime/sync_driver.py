@@ -50,8 +50,8 @@ class SyncDriver:
         machine = self._machine
         retries: Retries | None = None
         while True:
-            if self._recorder is not None and self._recorder.is_behind(1):
-                self._recorder.flush().result()
+            if self._recorder is not None and (commit := self._recorder.awaited(1)):
+                commit.result()
                 if self._recorder.error is not None:
                     break
             started = time.time()

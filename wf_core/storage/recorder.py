@@ -21,6 +21,7 @@ from wf_core.values import encode, encode_lines
 GATHER_SECONDS: Final = 0.04
 # New calls wait while more than a few calls' entries have been unsaved for this long.
 MAX_LAG_SECONDS: Final = 0.1
+_UNSAVED_PER_PLACE: Final = 6
 # An idle run still writes its head, and so learns if it has been fenced off.
 HEARTBEAT_SECONDS: Final = 2.0
 _ENTRIES_PER_STRETCH: Final = 20_000
@@ -74,13 +75,14 @@ class Recorder:
         self._thread.start()
         self._watcher.start()
 
-    def is_behind(self, places: int) -> bool:
-        """Whether a call should wait for a flush before it starts."""
-        unsaved = len(self._machine.log) + self._taken
-        if self._saving.strict:
-            return unsaved > 0
-        lag = time.monotonic() - self._saved_until
-        return lag > MAX_LAG_SECONDS and unsaved > 4 * max(places, 16)
+    def awaited(self, places: int) -> Future[None] | None:
+        """The commit that a call must wait for before it starts, if too much is unsaved."""
+        gathered = len(self._machine.log)
+        most = 0 if self._saving.strict else _UNSAVED_PER_PLACE * max(places, 16)
+        is_recent = most and time.monotonic() < self._saved_until + MAX_LAG_SECONDS
+        if is_recent or gathered + self._taken <= most:
+            return None
+        return (gathered <= most and self._flushing) or self.flush()
 
     def flush(self) -> Future[None]:
         """Is done once all that has been logged so far is stored, or nothing more can be."""
@@ -137,9 +139,10 @@ class Recorder:
     def _commit(self, finish: Callable[[Head], Attachments] | None) -> None:
         head, log = self._writer.head, self._machine.log
         with self._lock:
-            self._flushing, self._flush = self._flush, None
+            is_wanted = self._flush is not None
+            self._flushing, self._flush = self._flush or Future(), None
         self._moved_at = began = time.monotonic()
-        is_due = time.time() > head.updated_at + HEARTBEAT_SECONDS or self._flushing or finish
+        is_due = time.time() > head.updated_at + HEARTBEAT_SECONDS or is_wanted or finish
         if log or self._attachments or is_due or self._view.has_other_questions():
             # Questions are read before the log, so that none is shown before its record is stored.
             attachments = self._attachments | {"questions": self._view.questions()}
