@@ -30,7 +30,7 @@ def on_airflow(scale: float, rounds: int) -> Iterator[Row]:
 
 def _run(airflow: PrivateAirflow, dag_id: str, size: int, task_id: str = "run") -> tuple[str, Any]:
     run_id = airflow.trigger(dag_id, {"size": size})
-    if airflow.wait_for_run(dag_id, run_id, 600) != "success":
+    if airflow.wait_for_run(dag_id, run_id, 600, every=2) != "success":
         raise AssertionError(f"The DAG {dag_id} failed.")
     return run_id, airflow.xcom(dag_id, run_id, task_id)["results"]
 
@@ -79,6 +79,10 @@ def _pages(airflow: PrivateAirflow, scale: float, rounds: int) -> Iterator[Row]:
 def _shards(airflow: PrivateAirflow, scale: float) -> Row:
     """From the start of the first item to the end of the last."""
     size = int(1000 * scale)
+    # A scheduler that looks ten times a second, as the other rows have it, takes much of a core.
+    airflow.stop("scheduler")
+    del airflow.env["AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME"]
+    airflow.start("scheduler")
 
     def took(shards: int) -> float:
         _, results = _run(airflow, f"shards_{shards}", size, "big.merge")

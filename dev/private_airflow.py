@@ -32,12 +32,14 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def wait_for(condition: Callable[[], T | None], what: str, seconds: float = 120) -> T:
+def wait_for(
+    condition: Callable[[], T | None], what: str, seconds: float = 120, every: float = 0.25
+) -> T:
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"Gave up after {seconds:g} s of waiting for {what}.")
-        time.sleep(0.25)
+        time.sleep(every)
     return found
 
 
@@ -203,12 +205,14 @@ class PrivateAirflow:
         )
         return run_id
 
-    def wait_for_run(self, dag_id: str, run_id: str, seconds: float = 180) -> str:
+    def wait_for_run(
+        self, dag_id: str, run_id: str, seconds: float = 180, every: float = 0.25
+    ) -> str:
         def final_state() -> str | None:
             state = self.api("GET", f"dags/{dag_id}/dagRuns/{quote(run_id)}")["state"]
             return str(state) if state in ("success", "failed") else None
 
-        return wait_for(final_state, f"{dag_id} to end", seconds)
+        return wait_for(final_state, f"{dag_id} to end", seconds, every)
 
     def xcom(
         self, dag_id: str, run_id: str, task_id: str, key: str = "return_value", map_index: int = -1

@@ -27,6 +27,10 @@ class StoreError(WorkflowExecutionError, ValueError):
     """A stored run cannot be read or written."""
 
 
+class DamagedError(StoreError):
+    """What a store holds is not what was written, so trying again would not help."""
+
+
 class RuleError(Exception):
     """A value broke a rule of the workflow. The machine adds the step and the item."""
 
@@ -53,7 +57,6 @@ class StopRun(Exception):
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
-        self.reason = reason
 
 
 def suggest(name: str, names: Iterable[str]) -> str:

@@ -25,6 +25,8 @@ class Handler:
     call: Callable[..., Any]
     definition: NodeDef | None = None
     threaded: bool = False
+    # Gives the `call` for a wrapper around the function, which takes the function's arguments.
+    around: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,12 @@ class PreparedSubgraph:
 def handler_of(function: Callable[..., Any]) -> Handler:
     marked = getattr(function, MARK, None)
     # `functools.wraps` copies the mark onto a user's wrapper, which must not be bypassed.
-    if isinstance(marked, tuple):
-        owner, handler = marked
-        return handler if owner is function else replace(handler, call=function)  # type: ignore[no-any-return]
-    return Handler(function)
+    if not isinstance(marked, tuple):
+        return Handler(function)
+    handler: Handler = marked[1]
+    if marked[0] is function:
+        return handler
+    return replace(handler, call=handler.around(function) if handler.around else function)
 
 
 def mark(function: Callable[..., Any], handler: Handler) -> None:

@@ -15,7 +15,7 @@ from wf_airflow.stores.location import Location
 from wf_airflow.stores.record import RUN_XCOM
 from wf_airflow.task.assignment import Assignment, Finished
 from wf_core.machine.limits import require_count
-from wf_core.machine.sharing import Share, obstacle_to_sharing
+from wf_core.machine.sharding import Shard, obstacle_to_sharding
 from wf_core.values import Json
 
 # Arguments that concern the group's start or its result, and so only its first or last task.
@@ -64,7 +64,7 @@ class ShardedGroup(TaskGroup):
 
 
 def _check_sharding(job: Job, foreach: str) -> None:
-    if obstacle := obstacle_to_sharing(job.plan, foreach):
+    if obstacle := obstacle_to_sharding(job.plan, foreach):
         raise ValueError(f'"{foreach}" cannot be sharded: {obstacle}')
     if job.store in (TASK_STATE, XCOM) or str(job.store).startswith("memory://"):
         raise ValueError(
@@ -83,7 +83,7 @@ class WorkflowPlanOperator(WorkflowOperator):
 
     def _assignment(self, context: Context) -> Assignment:
         return Assignment(
-            workflow_input=self.workflow_input, share=Share(self.foreach), shards=self.shards
+            workflow_input=self.workflow_input, shard=Shard(self.foreach), shards=self.shards
         )
 
     def _result(self, ending: Finished) -> list[int]:
@@ -96,13 +96,13 @@ class _AfterPlan(WorkflowOperator):
         self.foreach = foreach
         self.plan_id = plan_id
 
-    def _plan_summary(self, context: Context) -> Json:
-        summary: Json | None = context["ti"].xcom_pull(self.plan_id, key=RUN_XCOM, map_indexes=-1)
-        if summary is None or summary["status"] != "completed":
+    def _plan_run(self, context: Context) -> Json:
+        wf_run: Json | None = context["ti"].xcom_pull(self.plan_id, key=RUN_XCOM, map_indexes=-1)
+        if wf_run is None or wf_run["status"] != "completed":
             raise AirflowFailException(
                 f'"{self.plan_id}" has not completed. Clear the whole group.'
             )
-        return summary
+        return wf_run
 
 
 class WorkflowShardOperator(_AfterPlan):
@@ -111,9 +111,9 @@ class WorkflowShardOperator(_AfterPlan):
         self.number = number
 
     def _assignment(self, context: Context) -> Assignment:
-        plan = self._plan_summary(context)
+        plan = self._plan_run(context)
         return Assignment(
-            bases=[_location(plan)], share=Share(self.foreach, self.number, plan["shards"])
+            bases=[_location(plan)], shard=Shard(self.foreach, self.number, plan["shards"])
         )
 
     def _result(self, ending: Finished) -> None:
@@ -126,7 +126,7 @@ class WorkflowMergeOperator(_AfterPlan):
         self.shard_id = shard_id
 
     def _assignment(self, context: Context) -> Assignment:
-        plan = self._plan_summary(context)
+        plan = self._plan_run(context)
         bases, unfinished = [_location(plan)], []
         for number in range(plan["shards"]):
             shard = context["ti"].xcom_pull(self.shard_id, key=RUN_XCOM, map_indexes=number) or {}
@@ -141,5 +141,5 @@ class WorkflowMergeOperator(_AfterPlan):
         return Assignment(bases=bases, unfinished=cause if unfinished else None)
 
 
-def _location(summary: Json) -> Location:
-    return msgspec.convert(summary["location"], Location)
+def _location(wf_run: Json) -> Location:
+    return msgspec.convert(wf_run["location"], Location)

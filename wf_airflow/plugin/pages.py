@@ -49,15 +49,12 @@ def task_page(
             "listing": listing,
         }
         progress = run.head.progress
-        default = (
-            "questions"
-            if values["questions"]
-            else "failures"
-            if progress.failures
-            else "items"
-            if progress.items
-            else "trace"
-        )
+        filled = {
+            "questions": values["questions"],
+            "failures": progress.failures,
+            "items": progress.items,
+        }
+        default = next((name for name, entries in filled.items() if entries), "trace")
         values["view"] = view or default
         if live:
             return render(request, "live.html", values)

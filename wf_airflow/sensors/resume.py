@@ -95,33 +95,33 @@ class WorkflowResumeSensor(JobOperator, BaseSensorOperator):
 
     def _assignment(self, context: Context) -> Assignment | Finished:
         ti, answer = context["ti"], self.answer
-        summary = self._source_summary(ti)
-        location = msgspec.convert(summary["location"], Location)
+        wf_run = self._source_run(ti)
+        location = msgspec.convert(wf_run["location"], Location)
         state = TextStore(OwnState(ti.id))
-        if summary["status"] == "interrupted":
+        if wf_run["status"] == "interrupted":
             state.delete(SEE_SOURCE)
             ask = (lambda question: answer(question, context)) if answer else None
             return Assignment(bases=[location], is_sensor=True, ask=ask)
         self.log.info('"%s" completed its run without a question.', self.source)
         state.write(SEE_SOURCE, encode(location))
-        ti.xcom_push(RUN_XCOM, summary)
+        ti.xcom_push(RUN_XCOM, wf_run)
         output = self.run if self.run is not None else ti.xcom_pull(self.source, map_indexes=-1)
-        return Finished(output, summary)
+        return Finished(output, wf_run)
 
-    def _source_summary(self, ti: Any) -> Json:
-        """A source that stopped at a question has returned its summary, with its own map index."""
+    def _source_run(self, ti: Any) -> Json:
+        """A source that stopped at a question has returned its `wf_run`, with its own map index."""
         if (
             isinstance(self.run, dict)
             and self.run.get("status") == "interrupted"
             and "location" in self.run
         ):
             return self.run
-        summary: Json | None = ti.xcom_pull(self.source, key=RUN_XCOM, map_indexes=ti.map_index)
-        if summary is None or summary["status"] not in ("interrupted", "completed"):
+        wf_run: Json | None = ti.xcom_pull(self.source, key=RUN_XCOM, map_indexes=ti.map_index)
+        if wf_run is None or wf_run["status"] not in ("interrupted", "completed"):
             raise AirflowFailException(
                 f'"{self.source}" has handed over no run. Clear it, so that it runs first.'
             )
-        return summary
+        return wf_run
 
 
 def _no_later_than(waiting: Waiting, moment: float) -> Waiting:

@@ -12,12 +12,14 @@ from sqlalchemy.orm import Session
 from wf_airflow import internals
 from wf_airflow.address import Address
 from wf_airflow.server.database import RefusedError, lock, state_of, task_instance
-from wf_airflow.server.runs import TaskRun, UnreadableError, require_run, steadily
+from wf_airflow.server.runs import TaskRun, UnreadableError, find_run, require_run, steadily
 from wf_airflow.stores.record import Intent, read_intents, write_intents
 from wf_core.errors import StoreError
 from wf_core.machine.frames import ROOT
 from wf_core.plan.steps import escape
 from wf_core.storage.browsing import Filter
+from wf_core.storage.format import HEAD_SLOTS, RunStatus
+from wf_core.storage.stores import RunStore
 from wf_core.storage.summary import Outline
 
 
@@ -25,7 +27,11 @@ def retry_failed(session: Session, address: Address) -> str:
     run = _current(session, address)
     if not (count := run.head.progress.failures):
         raise RefusedError(409, f"{run.address} has no failed items, so there is nothing to retry.")
-    _clear_with(session, run.address, Intent(uuid.uuid4().hex, "retry_failed"))
+    # A merge makes no call while one of its shards has failed.
+    bases = (find_run(session, base.owner(address)) for base in run.record.bases)
+    failed = [base for base in bases if base and base.head.status == RunStatus.FAILED]
+    for chosen in (run, *failed):
+        _clear_with(session, chosen.address, Intent(uuid.uuid4().hex, "retry_failed"))
     return f"The failed items of {run.address} will be tried again: {count:,} in all."
 
 
@@ -49,7 +55,7 @@ def start_over(session: Session, address: Address) -> str:
 def _current(session: Session, address: Address) -> TaskRun:
     """The run in the task that has it now: a sensor or a merge, once that has taken it over."""
     run = require_run(session, address)
-    return run.heir() or run
+    return run if run.head.status == RunStatus.FAILED else run.heir() or run
 
 
 def _frame_of(run: TaskRun, item: str) -> str:
@@ -76,11 +82,13 @@ def _frame_of(run: TaskRun, item: str) -> str:
 
 
 def _clear_with(session: Session, address: Address, intent: Intent) -> None:
-    """The tasks downstream are cleared too, as the output that they took will change."""
+    """The tasks downstream are cleared too, as the output that they took will change.
+
+    Unless this is a start over, the workflow tasks among them keep their results.
+    """
     lock(session, address)
     dag_run, model = task_instance(session, address).dag_run, internals.TaskInstance
-    state = state_of(session, address)
-    write_intents(state, [*read_intents(state), intent])
+    _add_intent(state_of(session, address), intent)
     dag = internals.DBDagBag(load_op_links=False).get_dag_for_run(dag_run=dag_run, session=session)
     if dag is None or not dag.has_task(address.task_id):
         raise RefusedError(409, f"{address} is no longer in its DAG, so it cannot run again.")
@@ -91,4 +99,12 @@ def _clear_with(session: Session, address: Address, intent: Intent) -> None:
         for ti in session.scalars(query.where(model.task_id.in_([address.task_id, *downstream])))
         if Address.of(ti) == address or (ti.task_id in downstream and ti.state is not None)
     ]
+    for ti in chosen:
+        state = state_of(session, Address.of(ti))
+        if intent.action != "start_over" and ti.task_id in downstream and state.read(HEAD_SLOTS[0]):
+            _add_intent(state, Intent(uuid.uuid4().hex, "resume"))
     internals.clear_task_instances(chosen, session)
+
+
+def _add_intent(state: RunStore, intent: Intent) -> None:
+    write_intents(state, [*read_intents(state), intent])

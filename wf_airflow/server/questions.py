@@ -57,8 +57,8 @@ class QuestionBox:
 
     def __init__(self, run: TaskRun) -> None:
         self.address = run.address
-        if run.record.hands_over and run.record.heir is not None:
-            self.address = run.address.beside(run.record.heir, run.address.map_index)
+        if run.record.answers_go_to_heir:
+            self.address = run.address.beside(run.record.heir or "", run.address.map_index)
             run = run.heir() or run
         self._run = run
         self._inbox = Inbox(state_of(run.session, self.address), run.head.run_id)
@@ -83,7 +83,16 @@ class QuestionBox:
                 self._answered[question_id] = record
         if new:
             XComs(self._run.session, self.address).set(BELL_XCOM, self._inbox.add(new))
+            self._require_still_open({record.id for record in new})
         return {question_id: self._answered[question_id] for question_id, _ in answers}
+
+    def _require_still_open(self, ids: set[str]) -> None:
+        """Checking many answers takes a while, in which a deadline may have passed."""
+        now = box_of(self._run.session, self._run.address)
+        if late := ids - (now._asked.keys() - set(now._run.record.closing)):
+            raise RefusedError(
+                409, f'"{min(late)}" has just closed, so no answer is stored. Send the rest again.'
+            )
 
     def _check(self, question_id: str, answer: Answer, answerer: Answerer) -> Answered | None:
         """None for an answer that is stored already."""

@@ -152,6 +152,6 @@ class DataStore:
         return self._store.read(name)
 
     def write(self, name: str, data: bytes = b"") -> NoReturn:
-        raise StoreError("Only its task changes a run.")
+        raise StoreError(f"The server may not write to {self}. Only its task changes a run.")
 
     delete = write

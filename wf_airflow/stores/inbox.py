@@ -38,11 +38,10 @@ class Inbox:
         index = self._index()
         if index.count <= self.count:
             return []
-        answers: list[Answered] = []
-        skipped, first_page = self._before_page, self._page
-        for self._page in range(first_page, index.pages):
-            self._before_page = skipped + len(answers)
-            answers += self._read_page(self._page)
+        pages = [self._read_page(number) for number in range(self._page, index.pages)]
+        answers, skipped = [answer for page in pages for answer in page], self._before_page
+        # Only the last page may still grow, so the next read begins there.
+        self._page, self._before_page = index.pages - 1, skipped + len(answers) - len(pages[-1])
         new, self.count = answers[self.count - skipped : index.count - skipped], index.count
         return new
 

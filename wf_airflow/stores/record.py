@@ -39,8 +39,8 @@ class TaskRecord(Struct, kw_only=True):
     peak: int = 0
     items_per_second: float = 0.0
     shards: int = 0
-    # Whether the task failed although its run completed, so that a Clear must keep the run.
-    undelivered: bool = False
+    # Whether the task has returned the output. Until then, a Clear keeps a completed run.
+    delivered: bool = False
     # A digest of the workflow and input at which `max_repeats` last stopped the run.
     repeats_shown: str | None = None
     intents_done: list[str] = []
@@ -58,6 +58,11 @@ class TaskRecord(Struct, kw_only=True):
         data: Json = msgspec.to_builtins(self)
         return data
 
+    @property
+    def answers_go_to_heir(self) -> bool:
+        """Then only the heir knows what has been answered, so only it keeps deadlines."""
+        return self.hands_over and self.heir is not None
+
     def deadline_of(self, question: InterruptRequest) -> float | None:
         return None if self.answer_timeout is None else question.asked_at + self.answer_timeout
 
@@ -66,7 +71,7 @@ class Intent(Struct):
     """What a person has asked for. It is stored before the task is cleared, for its next try."""
 
     id: str
-    action: Literal["retry_failed", "restart_items", "start_over"]
+    action: Literal["retry_failed", "restart_items", "start_over", "resume"]
     frames: list[str] = []
 
 

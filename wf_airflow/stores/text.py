@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from wf_core.errors import StoreError
+from wf_core.storage.format import damaged
 
 
 class Values(Protocol):
@@ -38,10 +39,8 @@ class TextStore:
         try:
             return b64decode(text, validate=True)
         except (TypeError, ValueError):
-            raise StoreError(
-                f'"{self.prefix}{name}" in {self} is damaged: it is not what a workflow task '
-                "wrote. Restore it from a backup, or start the run over."
-            ) from None
+            place = f'"{self.prefix}{name}" in {self}'
+            raise damaged(place, "it is not what a workflow task wrote") from None
 
     def write(self, name: str, data: bytes) -> None:
         self.values.set(self.prefix + name, b64encode(data).decode())

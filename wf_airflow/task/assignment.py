@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from wf_airflow.stores.location import Location
-from wf_core.machine.sharing import Share
+from wf_core.machine.sharding import Shard
 from wf_core.machine.work import InterruptRequest
 from wf_core.models.results import Answer
 from wf_core.values import Json
@@ -19,13 +19,18 @@ class Assignment:
 
     workflow_input: Any = None
     bases: list[Location] = field(default_factory=list)
-    share: Share | None = None
+    shard: Shard | None = None
     # For a plan task, how many shards a new run gets.
     shards: int = 0
     # For a merge task, what kept a shard from completing. It then makes no call.
     unfinished: str | None = None
     is_sensor: bool = False
     ask: Callable[[InterruptRequest], Answer | None] | None = None
+
+    @property
+    def shard_count(self) -> int:
+        """How many tasks divide the spend cap and the rates between them."""
+        return (self.shard and self.shard.count) or 1
 
 
 @dataclass(frozen=True)

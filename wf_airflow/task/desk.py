@@ -58,6 +58,10 @@ class Desk:
         self._serving = asyncio.Lock()
         self._notified_at = time.monotonic()
 
+    @property
+    def answers_seen(self) -> int:
+        return self._inbox.count
+
     def next_deadline(self) -> float | None:
         deadlines = map(self._record.deadline_of, self._machine.questions())
         return min(filter(None, deadlines), default=None)
@@ -98,7 +102,8 @@ class Desk:
         return None if answer is None else _fitting(question, answer, "The sensor's answer")
 
     def _at_deadline(self, question: InterruptRequest) -> Answered | None:
-        if (deadline := self._record.deadline_of(question)) is None or time.time() < deadline:
+        deadline = self._record.deadline_of(question)
+        if deadline is None or time.time() < deadline or self._record.answers_go_to_heir:
             return None
         default = self._job.default_answer
         if default is not None and not question.refusal:

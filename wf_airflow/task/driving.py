@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -81,16 +82,16 @@ class Drive:
                 await self.desk.serve(driver)
 
     async def _watch(self, driver: AsyncDriver) -> None:
-        began, machine = time.monotonic(), self.execution.machine
+        slice_ends = math.inf if self.time_slice is None else time.monotonic() + self.time_slice
         while not self.stop.older_than(DRAIN_SECONDS) and not self.execution.is_unsaved:
-            is_due = self.time_slice is not None and time.monotonic() > began + self.time_slice
-            # A slice that has started no call yet goes on, or the run would never advance.
-            if not machine.scheduler.closed and (self.stop.since or (is_due and driver.peak)):
-                log.info(
-                    "%s. No more calls start.",
-                    "Told to stop" if self.stop.since else "The time slice is over",
-                )
+            if self.stop.since and not self.execution.machine.scheduler.closed:
+                log.info("Told to stop. No more calls start.")
                 driver.stop()
+            # A slice that has started no call yet goes on, or the run would never advance.
+            if time.monotonic() > slice_ends and driver.peak:
+                log.info("The time slice is over. No more calls start.")
+                driver.drain()
+                slice_ends = math.inf
             await asyncio.sleep(POLL_SECONDS)
         driver.abort()
 

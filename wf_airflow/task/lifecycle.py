@@ -10,7 +10,7 @@ from wf_airflow.job import Job
 from wf_airflow.stores.record import RUN_XCOM, Intent, TaskRecord, read_intents
 from wf_airflow.task.assignment import Assignment
 from wf_airflow.task.places import Places
-from wf_core.errors import StoreError
+from wf_core.errors import DamagedError, StoreError
 from wf_core.machine.frames import ROOT
 from wf_core.machine.journal import Forgot, Restarted
 from wf_core.runtime.execution import new_run
@@ -36,37 +36,46 @@ class Opening:
 def open_run(
     job: Job, ti: Any, places: Places, assignment: Assignment, bases: list[StoredRun]
 ) -> Opening:
+    """`docs/resuming.md` has these rules as a table."""
     intents = read_intents(places.state)
-    run_id = bases[0].head.run_id if bases else None
+    base_id = bases[0].head.run_id if bases else None
 
-    def afresh(reason: str | None, keeping: str | None = run_id) -> Opening:
+    def afresh(reason: str | None, run_id: str | None = base_id) -> Opening:
         if reason:
             log.info("Starting a new run: %s.", reason)
-        run = new_run(places.own, job.plan.workflow.name, keeping)
-        record = TaskRecord(location=places.location, intents_done=[i.id for i in intents])
-        record.shards = assignment.shards
-        return Opening(run, record, intents)
+        record = TaskRecord(location=places.location, shards=assignment.shards)
+        record.intents_done = [intent.id for intent in intents]
+        record.notified_until = TaskRecord.of(bases[0].head).notified_until if bases else 0.0
+        return Opening(new_run(places.own, job.plan.workflow.name, run_id), record, intents)
 
     try:
         run = places.own.open()
-    except StoreError:
-        if any(intent.action == "start_over" for intent in intents):
+    except DamagedError:
+        if _has_start_over(intents):
             return afresh("a start over was asked for")
         raise
     if run is None:
         return afresh(None)
+
     head, record = run.head, TaskRecord.of(run.head)
     pending = [intent for intent in intents if intent.id not in record.intents_done]
     is_wake = record.ti_id == str(ti.id)
-    if run_id not in (None, head.run_id):
-        return afresh(f'"{assignment.bases[0].task_id}" has started one')
-    if any(intent.action == "start_over" for intent in pending):
-        return afresh("a start over was asked for")
-    if not is_wake and ti.try_number <= record.try_number and not places.state.read(HEAD_SLOTS[0]):
-        return afresh("the store holds the run of a deleted DAG run with this id")
-    is_complete = _is_complete(job, ti, run, record, assignment) and not pending
-    if is_complete and not bases and ti.max_tries != record.max_tries and job.on_clear == "restart":
-        return afresh("the task was cleared after its run had completed")
+    was_cleared = ti.max_tries != record.max_tries
+    is_complete = not pending and _is_complete(job, ti, run, record, assignment)
+    has_older_try = not is_wake and ti.try_number <= record.try_number
+    reasons_to_start_afresh = {
+        "the task whose run it carries on has started one": base_id not in (None, head.run_id),
+        "a start over was asked for": _has_start_over(pending),
+        "the store holds the run of a deleted DAG run with this id": (
+            has_older_try and not places.state.read(HEAD_SLOTS[0])
+        ),
+        "the task was cleared after its run had completed": (
+            is_complete and was_cleared and not bases and job.on_clear == "restart"
+        ),
+    }
+    for reason, holds in reasons_to_start_afresh.items():
+        if holds:
+            return afresh(reason)
     if _is_wiped(places, record):
         log.warning("Airflow has wiped the XComs that held this run. Pass xcom_holder to keep it.")
         return afresh("its calls are made again, with the same idempotency keys", head.run_id)
@@ -76,16 +85,21 @@ def open_run(
             f'"{places.location}". Set the store back until the run ends, or start it over.'
         )
     record.intents_done = [intent.id for intent in intents]
-    is_done = is_complete and "output" in head.attachments and ti.max_tries == record.max_tries
-    return Opening(run, record, intents, list(map(_amendment, pending)), is_wake, is_done)
+    amendments = [_amendment(intent) for intent in pending if intent.action != "resume"]
+    is_done = is_complete and not was_cleared and "output" in head.attachments
+    return Opening(run, record, intents, amendments, is_wake, is_done)
+
+
+def _has_start_over(intents: list[Intent]) -> bool:
+    return any(intent.action == "start_over" for intent in intents)
 
 
 def _is_complete(
     job: Job, ti: Any, run: StoredRun, record: TaskRecord, assignment: Assignment
 ) -> bool:
     """A run that was handed on is complete when the task that took it says so."""
-    if run.head.status == RunStatus.COMPLETED and assignment.share is None:
-        return not record.undelivered
+    if run.head.status == RunStatus.COMPLETED and assignment.shard is None:
+        return record.delivered
     if job.heir is None or assignment.bases:
         return False
     heirs = ti.xcom_pull(task_ids=job.heir, key=RUN_XCOM, map_indexes=ti.map_index) or {}

@@ -17,7 +17,7 @@ from wf_airflow.stores.location import Location
 from wf_airflow.stores.record import TaskRecord
 from wf_airflow.stores.worker import is_state_offloaded
 from wf_core.machine.machine import Machine
-from wf_core.storage.format import Head
+from wf_core.storage.format import Head, Progress
 from wf_core.storage.privacy import Privacy
 from wf_core.storage.view import progress_of
 from wf_core.values import Json
@@ -65,7 +65,17 @@ def warn_of_settings(location: Location) -> None:
 
 
 class Reporter:
-    def __init__(self, machine: Machine, head: Head, record: TaskRecord, privacy: Privacy) -> None:
+    """`counted` is the progress that earlier shifts, and other tasks, have sent as metrics."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        head: Head,
+        record: TaskRecord,
+        privacy: Privacy,
+        counted: list[Progress],
+    ) -> None:
+        self._counted = counted
         self._machine = machine
         self._head = head
         self._record = record
@@ -90,14 +100,8 @@ class Reporter:
         )
         log.info(
             "%d of %d items done, %.1f a second, %d failed, %d questions open, %s left.",
-            *(
-                progress.items_done,
-                progress.items,
-                rate,
-                progress.items_failed,
-                progress.questions,
-                left,
-            ),
+            *(progress.items_done, progress.items, rate),
+            *(progress.items_failed, progress.questions, left),
         )
         self._head.clogged = self._machine.clogged_loops()
         self._log_troubles()
@@ -111,10 +115,11 @@ class Reporter:
             *(progress.items_done, progress.items, progress.items_failed, progress.questions),
             *(progress.cost, self._record.peak),
         )
-        tags, before = {"dag_id": address.dag_id, "task_id": address.task_id}, self._at_start
-        stats = internals.stats
-        for name in ("calls_made", "items_done", "items_failed"):
-            stats.incr(f"wf.{name}", getattr(progress, name) - getattr(before, name), tags=tags)
+        tags, stats = {"dag_id": address.dag_id, "task_id": address.task_id}, internals.stats
+        for name in ("items_done", "items_failed"):
+            before = sum(getattr(counted, name) for counted in self._counted)
+            stats.incr(f"wf.{name}", max(getattr(progress, name) - before, 0), tags=tags)
+        stats.incr("wf.calls_made", progress.calls_made, tags=tags)
         stats.incr("wf.calls_reused", progress.calls_reused, tags=tags)
         stats.gauge("wf.cost", progress.cost, tags=tags)
         stats.gauge("wf.open_questions", progress.questions, tags=tags)

@@ -1,31 +1,29 @@
-"""A shift: one process opens a task's run, drives it as far as it goes, and says how it ends."""
+"""A shift: one process opens a task's run and drives it as far as it goes."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
 import time
-import traceback
 from dataclasses import replace
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any
 
 from airflow.sdk import Context
-from airflow.sdk.exceptions import AirflowFailException
 
 from wf_airflow import config, internals
 from wf_airflow.job import Job, seconds
 from wf_airflow.links import WorkflowLink, tab_url
 from wf_airflow.node_limits import HandlerGate
 from wf_airflow.stores.inbox import Inbox
-from wf_airflow.stores.location import Location
-from wf_airflow.stores.record import RUN_XCOM, write_intents
+from wf_airflow.stores.record import write_intents
 from wf_airflow.task.assignment import Assignment, Finished, Waiting
 from wf_airflow.task.desk import Desk
 from wf_airflow.task.driving import Drive
+from wf_airflow.task.ending import Ending
 from wf_airflow.task.lifecycle import open_run
-from wf_airflow.task.output import fault_in_output
 from wf_airflow.task.places import Places
-from wf_airflow.task.reporting import Reporter, log_opening, warn_of_settings, wf_run
+from wf_airflow.task.reporting import Reporter, log_opening, warn_of_settings
 from wf_airflow.task.stopping import StopSignal
 from wf_core.errors import WorkflowExecutionError
 from wf_core.machine.journal import digest_of
@@ -34,7 +32,7 @@ from wf_core.runtime.resources import Resources
 from wf_core.storage.format import Head, RunStatus
 from wf_core.storage.recorder import Saving
 from wf_core.storage.writer import RunWriter
-from wf_core.values import Json, decode
+from wf_core.values import decode
 
 log = logging.getLogger(__name__)
 
@@ -56,41 +54,46 @@ class Shift:
         self._run, self._record = self._opening.run, self._opening.record
         self._inbox = Inbox(places.state, self._run.head.run_id)
         self._resources = Resources()
-        self._output_fault: str | None = None
+        self._default_retention = config.RETENTION_DAYS.number() * 86400
+        self._is_waiting = False
 
     def work(self) -> Finished | Waiting:
+        ending = Ending(self._ti, self._assignment, self._places, self._run, self._record)
         self._describe_task()
         log_opening(self._record)
         warn_of_settings(self._places.location)
         self._ti.xcom_push(WorkflowLink().xcom_key, tab_url(self._places.address))
         if self._opening.is_done:
             log.info("The run has completed already, so its stored output is returned.")
-            return Finished(decode(self._run.attachment("output") or b"{}"), self._publish())
+            return Finished(decode(self._run.attachment("output") or b"{}"), ending.publish())
         execution = self._begin()
-        self._publish(RunStatus.RUNNING)
-        job, privacy = self._job, self._places.privacy
+        ending.publish(RunStatus.RUNNING)
+        desk = self._drive(execution)
+        if self._opening.intents:
+            write_intents(self._places.state, [])
+        result = ending.conclude(execution, desk)
+        self._note_delivery(execution)
+        return result
+
+    def _drive(self, execution: Execution) -> Desk:
+        job, record, head, privacy = self._job, self._record, self._run.head, self._places.privacy
         machine = execution.machine
-        desk = Desk(
-            job, self._context, self._assignment, machine, self._record, self._inbox, privacy
-        )
-        reporter = Reporter(machine, self._run.head, self._record, privacy)
-        drive = Drive(execution, desk, reporter, self._record, self._stop, seconds(job.time_slice))
+        counted = [
+            run.head.progress for run in ([self._run] if head.progress.items else self._bases)
+        ]
+        desk = Desk(job, self._context, self._assignment, machine, record, self._inbox, privacy)
+        reporter = Reporter(machine, head, record, privacy, counted)
+        drive = Drive(execution, desk, reporter, record, self._stop, seconds(job.time_slice))
+        settle = partial(self._settle, execution)
         try:
-            asyncio.run(
-                drive.run(
-                    self._gate(),
-                    self._resources,
-                    job.resources,
-                    lambda: self._settle(execution),
-                )
-            )
+            asyncio.run(drive.run(self._gate(), self._resources, job.resources, settle))
         except internals.DeadlockImminentError as error:
             raise WorkflowExecutionError(
                 "A handler made a blocking call to Airflow (a hook, a Variable) on the event "
                 "loop. Wrap that call in asyncio.to_thread(), or mark the handler threaded."
             ) from error
         reporter.close(self._places.address)
-        return self._conclude(execution, desk)
+        return desk
 
     def _describe_task(self) -> None:
         record, ti, task = self._record, self._ti, self._ti.task
@@ -101,7 +104,7 @@ class Shift:
         record.budget = self._job.budget.within(task.pool, task.pool_slots)
         record.answer_timeout = seconds(self._job.answer_timeout)
         record.ti_id, record.try_number, record.max_tries = str(ti.id), ti.try_number, ti.max_tries
-        record.closing, record.expires_at, record.undelivered = [], None, False
+        record.closing, record.delivered = [], False
 
     def _begin(self) -> Execution:
         """Take the run over, and replay it."""
@@ -111,11 +114,10 @@ class Shift:
         writer = RunWriter(run, checks_owner=False)
         past = Past.of_stored(*self._bases, run, failures_stand=bool(assignment.unfinished))
         limits = job.limits(self._record.budget)
-        if job.max_cost is not None and assignment.share and assignment.share.count:
+        if job.max_cost is not None and assignment.shard_count > 1:
             spent = self._bases[0].head.progress.cost
-            limits = replace(
-                limits, max_cost=spent + max(job.max_cost - spent, 0) / assignment.share.count
-            )
+            part = max(job.max_cost - spent, 0) / assignment.shard_count
+            limits = replace(limits, max_cost=spent + part)
         saving = Saving(
             job.strict, self._places.patience, f"try {self._ti.try_number}", self._update
         )
@@ -130,7 +132,7 @@ class Shift:
             saving=saving,
         )
         machine = execution.machine
-        machine.share = assignment.share
+        machine.shard = assignment.shard
         if self._record.repeats_shown is None or self._record.repeats_shown != _digest(execution):
             machine.max_repeats = int(job.max_repeats)
         if assignment.unfinished:
@@ -149,7 +151,7 @@ class Shift:
         return self._assignment.workflow_input if stored is None else decode(stored)
 
     def _gate(self) -> HandlerGate:
-        shards = (self._assignment.share and self._assignment.share.count) or 1
+        shards = self._assignment.shard_count
         limits = {
             name: replace(limit, per_second=limit.per_second and limit.per_second / shards)
             for name, limit in self._job.node_limits.items()
@@ -157,59 +159,25 @@ class Shift:
         return HandlerGate(limits, self._job.max_retry_wait)
 
     def _update(self, head: Head) -> None:
+        """Each commit has an expiry, as a killed task writes no last one. A wait has none."""
+        keep = seconds(self._job.retention)
+        keep = self._default_retention if keep is None else keep
+        self._record.expires_at = time.time() + keep if keep and not self._is_waiting else None
         head.platform = self._record.as_json()
 
-    def _hands_over(self, execution: Execution) -> bool:
-        return self._record.hands_over and execution.status == RunStatus.INTERRUPTED
-
     def _settle(self, execution: Execution) -> None:
-        """Put what the task's ending needs into the record, before the last commit."""
-        machine, record, status = execution.machine, self._record, execution.status
-        if machine.stopped and machine.stopped.kind == "max_repeats":
-            record.repeats_shown = _digest(execution)
-        if machine.result.output is not None and self._ti.task.do_xcom_push:
-            self._output_fault = fault_in_output(machine.result.output)
-            record.undelivered = self._output_fault is not None
-        keep = seconds(self._job.retention)
-        keep = config.RETENTION_DAYS.number() * 86400 if keep is None else keep
-        if keep and (status in (RunStatus.COMPLETED, RunStatus.FAILED) or self._stop.since):
-            record.expires_at = time.time() + keep
+        """Put how the run stands into the record, before the last commit."""
+        stopped = execution.machine.stopped
+        if stopped and stopped.kind == "max_repeats":
+            self._record.repeats_shown = _digest(execution)
+        has_ended = execution.status in (RunStatus.COMPLETED, RunStatus.FAILED)
+        self._is_waiting = not has_ended and not self._stop.since
 
-    def _conclude(self, execution: Execution, desk: Desk) -> Finished | Waiting:
-        machine = execution.machine
-        if self._opening.intents:
-            write_intents(self._places.state, [])
-        if error := execution.error():
-            self._fail(error, retry=machine.stopped is None and not self._assignment.unfinished)
-        if message := self._output_fault or self._assignment.unfinished:
-            self._fail(WorkflowExecutionError(message), retry=False)
-        if self._hands_over(execution):
-            summary = self._publish(location=self._places.hand_over(self._run))
-            return Finished(summary, summary)
-        summary = self._publish()
-        if execution.status == RunStatus.COMPLETED:
-            return Finished(machine.result.output or {}, summary)
-        if machine.scheduler.closed:
-            return Waiting(None, time.time())
-        if machine.questions():
-            log.info("Waiting for answers, which can be given at %s", tab_url(self._places.address))
-        times = filter(None, (machine.next_due(), desk.next_deadline()))
-        return Waiting(self._inbox.count if machine.questions() else None, min(times, default=None))
-
-    def _fail(self, error: WorkflowExecutionError, *, retry: bool) -> NoReturn:
-        """The handler's traceback is logged here, masked, and not by way of the exception."""
-        self._publish(RunStatus.FAILED)
-        mask = self._places.privacy.mask
-        if (cause := error.__cause__) is not None and cause.__traceback__ is not None:
-            log.error("%s", mask("".join(traceback.format_exception(cause))))
-        raise (WorkflowExecutionError if retry else AirflowFailException)(mask(str(error)))
-
-    def _publish(self, status: RunStatus | None = None, location: Location | None = None) -> Json:
-        summary = wf_run(self._run.head, location or self._places.location, status and str(status))
-        if self._record.shards:
-            summary["shards"] = self._record.shards
-        self._ti.xcom_push(RUN_XCOM, summary)
-        return summary
+    def _note_delivery(self, execution: Execution) -> None:
+        if execution.status == RunStatus.COMPLETED and execution.writer and not self._stop.since:
+            self._record.delivered = True
+            self._update(self._run.head)
+            execution.writer.commit()
 
 
 def _digest(execution: Execution) -> str:

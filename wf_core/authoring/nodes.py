@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
@@ -65,6 +66,11 @@ class NodeFunction:
                 **options,
             }
         )
+
+    def around(self, wrapper: Callable[..., Any]) -> NodeFunction:
+        wrapped = copy.copy(self)
+        wrapped.function = wrapper
+        return wrapped
 
     def __call__(self, payload: Json, context: RuntimeContext) -> Any:
         made = self._input.make(payload)
@@ -132,7 +138,7 @@ def node(
                 return function(*args, **kwargs)
             return add(mapped, {"handler": call, "args": args, "kwargs": kwargs})
 
-        mark(call, Handler(mapped, mapped.definition, threaded))
+        mark(call, Handler(mapped, mapped.definition, threaded, mapped.around))
         return cast("F", call)
 
     return decorate if function is None else decorate(function)

@@ -44,7 +44,7 @@ def print_json(where: str, search: str) -> None:
     rows = Trace([run]).rows(wanted)
     out.write(encode(opening)[:-1] + b',"trace":[')
     for position, (_, row) in enumerate(rows):
-        out.write(b",\n"[not position :] + encode(entry_of(row)))
+        out.write((b",\n" if position else b"\n") + encode(entry_of(row)))
     out.write(b"]}\n")
 
 

@@ -40,8 +40,9 @@ class Claims:
         for other in self._by_field[target.field]:
             if other is target or not overlap(other.parts, target.parts):
                 continue
-            for rival in (writer for writer in self._writers[other] if writer != sibling):
-                (first, one), (second, two) = sorted([(rival, other.name), (sibling, target.name)])
+            if rivals := [writer for writer in self._writers[other] if writer != sibling]:
+                pair = (rivals[0], other.name), (sibling, target.name)
+                (first, one), (second, two) = sorted(pair)
                 raise RuleError(
                     f"{self._describe(first, second)} write {one} and {two}, which overlap. "
                     "Write to separate paths, or to one path that has a mergeable reducer."

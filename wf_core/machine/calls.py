@@ -25,7 +25,7 @@ def run_call(
     machine: Machine, frame: Frame, step: CallStep, key: str
 ) -> Generator[None, None, Link]:
     payload = step.inputs.payload(frame)
-    digest = digest_of(step.signature + frame.seal + encode_sorted(payload))
+    digest = digest_of(step.signature + frame.item_digest + encode_sorted(payload))
     record = machine.recall(frame, key, digest)
     if record is not None and isinstance(record, Called | Failed):
         machine.tally.calls_reused += 1
@@ -87,7 +87,7 @@ def row_of(machine: Machine, call: Call, link: Link | None, error: Exception | N
     row = machine.row(call.key, call.frame, call.step, link, call.started or machine.now)
     hidden = call.step.inputs.hidden
     row.resolved_input = shown(decode(call.payload), hidden) if hidden else Raw(call.payload)
-    row.attempts, row.retries = call.attempts, call.retries
+    row.attempts, row.earlier_errors = call.attempts, call.earlier_errors
     if error is not None:
         row.error = ": ".join(describe_error(error))
     return row

@@ -39,8 +39,8 @@ def run_foreach(
         )
     loop = Loop(machine, frame, step, key, values.copy())
     yield from loop.wait()
-    if loop.is_share:
-        machine.share_done = True
+    if loop.is_sharded:
+        machine.shard_done = True
         yield  # For good: the barrier is the merge's to commit.
     link = step.links["completed_with_errors" if loop.errors else "done"]
     writes = loop.merged.writes
@@ -67,20 +67,20 @@ class Loop(Group):
         self._policy = step.model.item_error
         self._guards = frame.guarded or self._policy.action != "fail"
         self._tolerated = self._failures_tolerated()
-        share = machine.share
-        self.is_share = share is not None and frame.parent is None and share.loop_id == step.id
-        self._indices = (
-            share.indices(len(values)) if share and self.is_share else range(len(values))
-        )
+        shard = machine.shard
+        self.is_sharded = shard is not None and frame.parent is None and shard.loop_id == step.id
+        # The items that are passed over: another shard's, and those that a replay has admitted.
+        self._indices, self._passed = range(len(values)), set[int]()
+        if shard and self.is_sharded:
+            self._indices, self._passed = shard.of(self._labels)
         self._next = self._folded = self._indices.start
         self._arrived: dict[int, list[Write] | Failure] = {}
-        self._replayed: set[int] = set()
         self._dropped = (ANY_ITEM, step.id)
         self._claims = Claims(lambda one, other: f"items {one} and {other}")
         self._is_outermost = not any(outer.item for outer in frame.ancestry())
         self._window: Window | None = None
         if self._is_outermost:
-            machine.tally.items += len(self._indices)
+            machine.tally.items += len(self._indices) - len(self._passed)
         if (concurrent := step.model.concurrent) is None:
             self._parks = False
             self._admit_serially()
@@ -105,8 +105,8 @@ class Loop(Group):
         return not self.children and not self.has_next() and super().is_done()
 
     def has_next(self) -> bool:
-        while self._next in self._replayed:
-            self._replayed.remove(self._next)
+        while self._next in self._passed:
+            self._passed.remove(self._next)
             self._next += 1
         return self._next < self._indices.stop and self._next <= self.cutoff
 
@@ -122,7 +122,7 @@ class Loop(Group):
         """Start the items that an earlier execution had, one at a time, whatever the window."""
         for index in self._indices:
             if index <= self.cutoff and self._frame_id(index) in self.machine.traced:
-                self._replayed.add(index)
+                self._passed.add(index)
                 self._admit(index, Seat(window))
                 self.has_next()
                 yield True
@@ -136,14 +136,16 @@ class Loop(Group):
         child = parent.child(self._frame_id(index), "item", index, lineage)
         child.item = Item(step.id, index, value, parent.item)
         salt = machine.journal.salts.get(child.id, b"")
-        child.seal = blake2b(parent.seal + encode_sorted(value) + salt, digest_size=16).digest()
+        child.item_digest = blake2b(
+            parent.item_digest + encode_sorted(value) + salt, digest_size=16
+        ).digest()
         child.guarded = self._guards
         if seat is not None:
             child.seat = seat
         if self._parks:
             child.halt = Halt(parent.halt)
         link = step.links["loop"]
-        if machine.is_new(child.id, mark := int.from_bytes(child.seal[:4]) or 1):
+        if machine.is_new(child.id, mark := int.from_bytes(child.item_digest[:4]) or 1):
             row = machine.row(child.id, parent, step, link, machine.now, mark)
             active = self._window.active if self._window else 0
             item = without(value, step.hidden) if step.hidden else value

@@ -70,7 +70,7 @@ class Frame(Struct, eq=False):
     halt: Halt
     item: Item | None = None
     # A digest of the items that it belongs to.
-    seal: bytes = b""
+    item_digest: bytes = b""
     # The place in a window that it needs for live work: that of its nearest concurrent item.
     seat: Seat | None = None
     # Whether a loop around it will skip or collect its failure.
@@ -106,7 +106,7 @@ class Frame(Struct, eq=False):
             self.input,
             self.halt,
             self.item,
-            self.seal,
+            self.item_digest,
             self.seat,
             self.guarded,
             self.depth,

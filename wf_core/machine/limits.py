@@ -58,5 +58,6 @@ class Stop:
             "max_repeats",
             f"the workflow or its input has changed, so at least {changed:,} recorded calls would "
             f"be paid for again, and max_repeats is {max_repeats:,}. Undo the change, or give the "
-            "loop a key if its list was reordered. To pay for them, resume the run once more.",
+            "loop a key if its list was reordered. To pay for them, clear the task with this same "
+            "input, or raise max_repeats.",
         )

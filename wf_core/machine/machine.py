@@ -33,7 +33,7 @@ from wf_core.machine.journal import (
 from wf_core.machine.limits import RunLimits, Stop
 from wf_core.machine.lineage import State
 from wf_core.machine.scheduler import Scheduler
-from wf_core.machine.sharing import Share
+from wf_core.machine.sharding import Shard
 from wf_core.machine.tally import Tally
 from wf_core.machine.trace import MICROS, Row
 from wf_core.machine.walk import WorkflowCall, walk
@@ -61,7 +61,7 @@ class Machine:
         self.max_steps = limits.max_steps
         self.journal = journal
         self.traced = traced
-        self.share: Share | None = None
+        self.shard: Shard | None = None
         self.max_repeats: int | None = None
 
         self.now = 0.0
@@ -73,7 +73,7 @@ class Machine:
         self.refusals: dict[str, str] = {}
         self.failure: Failure | None = None
         self.stopped: Stop | None = None
-        self.share_done = False
+        self.shard_done = False
         self._root = Frame(ROOT, "workflow", None, 0, self.state, workflow_input, Halt(None))
         self.result = WorkflowCall(self, self._root)
 
@@ -118,6 +118,8 @@ class Machine:
         """Take back a call that has no result and is not wanted now. A resume makes it again."""
         if error is not None:
             self.log.append(calls.row_of(self, call, None, error))
+        if not call.attempts:
+            self.tally.calls_made -= 1
         call.frame.status = FrameStatus.PENDING
         if call.frame.abandoned:
             self.finish_call(call)
@@ -166,8 +168,9 @@ class Machine:
         frames = list(self.result.children)
         for frame in frames:
             yield frame
-            if isinstance(frame.waiting_for, Group):
-                frames += frame.waiting_for.children
+            # Read once, as the writer's thread calls this while the frames move.
+            if isinstance(group := frame.waiting_for, Group):
+                frames += group.children
 
     def clogged_loops(self) -> list[str]:
         """The loops that admit no item only because of `max_outstanding`."""
@@ -260,7 +263,9 @@ class Machine:
     def trace_once(self, row: Row, frame: Frame) -> bool:
         """Log a control step's row, unless an earlier execution logged the same."""
         words = f"{row.outcome} {row.next_node_id} {row.error} {row.answered_at}".encode()
-        row.mark = crc32(row.state_changes, crc32(row.output, crc32(frame.seal + words))) or 1
+        row.mark = (
+            crc32(row.state_changes, crc32(row.output, crc32(frame.item_digest + words))) or 1
+        )
         if is_new := self.is_new(row.key, row.mark):
             self.log.append(row)
         return is_new

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Final
 
 from msgspec import Meta, Raw, Struct
 
-from wf_core.machine.work import Attempt
 from wf_core.plan.hiding import Hidden, without
 from wf_core.values import encode
 
@@ -38,7 +37,7 @@ class Row(Struct, array_like=True, gc=False):
     state_changes: Raw = NOTHING
     buffered: tuple[str, ...] = ()
     attempts: int = 0
-    retries: tuple[Attempt, ...] = ()
+    earlier_errors: tuple[str, ...] = ()
     error: str | None = None
     answered_by: str | None = None
     answered_at: str | None = None

@@ -26,7 +26,7 @@ def run_interrupt(
     machine: Machine, frame: Frame, step: InterruptStep, key: str
 ) -> Generator[None, None, Link]:
     payload = copy_json(step.inputs.payload(frame))
-    digest = digest_of(step.signature + frame.seal + encode_sorted(payload))
+    digest = digest_of(step.signature + frame.item_digest + encode_sorted(payload))
     record = machine.recall(frame, key, digest)
     if isinstance(record, Failed):
         raise StepError(record.error_type, record.message)
@@ -99,7 +99,7 @@ def run_wait(
     machine: Machine, frame: Frame, step: WaitStep, key: str
 ) -> Generator[None, None, Link]:
     until = _timestamp(step.until(frame)) if step.until else None
-    digest = digest_of(frame.seal + encode_sorted([step.seconds, until]))
+    digest = digest_of(frame.item_digest + encode_sorted([step.seconds, until]))
     if isinstance(record := machine.recall(frame, key, digest), Timed):
         due = record.due
     else:

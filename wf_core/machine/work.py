@@ -17,14 +17,6 @@ class Work(Struct, eq=False):
     frame: Frame
 
 
-class Attempt(Struct, array_like=True, gc=False):
-    """An attempt that failed and was followed by another. Times are in microseconds."""
-
-    started: int
-    duration: int
-    error: str
-
-
 class Call(Work):
     """A handler call. The driver fills in `result` or `error`, and how the attempts went."""
 
@@ -34,7 +26,7 @@ class Call(Work):
     payload: bytes
     started: float | None = None
     attempts: int = 0
-    retries: tuple[Attempt, ...] = ()
+    earlier_errors: tuple[str, ...] = ()
     result: tuple[str, Any] | None = None
     error: Exception | None = None
 

@@ -58,6 +58,7 @@ class AsyncDriver:
         self._last_begun: Call | None = None
         self._wakes_at = math.inf
         self._crash: BaseException | None = None
+        self._admits = True
         self._aborted = False
 
     async def run(self, max_sleep: float = math.inf) -> None:
@@ -95,6 +96,11 @@ class AsyncDriver:
         self._machine.stop()
         self._changed.set()
 
+    def drain(self) -> None:
+        """Start no new call, and stop once those that have begun have had all their attempts."""
+        self._admits = False
+        self._changed.set()
+
     def abort(self) -> None:
         """Give up the calls in flight too. A handler on a thread cannot be, so it is left."""
         self._aborted = True
@@ -118,13 +124,15 @@ class AsyncDriver:
                 if (turn := self._returning.popleft()).done():
                     continue
                 turn.set_result(None)
-            elif (call := machine.next_call()) is not None:
+            elif self._admits and (call := machine.next_call()) is not None:
                 self._tasks[call] = self._loop.create_task(self._work(call))
             else:
                 break
             self.places += 1
         if self.places > self.peak:
             self.peak = self.places
+        if not self._admits and not self._tasks:
+            machine.stop()
         while self._idle and machine.scheduler.closed:
             self._tasks[self._idle.pop()].cancel()
         if not self._tasks or (machine.next_due() or math.inf) < self._wakes_at:
@@ -136,7 +144,7 @@ class AsyncDriver:
         await self._make(call, yields=False)
         while True:
             del self._tasks[call]
-            keeps_place = self.places <= self._budget and not self._returning
+            keeps_place = self._admits and self.places <= self._budget and not self._returning
             if task.cancelling() or not keeps_place or (following := machine.next_call()) is None:
                 return self._free_place()
             # If no call has begun since the last one here, that may never have let the loop run.
@@ -163,7 +171,7 @@ class AsyncDriver:
                 except Exception as error:
                     machine.now = time.time()
                     retries = retries or Retries(machine, call)
-                    delay = retries.delay_after(error, started)
+                    delay = retries.delay_after(error)
                     if delay is not None and await self._back_off(call, delay):
                         continue
                 break
@@ -189,10 +197,13 @@ class AsyncDriver:
     async def _may_start(self, call: Call) -> bool:
         if self.recorder is not None and (commit := self.recorder.awaited(self.peak)):
             await self._idly(call, self._wait_for(commit))
-            if self._machine.scheduler.closed:
+            if not self._machine.may_pay():
                 return False
         if self._gate is not None:
             await self._idly(call, self._gate.enter(call))
+            if not self._machine.may_pay():
+                self._gate.leave(call, None)
+                return False
         return True
 
     async def flush(self) -> None:
@@ -230,7 +241,8 @@ class AsyncDriver:
             await self._idly(call, turn)
         finally:
             timer.cancel()
-            self.places += turn.cancelled()  # So that it leaves as every call does.
+            if turn.cancelled():
+                self.places += 1  # So that it leaves as every call does.
         return self._machine.may_pay() and not call.frame.abandoned
 
     async def _attempt(self, call: Call, retry_count: int, started: float) -> tuple[str, Any]:

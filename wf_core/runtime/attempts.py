@@ -11,8 +11,7 @@ from wf_core.errors import PermanentError, RetryAfter, RuleError, StopRun
 from wf_core.machine.failures import describe_error, place_of
 from wf_core.machine.limits import Stop
 from wf_core.machine.machine import Machine
-from wf_core.machine.trace import MICROS
-from wf_core.machine.work import Attempt, Call
+from wf_core.machine.work import Call
 from wf_core.models.results import NodeResult
 from wf_core.values import shorten, to_json
 
@@ -64,7 +63,7 @@ class Retries:
         self.used = 0
         self.last_error: Exception | None = None
 
-    def delay_after(self, error: Exception, started: float) -> float | None:
+    def delay_after(self, error: Exception) -> float | None:
         """How long to wait for the next attempt. None if the call has failed or the run stops."""
         machine, call = self._machine, self._call
         self.last_error = error
@@ -91,8 +90,7 @@ class Retries:
             delay *= _jitter.uniform(0.5, 1)
             self.used += 1
         text = shorten(": ".join(describe_error(error)), 300)
-        attempt = Attempt(int(started * MICROS), int((machine.now - started) * MICROS), text)
-        call.retries = (*call.retries[1 - _ATTEMPTS_TRACED :], attempt)
+        call.earlier_errors = (*call.earlier_errors[1 - _ATTEMPTS_TRACED :], text)
         return delay
 
 

@@ -133,7 +133,7 @@ class Execution:
         machine = self.machine
         if machine.has_failed:
             return RunStatus.FAILED
-        if machine.result.outcome is not None or machine.share_done:
+        if machine.result.outcome is not None or machine.shard_done:
             return RunStatus.COMPLETED
         is_asking = machine.scheduler.questions and not machine.scheduler.closed
         return RunStatus.INTERRUPTED if is_asking else RunStatus.RUNNING

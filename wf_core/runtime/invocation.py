@@ -104,7 +104,7 @@ class Invocation:
         """An execution that has replayed the past, with the answers. It has made no call yet."""
         writer, past = None, Past()
         if self.place is not None:
-            stored = self.place.open() or new_run(self.place, self.plan.workflow.name)
+            stored = self._stored(self.place)
             _require_same_workflow(stored.head.workflow_name, self.plan)
             writer = RunWriter(stored, checks_owner=True)
             past = Past.of_stored(stored)
@@ -135,6 +135,13 @@ class Invocation:
             if answer.id in machine.refusals:
                 raise _refusal(answer.id, machine.refusals[answer.id], self.earlier)
         return execution
+
+    def _stored(self, place: Place) -> StoredRun:
+        if self.earlier is None:
+            return place.open() or new_run(place, self.plan.workflow.name)
+        if (stored := _reopen(place)).head.run_id != self.earlier._history.run_id:
+            raise StoreError(f"{place} is no longer this run. Resume it with execute_workflow.")
+        return stored
 
     def conclude(self, execution: Execution, *, raising: bool) -> RunState:
         machine, error = execution.machine, execution.error()
@@ -185,12 +192,12 @@ def place_in(store: RunStore) -> Place:
 
 def _reopen(place: Place) -> StoredRun:
     if (run := place.open()) is None:
-        raise StoreError(f"{place} has been removed, and its trace and journal with it.")
+        raise StoreError(f"{place} has been removed. Restore it, or start a new run.")
     return run
 
 
 def _plan(workflow: Workflow | Json, registry: Registry, options: RunOptions, kind: Any) -> Plan:
-    for name in options.keys() - kind.__optional_keys__:
+    if name := min(options.keys() - kind.__optional_keys__, default=None):
         raise TypeError(
             f'There is no option "{name}". {suggest(name, sorted(kind.__optional_keys__))}'
         )

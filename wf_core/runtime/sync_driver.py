@@ -62,7 +62,7 @@ class SyncDriver:
             except Exception as error:
                 machine.now = time.time()
                 retries = retries or Retries(machine, call)
-                if (delay := retries.delay_after(error, started)) is not None and machine.may_pay():
+                if (delay := retries.delay_after(error)) is not None and machine.may_pay():
                     time.sleep(delay)
                     continue
             break

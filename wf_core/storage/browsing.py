@@ -110,7 +110,10 @@ class Trace:
                 row.node_id,
             ):
                 continue
-            is_newer = number - self._rows_before_last >= summary.rows
+            own_number = number - self._rows_before_last
+            if own_number < summary.readmitted.get(row.key, own_number):
+                continue
+            is_newer = own_number >= summary.rows
             state = summary.open_items.get(row.key, "running" if is_newer else "completed")
             status = "failed" if row.key in failed else state
             if wanted.status in ("", status):
@@ -165,7 +168,7 @@ def entry_of(row: Row) -> Json:
         "duration": row.duration / 1e6,
         "attempts": row.attempts,
         "error": row.error,
-        "earlier_errors": [attempt.error for attempt in row.retries],
+        "earlier_errors": list(row.earlier_errors),
         "resolved_input": decode(row.resolved_input),
         "output": decode(row.output),
         "state_changes": decode(row.state_changes),

@@ -10,7 +10,7 @@ from typing import Annotated, Final, TypeVar
 import msgspec
 from msgspec import Struct
 
-from wf_core.errors import StoreError
+from wf_core.errors import DamagedError, StoreError
 from wf_core.values import Json, encode
 
 VERSION: Final = 1
@@ -133,8 +133,8 @@ def parse(data: bytes, kind: type[T], place: str) -> T:
         raise damaged(place, str(error)) from None
 
 
-def damaged(place: str, cause: str) -> StoreError:
-    return StoreError(
+def damaged(place: str, cause: str) -> DamagedError:
+    return DamagedError(
         f"{place} is damaged: {cause}. Restore it from a backup, or start the run over, which "
         "pays for its calls again."
     )

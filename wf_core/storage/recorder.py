@@ -18,7 +18,9 @@ from wf_core.storage.view import View, progress_of
 from wf_core.storage.writer import RunWriter, Stretch
 from wf_core.values import encode, encode_lines
 
+# A commit follows the last after this long, or twice that if only a few entries have gathered.
 GATHER_SECONDS: Final = 0.04
+_FEW_ENTRIES: Final = 16
 # New calls wait while more than a few calls' entries have been unsaved for this long.
 MAX_LAG_SECONDS: Final = 0.1
 _UNSAVED_PER_PLACE: Final = 6
@@ -106,7 +108,8 @@ class Recorder:
         try:
             while (finish := self._finish) is None:
                 self._commit(None)
-                self._wake.wait(GATHER_SECONDS)
+                if not self._wake.wait(GATHER_SECONDS) and len(self._machine.log) < _FEW_ENTRIES:
+                    self._wake.wait(GATHER_SECONDS)
                 self._wake.clear()
             self._commit(finish)
             self._writer.tidy()

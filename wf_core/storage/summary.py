@@ -105,6 +105,8 @@ class Summary(Struct):
     # The status of each item that had not ended when the trace had `rows` rows.
     open_items: dict[str, str] = {}
     rows: int = 0
+    # For each item that was started afresh, the number of its latest admission's row.
+    readmitted: dict[str, int] = {}
 
     def add_failure(self, failure: FailedItem) -> str:
         """Count a failure, and give the key of its cause."""

@@ -23,7 +23,7 @@ from wf_core.values import decode, encode, encode_lines
 # A longer value is stored in the trace as a note of its size. The journal holds it whole.
 MAX_SHOWN_BYTES: Final = 256 * 1024
 _REFRESH_SECONDS: Final = 1.0
-_MAX_OPEN_FRAMES: Final = 20_000
+_MAX_LISTED: Final = 20_000
 
 
 class ListedFailure(Struct, array_like=True, gc=False):
@@ -71,6 +71,11 @@ class View:
 
     def trace_lines(self, rows: Sequence[Row]) -> bytes:
         self._summary.timeline.add_rows(rows)
+        if traced := self._machine.traced:
+            readmitted = self._summary.readmitted
+            for number, row in enumerate(rows, self._summary.rows):
+                if row.outcome == "loop" and row.key in traced and len(readmitted) < _MAX_LISTED:
+                    readmitted[row.key] = number
         self._summary.rows += len(rows)
         lines = encode_lines(rows)
         is_suspect = self._privacy.screen(lines)
@@ -92,7 +97,7 @@ class View:
             output=self._shown(row.output),
             state_changes=self._shown(row.state_changes),
             error=mask(row.error),
-            retries=tuple(replace(attempt, error=mask(attempt.error)) for attempt in row.retries),
+            earlier_errors=tuple(map(mask, row.earlier_errors)),
         )
 
     def _shown(self, raw: Raw) -> Raw:
@@ -139,7 +144,7 @@ class View:
             StepCount(step.subgraph, step.id, visits.get(step, 0), errors.get(step, 0))
             for step in {**visits, **errors}
         ]
-        frames = islice(self._machine.open_frames(), _MAX_OPEN_FRAMES)
+        frames = islice(self._machine.open_frames(), _MAX_LISTED)
         self._summary.open_items = {f.id: _item_status(f) for f in frames if f.kind == "item"}
         due: dict[str, bytes | None] = {"summary": encode(self._summary)}
         if final or len(self._failures) > self._failures_stored * 1.1:

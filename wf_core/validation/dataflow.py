@@ -36,8 +36,9 @@ class Dataflow:
         self._inputs_of(
             "output", workflow.output, workflow.output_schema, "invalid_workflow_output_field"
         )
-        for self._step in self._graph.steps.values():  # noqa: B020 - it is the place of each fault
-            self._check_step(self._step)
+        for step in self._graph.steps.values():
+            self._step = step
+            self._check_step(step)
 
     def _check_step(self, step: steps.Node) -> None:
         match step:

@@ -1,3 +1,4 @@
+import functools
 import inspect
 
 import pytest
@@ -170,3 +171,12 @@ def test_a_node_checks_its_payload_and_stays_an_ordinary_function():
     assert ASYNC.execute(loud, {"given": given}).output == {"text": "A", "confidence": 1}
     assert "confidence" in ASYNC.execute(loud, {"given": {"text": "a"}}).error
     assert increment(1) == 2
+
+
+def test_a_wrapper_around_a_node_is_called_with_the_nodes_arguments(runtime):
+    @flow.workflow
+    def once(number: int):
+        return {"result": increment(number)}
+
+    doubled = functools.wraps(increment)(lambda number: 2 * increment(number))
+    assert runtime.execute(once, {"number": 2}, [doubled]).output == {"result": 6}

@@ -170,3 +170,12 @@ def test_a_run_stored_in_format_1_opens_whole_and_resumes(tmp_path, form):
     done = wf.resume_workflow(workflow, run, {"work": calls}, resume_payload={"value": "late"})
     assert (calls, done.output["seen"]) == ([], ["a", "early", "c", "late"])
     assert [record["item"] for record in done.output["errors"]] == ["b"]
+
+
+def test_a_run_whose_store_is_gone_is_not_resumed_afresh(tmp_path):
+    workflow, calls = document(call("work", read=None), ask("review", read=None)), Calls()
+    run = wf.execute_workflow(workflow, {}, {"work": calls}, store=tmp_path / "run")
+    shutil.rmtree(tmp_path / "run")
+    with pytest.raises(wf.WorkflowExecutionError, match="has been removed"):
+        wf.resume_workflow(workflow, run, {"work": calls}, resume_payload={})
+    assert len(calls) == 1

@@ -3,7 +3,7 @@
 import json
 
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG
+from airflow.sdk import DAG, BaseNotifier
 from probe import (
     AT_ONCE,
     FILES,
@@ -26,12 +26,21 @@ from wf_core import Answer
 NUMBER = {"resume_schema": {"type": "object", "properties": {"value": {"type": "integer"}}}}
 
 
-def notify(context):
-    note(context, step="notified", value=[context["wf_link"], len(context["wf_questions"])])
+class Notifier(BaseNotifier):
+    template_fields = ("link", "count")
+    link, count = "{{ wf_link }}", "{{ wf_questions | length }}"
+
+    def notify(self, context):
+        note(context, step="notified", value=[self.link, int(self.count)])
 
 
 asking = single(
-    "asking", reviewed(review=NUMBER), on_question=notify, pool="small", call_budget=2, retries=1
+    "asking",
+    reviewed(review=NUMBER),
+    on_question=Notifier(),
+    pool="small",
+    call_budget=2,
+    retries=1,
 )
 busy = single("busy", reviewed(4))
 clogged = single("clogged", reviewed(2, max_outstanding=2))
@@ -89,6 +98,11 @@ with DAG("sensing_routes"):
     WorkflowResumeSensor(task_id="resume", source=source, deferrable=True, retries=1, **AT_ONCE)
     unasked = operator(fan_out(), "unasked", on_interrupt="stop")
     WorkflowResumeSensor(task_id="unasked_resume", source=unasked)
+
+with DAG("sensing_late"):
+    late = {"answer_timeout": 3, "default_answer": Answer(payload={"value": "default"})}
+    source = operator(reviewed(1), on_interrupt="stop", on_question=Notifier(), **late)
+    WorkflowResumeSensor(task_id="resume", source=source, poke_interval=1)
 
 with DAG("sensing_mapped"):
     sources = WorkflowOperator.partial(

@@ -1,9 +1,10 @@
 """DAGs that test how an Airflow task runs a workflow, and resumes it."""
 
 import random
+from contextlib import contextmanager
 from datetime import timedelta
 
-from airflow.sdk import DAG, task
+from airflow.sdk import DAG, get_current_context, task
 from probe import OwnStore, fan_out, operator, single
 
 from tests.support.documents import call, document, echo, loop
@@ -17,6 +18,25 @@ killed = single("killed", fan_out(), call_budget=16, retries=3)
 killed_strict = single("killed_strict", fan_out(), call_budget=16, retries=3, strict=True)
 timed = single("timed", fan_out(), execution_timeout=timedelta(seconds=3), retries=9)
 capped = single("capped", fan_out(on_error="collect"), max_cost=100, retries=2)
+
+
+@contextmanager
+def fails_to_close():
+    yield
+    if get_current_context()["ti"].try_number == 1:
+        raise OSError("the run has completed, but its client cannot be closed")
+
+
+unclosed = single("unclosed", fan_out(), resources={"client": fails_to_close})
+
+with DAG("chained"):
+
+    @task
+    def seen_by(output):
+        return output["seen"]
+
+    first = operator(fan_out(on_error="collect"))
+    operator(fan_out(key="."), "second", workflow_input={"items": seen_by(first.output)})
 
 
 @node

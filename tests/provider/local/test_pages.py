@@ -111,6 +111,12 @@ def test_the_tab_says_plainly_what_it_cannot_show_and_the_extra_link_leads_to_it
         expect(visitor.frame.get_by_role("button", name="Start over")).to_have_count(0)
 
 
+def test_a_mapped_sensor_has_a_tab_of_its_own(airflow, browser):
+    run = Run(airflow, "sensing_mapped").succeed()
+    with Visitor(browser, airflow) as visitor:
+        expect(visitor.open_tab(run, "resume", 2).locator("td code")).to_have_text(["3"])
+
+
 def test_a_login_cookie_alone_lets_no_other_site_write(airflow):
     run = Run(airflow, "plain").succeed()
     token = airflow.client().headers["Authorization"].removeprefix("Bearer ")

@@ -195,3 +195,11 @@ def test_a_sensor_follows_a_mapped_source(airflow):
         {},
         {"seen": [3]},
     ]
+
+
+def test_an_answer_for_the_sensor_beats_a_deadline_that_passes_while_its_source_runs(airflow):
+    run = Run(airflow, "sensing_late", count=2, delay=6)
+    run.answer(run.questions()).raise_for_status()
+    run.order(delay=0)
+    assert run.succeed().output("resume") == {"seen": [0, "default"]}
+    assert [call["task"] for call in run.calls(step="notified")] == ["run"]

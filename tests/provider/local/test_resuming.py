@@ -114,6 +114,8 @@ def test_failed_items_are_retried_then_one_is_restarted_then_all_start_over(airf
     run.command("restart", "--item", "5")
     assert [call["value"] for call in run.succeed().calls(**{"try": 3})] == [5]
     assert len(set(keys_by_value(run)[5])) == 2
+    listed = run.get("/items", limit=1000).json()
+    assert (len(listed["items"]), listed["next_cursor"]) == (1000, None)
 
     run.command("start-over")
     assert len(run.succeed().calls(**{"try": 4})) == 1000
@@ -167,3 +169,17 @@ def test_a_damaged_run_is_an_error_until_it_is_started_over(airflow):
     assert "is damaged" in run.log()
     run.command("start-over")
     assert run.succeed().output() == {"seen": [0, 1, 2]}
+
+
+def test_a_clear_keeps_a_completed_run_whose_task_then_failed(airflow):
+    run = Run(airflow, "unclosed")
+    assert run.wait() == "failed"
+    assert (run.clear().succeed().output(), len(run.calls())) == ({"seen": [0, 1, 2]}, 3)
+
+
+def test_retrying_failed_items_repeats_nothing_in_a_workflow_downstream(airflow):
+    run = Run(airflow, "chained", refuse=[1]).succeed()
+    run.order(refuse=[])
+    run.post("/retry-failed").raise_for_status()
+    assert run.succeed().output("second") == {"seen": [0, 1, 2]}
+    assert [call["value"] for call in run.calls(task="second")] == [0, 2, 1]

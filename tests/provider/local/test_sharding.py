@@ -24,12 +24,16 @@ def test_shards_give_the_unsharded_result_and_their_merge_shows_and_steers_the_w
     assert len({call["key"] for call in run.clear().succeed().calls()}) == 24
 
 
-def test_the_merge_names_the_failure_that_stands_and_a_clear_repeats_only_what_failed(airflow):
+def test_the_merge_names_the_failure_that_stands_and_a_retry_repeats_only_what_failed(airflow):
     run = Run(airflow, "sharded_failing", count=10, refuse=[3, 6])
     assert run.wait() == "failed"
     assert 'item 3 of "each"' in run.log("big.merge")
     assert run.calls(task="big.merge") == []
 
     run.order(refuse=[])
-    assert run.clear().succeed().output("big.merge") == {"seen": list(range(10))}
+    run.post("/retry-failed", task="big.shard", index=0).raise_for_status()
+    assert run.wait() == "failed"
+    assert 'item 6 of "each"' in run.log("big.merge")
+    run.post("/retry-failed", task="big.merge").raise_for_status()
+    assert run.succeed().output("big.merge") == {"seen": list(range(10))}
     assert run.repeats() == 2

@@ -10,18 +10,25 @@ from wf_core.plan.compiler import compile_plan
 from wf_core.runtime.execution import Execution, Past
 
 
-def run_limited(work, limit, count, **step):
+def execute(work, limit, count, max_cost=None, begin=lambda driver: None, **step):
     workflow = document(loop("each", [call("work", **step)], active=16))
     plan = compile_plan(workflow, {"work": work}, None, None)
-    execution = Execution(plan, {"items": list(range(count))}, Past(), RunLimits(12))
+    execution = Execution(
+        plan, {"items": list(range(count))}, Past(), RunLimits(12, max_cost=max_cost)
+    )
 
     async def drive():
         execution.replay()
         async with execution.driving(HandlerGate({"work": limit} if limit else {}, 60)) as driver:
+            begin(driver)
             await driver.run()
         return driver.peak
 
-    peak = asyncio.run(drive())
+    return execution, asyncio.run(drive())
+
+
+def run_limited(*arguments, **step):
+    execution, peak = execute(*arguments, **step)
     assert (execution.status, execution.error()) == ("completed", None)
     return peak
 
@@ -55,3 +62,27 @@ def test_retry_after_from_one_call_pauses_its_handlers_other_calls():
 
     run_limited(work, None, 20)
     assert min(starts[1:]) - starts[0] >= 0.5
+
+
+def test_max_cost_stops_the_calls_that_wait_on_a_limit():
+    async def work(_payload, ctx):
+        await asyncio.sleep(0)
+        ctx.charge(1)
+
+    execution, _ = execute(work, NodeLimit(max_active=1), 20, max_cost=3)
+    assert (execution.machine.journal.cost, execution.machine.tally.calls_made) == (3, 3)
+
+
+def test_the_end_of_a_time_slice_lets_a_call_have_its_retries():
+    attempts = []
+
+    async def work(payload, _ctx):
+        attempts.append(payload["value"])
+        if len(attempts) == 1:
+            raise RetryAfter(0.1)
+
+    def drain_soon(driver):
+        asyncio.get_running_loop().call_soon(driver.drain)
+
+    execution, _ = execute(work, None, 40, begin=drain_soon)
+    assert (execution.status, sorted(attempts)) == ("running", [0, *range(12)])

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wf_core.errors import suggest
+from wf_core.machine.journal import digest_of
 from wf_core.plan.steps import ForeachStep, Plan, Step
 from wf_core.validation.graph import Graph
 from wf_core.validation.regions import Regions
@@ -12,20 +14,28 @@ from wf_core.validation.report import ValidationReport
 
 
 @dataclass(frozen=True)
-class Share:
+class Shard:
     """The part of a top-level loop that one shard runs. With no `count`, it is none of it."""
 
     loop_id: str
     number: int = 0
     count: int = 0
 
-    def indices(self, length: int) -> range:
-        if not self.count:
-            return range(0)
-        return range(length * self.number // self.count, length * (self.number + 1) // self.count)
+    def of(self, labels: Sequence[int | str]) -> tuple[range, set[int]]:
+        """A range of indices, and those in it that are another shard's.
+
+        A keyed item goes by its key, so it stays with its journal however the list changes.
+        """
+        length, number, count = len(labels), self.number, self.count
+        if not count:
+            return range(0), set()
+        if isinstance(labels, range):
+            return range(length * number // count, length * (number + 1) // count), set()
+        owners = (int(digest_of(str(label).encode()), 16) % count for label in labels)
+        return range(length), {index for index, owner in enumerate(owners) if owner != number}
 
 
-def obstacle_to_sharing(plan: Plan, loop_id: str) -> str | None:
+def obstacle_to_sharding(plan: Plan, loop_id: str) -> str | None:
     """Why the loop cannot be shared. It must be concurrent, and entered once, by the root frame."""
     loop = plan.steps.get(loop_id)
     if not isinstance(loop, ForeachStep):
