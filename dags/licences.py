@@ -31,6 +31,7 @@ NAMES = {
     "MIT": r"\bmit\b(?! no|-0)",
     "ISC": r"\bisc",
     "Unlicense": r"unlicense",
+    "Artistic": r"artistic",
 }
 COPYLEFT = re.compile(r"GPL|MPL")
 

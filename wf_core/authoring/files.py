@@ -89,16 +89,15 @@ def _parse(path: Path, text: str) -> Any:
         refuse_oversized(data := YAML(typ="safe", pure=True).load(text))
         return data
     except json.JSONDecodeError as error:
-        place, cause = (
-            f"{path}:{error.lineno}",
-            f"{error.msg} at column {error.colno}. Mend the JSON.",
-        )
+        place = f"{path}:{error.lineno}"
+        cause = f"{error.msg} at column {error.colno}, before {text[error.pos : error.pos + 20]!r}."
+        cause += " Mend the JSON, which allows no comments and no trailing commas."
     except MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        place, cause = (
-            f"{path}:{mark.line + 1}",
-            f"{error.problem or error.context}. Mend the YAML.",
-        )
+        number = (error.problem_mark or error.context_mark).line
+        # A key that lacks its colon and space is noticed only on the line after it.
+        near = "\n".join(text.split("\n")[max(number - 1, 0) : number + 1])[-120:]
+        place = f"{path}:{number + 1}"
+        cause = f"{error.problem or error.context}, in {near!r}. Mend the YAML."
     except RecursionError:
         place, cause = str(path), f"it is nested over {MAX_DEPTH} deep. Flatten it."
     except (YAMLError, ValueError, TypeError, AssertionError) as error:

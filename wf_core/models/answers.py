@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from wf_core.models.base import Outcome
 from wf_core.models.results import Answer
 
 
 class GivenAnswer(BaseModel):
-    """Other fields are ignored: who answered, and when, is never the sender's to say."""
+    model_config = ConfigDict(extra="forbid")
 
     interrupt_id: str
     outcome: Outcome = "submitted"
     payload: Any = {}
+    # Ignored: who answered, and when, is never the sender's to say.
+    answered_by: Any = None
+    answered_at: Any = None
 
 
 class GivenAnswers(BaseModel):

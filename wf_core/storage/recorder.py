@@ -68,7 +68,8 @@ class Recorder:
         self._finish: Callable[[Head], Attachments] | None = None
         self._closed: Future[None] = Future()
         self._taken = 0
-        self._saved_until = self._moved_at = time.monotonic()
+        self._moved_at = time.monotonic()
+        self._free_until = self._moved_at + MAX_LAG_SECONDS
         run = contextvars.copy_context().run
         self._thread = threading.Thread(
             target=run, args=[self._work], name="wf-writer", daemon=True
@@ -81,7 +82,7 @@ class Recorder:
         """The commit that a call must wait for before it starts, if too much is unsaved."""
         gathered = len(self._machine.log)
         most = 0 if self._saving.strict else _UNSAVED_PER_PLACE * max(places, 16)
-        is_recent = most and time.monotonic() < self._saved_until + MAX_LAG_SECONDS
+        is_recent = most and time.monotonic() < self._free_until
         if is_recent or gathered + self._taken <= most:
             return None
         return (gathered <= most and self._flushing) or self.flush()
@@ -160,7 +161,9 @@ class Recorder:
             if self.error is not None:
                 raise self.error
             self._writer.commit()
-        self._taken, self._saved_until = 0, began
+        # However slow the store, each commit is followed by a stretch at full speed.
+        self._taken = 0
+        self._free_until = max(began + MAX_LAG_SECONDS, time.monotonic() + GATHER_SECONDS)
         with self._lock:
             if self._flushing is not None:
                 self._flushing.set_result(None)
