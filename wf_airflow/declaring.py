@@ -128,7 +128,7 @@ class JobPartial(internals.OperatorPartial):
 
     @classmethod
     def of(cls, partial: internals.OperatorPartial) -> JobPartial:
-        partial._expand_called = True  # Or Airflow warns that it was never mapped.
+        internals.retire(partial)
         return cls(
             operator_class=partial.operator_class, kwargs=partial.kwargs, params=partial.params
         )

@@ -4,6 +4,8 @@ Each is imported on first use, so a worker never loads the server's half. A test
 and fails when Airflow moves one.
 """
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 from wf_core.lazy import lazy_exports
@@ -85,3 +87,8 @@ if TYPE_CHECKING:
     from airflow.utils.session import create_session as create_session
 else:
     __getattr__ = lazy_exports(__name__, HOMES)
+
+
+def retire(partial: OperatorPartial) -> None:
+    """Keep Airflow from warning that this partial, which another replaces, was never mapped."""
+    partial._expand_called = True
