@@ -14,7 +14,16 @@ from typing import Any, Literal
 from wf_core import schemas
 from wf_core.authoring.draft import Draft, End, build, current_draft
 from wf_core.authoring.hints import Hint
-from wf_core.authoring.values import Block, Condition, Source, Value, binding_of, check_of, mistake
+from wf_core.authoring.values import (
+    Block,
+    Bundle,
+    Condition,
+    Source,
+    Value,
+    binding_of,
+    check_of,
+    mistake,
+)
 from wf_core.models.workflow import Workflow
 from wf_core.paths import format_path
 from wf_core.values import Json
@@ -41,13 +50,16 @@ def workflow(function: Callable[..., Any]) -> Workflow:
     return build(function)
 
 
-class Each:
+class Each(Bundle):
     """A loop. Inside it, read `item` and `index`; after it, `results` and `failures`."""
+
+    _remedy = "this is the loop itself. Pass its .item, or after it its .results."
 
     def __init__(
         self, draft: Draft, block: Block, over: Source, field: Source, collects: bool
     ) -> None:
         self._draft, self._block, self._field, self._collects = draft, block, field, collects
+        self._keeps = False
         blocks, context = (*draft.blocks, block), ("context", "foreach", block.loop_id or "")
         element = over.member(schemas.EVERY)
         self.item: Any = Value(Source((*context, "item"), blocks, element.schema, element.pointer))
@@ -58,10 +70,14 @@ class Each:
         if not self._block.visible:
             raise mistake("keep() belongs inside its loop's block. Indent it.")
         self._draft.assign("keep", f"{self._field.path}.results", [value])
+        self._keeps = True
 
     @property
     def results(self) -> Any:
-        return self._after("results")
+        results = self._after("results")
+        if not self._keeps:
+            raise mistake("this loop keeps no results. Call its keep(…) inside its block.")
+        return results
 
     @property
     def failures(self) -> Any:
@@ -230,8 +246,10 @@ def branch() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Reply:
+class Reply(Bundle):
     """Stand-ins for the parts of an answer."""
+
+    _remedy = "this is the whole reply. Pass its .payload, or its .outcome."
 
     payload: Any
     outcome: Any

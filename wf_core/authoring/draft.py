@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -14,7 +14,7 @@ from wf_core.authoring.values import Block, Source, Value, binding_of, mistake, 
 from wf_core.errors import InvalidWorkflowError
 from wf_core.models.workflow import END, NodeDef, Origin, Workflow
 from wf_core.paths import format_path
-from wf_core.schemas import allows
+from wf_core.schemas import allows, keyword
 from wf_core.validation import analyse
 from wf_core.validation.document import read_document
 from wf_core.validation.report import ValidationReport
@@ -106,6 +106,8 @@ class Draft:
         if self.handlers.setdefault(definition.name, call["handler"]) is not call["handler"]:
             raise mistake(f'two handlers are named "{definition.name}". Give one @node(name=…).')
         self.definitions[definition.name] = definition
+        if not function.takes_whole:
+            _refuse_lists_for_items(definition, arguments)
         targets = {
             "." if function.takes_whole else format_path([n]): v for n, v in arguments.items()
         }
@@ -120,6 +122,20 @@ class Draft:
         pointer = ("properties", VALUE) if function.wraps_result else ()
         schema = definition.output_schema.model_dump()
         return Value(Source(field.parts, field.blocks, schema, pointer, outcome))
+
+
+def _refuse_lists_for_items(definition: NodeDef, arguments: Mapping[str, object]) -> None:
+    schema = definition.input_schema.model_dump()
+    for name, value in arguments.items():
+        if (
+            isinstance(value, Value)
+            and keyword(value._source.schema, value._source.pointer, "type") == "array"
+            and not allows(schema, ("properties", name), "array")
+        ):
+            raise mistake(
+                f'{definition.name}() takes no list as "{name}". '
+                "Loop over the list with flow.foreach(), and pass the loop's .item."
+            )
 
 
 def build(function: Callable[..., Any]) -> Workflow:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 from wf_core import schemas
 from wf_core.errors import InvalidWorkflowError, RuleError, suggest
@@ -161,6 +161,12 @@ class Value(_Unknown):
     __rtruediv__ = __floordiv__ = __mod__ = __neg__ = __setitem__ = __await__ = _compute
 
 
+class Bundle:
+    """Holds stand-ins, but is not one itself."""
+
+    _remedy: ClassVar[str]
+
+
 def check_of(test: object) -> Json:
     if isinstance(test, Value):
         test = test == True  # noqa: E712 - this builds a condition
@@ -173,6 +179,11 @@ def check_of(test: object) -> Json:
 
 
 def literal(value: object) -> Any:
+    if isinstance(value, Bundle):
+        raise mistake(value._remedy)
+    if inspect.iscoroutine(value):
+        value.close()
+        raise mistake(f"{value.__name__}() is not a handler. Mark it @node.")
     try:
         return to_json(value, "this value")
     except RuleError as error:
@@ -200,4 +211,4 @@ def _expression(value: object) -> Json:
 def _holds_values(value: object) -> bool:
     if isinstance(value, dict | list | tuple):
         return any(map(_holds_values, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, Value)
+    return isinstance(value, Value | Bundle) or inspect.iscoroutine(value)

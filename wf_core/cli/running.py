@@ -101,8 +101,11 @@ class Runner:
             say(str(error))
         for question in machine.questions():
             say(f"Open: {describe(question)}")
-        answering = " --answers FILE" if machine.questions() and not sys.stdin.isatty() else ""
-        say(f"Go on with: wf resume {shlex.join([*self._arguments, '--store', store])}{answering}")
+        command = f"wf resume {shlex.join([*self._arguments, '--store', store])}"
+        if machine.questions() and not sys.stdin.isatty():
+            say('Write the answers as [{"interrupt_id": …, "outcome": …, "payload": {…}}].')
+            command += " --answers FILE"
+        say(f"{'Go on' if error is None else 'Once that is mended, go on'} with: {command}")
         return _EXIT_STATUSES.get(status, _INTERRUPTED)
 
     async def _drive(self, execution: Execution) -> None:

@@ -30,7 +30,9 @@ def say(text: str) -> None:
 
 def describe(question: InterruptRequest) -> str:
     shown = json.dumps(question.payload, ensure_ascii=False)
-    return f"{question.id}  {question.kind} ({' | '.join(question.outcomes)})  {shown}"
+    choice = " | ".join(question.outcomes)
+    takes = "" if choice == "submitted" else f" (outcome: {choice})"
+    return f"{question.id}  {question.kind}{takes}  {shown}"
 
 
 def ask(question: InterruptRequest, answered_by: str) -> Answered:

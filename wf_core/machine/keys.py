@@ -10,7 +10,7 @@ from wf_core.machine.journal import digest_of
 from wf_core.paths import format_path
 from wf_core.plan.hiding import below
 from wf_core.plan.steps import ForeachStep, escape
-from wf_core.values import MISSING, encode_sorted, look_up
+from wf_core.values import MISSING, encode_sorted, look_up, shorten
 
 _MAX_LABEL: Final = 80
 
@@ -28,8 +28,9 @@ def item_labels(step: ForeachStep, values: list[Any]) -> Sequence[int | str]:
             )
         label = _label(key, secret=secret)
         if (first := first_with.setdefault(label, index)) != index:
+            shown = label if secret else shorten(str(key), _MAX_LABEL)
             raise RuleError(
-                f'items {first} and {index} have the same key, "{label}". '
+                f'items {first} and {index} have the same key, "{shown}". '
                 "Remove the duplicate, or choose a key that is unique."
             )
     return list(first_with)

@@ -137,6 +137,32 @@ def bad_option(urls: list[str]):
         fetch(each.item)
 
 
+def whole_reply(text: str):
+    flow.assign(text, flow.ask("check"))  # here
+
+
+def whole_loop(urls: list[str]):
+    with flow.foreach(urls) as each:
+        each.keep({"page": each})  # here
+
+
+def whole_list(urls: list[str]):
+    fetch(urls)  # here
+
+
+def nothing_kept(urls: list[str]):
+    with flow.foreach(urls) as each:
+        fetch(each.item)
+    flow.variable(each.results)  # here
+
+
+def unmarked(url: str):
+    async def download(url):
+        return url
+
+    summarise(download(url))  # here
+
+
 @pytest.mark.parametrize(
     ("function", "remedy"),
     [
@@ -147,6 +173,11 @@ def bad_option(urls: list[str]):
         (escaped, "keep()"),
         (wrong_argument, "'by'"),
         (bad_option, "max_active"),
+        (whole_reply, ".payload"),
+        (whole_loop, ".item"),
+        (whole_list, "flow.foreach"),
+        (nothing_kept, "keep("),
+        (unmarked, "download() is not a handler"),
     ],
 )
 def test_a_mistake_points_at_the_users_own_line(function, remedy):
