@@ -31,8 +31,10 @@ def audit(airflow: PrivateAirflow) -> bool:
         [record["item"] for record in output["unclassified"]],
     )
     say(f"\nAudited {len(verdicts) + len(unclassified)} packages in one Airflow task.")
-    for licence, count in Counter(verdict["licence"] for verdict in verdicts).most_common(5):
+    commonest = Counter(verdict["licence"] for verdict in verdicts).most_common(5)
+    for licence, count in commonest:
         say(f"  {count:4}  {licence}")
+    say(f"  {len(verdicts) - sum(count for _, count in commonest):4}  other licences")
     say(f"  {len(unclassified):4}  not classified: {', '.join(unclassified)}")
     say(f"\nTrace:  {link}\nLogin:  admin / {airflow.password}")
     return True

@@ -82,6 +82,16 @@ function countChosen() {
   }
 }
 
+// A graph may be wider than the page, and then opens at the step that matters.
+function revealSteps() {
+  for (const graph of all(".graph")) {
+    const step = graph.querySelector("[aria-current]") ?? graph.querySelector(".failed, .waiting");
+    if (!step) continue;
+    const [inner, outer] = [step, graph].map((element) => element.getBoundingClientRect());
+    if (inner.right > outer.right) graph.scrollBy(inner.right - outer.right + inner.width / 2, 0);
+  }
+}
+
 async function fetchPage(url) {
   const response = await fetch(url);
   if (!response.ok) throw new Error(`The server said ${response.status}.`);
@@ -150,4 +160,5 @@ document.addEventListener("submit", (event) => {
 if (sessionStorage.getItem(NOTICE_KEY)) say(sessionStorage.getItem(NOTICE_KEY));
 sessionStorage.removeItem(NOTICE_KEY);
 countChosen();
+revealSteps();
 poll();
