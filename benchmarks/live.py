@@ -78,7 +78,7 @@ def _pages(airflow: PrivateAirflow, scale: float, rounds: int) -> Iterator[Row]:
 
 def _shards(airflow: PrivateAirflow, scale: float) -> Row:
     """From the start of the first item to the end of the last."""
-    size = int(1000 * scale)
+    size = int(500 * scale)
     # A scheduler that looks ten times a second, as the other rows have it, takes much of a core.
     airflow.stop("scheduler")
     del airflow.env["AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME"]

@@ -14,7 +14,7 @@ from benchmarks import work
 from benchmarks.work import Measure, Trial
 
 # An entry that has run for this long gets no further round.
-ENOUGH_SECONDS = 20
+ENOUGH_SECONDS = 15
 
 
 @dataclass(frozen=True)
