@@ -106,7 +106,7 @@ class Job:
         if isinstance(store, str) and store not in (TASK_STATE, XCOM) and "://" not in store:
             raise ValueError(
                 f'store is "{store}". Use "task_state", "xcom", or a URL such as '
-                "file:///shared/runs or s3://conn@bucket/prefix."
+                "file:///mnt/runs or s3://conn@bucket/prefix."
             )
         if self.xcom_holder is not None and store != XCOM:
             raise ValueError('xcom_holder needs store="xcom". Set that, or leave the holder out.')

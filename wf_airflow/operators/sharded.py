@@ -69,7 +69,7 @@ def _check_sharding(job: Job, foreach: str) -> None:
     if job.store in (TASK_STATE, XCOM) or str(job.store).startswith("memory://"):
         raise ValueError(
             f'the store "{job.store}" cannot carry items between workers. Give one that they all '
-            "reach, such as file:///shared/runs or s3://conn@bucket/prefix."
+            "reach, such as file:///mnt/runs or s3://conn@bucket/prefix."
         )
     if job.on_interrupt != "wait":
         raise ValueError("a shard waits for its own answers. Leave on_interrupt out.")

@@ -110,7 +110,7 @@ def test_a_mapped_budget_is_refused(name):
     [
         ({"call_budget": 0}, "call_budget is 0. Give a whole number"),
         ({"on_interrupt": "wiat"}, 'Did you mean "wait"'),
-        ({"store": "/runs"}, "file:///shared/runs"),
+        ({"store": "/runs"}, "file:///mnt/runs"),
         ({"node_limits": {"ecco": NodeLimit(max_active=1)}}, 'Did you mean "echo"'),
         ({"default_answer": Answer()}, "Set answer_timeout too"),
         ({"on_interrupt": "stop", "outlets": [Asset("a")]}, "Put them on its WorkflowResumeSensor"),
