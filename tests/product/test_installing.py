@@ -32,8 +32,8 @@ def git_url(_folder):
 def test_an_installed_copy_runs_workflows_and_serves_its_pages(source, tmp_path):
     scripts, dags = tmp_path / "env/bin", tmp_path / "dags"
     run(BIN / "uv", "venv", "--python", sys.executable, scripts.parent)
-    pins = ("--constraint", ROOT / "constraints.txt")
-    run(BIN / "uv", "pip", "install", "--python", scripts / "python", *pins, source(tmp_path))
+    options = ("--compile-bytecode", "--constraint", ROOT / "constraints.txt")
+    run(BIN / "uv", "pip", "install", "--python", scripts / "python", *options, source(tmp_path))
     dags.mkdir()
     write_files(ROOT / "README.md", dags)
     write_files(ROOT / "docs/tutorial.md", dags)
