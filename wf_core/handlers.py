@@ -40,12 +40,12 @@ class PreparedSubgraph:
 
 def handler_of(function: Callable[..., Any]) -> Handler:
     marked = getattr(function, MARK, None)
-    # `functools.wraps` copies the mark onto a user's wrapper, which must not be bypassed.
     if not isinstance(marked, tuple):
         return Handler(function)
     handler: Handler = marked[1]
     if marked[0] is function:
         return handler
+    # `functools.wraps` copies the mark onto a user's wrapper, which must not be bypassed.
     return replace(handler, call=handler.around(function) if handler.around else function)
 
 

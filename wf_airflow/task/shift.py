@@ -54,7 +54,8 @@ class Shift:
         self._run, self._record = self._opening.run, self._opening.record
         self._inbox = Inbox(places.state, self._run.head.run_id)
         self._resources = Resources()
-        self._default_retention = config.RETENTION_DAYS.number() * 86400
+        default, own = config.RETENTION_DAYS.number() * 86400, seconds(self._job.retention)
+        self._retention = default if own is None else own
         self._is_waiting = False
 
     def work(self) -> Finished | Waiting:
@@ -160,9 +161,8 @@ class Shift:
 
     def _update(self, head: Head) -> None:
         """Each commit has an expiry, as a killed task writes no last one. A wait has none."""
-        keep = seconds(self._job.retention)
-        keep = self._default_retention if keep is None else keep
-        self._record.expires_at = time.time() + keep if keep and not self._is_waiting else None
+        expires = self._retention and not self._is_waiting
+        self._record.expires_at = time.time() + self._retention if expires else None
         head.platform = self._record.as_json()
 
     def _settle(self, execution: Execution) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from wf_core.authoring.files import read_workflow
 from wf_core.errors import InvalidWorkflowError, suggest
-from wf_core.handlers import MARK, Registry, handlers_for
+from wf_core.handlers import Registry, handler_of, handlers_for
 from wf_core.models.workflow import Workflow
 from wf_core.plan.compiler import compile_plan
 from wf_core.plan.steps import Plan
@@ -54,13 +54,10 @@ class Source:
         code = self.code or {}
         if isinstance(listed := code.get("handlers"), dict | list | tuple):
             return listed
-        functions = {name: value for name, value in code.items() if inspect.isfunction(value)}
-        marked = {
-            name: getattr(function, MARK, (None, None))[1] for name, function in functions.items()
-        }
         return {
-            handler.definition.name if handler and handler.definition else name: functions[name]
-            for name, handler in marked.items()
+            definition.name if (definition := handler_of(value).definition) else name: value
+            for name, value in code.items()
+            if inspect.isfunction(value)
         }
 
 

@@ -36,7 +36,7 @@ class Shard:
 
 
 def obstacle_to_sharding(plan: Plan, loop_id: str) -> str | None:
-    """Why the loop cannot be shared. It must be concurrent, and entered once, by the root frame."""
+    """Why the loop cannot be sharded. It must be concurrent, and entered once by the root frame."""
     loop = plan.steps.get(loop_id)
     if not isinstance(loop, ForeachStep):
         loops = [step.id for step in plan.steps.values() if isinstance(step, ForeachStep)]
