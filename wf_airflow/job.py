@@ -102,7 +102,9 @@ class Job:
     def _check_store(self) -> None:
         store = self.store
         if not isinstance(store, str) and not isinstance(store, RunStore):
-            raise ValueError(f"store is {store!r}. Give a name, a URL as text, or a RunStore.")
+            raise ValueError(
+                f"store is a {type(store).__name__}. Give a name, a URL as text, or a RunStore."
+            )
         if isinstance(store, str) and store not in (TASK_STATE, XCOM) and "://" not in store:
             raise ValueError(
                 f'store is "{store}". Use "task_state", "xcom", or a URL such as '

@@ -31,6 +31,10 @@ class DamagedError(StoreError):
     """What a store holds is not what was written, so trying again would not help."""
 
 
+class FencedError(StoreError):
+    """Another process has taken the run over."""
+
+
 class RuleError(Exception):
     """A value broke a rule of the workflow. The machine adds the step and the item."""
 

@@ -37,15 +37,16 @@ class MemoryStore:
 class FaultyStore(MemoryStore):
     """Spoils one write. `at_crash` is what a process killed at that moment would have left."""
 
-    def __init__(self, fault, position):
+    def __init__(self, fault, position, calls):
         super().__init__()
         self.fault, self.position, self.at_crash = fault, position, None
+        self.calls, self.calls_at_crash = calls, 0
 
     def write(self, name, data):
         if self.writes == self.position and self.at_crash is None:
             if self.fault == "tears":
                 self.blobs[name] = data[: self.position * 37 % len(data)]
-            self.at_crash = dict(self.blobs)
+            self.at_crash, self.calls_at_crash = dict(self.blobs), len(self.calls)
             if self.fault != "stalls":
                 raise OSError(f"the store {self.fault}")
             time.sleep(0.15)

@@ -100,7 +100,7 @@ def _beside_data(session: Session, address: Address) -> StoredRun | None:
 
 
 def steadily(read: Callable[[], T]) -> T:
-    """A running task reuses names, so a read that overlaps two commits is simply made again."""
+    """A running task removes old blobs, so a read that overlaps two commits is made again."""
     for _ in range(_READ_ATTEMPTS - 1):
         try:
             return read()

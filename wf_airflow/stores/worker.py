@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 
 from wf_airflow import internals
 from wf_airflow.address import Address
-from wf_core.storage.writer import FencedError
+from wf_core.errors import FencedError
 
 # One request at a time. The channel of `dag.test()` has no lock of its own.
 SDK_LOCK: Final = threading.RLock()

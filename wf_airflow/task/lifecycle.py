@@ -13,7 +13,7 @@ from wf_airflow.task.places import Places
 from wf_core.errors import DamagedError, StoreError
 from wf_core.machine.frames import ROOT
 from wf_core.machine.journal import Forgot, Restarted
-from wf_core.runtime.execution import new_run
+from wf_core.runtime.execution import replacing_run
 from wf_core.storage.format import HEAD_SLOTS, RunStatus
 from wf_core.storage.reader import StoredRun
 
@@ -46,7 +46,7 @@ def open_run(
         record = TaskRecord(location=places.location, shards=assignment.shards)
         record.intents_done = [intent.id for intent in intents]
         record.notified_until = TaskRecord.of(bases[0].head).notified_until if bases else 0.0
-        return Opening(new_run(places.own, job.plan.workflow.name, run_id), record, intents)
+        return Opening(replacing_run(places.own, job.plan.workflow.name, run_id), record, intents)
 
     try:
         run = places.own.open()

@@ -61,7 +61,7 @@ class Places:
             return self.location
         location = Location("xcom", self.location.task_id, self.location.map_index)
         copy = self._shared(location)
-        for name in (*run.names(), *HEAD_SLOTS):
+        for name in (*run.listed_names(), *HEAD_SLOTS):
             store = self.own.heads if name in HEAD_SLOTS else self.own.store_of(name)
             if (data := store.read(name)) is not None:
                 copy.write(name, data)

@@ -112,7 +112,7 @@ class Shift:
         job, assignment, run = self._job, self._assignment, self._run
         workflow_input = checked_input(job.plan, self._input())
         run.head.platform = run.head.platform or self._record.as_json()
-        writer = RunWriter(run, checks_owner=False)
+        writer = RunWriter(run)
         past = Past.of_stored(*self._bases, run, failures_stand=bool(assignment.unfinished))
         limits = job.limits(self._record.budget)
         if job.max_cost is not None and assignment.shard_count > 1:

@@ -25,7 +25,10 @@ from wf_core.validation.document import read_document
 from wf_core.validation.report import ValidationReport
 from wf_core.values import MAX_DEPTH, Json
 
-MAX_BYTES: Final = {".json": 500_000_000, ".yaml": 2_000_000, ".yml": 2_000_000}
+# These are checked before a file is parsed. Only a run's input has a reason to be large.
+MAX_YAML_BYTES: Final = 2_000_000
+MAX_DOCUMENT_BYTES: Final = 32_000_000
+MAX_INPUT_BYTES: Final = 500_000_000
 
 
 def load_workflow(path: str | os.PathLike[str], registry: Registry | None = None) -> Workflow:
@@ -42,19 +45,19 @@ def load_workflow(path: str | os.PathLike[str], registry: Registry | None = None
 
 def read_workflow(path: Path) -> tuple[Workflow | None, ValidationReport]:
     """The document, as far as it can be read, and the faults in its form."""
-    text = read_text(path)
+    text = _read_text(path, MAX_DOCUMENT_BYTES, "Pass large data as the run's input")
     report = ValidationReport(locate=functools.partial(_locate, path, text))
     if (workflow := read_document(_parse_document(path, text), report)) is not None:
         workflow._origin = Origin(report.locate)
     return workflow, report
 
 
-def read_data(path: Path) -> Any:
-    return _parse(path, read_text(path))
+def read_input(path: Path) -> Any:
+    return _parse(path, _read_text(path, MAX_INPUT_BYTES, "Split it"))
 
 
 def read_answers(path: Path) -> list[tuple[str, Answer]]:
-    data = read_data(path)
+    data = _parse(path, _read_text(path, MAX_DOCUMENT_BYTES, "Split it"))
     try:
         return GivenAnswers.model_validate(
             {"answers": data} if isinstance(data, list) else data
@@ -64,12 +67,13 @@ def read_answers(path: Path) -> list[tuple[str, Answer]]:
         raise InvalidWorkflowError(f"{path}: {fault_of(error)} It must hold {form}.") from None
 
 
-def read_text(path: Path) -> str:
-    if (limit := MAX_BYTES.get(path.suffix.lower())) is None:
+def _read_text(path: Path, limit: int, remedy: str) -> str:
+    if path.suffix.lower() in (".yaml", ".yml"):
+        limit, remedy = MAX_YAML_BYTES, "Use JSON for large data"
+    elif path.suffix.lower() != ".json":
         raise InvalidWorkflowError(f"{path}: its format is unknown. Name it .json, .yaml or .yml.")
     try:
         if path.stat().st_size > limit:
-            remedy = "Split it" if path.suffix.lower() == ".json" else "Use JSON for large data"
             raise InvalidWorkflowError(f"{path}: it is over {limit:,} bytes. {remedy}.")
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -141,7 +145,7 @@ def _locate(path: Path, text: str, place: str) -> str:
 @functools.lru_cache(maxsize=1)
 def _outline(text: str) -> Any:
     """JSON is YAML too, once it has no tabs."""
-    if len(text) <= MAX_BYTES[".yaml"]:
+    if len(text) <= MAX_YAML_BYTES:
         with suppress(YAMLError, RecursionError):
             return YAML(typ="safe", pure=True).compose(text.replace("\t", " "))
     return None

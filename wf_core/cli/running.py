@@ -18,7 +18,7 @@ from typing import Any, Final
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from wf_core.authoring.files import read_answers, read_data
+from wf_core.authoring.files import read_answers, read_input
 from wf_core.cli.inspecting import stored_run
 from wf_core.cli.sources import load
 from wf_core.cli.terminal import ask, console, describe, say
@@ -128,7 +128,7 @@ class Runner:
 
 def _read_input(given: str) -> Any:
     if not given.lstrip().startswith(("{", "[")):
-        return read_data(Path(given))
+        return read_input(Path(given))
     try:
         return json.loads(given)
     except (ValueError, RecursionError) as error:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Self
 
-from wf_core.errors import RuleError, StoreError, WorkflowExecutionError
+from wf_core.errors import DamagedError, RuleError, WorkflowExecutionError
 from wf_core.machine.journal import Journal, Record
 from wf_core.machine.limits import RunLimits
 from wf_core.machine.machine import Machine
@@ -20,7 +20,7 @@ from wf_core.plan.steps import Plan
 from wf_core.runtime.async_driver import AsyncDriver, Gate
 from wf_core.runtime.context import Environment
 from wf_core.runtime.sync_driver import SyncDriver
-from wf_core.storage.format import Head, RunStatus
+from wf_core.storage.format import VERSION, Head, RunStatus
 from wf_core.storage.reader import Place, StoredRun
 from wf_core.storage.recorder import Attachments, Recorder, Saving
 from wf_core.storage.summary import MAX_EXECUTIONS, Summary, outlines
@@ -50,18 +50,25 @@ class Past:
 
 
 def new_run(place: Place, workflow_name: str, run_id: str | None = None) -> StoredRun:
-    """A run that will replace whatever the place holds, damaged or not, once a writer takes it."""
+    """A run for a place that holds none. It is stored once a writer takes it."""
     head = Head(
         run_id=run_id or uuid.uuid4().hex,
         workflow_name=workflow_name,
+        first_version=VERSION,
         started_at=time.time(),
         sealed=place.privacy.seals,
     )
-    with suppress(StoreError):
-        if (earlier := place.open()) is not None:
-            head.epoch, head.sequence = earlier.head.epoch, earlier.head.sequence
-            head.garbage = earlier.names()
     return StoredRun(place, head)
+
+
+def replacing_run(place: Place, workflow_name: str, run_id: str | None) -> StoredRun:
+    """A run that will replace whatever the place holds, damaged or not, once a writer takes it."""
+    run = new_run(place, workflow_name, run_id)
+    with suppress(DamagedError):
+        if (earlier := place.open()) is not None:
+            run.head.epoch, run.head.sequence = earlier.head.epoch, earlier.head.sequence
+            run.head.garbage = earlier.names()
+    return run
 
 
 def checked_input(plan: Plan, given: object) -> Json:
@@ -154,7 +161,7 @@ class Execution:
     def _record(self, on_error: Callable[[], object]) -> None:
         if (writer := self.writer) is None:
             return
-        run, head = StoredRun(writer.place, writer.head), writer.head
+        run, head = writer.run, writer.head
         summary = run.value("summary", Summary, Summary())
         summary.executions = [*summary.executions, (time.time(), self._saving.label)][
             -MAX_EXECUTIONS:

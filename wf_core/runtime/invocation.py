@@ -104,10 +104,10 @@ class Invocation:
         """An execution that has replayed the past, with the answers. It has made no call yet."""
         writer, past = None, Past()
         if self.place is not None:
-            stored = self._stored(self.place)
-            _require_same_workflow(stored.head.workflow_name, self.plan)
-            writer = RunWriter(stored, checks_owner=True)
-            past = Past.of_stored(stored)
+            # A mistake must be found before it stops the process that has the run.
+            self._stored(self.place)
+            writer = RunWriter.as_owner(self.place, self._stored)
+            past = Past.of_stored(writer.run)
         elif self.earlier is not None:
             history = self.earlier._history
             past = Past.of_entries(history.run_id, history.records(), history.rows())
@@ -138,9 +138,10 @@ class Invocation:
 
     def _stored(self, place: Place) -> StoredRun:
         if self.earlier is None:
-            return place.open() or new_run(place, self.plan.workflow.name)
-        if (stored := _reopen(place)).head.run_id != self.earlier._history.run_id:
+            stored = place.open() or new_run(place, self.plan.workflow.name)
+        elif (stored := _reopen(place)).head.run_id != self.earlier._history.run_id:
             raise StoreError(f"{place} is no longer this run. Resume it with execute_workflow.")
+        _require_same_workflow(stored.head.workflow_name, self.plan)
         return stored
 
     def conclude(self, execution: Execution, *, raising: bool) -> RunState:

@@ -13,8 +13,10 @@ from msgspec import Struct
 from wf_core.errors import DamagedError, StoreError
 from wf_core.values import Json, encode
 
-VERSION: Final = 1
+VERSION: Final = 2
 HEAD_SLOTS: Final = ("head-0", "head-1")
+# The blob that names the one process that may write, where no platform keeps others out.
+OWNER: Final = "owner"
 # The level of a segment that is merged no further.
 FULL_LEVEL: Final = -1
 
@@ -24,7 +26,6 @@ SEALED: Final = frozenset({"input", "output", "secrets"})
 BESIDE_HEAD: Final = frozenset({"questions", "summary", "graph"})
 
 _HEADER: Final = re.compile(rb"wf-run (\d{1,9}) (\d{1,12}) ([0-9a-f]{8})\n")
-_TORN_HEADER: Final = re.compile(rb"wf-run [0-9a-f ]{0,32}")
 
 # The writer and a number, and then "h" for a blob that is kept beside the head.
 Name = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{8}-[0-9]{1,9}h?$")]
@@ -73,6 +74,8 @@ class Progress(Struct):
 class Head(Struct, kw_only=True):
     run_id: str
     workflow_name: str
+    # The format that the run began in. A few rules follow it, so that its calls keep matching.
+    first_version: int = 1
     status: RunStatus = RunStatus.RUNNING
     outcome: str | None = None
     error: str | None = None
@@ -103,23 +106,19 @@ def pack_head(head: Head) -> bytes:
 
 
 def unpack_head(data: bytes, place: str) -> Head | None:
-    """None if the write was torn: only its beginning is there."""
+    """None if the head is not whole. A torn write may leave any bytes behind."""
     if (header := _HEADER.match(data)) is None:
-        if b"wf-run ".startswith(data) or _TORN_HEADER.fullmatch(data):
-            return None
-        raise damaged(place, "it is not the head of a run")
-    require_version(int(header[1]), place)
-    body = data[header.end() :]
-    intact = zlib.crc32(body) == int(header[3], 16)
-    if len(body) < int(header[2]) and not intact:
         return None
-    if not intact:
-        raise damaged(place, "its checksum is wrong")
+    if int(header[1]) > VERSION:
+        require_version(int(header[1]), place)
+    body = data[header.end() :]
+    if (len(body), zlib.crc32(body)) != (int(header[2]), int(header[3], 16)):
+        return None
     return parse(body, Head, place)
 
 
 def require_version(version: object, place: str) -> None:
-    if version != VERSION or type(version) is not int:
+    if type(version) is not int or not 1 <= version <= VERSION:
         raise StoreError(
             f"{place} has format version {version!r}, and this release reads up to {VERSION}. "
             "Upgrade wf-airflow to open it."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import logging
 import time
 from collections.abc import Callable
@@ -46,7 +47,7 @@ class PatientStore:
                 raise
             except Exception as error:
                 cause = f"{type(error).__name__}: {error}"
-                if isinstance(error, _LASTING) or time.monotonic() + pause > deadline:
+                if _is_lasting(error) or time.monotonic() + pause > deadline:
                     raise unavailable(self.store, cause) from error
                 if pause > 0.5:
                     log.warning("The store %s failed, and is tried again. %s", self.store, cause)
@@ -61,4 +62,14 @@ def unavailable(store: object, cause: str) -> StoreError:
     )
 
 
-_LASTING: Final = (PermissionError, NotADirectoryError, FileExistsError, IsADirectoryError)
+def _is_lasting(error: Exception) -> bool:
+    """Whether the fault is one that no wait will end, such as a read-only file system."""
+    if isinstance(
+        error, PermissionError | NotADirectoryError | FileExistsError | IsADirectoryError
+    ):
+        return True
+    return isinstance(error, OSError) and error.errno in (
+        errno.EROFS,
+        errno.ENAMETOOLONG,
+        errno.ELOOP,
+    )

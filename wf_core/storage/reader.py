@@ -9,11 +9,11 @@ from typing import Any, Final, TypeVar
 
 import msgspec
 
-from wf_core.errors import StoreError
+from wf_core.errors import FencedError, StoreError
 from wf_core.machine.journal import Record
 from wf_core.machine.trace import Row
 from wf_core.storage import format as stored
-from wf_core.storage.format import HEAD_SLOTS, SEALED, Blob, Head, Segment
+from wf_core.storage.format import HEAD_SLOTS, OWNER, SEALED, Blob, Head, Segment
 from wf_core.storage.privacy import Privacy
 from wf_core.storage.stores import RunStore
 
@@ -36,11 +36,16 @@ _MARKS: Final = msgspec.json.Decoder(_Mark)
 
 @dataclass(frozen=True)
 class Place:
-    """Where a run is kept. A platform may keep the head apart from the data."""
+    """Where a run is kept. A platform may keep the head apart from the data.
+
+    `owner` is this process's id as the run's writer. It is None for a reader, and where the store
+    of the heads itself refuses an earlier writer.
+    """
 
     heads: RunStore
     data: RunStore
     privacy: Privacy = field(default_factory=Privacy)
+    owner: str | None = None
 
     def __str__(self) -> str:
         return f"The run in {self.data}"
@@ -48,16 +53,23 @@ class Place:
     def store_of(self, name: str) -> RunStore:
         return self.heads if name.endswith("h") else self.data
 
+    def require_owner(self) -> None:
+        if self.owner is not None and self.heads.read(OWNER) != self.owner.encode():
+            raise FencedError(f"{self} was taken over by another process, so this one stops.")
+
     def open(self) -> StoredRun | None:
         """The run as of its newest whole head. None if no run was ever stored here."""
-        slots = [self.heads.read(slot) for slot in HEAD_SLOTS]
-        unpacked = (stored.unpack_head(data, str(self)) for data in slots if data is not None)
-        head = max(filter(None, unpacked), key=lambda h: (h.epoch, h.sequence), default=None)
-        if head is None and slots[1] is None:
-            return None
-        if head is None or (None in slots and head.sequence > 0):
-            raise stored.damaged(str(self), "its head is missing")
-        return StoredRun(self, head)
+        earlier_slots = None
+        # Reading can overlap a writer's next two writes, so only what is read twice is damage.
+        while (slots := [self.heads.read(slot) for slot in HEAD_SLOTS]) != earlier_slots:
+            unpacked = (stored.unpack_head(data, str(self)) for data in slots if data is not None)
+            head = max(filter(None, unpacked), key=lambda h: (h.epoch, h.sequence), default=None)
+            if head is None and slots[1] is None:
+                return None
+            if head is not None and (None not in slots or head.sequence == 0):
+                return StoredRun(self, head)
+            earlier_slots = slots
+        raise stored.damaged(str(self), "its head is missing or unreadable")
 
 
 @dataclass(frozen=True)
@@ -80,8 +92,10 @@ class StoredRun:
 
     def names(self) -> list[str]:
         """All that may be stored for this run, its heads aside."""
-        listed = (*self.segments(), *self.head.attachments.values())
-        return [*(blob.name for blob in listed), *self.unlisted_names()]
+        return [*self.listed_names(), *self.unlisted_names()]
+
+    def listed_names(self) -> list[str]:
+        return [blob.name for blob in (*self.segments(), *self.head.attachments.values())]
 
     def unlisted_names(self) -> list[str]:
         """A writer that was killed may have written a few names that no head has counted."""
@@ -92,8 +106,8 @@ class StoredRun:
     def remove(self) -> None:
         for name in self.names():
             self.place.store_of(name).delete(name)
-        for slot in HEAD_SLOTS:
-            self.place.heads.delete(slot)
+        for name in (*HEAD_SLOTS, OWNER):
+            self.place.heads.delete(name)
 
     def parts(self, segment: Segment) -> tuple[bytes, bytes]:
         """The journal and the trace of a segment, as JSON Lines."""
@@ -126,6 +140,7 @@ class StoredRun:
 
     def _read(self, blob: Blob) -> bytes:
         if (data := self.place.store_of(blob.name).read(blob.name)) is None:
+            self.place.require_owner()
             raise stored.damaged(str(self.place), f'its part "{blob.name}" is missing')
         if (len(data), zlib.crc32(data)) != (blob.size, blob.checksum):
             raise stored.damaged(str(self.place), f'the checksum of "{blob.name}" is wrong')

@@ -24,6 +24,8 @@ _FEW_ENTRIES: Final = 16
 # New calls wait while more than a few calls' entries have been unsaved for this long.
 MAX_LAG_SECONDS: Final = 0.1
 _UNSAVED_PER_PLACE: Final = 6
+# However few the entries, no call starts once the writer has not caught up for this long.
+MAX_STALL_SECONDS: Final = 2.0
 # An idle run still writes its head, and so learns if it has been fenced off.
 HEARTBEAT_SECONDS: Final = 2.0
 _ENTRIES_PER_STRETCH: Final = 20_000
@@ -69,6 +71,7 @@ class Recorder:
         self._closed: Future[None] = Future()
         self._taken = 0
         self._moved_at = time.monotonic()
+        self._stalls_at = self._moved_at + MAX_STALL_SECONDS
         self._free_until = self._moved_at + MAX_LAG_SECONDS
         run = contextvars.copy_context().run
         self._thread = threading.Thread(
@@ -78,8 +81,14 @@ class Recorder:
         self._thread.start()
         self._watcher.start()
 
+    @property
+    def is_stalled(self) -> bool:
+        return time.monotonic() >= self._stalls_at
+
     def awaited(self, places: int) -> Future[None] | None:
         """The commit that a call must wait for before it starts, if too much is unsaved."""
+        if self.is_stalled:
+            return self.flush()
         gathered = len(self._machine.log)
         most = 0 if self._saving.strict else _UNSAVED_PER_PLACE * max(places, 16)
         is_recent = most and time.monotonic() < self._free_until
@@ -109,6 +118,7 @@ class Recorder:
         try:
             while (finish := self._finish) is None:
                 self._commit(None)
+                self._writer.remove_unlisted()
                 if not self._wake.wait(GATHER_SECONDS) and len(self._machine.log) < _FEW_ENTRIES:
                     self._wake.wait(GATHER_SECONDS)
                 self._wake.clear()
@@ -162,7 +172,7 @@ class Recorder:
                 raise self.error
             self._writer.commit()
         # However slow the store, each commit is followed by a stretch at full speed.
-        self._taken = 0
+        self._taken, self._stalls_at = 0, time.monotonic() + MAX_STALL_SECONDS
         self._free_until = max(began + MAX_LAG_SECONDS, time.monotonic() + GATHER_SECONDS)
         with self._lock:
             if self._flushing is not None:

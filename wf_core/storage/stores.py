@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,15 +49,38 @@ class FolderStore:
         try:
             file = path.open("wb")
         except FileNotFoundError:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            _make_folder(path.parent)
             file = path.open("wb")
         with file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
+        _sync_folder(path.parent)
 
     def delete(self, name: str) -> None:
         (self.folder / name).unlink(missing_ok=True)
+
+
+def _make_folder(folder: Path) -> None:
+    missing = [outer for outer in (folder, *folder.parents) if not outer.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for made in missing:
+        _sync_folder(made.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """A file's name survives a power failure only once its folder has been synced."""
+    if os.name != "posix":
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some network file systems cannot sync a folder, and store names at once.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
 
 
 @dataclass(frozen=True)
@@ -81,12 +106,32 @@ class FileSystemStore:
             self.files.rm_file(f"{self.prefix}/{name}")
 
 
+class UserStore:
+    """A user's own store. Messages name only its class, as its `repr` may hold a password."""
+
+    def __init__(self, store: RunStore) -> None:
+        self._store = store
+
+    def __str__(self) -> str:
+        return type(self._store).__name__
+
+    def read(self, name: str) -> bytes | None:
+        return self._store.read(name)
+
+    def write(self, name: str, data: bytes) -> None:
+        self._store.write(name, data)
+
+    def delete(self, name: str) -> None:
+        self._store.delete(name)
+
+
 def open_store(where: RunStore | str | os.PathLike[str]) -> RunStore:
     """A store, a folder or an fsspec URL, as a store."""
     if not isinstance(where, str | os.PathLike):
         if not isinstance(where, RunStore):
-            raise TypeError(f"{where!r} is not a store. Give a folder, a URL or a RunStore.")
-        return where
+            kind = type(where).__name__
+            raise TypeError(f"A {kind} is not a store. Give a folder, a URL or a RunStore.")
+        return UserStore(where)
     text = os.fspath(where).removeprefix("file://")
     if "://" not in text:
         return FolderStore(Path(text).absolute())
@@ -95,5 +140,6 @@ def open_store(where: RunStore | str | os.PathLike[str]) -> RunStore:
     try:
         files, prefix = url_to_fs(text)
     except (ValueError, ImportError) as error:
-        raise StoreError(f"{text} cannot be opened: {error}. Check the URL's scheme.") from None
+        url = re.sub(r"(://[^/:@]*):[^/]*@", r"\1:***@", text)
+        raise StoreError(f"{url} cannot be opened: {error}. Check the URL's scheme.") from None
     return FileSystemStore(files, prefix.rstrip("/"))

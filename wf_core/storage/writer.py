@@ -1,7 +1,12 @@
 """Writing a run: blobs first, and then the head that makes them count.
 
-The head has two slots, written in turn, so one is whole whenever the other is torn. A name is used
-again only when neither slot lists it.
+The head has two slots, written in turn, so one is whole whenever the other is torn. A blob is
+written once, under a name of its own, and removed when neither slot lists it.
+
+A store has no locks, so two writers keep out of each other's way by the order of their steps. A new
+writer stores its id as the owner, and then reads the head. An old writer stores a head, then reads
+the owner, and removes blobs only if it is still the owner. So it never removes a blob that the new
+writer's head lists. At most one more of its heads lands, late, and that has a lower epoch.
 """
 
 from __future__ import annotations
@@ -9,22 +14,21 @@ from __future__ import annotations
 import secrets
 import time
 import zlib
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Final
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Final, Self
 
-from wf_core.errors import StoreError
 from wf_core.storage.format import (
     BESIDE_HEAD,
     FULL_LEVEL,
     HEAD_SLOTS,
+    OWNER,
     SEALED,
     Blob,
     Segment,
     pack_head,
-    unpack_head,
 )
-from wf_core.storage.reader import StoredRun
+from wf_core.storage.reader import Place, StoredRun
 from wf_core.values import encode
 
 # Small segments are merged this many at a time, until they hold about `FULL_BYTES` of JSON.
@@ -32,10 +36,6 @@ MERGE_WIDTH: Final = 8
 FULL_BYTES: Final = 4_000_000
 # Once the head lists this many full segments, they move to the index.
 INDEX_AFTER: Final = 16
-
-
-class FencedError(StoreError):
-    """Another process has taken the run over."""
 
 
 @dataclass
@@ -54,25 +54,39 @@ class Stretch:
 class RunWriter:
     """Takes a run over. Its stores do their own retrying, so here a failed write is final."""
 
-    def __init__(self, run: StoredRun, *, checks_owner: bool) -> None:
+    def __init__(self, run: StoredRun) -> None:
         self.place = run.place
         self.head = head = run.head
-        self._checks_owner = checks_owner
         self._attached: dict[str, int] = {}
         # A name passes through these as the two slots stop listing it.
         self._replaced: list[str] = []
-        self._in_one_slot: list[str] = run.unlisted_names()
-        self._spare: list[str] = []
+        self._in_one_slot: list[str] = []
+        self._unlisted: list[str] = []
+        # An earlier writer's late head may list its blobs, so those stay until this one ends.
+        self._inherited: list[str] = []
+        was_finished = head.next_name is None
+        (self._unlisted if was_finished else self._inherited).extend(run.unlisted_names())
         head.epoch += 1
-        head.writer, head.next_name = secrets.token_hex(4), 0
-        self._write_head()
-        self._write_head()
+        head.writer, head.next_name = run.place.owner or secrets.token_hex(4), 0
+        self.commit()
+        self.commit()
         self._index = run.value("index", list[Segment], [])
         self._small = [
             Stretch(*run.parts(segment), segment.rows, segment.errors)
             for segment in head.segments
             if segment.level != FULL_LEVEL
         ]
+
+    @classmethod
+    def as_owner(cls, place: Place, open_run: Callable[[Place], StoredRun]) -> Self:
+        """Become the owner, and only then open the run to write to."""
+        owner = secrets.token_hex(4)
+        place.heads.write(OWNER, owner.encode())
+        return cls(open_run(replace(place, owner=owner)))
+
+    @property
+    def run(self) -> StoredRun:
+        return StoredRun(self.place, self.head)
 
     def append(self, stretch: Stretch) -> None:
         segments = self.head.segments
@@ -123,51 +137,38 @@ class RunWriter:
                 self.head.attachments[name] = self._put(packed, beside_head=name in BESIDE_HEAD)
 
     def commit(self) -> None:
-        if self._checks_owner:
-            self._check_owner()
-        self._write_head()
-        freed, self._in_one_slot, self._replaced = self._in_one_slot, self._replaced, []
-        for name in freed:
-            if name.startswith(self.head.writer):
-                self._spare.append(name)
-            else:
-                self.place.store_of(name).delete(name)
+        """Write the head, so that what was appended and attached counts."""
+        self.place.require_owner()
+        head = self.head
+        head.sequence += 1
+        head.updated_at = time.time()
+        head.garbage = [*self._replaced, *self._in_one_slot, *self._unlisted, *self._inherited]
+        self.place.heads.write(HEAD_SLOTS[head.sequence % 2], pack_head(head))
+        for name in self._in_one_slot:
+            (self._unlisted if name.startswith(head.writer) else self._inherited).append(name)
+        self._in_one_slot, self._replaced = self._replaced, []
+
+    def remove_unlisted(self) -> None:
+        while self._unlisted:
+            self.place.store_of(self._unlisted[-1]).delete(self._unlisted[-1])
+            self._unlisted.pop()
 
     def tidy(self) -> None:
         """After the last commit: make both slots agree, and remove what they do not list."""
         self.commit()
-        while self._spare:
-            self.place.store_of(self._spare[-1]).delete(self._spare[-1])
-            self._spare.pop()
+        self.remove_unlisted()
         self.head.next_name = None
         self.commit()
-
-    def _check_owner(self) -> None:
-        data = self.place.heads.read(HEAD_SLOTS[self.head.sequence % 2])
-        other = unpack_head(data, str(self.place)) if data else None
-        if other and (other.epoch, other.writer) > (self.head.epoch, self.head.writer):
-            raise FencedError(f"{self.place} was taken over by another process, so this one stops.")
-
-    def _write_head(self) -> None:
-        head = self.head
-        head.sequence += 1
-        head.updated_at = time.time()
-        head.garbage = [*self._replaced, *self._in_one_slot, *self._spare]
-        self.place.heads.write(HEAD_SLOTS[head.sequence % 2], pack_head(head))
+        self._unlisted, self._inherited = self._inherited, []
+        self.remove_unlisted()
 
     def _seal(self, data: bytes) -> bytes:
         return self.place.privacy.seal(data) if self.head.sealed else data
 
     def _put(self, data: bytes, *, beside_head: bool) -> Blob:
-        name = next((name for name in self._spare if name.endswith("h") == beside_head), None)
-        if name is not None:
-            self._spare.remove(name)
-        else:
-            number = self.head.next_name or 0
-            name, self.head.next_name = (
-                f"{self.head.writer}-{number}{'h' * beside_head}",
-                number + 1,
-            )
+        number = self.head.next_name or 0
+        name = f"{self.head.writer}-{number}{'h' if beside_head else ''}"
+        self.head.next_name = number + 1
         self.place.store_of(name).write(name, data)
         self.head.size += len(data)
         return Blob(name, len(data), zlib.crc32(data))

@@ -68,3 +68,10 @@ def test_a_file_as_people_save_it_gives_the_same_workflow(tmp_path):
 def test_a_faulty_file_is_refused_with_its_name_line_and_cause(tmp_path, name, data, message):
     with pytest.raises(wf.WorkflowExecutionError, match=message):
         wf.load_workflow(saved(tmp_path, name, data))
+
+
+def test_a_huge_document_is_refused_by_its_size_before_it_is_read(tmp_path):
+    with (tmp_path / "huge.json").open("wb") as file:
+        file.truncate(490_000_000)
+    with pytest.raises(wf.WorkflowExecutionError, match=r"over 32,000,000 bytes.*run's input"):
+        wf.load_workflow(tmp_path / "huge.json")

@@ -11,6 +11,7 @@ import pytest
 import wf_core as wf
 from tests.support.documents import ASYNC, SYNC, Calls, ask, call, document, echo, loop
 from tests.support.stores import FaultyStore, MemoryStore, check_store_contract
+from wf_core.runtime.invocation import place_in
 from wf_core.storage import patience, writer
 from wf_core.storage.stores import open_store
 
@@ -46,14 +47,21 @@ def test_answers_to_a_stored_run_go_to_its_store(runtime, tmp_path):
 @pytest.mark.parametrize("fault", ["fails", "stalls", "tears"])
 def test_a_fault_at_any_write_never_gives_a_wrong_result(fault):
     for position in itertools.count():
-        store, calls, after_crash = FaultyStore(fault, position), Calls(), Calls()
+        calls, after_crash = Calls(), Calls()
+        store = FaultyStore(fault, position, calls)
         run = SYNC.execute(WORKFLOW, ITEMS, {"work": calls}, store=store, strict=True)
         assert (run.output["seen"], len(calls)) == (ITEMS["items"], 12)
         if store.at_crash is None:
             break
         left = MemoryStore(store.at_crash)
         assert SYNC.execute(WORKFLOW, ITEMS, {"work": after_crash}, store=left).output == run.output
-        assert len(after_crash) == 12 or set(after_crash.keys) <= set(calls.keys)
+        unsaved = ITEMS["items"][len(ITEMS["items"]) - len(after_crash) :]
+        assert (after_crash, len(unsaved)) == (
+            unsaved,
+            pytest.approx(12 - store.calls_at_crash, abs=1),
+        )
+        if store.calls_at_crash:
+            assert after_crash.keys == calls.keys[12 - len(unsaved) :]
     assert position > 24
 
 
@@ -79,7 +87,7 @@ def test_a_store_that_stays_down_stops_the_calls_and_fails_the_run(monkeypatch, 
 
     class Down(MemoryStore):
         def write(self, name, data):
-            if self.writes >= 2:
+            if self.writes >= 3:
                 released.wait(30 * hangs)
                 raise OSError("no route")
             super().write(name, data)
@@ -96,7 +104,7 @@ def test_a_store_that_stays_down_stops_the_calls_and_fails_the_run(monkeypatch, 
 
 def test_damage_to_any_part_is_an_error_and_never_a_fresh_start():
     SYNC.execute(WORKFLOW, ITEMS, {"work": Calls({7})}, store=(store := MemoryStore()))
-    refused = 0
+    refused = set()
     for name, data in store.blobs.items():
         for spoilt in (None, data[:-3] + bytes([data[-3] ^ 1]) + data[-2:]):
             blobs = {k: v for k, v in {**store.blobs, name: spoilt}.items() if v is not None}
@@ -105,15 +113,16 @@ def test_damage_to_any_part_is_an_error_and_never_a_fresh_start():
                     WORKFLOW, ITEMS, {"work": (calls := Calls())}, store=MemoryStore(blobs)
                 )
             except wf.WorkflowExecutionError as error:
-                refused += "is damaged" in str(error)
+                assert "is damaged" in str(error)  # noqa: PT017 - only some damage is refused
+                refused.add(name)
             assert 0 not in calls
-    assert refused >= 8
+    assert refused >= {"head-0", "head-1", *(s.name for s in place_in(store).open().segments())}
 
 
 def test_a_newer_format_is_refused():
     SYNC.execute(WORKFLOW, ITEMS, {"work": echo}, store=(store := MemoryStore()))
-    store.blobs["head-0"] = store.blobs["head-0"].replace(b"wf-run 1", b"wf-run 2")
-    with pytest.raises(wf.WorkflowExecutionError, match=r"format version 2.*Upgrade"):
+    store.blobs["head-0"] = store.blobs["head-0"].replace(b"wf-run 2", b"wf-run 3")
+    with pytest.raises(wf.WorkflowExecutionError, match=r"format version 3.*Upgrade"):
         SYNC.execute(WORKFLOW, ITEMS, {"work": echo}, store=store)
 
 
