@@ -21,7 +21,7 @@ from wf_core.machine.limits import RunLimits, require_amount
 from wf_core.models.results import Answer
 from wf_core.models.workflow import Workflow
 from wf_core.plan.compiler import compile_plan
-from wf_core.plan.steps import CallStep, Plan
+from wf_core.plan.steps import Plan
 from wf_core.storage.stores import RunStore
 from wf_core.values import Json
 
@@ -124,8 +124,7 @@ class Job:
             raise ValueError(f"default_answer is refused: {error}") from None
 
     def _check_node_limits(self) -> None:
-        steps = (step for plan in self.plan.with_subgraphs() for step in plan.steps.values())
-        called = [step.handler_name for step in steps if isinstance(step, CallStep)]
+        called = [step.handler_name for step in self.plan.calls()]
         for name, limit in self.node_limits.items():
             if name not in called:
                 raise ValueError(

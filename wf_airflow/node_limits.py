@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Final
 
-from wf_core.errors import RetryAfter
 from wf_core.machine.limits import require_count
 from wf_core.machine.work import Call
+from wf_core.raised import requested_wait
 
 # Starts are spread a little wider than the rate demands, as requests do not all travel alike.
 _MARGIN: Final = 1.04
@@ -98,6 +98,6 @@ class HandlerGate:
         lane = self._lanes.get(name := call.step.handler_name)
         if lane is not None and lane.places is not None:
             lane.places.release()
-        if isinstance(error, RetryAfter) and error.seconds <= self._longest_pause:
+        if error is not None and 0 < (pause := requested_wait(error)) <= self._longest_pause:
             lane = self._lanes.setdefault(name, _Lane(NodeLimit()))
-            lane.paused_until = max(lane.paused_until, time.monotonic() + error.seconds)
+            lane.paused_until = max(lane.paused_until, time.monotonic() + pause)

@@ -5,10 +5,14 @@ from __future__ import annotations
 import difflib
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING, Final
 
 if TYPE_CHECKING:
     from wf_core.runtime.run_state import RunState
+
+_WAIT_WITHOUT_HEADER: Final = 1.0
 
 
 class WorkflowExecutionError(Exception):
@@ -39,21 +43,55 @@ class RuleError(Exception):
     """A value broke a rule of the workflow. The machine adds the step and the item."""
 
 
+class CallerError(WorkflowExecutionError):
+    """A mistake in how the run was started. It would fail every item, so it stops the run."""
+
+
+class MissingResourceError(CallerError, KeyError):
+    """A handler asked for a resource that the run was not given."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 class PermanentError(Exception):
     """Raise from a handler to fail its call without using the step's retries."""
 
 
 class RetryAfter(Exception):
-    """Raise from a handler to be called again after `seconds`. It uses up no attempt."""
+    """Raise from a handler to be called again after `seconds`. It uses up no attempt.
 
-    def __init__(self, seconds: float) -> None:
-        if not math.isfinite(seconds):
-            raise ValueError(f"RetryAfter needs a finite number of seconds, not {seconds}.")
-        super().__init__(seconds)
-        self.seconds = max(0.0, float(seconds))
+    It also takes a duration, a time, or a `Retry-After` header as it comes: seconds or a date as
+    text, or None for a reply that has no such header, which waits one second.
+    """
+
+    def __init__(self, seconds: float | timedelta | datetime | str | None) -> None:
+        try:
+            wait = _seconds_of(seconds)
+        except (TypeError, ValueError, OverflowError):
+            wait = math.nan
+        if not math.isfinite(wait):
+            raise ValueError(
+                f"RetryAfter cannot wait for {seconds!r:.100}. Give it a finite number of seconds, "
+                "a duration, a time, or the text of a Retry-After header."
+            )
+        super().__init__(wait)
+        self.seconds = max(0.0, wait)
 
     def __str__(self) -> str:
         return f"asked to retry after {self.seconds:g} s"
+
+
+def _seconds_of(wait: float | timedelta | datetime | str | None) -> float:
+    if wait is None:
+        return _WAIT_WITHOUT_HEADER
+    if isinstance(wait, timedelta):
+        return wait.total_seconds()
+    if isinstance(wait, datetime):
+        return wait.replace(tzinfo=wait.tzinfo or UTC).timestamp() - datetime.now(UTC).timestamp()
+    if isinstance(wait, str) and ":" in wait:
+        return _seconds_of(parsedate_to_datetime(wait))
+    return float(wait)
 
 
 class StopRun(Exception):

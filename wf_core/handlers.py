@@ -25,6 +25,7 @@ class Handler:
     call: Callable[..., Any]
     definition: NodeDef | None = None
     threaded: bool = False
+    is_async: bool = False
     # Gives the `call` for a wrapper around the function, which takes the function's arguments.
     around: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None
 
@@ -41,12 +42,34 @@ class PreparedSubgraph:
 def handler_of(function: Callable[..., Any]) -> Handler:
     marked = getattr(function, MARK, None)
     if not isinstance(marked, tuple):
-        return Handler(function)
+        return Handler(function, is_async=is_async(function))
     handler: Handler = marked[1]
     if marked[0] is function:
         return handler
     # `functools.wraps` copies the mark onto a user's wrapper, which must not be bypassed.
-    return replace(handler, call=handler.around(function) if handler.around else function)
+    call = handler.around(function) if handler.around else function
+    return replace(handler, call=call)
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    """Whether calling it is known to give a coroutine."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """A function's name, that of a partial's function, or that of a callable object's class."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def require_blocking(function: Callable[..., Any]) -> None:
+    if handler_of(function).is_async:
+        raise TypeError(f"{name_of(function)} is async, so it overlaps already. Drop threaded.")
 
 
 def mark(function: Callable[..., Any], handler: Handler) -> None:
@@ -55,8 +78,7 @@ def mark(function: Callable[..., Any], handler: Handler) -> None:
 
 def threaded(function: Callable[..., Any]) -> Callable[..., Any]:
     """Have the async runtime call a blocking handler on a thread, so that its calls overlap."""
-    if inspect.iscoroutinefunction(function):
-        raise TypeError(f"{function.__name__} is async, so it overlaps already. Drop threaded.")
+    require_blocking(function)
 
     @functools.wraps(function)
     def marked(*args: Any, **kwargs: Any) -> Any:
@@ -68,10 +90,10 @@ def threaded(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def handlers_for(workflow: Workflow, registry: Registry) -> dict[str, Handler]:
     """The registry's handlers, over those that a workflow built in Python brings with it."""
-    return _by_name(workflow._origin.handlers) | _by_name(registry)
+    return by_name(workflow._origin.handlers) | by_name(registry)
 
 
-def _by_name(registry: Registry) -> dict[str, Handler]:
+def by_name(registry: Registry) -> dict[str, Handler]:
     """A registry is `{name: function}`, or functions that go by their own names."""
     named = isinstance(registry, Mapping)
     entries = registry.items() if isinstance(registry, Mapping) else (("", f) for f in registry)

@@ -13,6 +13,7 @@ from typing import Any, Final
 
 from wf_core.errors import RuleError
 from wf_core.models.reducers import ReducerDefinition, SiblingWritePolicy
+from wf_core.raised import type_and_text
 from wf_core.values import MISSING, Json, copy_json, identity, kind_of
 
 
@@ -146,7 +147,7 @@ def custom(definition: ReducerDefinition, config: Json) -> Reducer:
         try:
             draft = definition.fn(current, copy_json(value), *extra)
         except Exception as error:
-            cause = f'the reducer "{definition.spec.name}" raised {type(error).__name__}: {error}'
+            cause = f'the reducer "{definition.spec.name}" raised {": ".join(type_and_text(error))}'
             raise RuleError(cause) from error
         changes.drafts[id(draft)] = draft
         return draft

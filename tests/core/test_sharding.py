@@ -10,6 +10,7 @@ from wf_core.machine.journal import Journal
 from wf_core.machine.sharding import Shard, obstacle_to_sharding
 from wf_core.machine.trace import Row
 from wf_core.plan.compiler import compile_plan
+from wf_core.runtime.event_loop import OwnLoop
 from wf_core.runtime.execution import Execution, Past
 
 
@@ -22,7 +23,7 @@ def execute(plan, shard, *logs, is_verdict=False, given=INPUT):
     if is_verdict:
         execution.machine.stop()
     execution.replay()
-    execution.run_sync()
+    execution.run_sync(OwnLoop())
     return execution
 
 

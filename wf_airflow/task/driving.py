@@ -5,10 +5,8 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
-import sys
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any, Final
@@ -45,10 +43,6 @@ class Drive:
         settle: Callable[[], None],
     ) -> None:
         """`settle` is called when nothing more can move, before the last commit."""
-        # Handlers reach hooks through `asyncio.to_thread`, whose usual pool would cap the budget.
-        asyncio.get_running_loop().set_default_executor(
-            ThreadPoolExecutor(sys.maxsize, "wf-thread")
-        )
         async with AsyncExitStack() as stack:
             await resources.open(given, stack)
             driver = await stack.enter_async_context(self.execution.driving(gate))

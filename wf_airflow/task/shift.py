@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 import time
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from wf_airflow import config, internals
+from wf_airflow import config
 from wf_airflow.job import Job, seconds
 from wf_airflow.links import WorkflowLink, tab_url
 from wf_airflow.node_limits import HandlerGate
@@ -21,12 +20,13 @@ from wf_airflow.task.assignment import Assignment, Finished, Waiting
 from wf_airflow.task.desk import Desk
 from wf_airflow.task.driving import Drive
 from wf_airflow.task.ending import Ending
+from wf_airflow.task.exceptions import interpret
 from wf_airflow.task.lifecycle import open_run
 from wf_airflow.task.places import Places
 from wf_airflow.task.reporting import Reporter, log_opening, warn_of_settings
 from wf_airflow.task.stopping import StopSignal
-from wf_core.errors import WorkflowExecutionError
 from wf_core.machine.journal import digest_of
+from wf_core.runtime.event_loop import run_on_own_loop
 from wf_core.runtime.execution import Execution, Past, checked_input
 from wf_core.runtime.resources import Resources
 from wf_core.storage.format import Head, RunStatus
@@ -86,13 +86,7 @@ class Shift:
         reporter = Reporter(machine, head, record, privacy, counted)
         drive = Drive(execution, desk, reporter, record, self._stop, seconds(job.time_slice))
         settle = partial(self._settle, execution)
-        try:
-            asyncio.run(drive.run(self._gate(), self._resources, job.resources, settle))
-        except internals.DeadlockImminentError as error:
-            raise WorkflowExecutionError(
-                "A handler made a blocking call to Airflow (a hook, a Variable) on the event "
-                "loop. Wrap that call in asyncio.to_thread(), or mark the handler threaded."
-            ) from error
+        run_on_own_loop(drive.run(self._gate(), self._resources, job.resources, settle))
         reporter.close(self._places.address)
         return desk
 
@@ -129,6 +123,7 @@ class Shift:
             limits,
             platform=self._context,
             resources=self._resources,
+            interpret=interpret,
             writer=writer,
             saving=saving,
         )

@@ -103,7 +103,7 @@ class Draft:
             arguments = function.signature.bind(*call["args"], **call["kwargs"]).arguments
         except TypeError as error:
             raise mistake(f"{definition.name}() cannot be called so: {error}.") from None
-        if self.handlers.setdefault(definition.name, call["handler"]) is not call["handler"]:
+        if self.handlers.setdefault(definition.name, call["handler"]) != call["handler"]:
             raise mistake(f'two handlers are named "{definition.name}". Give one @node(name=…).')
         self.definitions[definition.name] = definition
         if not function.takes_whole:

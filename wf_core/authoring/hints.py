@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import typing
 from collections.abc import Callable, Sequence
@@ -18,27 +19,37 @@ from pydantic import (
 from pydantic.json_schema import JsonSchemaMode
 
 from wf_core.errors import InvalidWorkflowError, RuleError
+from wf_core.handlers import name_of
 from wf_core.paths import format_path
 from wf_core.schemas import keyword
 from wf_core.values import Json
 
 
 def hints_of(function: Callable[..., Any]) -> dict[str, Any]:
+    hinted = inspect.unwrap(function)
+    while isinstance(hinted, functools.partial):
+        hinted = inspect.unwrap(hinted.func)
+    if not inspect.isroutine(hinted) and not inspect.isclass(hinted):
+        hinted = type(hinted).__call__
     try:
-        return typing.get_type_hints(function, include_extras=True)
+        return typing.get_type_hints(hinted, include_extras=True)
     except NameError as error:
         raise InvalidWorkflowError(
-            f"The type hints of {function.__name__} cannot be read: {error}. "
+            f"The type hints of {name_of(function)} cannot be read: {error}. "
             "Define or import that name at the top level of the module, before the function."
         ) from None
 
 
 def named_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    parameters = list(inspect.signature(function).parameters.values())
+    """Those that a caller fills: not the ones that a partial has filled already."""
+    filled = function.keywords if isinstance(function, functools.partial) else {}
+    parameters = [
+        p for p in inspect.signature(function).parameters.values() if p.name not in filled
+    ]
     for parameter in parameters:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise InvalidWorkflowError(
-                f"{function.__name__} has the parameter {parameter}, which no field can fill. "
+                f"{name_of(function)} has the parameter {parameter}, which no field can fill. "
                 "Give it only parameters that can be passed by name."
             )
     return parameters

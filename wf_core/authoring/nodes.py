@@ -7,10 +7,11 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
+from types import MethodType
 from typing import Any, Final, TypeVar, cast, overload
 
 from wf_core.authoring.hints import Hint, as_field, hints_of, named_parameters
-from wf_core.handlers import Handler, mark
+from wf_core.handlers import Handler, is_async, mark, name_of, require_blocking
 from wf_core.models.results import NodeResult
 from wf_core.models.workflow import NodeDef
 from wf_core.runtime.context import RuntimeContext
@@ -33,6 +34,8 @@ class NodeFunction:
     def __init__(self, function: Callable[..., Any], name: str, options: Json) -> None:
         hints, parameters = hints_of(function), named_parameters(function)
         self.function = function
+        self.is_method = _is_unbound_method(function, parameters)
+        parameters = parameters[1:] if self.is_method else parameters
         self._contexts = [
             p.name
             for p in parameters
@@ -84,6 +87,14 @@ class NodeFunction:
         return _wrap_later(returned) if inspect.isawaitable(returned) else _wrap(returned)
 
 
+def _is_unbound_method(function: object, parameters: list[inspect.Parameter]) -> bool:
+    if not inspect.isfunction(function) or not parameters:
+        return False
+    scope = function.__qualname__.rpartition(".")[0]
+    is_in_class = bool(scope) and not scope.endswith("<locals>")
+    return is_in_class and parameters[0].name in ("self", "cls")
+
+
 def _wrap(returned: Any) -> Any:
     if isinstance(returned, NodeResult):
         return NodeResult(outcome=returned.outcome, output={VALUE: returned.output})
@@ -127,18 +138,21 @@ def node(
     """
 
     def decorate(function: F) -> F:
-        if threaded and inspect.iscoroutinefunction(function):
-            raise TypeError(f"{function.__name__} is async, so it overlaps already. Drop threaded.")
+        if threaded:
+            require_blocking(function)
         options = {"outcomes": outcomes, "retry": retry, "timeout_seconds": timeout_seconds}
-        mapped = NodeFunction(function, name or function.__name__, options)
+        mapped = NodeFunction(function, name or name_of(function), options)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             if (add := add_call.get()) is None:
                 return function(*args, **kwargs)
-            return add(mapped, {"handler": call, "args": args, "kwargs": kwargs})
+            handler: Callable[..., Any] = call
+            if mapped.is_method:
+                handler, args = MethodType(call, args[0]), args[1:]
+            return add(mapped, {"handler": handler, "args": args, "kwargs": kwargs})
 
-        mark(call, Handler(mapped, mapped.definition, threaded, mapped.around))
+        mark(call, Handler(mapped, mapped.definition, threaded, is_async(function), mapped.around))
         return cast("F", call)
 
     return decorate if function is None else decorate(function)

@@ -12,7 +12,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Final
 
@@ -27,9 +27,9 @@ from wf_core.machine.limits import RunLimits
 from wf_core.machine.machine import Machine
 from wf_core.machine.work import InterruptRequest
 from wf_core.runtime.async_driver import AsyncDriver
+from wf_core.runtime.event_loop import run_on_own_loop
 from wf_core.runtime.execution import Execution, checked_input
 from wf_core.runtime.invocation import Invocation, RunOptions, checked_answers, place_in
-from wf_core.runtime.resources import Resources
 from wf_core.storage.format import RunStatus
 from wf_core.storage.stores import open_store
 from wf_core.values import decode
@@ -50,9 +50,9 @@ class Runner:
     ) -> None:
         self._source = load(spec, handlers)
         self._plan = self._source.plan()
-        self._resources = Resources()
+        resources = self._source.setting("resources")
         limits = RunLimits(max_active_calls=budget, max_cost=max_cost)
-        self._options = RunOptions(limits=limits, resources=self._resources, strict=strict)
+        self._options = RunOptions(limits=limits, open_resources=resources, strict=strict)
         self._arguments = [spec, *(("--handlers", str(handlers)) if handlers else ())]
         self._folder = RUNS / re.sub(r"[^\w-]", "_", self._plan.workflow.name)[:100]
 
@@ -88,7 +88,7 @@ class Runner:
     def _carry_out(self, invocation: Invocation, store: str) -> int:
         execution = invocation.begin()
         say(f"The run is stored in {store}")
-        asyncio.run(self._drive(execution))
+        run_on_own_loop(self._drive(invocation, execution))
         machine, status = execution.machine, execution.status
         if failures := len(machine.tally.failures):
             say(f"Failures: {failures:,}. See them with: wf inspect {shlex.quote(store)}")
@@ -108,11 +108,9 @@ class Runner:
         say(f"{'Go on' if error is None else 'Once that is mended, go on'} with: {command}")
         return _EXIT_STATUSES.get(status, _INTERRUPTED)
 
-    async def _drive(self, execution: Execution) -> None:
+    async def _drive(self, invocation: Invocation, execution: Execution) -> None:
         machine = execution.machine
-        async with AsyncExitStack() as stack:
-            await self._resources.open(self._source.setting("resources"), stack)
-            driver = await stack.enter_async_context(execution.driving())
+        async with invocation.driving(execution) as driver:
             while True:
                 with _on_ctrl_c(_stopper(driver, machine)):
                     await _run_with_progress(driver, machine)

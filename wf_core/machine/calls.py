@@ -83,7 +83,9 @@ def _take(
     return link, machine.write_output(frame, step, output)
 
 
-def row_of(machine: Machine, call: Call, link: Link | None, error: Exception | None = None) -> Row:
+def row_of(
+    machine: Machine, call: Call, link: Link | None, error: BaseException | None = None
+) -> Row:
     row = machine.row(call.key, call.frame, call.step, link, call.started or machine.now)
     hidden = call.step.inputs.hidden
     row.resolved_input = shown(decode(call.payload), hidden) if hidden else Raw(call.payload)

@@ -10,6 +10,7 @@ from wf_core.errors import RuleError
 from wf_core.machine.frames import Frame
 from wf_core.plan.hiding import without
 from wf_core.plan.steps import ForeachStep
+from wf_core.raised import type_and_text
 from wf_core.values import encode, shorten
 
 MAX_MESSAGE = 4000
@@ -29,8 +30,8 @@ class AbandonedError(Exception):
 
 def describe_error(error: BaseException) -> tuple[str, str]:
     """An error's type and text, as records hold them."""
-    kind = error.error_type if isinstance(error, StepError) else type(error).__name__
-    return kind, shorten(str(error), MAX_MESSAGE)
+    kind, text = type_and_text(error)
+    return error.error_type if isinstance(error, StepError) else kind, shorten(text, MAX_MESSAGE)
 
 
 def place_of(frame: Frame, node_id: str) -> str:
@@ -53,7 +54,7 @@ class Failure(Exception):
 
     @classmethod
     def of(cls, frame: Frame, error: RuleError | StepError) -> Failure:
-        cause = error.__cause__ or error
+        cause = error if error.__cause__ is None else error.__cause__
         return cls(frame, frame.node_id, *describe_error(error), cause)
 
     def order(self) -> list[int]:

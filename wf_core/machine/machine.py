@@ -114,7 +114,7 @@ class Machine:
         self.scheduler.wake(call.frame)
         self.scheduler.settle()
 
-    def drop_call(self, call: Call, error: Exception | None) -> None:
+    def drop_call(self, call: Call, error: BaseException | None) -> None:
         """Take back a call that has no result and is not wanted now. A resume makes it again."""
         if error is not None:
             self.log.append(calls.row_of(self, call, None, error))

@@ -28,7 +28,7 @@ class Call(Work):
     attempts: int = 0
     earlier_errors: tuple[str, ...] = ()
     result: tuple[str, Any] | None = None
-    error: Exception | None = None
+    error: BaseException | None = None
 
 
 class InterruptRequest(Struct, frozen=True):

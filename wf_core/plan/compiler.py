@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from wf_core.errors import suggest
-from wf_core.handlers import PreparedSubgraph, Reducers, Registry, handlers_for
+from wf_core.handlers import PreparedSubgraph, Reducers, Registry, by_name
 from wf_core.models import steps as models
 from wf_core.models.bindings import InputBinding, OutputBinding, paths_read
 from wf_core.models.schemas import SchemaRef
@@ -15,6 +15,7 @@ from wf_core.models.workflow import Edge, NodeDef, Workflow
 from wf_core.paths import parse_path
 from wf_core.plan import steps
 from wf_core.plan.conditions import compile_check
+from wf_core.plan.handler_checks import refuse_misspelt, refuse_wrong_signatures
 from wf_core.plan.hiding import Hidden, below, hidden_at, hidden_in_payload
 from wf_core.plan.reads import Reads, fields_set
 from wf_core.plan.steps import Contract, Inputs, Link, Plan, escape
@@ -39,8 +40,13 @@ def compile_plan(
     library = _Library(subgraphs or {}, reducers or {})
     compiler = _Compiler(workflow, registry, library.reducers, library, None, (), ())
     compiler.compile_steps()
+    compilers = [compiler]
     while library.pending:
-        library.pending.popleft().compile_steps()
+        compilers.append(library.pending.popleft())
+        compilers[-1].compile_steps()
+    called = {step.handler_name for step in compiler.plan.calls()}
+    for each in compilers:
+        each.check_handlers(called)
     return compiler.plan
 
 
@@ -81,7 +87,9 @@ class _Compiler:
         if (workflow := read_document(document, report)) is None:
             raise report.as_error()
         self._library = library
-        self._handlers = handlers_for(workflow, registry)
+        self._called: set[str] = set()
+        self._given = by_name(registry)
+        self._handlers = by_name(workflow._origin.handlers) | self._given
         analysis = analyse(workflow, self._handlers, reducers, report)
         self._graph, self._regions, self._state = analysis.graph, analysis.regions, analysis.state
         self._check_subgraphs()
@@ -103,6 +111,11 @@ class _Compiler:
         compiled.update({id_: self._step(model) for id_, model in self._graph.steps.items()})
         for id_, step in compiled.items():
             step.links.update({o: self._link(e) for o, e in self._graph.edges[id_].items()})
+
+    def check_handlers(self, called: set[str]) -> None:
+        """`called` has the handlers of all the run's workflows, which may share a registry."""
+        refuse_misspelt(self._given, self.plan.workflow._origin.handlers, called)
+        refuse_wrong_signatures({n: h for n, h in self._handlers.items() if n in self._called})
 
     def _check_subgraphs(self) -> None:
         known = self._library.subgraphs
@@ -186,6 +199,7 @@ class _Compiler:
                 return steps.Step(**base)
 
     def _call(self, model: models.NodeUse, loops: Loops, base: Json) -> steps.CallStep:
+        self._called.add(model.node)
         definition = self._graph.definitions.get(model.node) or NodeDef(name=model.node)
         return steps.CallStep(
             **base,

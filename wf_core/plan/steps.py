@@ -158,6 +158,11 @@ class Plan:
                 schema.check(value, format_path(("state", name)))
         return {**self.defaults, **workflow_input}
 
+    def calls(self) -> list[CallStep]:
+        """The steps that call a handler, here and in subgraphs."""
+        steps = (step for plan in self.with_subgraphs() for step in plan.steps.values())
+        return [step for step in steps if isinstance(step, CallStep)]
+
     def with_subgraphs(self) -> list[Plan]:
         """This plan, and each that it can reach."""
         plans = [self]

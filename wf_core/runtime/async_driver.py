@@ -5,14 +5,16 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import inspect
+import logging
 import math
 import sys
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Awaitable, Iterable
+from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, Protocol
+from types import CoroutineType
+from typing import Any, Final, Protocol
 
 from wf_core.machine.journal import Answered
 from wf_core.machine.work import Call
@@ -20,12 +22,21 @@ from wf_core.runtime.attempts import (
     Retries,
     await_within_timeout,
     hand_back,
+    interrupts_process,
     read_result,
     timed_out,
+    with_variables,
 )
 from wf_core.runtime.context import Environment, RuntimeContext
+from wf_core.runtime.threads import CallThreads
 from wf_core.storage.recorder import Recorder
 from wf_core.values import decode
+
+log = logging.getLogger(__name__)
+
+# A thread that has timed out keeps its place for as long again as its timeout, and at least this.
+MIN_THREAD_GRACE_SECONDS: Final = 2.0
+_THREAD_POLL_SECONDS: Final = 0.005
 
 
 class Gate(Protocol):
@@ -52,8 +63,10 @@ class AsyncDriver:
         # Calls that are between attempts, which a run that is ending need not wait for.
         self._idle: set[Call] = set()
         self._returning: deque[asyncio.Future[None]] = deque()
-        self._threads = ThreadPoolExecutor(sys.maxsize, "wf-handler")
-        self._on_threads: set[asyncio.Future[Any]] = set()
+        self._threads = CallThreads()
+        self._line_for_thread = asyncio.Lock()
+        self._timed_out: set[asyncio.Future[Any]] = set()
+        self._variables = contextvars.copy_context()
         self._flushing: tuple[Future[None], asyncio.Future[None]] | None = None
         self._last_begun: Call | None = None
         self._wakes_at = math.inf
@@ -75,7 +88,8 @@ class AsyncDriver:
                 due = machine.next_due()
                 self._wakes_at = math.inf if due is None else due
                 delay = self._wakes_at - time.time()
-                if not self._tasks and not self.places and (due is None or delay > max_sleep):
+                is_idle = not self._tasks and machine.scheduler.first_call() is None
+                if is_idle and (due is None or delay > max_sleep):
                     return
                 self._changed.clear()
                 with suppress(TimeoutError):
@@ -112,10 +126,10 @@ class AsyncDriver:
             for task in self._tasks.values():
                 task.cancel()
             await asyncio.wait(list(self._tasks.values()))
-        if self._on_threads and not self._aborted:
-            await asyncio.wait(self._on_threads)
-        self._threads.shutdown(wait=not self._aborted)
-        self._threads = ThreadPoolExecutor(sys.maxsize, "wf-handler")
+        for thread in self._timed_out:
+            thread.cancel()
+        self._threads.shutdown()
+        self._threads = CallThreads()
 
     def _fill(self) -> None:
         machine = self._machine
@@ -124,7 +138,7 @@ class AsyncDriver:
                 if (turn := self._returning.popleft()).done():
                     continue
                 turn.set_result(None)
-            elif self._admits and (call := machine.next_call()) is not None:
+            elif self._admits and self.is_running and (call := machine.next_call()) is not None:
                 self._tasks[call] = self._loop.create_task(self._work(call))
             else:
                 break
@@ -157,7 +171,9 @@ class AsyncDriver:
         """Holds a place in the budget, except during back-off."""
         machine = self._machine
         retries: Retries | None = None
-        is_free = self.recorder is None and self._gate is None
+        threaded = call.step.handler.threaded
+        attempt = self._attempt_on_thread if threaded else self._attempt
+        is_free = self.recorder is None and self._gate is None and not threaded
         try:
             if yields:
                 await asyncio.sleep(0)
@@ -166,15 +182,14 @@ class AsyncDriver:
                 started = time.time()
                 call.started = call.started or started
                 call.attempts += 1
-                try:
-                    call.result = await self._attempt(call, retries.used if retries else 0, started)
-                except Exception as error:
-                    machine.now = time.time()
-                    retries = retries or Retries(machine, call)
-                    delay = retries.delay_after(error)
-                    if delay is not None and await self._back_off(call, delay):
-                        continue
-                break
+                context = RuntimeContext(self._environment, call, retries.used if retries else 0)
+                if (error := await attempt(call, context, started)) is None:
+                    break
+                machine.now = time.time()
+                retries = retries or Retries(self._environment, call)
+                delay = retries.delay_after(error)
+                if delay is None or not await self._back_off(call, delay):
+                    break
         except asyncio.CancelledError:
             if not machine.scheduler.closed:
                 call.error = RuntimeError("the handler was cancelled. Let it finish, or raise.")
@@ -187,7 +202,7 @@ class AsyncDriver:
             self._abandon(crash)
 
     def _abandon(self, crash: BaseException) -> None:
-        self._crash = self._crash or crash
+        self._crash = crash if self._crash is None else self._crash
         self.stop()
 
     def _free_place(self) -> None:
@@ -195,16 +210,35 @@ class AsyncDriver:
         self._fill()
 
     async def _may_start(self, call: Call) -> bool:
-        if self.recorder is not None and (commit := self.recorder.awaited(self.peak)):
-            await self._idly(call, self._wait_for(commit))
-            if not self._machine.may_pay():
+        """Wait for the store, the gate and a thread. Says whether the run still wants the call."""
+        machine, recorder, gate = self._machine, self.recorder, self._gate
+        while True:
+            if recorder is not None and (commit := recorder.awaited(self.peak)):
+                await self._idly(call, self._wait_for(commit))
+                if not machine.may_pay():
+                    return False
+            if gate is not None:
+                await self._idly(call, gate.enter(call))
+            has_thread = not call.step.handler.threaded or self._threads.has_free_thread()
+            is_stalled = recorder is not None and recorder.is_stalled
+            is_wanted = machine.may_pay()
+            if is_wanted and has_thread and not is_stalled:
+                return True
+            self._leave_gate(call, None)
+            if not is_wanted:
                 return False
+            if not has_thread:
+                await self._idly(call, self._wait_for_thread())
+
+    async def _wait_for_thread(self) -> None:
+        """The limit on threads may be the whole container's, so nothing says when there is room."""
+        async with self._line_for_thread:
+            while not self._threads.has_free_thread():
+                await asyncio.sleep(_THREAD_POLL_SECONDS)
+
+    def _leave_gate(self, call: Call, error: BaseException | None) -> None:
         if self._gate is not None:
-            await self._idly(call, self._gate.enter(call))
-            if not self._machine.may_pay():
-                self._gate.leave(call, None)
-                return False
-        return True
+            self._gate.leave(call, error)
 
     async def flush(self) -> None:
         """Wait until all that has happened so far is stored."""
@@ -245,46 +279,78 @@ class AsyncDriver:
                 self.places += 1  # So that it leaves as every call does.
         return self._machine.may_pay() and not call.frame.abandoned
 
-    async def _attempt(self, call: Call, retry_count: int, started: float) -> tuple[str, Any]:
-        handler, timeout = call.step.handler, call.step.timeout
-        payload = decode(call.payload)
-        context = RuntimeContext(self._environment, call, retry_count)
-        if handler.threaded:
-            return await self._on_thread(call, lambda: read_result(handler.call(payload, context)))
+    async def _attempt(
+        self, call: Call, context: RuntimeContext, started: float
+    ) -> BaseException | None:
+        """Sets the call's result, or gives what the handler raised."""
+        timeout, variables = call.step.timeout, self._variables.copy()
         failure: BaseException | None = None
         try:
-            returned = handler.call(payload, context)
+            returned = variables.run(call.step.handler.call, decode(call.payload), context)
             if type(returned) is not dict and inspect.isawaitable(returned):
-                returned = await (await_within_timeout(call, returned) if timeout else returned)
+                if timeout is not None or not isinstance(returned, CoroutineType):
+                    returned = await_within_timeout(call, returned)
+                returned = await with_variables(variables, returned)
             elif timeout is not None and time.time() - started > timeout:
                 raise timed_out(call)  # A blocking call cannot be cut short, only refused.
-            return read_result(returned)
+            call.result = read_result(returned)
         except BaseException as error:
+            if isinstance(error, asyncio.CancelledError) and self._tasks[call].cancelling():
+                raise
+            if interrupts_process(error):
+                raise
             failure = error
-            raise
         finally:
-            if self._gate is not None:
-                self._gate.leave(call, failure)
+            self._leave_gate(call, failure)
+        return failure
 
-    async def _on_thread(self, call: Call, work: Callable[[], tuple[str, Any]]) -> tuple[str, Any]:
-        def guarded() -> tuple[str, Any]:
+    async def _attempt_on_thread(
+        self, call: Call, context: RuntimeContext, started: float
+    ) -> BaseException | None:
+        def work() -> tuple[str, Any] | BaseException:
             try:
-                return work()
-            except StopIteration as error:  # A future cannot carry it, and would never finish.
-                raise RuntimeError("the handler raised StopIteration") from error
+                return read_result(call.step.handler.call(decode(call.payload), context))
+            except BaseException as error:  # An asyncio future cannot carry every kind.
+                return error
 
-        def ended(_: object) -> None:
-            self._on_threads.discard(thread)
-            if self._gate is not None:
-                self._gate.leave(call, thread.exception())
+        timeout, job = call.step.timeout, self._threads.submit(self._variables.copy().run, work)
+        ended = asyncio.wrap_future(job)
+        try:
+            await asyncio.wait([ended], timeout=timeout)
+        except asyncio.CancelledError:
+            # A thread cannot be cancelled, so its call is paid for, and its result is wanted.
+            if not self._aborted:
+                await asyncio.wait([ended], timeout=timeout and started + timeout - time.time())
+            if not job.done():
+                ended.cancel()
+                raise
+        if not job.done():
+            self._hold_place_for(call, ended)
+            return timed_out(call)
+        if isinstance(result := job.result(), BaseException):
+            self._leave_gate(call, result)
+            return result
+        self._leave_gate(call, None)
+        call.result = result
+        return None
 
-        thread = self._loop.run_in_executor(self._threads, contextvars.copy_context().run, guarded)
-        self._on_threads.add(thread)
-        thread.add_done_callback(ended)
-        thread.add_done_callback(lambda _: thread.exception())
-        await asyncio.wait([thread], timeout=call.step.timeout)
-        if thread.done():
-            return thread.result()
-        self.places += 1  # The thread keeps this place, while the call gives up its own.
-        thread.add_done_callback(lambda _: self._free_place())
-        raise timed_out(call)
+    def _hold_place_for(self, call: Call, thread: asyncio.Future[Any]) -> None:
+        """A thread that has timed out is still in flight. It may never end, so it is given up."""
+
+        def release(_thread: object) -> None:
+            timer.cancel()
+            self._timed_out.discard(thread)
+            if thread.cancelled():
+                log.warning(
+                    'A thread of "%s" has timed out and still runs. The run goes on without it. '
+                    "Give the handler's own requests a timeout.",
+                    call.step.handler_name,
+                )
+            self._leave_gate(call, None)
+            self._free_place()
+
+        self.places += 1
+        self._timed_out.add(thread)
+        grace = max(call.step.timeout or 0, MIN_THREAD_GRACE_SECONDS)
+        timer = self._loop.call_later(grace, thread.cancel)
+        thread.add_done_callback(release)

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import random
-from collections.abc import Awaitable
+import signal
+import traceback
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from typing import Any, Final
 
-from wf_core.errors import PermanentError, RetryAfter, RuleError, StopRun
+from wf_core.errors import RetryAfter
 from wf_core.machine.failures import describe_error, place_of
 from wf_core.machine.limits import Stop
 from wf_core.machine.machine import Machine
 from wf_core.machine.work import Call
 from wf_core.models.results import NodeResult
+from wf_core.raised import ENDS_CALL, STOPS_RUN, deciding, members_of, requested_wait, text_of
+from wf_core.runtime.context import Environment
 from wf_core.values import shorten, to_json
 
 FIRST_BACKOFF: Final = 0.2
@@ -53,41 +59,72 @@ async def await_within_timeout(call: Call, awaitable: Awaitable[Any]) -> Any:
         raise
 
 
+@types.coroutine
+def with_variables(
+    variables: contextvars.Context, coroutine: Coroutine[Any, Any, Any]
+) -> Generator[Any, Any, Any]:
+    """Await a coroutine with its own context variables. A task for each would cost more."""
+    resume: Callable[[Any], Any] = coroutine.send
+    given: Any = None
+    while True:
+        try:
+            awaited = variables.run(resume, given)
+        except StopIteration as done:
+            return done.value
+        try:
+            resume, given = coroutine.send, (yield awaited)
+        except BaseException as error:
+            resume, given = coroutine.throw, error
+
+
+def interrupts_process(error: BaseException) -> bool:
+    """Whether it is no fault of the handler's: Ctrl-C, or what a signal raised inside its code."""
+    if isinstance(error, Exception):
+        return False
+    if any(isinstance(member, KeyboardInterrupt) for member in members_of(error)):
+        return True
+    on_signal = {getattr(signal.getsignal(s), "__code__", None) for s in signal.valid_signals()}
+    return any(frame.f_code in on_signal for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
 class Retries:
     """The attempts of one call, from its first error on."""
 
-    def __init__(self, machine: Machine, call: Call) -> None:
-        self._machine = machine
+    def __init__(self, environment: Environment, call: Call) -> None:
+        self._machine = environment.machine
+        self._interpret = environment.interpret
         self._call = call
         self._waited = 0.0
         self.used = 0
-        self.last_error: Exception | None = None
+        self.last_error: BaseException | None = None
 
-    def delay_after(self, error: Exception) -> float | None:
+    def delay_after(self, error: BaseException) -> float | None:
         """How long to wait for the next attempt. None if the call has failed or the run stops."""
-        machine, call = self._machine, self._call
+        machine, call, members = self._machine, self._call, members_of(error)
         self.last_error = error
-        if isinstance(error, StopRun):
-            reason = shorten(str(error), 2000)
+        main = deciding(list(map(self._interpret, members)) if self._interpret else members)
+        if isinstance(main, STOPS_RUN):
+            reason = shorten(text_of(main), 2000)
             place = place_of(call.frame, call.step.id)
             machine.stop(Stop("stop_run", f"{place} stopped it: {reason}", error))
             return None
-        if isinstance(error, RetryAfter):
-            delay = max(error.seconds, MIN_RETRY_AFTER)
+        if isinstance(main, RetryAfter):
+            delay = max(main.seconds, MIN_RETRY_AFTER)
             self._waited += delay
             if self._waited > (most := machine.limits.max_retry_wait):
                 call.error = TimeoutError(
-                    f"the handler {error}, which makes over {most:g} s of waiting in all. "
+                    f"the handler {main}, which makes over {most:g} s of waiting in all. "
                     "Call it less often, or raise max_retry_wait."
                 )
                 call.error.__cause__ = error
                 return None
-        elif isinstance(error, PermanentError | RuleError) or self.used >= call.step.retries:
+        elif isinstance(main, ENDS_CALL) or self.used >= call.step.retries:
             call.error = error
             return None
         else:
             delay = min(FIRST_BACKOFF * 2 ** min(self.used, 20), MAX_BACKOFF)
             delay *= _jitter.uniform(0.5, 1)
+            delay = max(delay, min(requested_wait(error), machine.limits.max_retry_wait))
             self.used += 1
         text = shorten(": ".join(describe_error(error)), 300)
         call.earlier_errors = (*call.earlier_errors[1 - _ATTEMPTS_TRACED :], text)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from hashlib import blake2b
@@ -25,11 +25,15 @@ class LoopContext:
 
 @dataclass(frozen=True)
 class Environment:
-    """What all the calls of one execution share."""
+    """What all the calls of one execution share.
+
+    `interpret` lets a platform say what one of its own exceptions means, when a handler raises it.
+    """
 
     machine: Machine
     platform: Any = None
     resources: Mapping[str, Any] = field(default_factory=dict)
+    interpret: Callable[[BaseException], BaseException] | None = None
     charging: threading.Lock = field(default_factory=threading.Lock)
 
 

@@ -19,6 +19,7 @@ from wf_core.machine.trace import Row
 from wf_core.plan.steps import Plan
 from wf_core.runtime.async_driver import AsyncDriver, Gate
 from wf_core.runtime.context import Environment
+from wf_core.runtime.event_loop import OwnLoop
 from wf_core.runtime.sync_driver import SyncDriver
 from wf_core.storage.format import VERSION, Head, RunStatus
 from wf_core.storage.reader import Place, StoredRun
@@ -93,6 +94,7 @@ class Execution:
         *,
         platform: Any = None,
         resources: Mapping[str, Any] | None = None,
+        interpret: Callable[[BaseException], BaseException] | None = None,
         writer: RunWriter | None = None,
         saving: Saving | None = None,
     ) -> None:
@@ -100,7 +102,7 @@ class Execution:
         self.machine = Machine(plan, workflow_input, past.run_id, limits, past.journal, past.traced)
         self.writer = writer
         self._environment = Environment(
-            self.machine, platform, {} if resources is None else resources
+            self.machine, platform, {} if resources is None else resources, interpret
         )
         self._saving = saving or Saving()
         self._recorder: Recorder | None = None
@@ -110,10 +112,10 @@ class Execution:
         self.machine.now = time.time()
         self.machine.start()
 
-    def run_sync(self) -> None:
+    def run_sync(self, loop: OwnLoop) -> None:
         self._record(on_error=lambda: None)
         try:
-            SyncDriver(self._environment, self._recorder).run()
+            SyncDriver(self._environment, self._recorder, loop).run()
         finally:
             self._close()
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self, TypedDict
 
@@ -21,7 +22,10 @@ from wf_core.models.results import Answer
 from wf_core.models.workflow import Workflow
 from wf_core.plan.compiler import compile_plan
 from wf_core.plan.steps import Plan
+from wf_core.runtime.async_driver import AsyncDriver
+from wf_core.runtime.event_loop import OwnLoop
 from wf_core.runtime.execution import Execution, Past, checked_input, new_run
+from wf_core.runtime.resources import Resources
 from wf_core.runtime.run_state import History, RunState
 from wf_core.storage import patience
 from wf_core.storage.patience import PatientStore
@@ -40,6 +44,7 @@ class RunOptions(TypedDict, total=False):
     limits: RunLimits | None
     platform: Any
     resources: Mapping[str, Any] | None
+    open_resources: Mapping[str, Any] | None
     strict: bool
 
 
@@ -64,6 +69,16 @@ class Invocation:
     earlier: RunState | None = None
     answers: list[Answered] = field(default_factory=list)
     retry_failed: bool = False
+    resources: Resources = field(init=False, default_factory=Resources)
+
+    def __post_init__(self) -> None:
+        given = self.options.get("resources")
+        self._sources = self.options.get("open_resources") or {}
+        if twice := min(self._sources.keys() & (given or ()), default=None):
+            raise TypeError(f'"{twice}" is in both resources and open_resources. Keep one.')
+        if self._sources:
+            self.resources.update(given or {})
+        self._shared = self.resources if self._sources or given is None else given
 
     @classmethod
     def to_execute(
@@ -90,15 +105,27 @@ class Invocation:
         return cls(plan, checked, options, run._history.place, run, answers, retry_failed)
 
     def run_sync(self) -> RunState:
-        execution = self.begin()
-        execution.run_sync()
+        with OwnLoop() as loop, ExitStack() as stack:
+            for step in self.plan.calls():
+                if step.handler.is_async:
+                    loop.require_usable(f'The handler "{step.handler_name}"')
+            execution = self.begin()
+            self.resources.open_sync(self._sources, stack, loop)
+            execution.run_sync(loop)
         return self.conclude(execution, raising=True)
 
     async def run_async(self, *, raising: bool) -> RunState:
         execution = await asyncio.to_thread(self.begin) if self.place else self.begin()
-        async with execution.driving() as driver:
+        async with self.driving(execution) as driver:
             await driver.run()
         return self.conclude(execution, raising=raising)
+
+    @asynccontextmanager
+    async def driving(self, execution: Execution) -> AsyncIterator[AsyncDriver]:
+        """The execution's driver, with the resources open."""
+        async with AsyncExitStack() as stack:
+            await self.resources.open(self._sources, stack)
+            yield await stack.enter_async_context(execution.driving())
 
     def begin(self) -> Execution:
         """An execution that has replayed the past, with the answers. It has made no call yet."""
@@ -117,7 +144,7 @@ class Invocation:
             past,
             self.options.get("limits") or RunLimits(),
             platform=self.options.get("platform"),
-            resources=self.options.get("resources"),
+            resources=self._shared,
             writer=writer,
             saving=Saving(self.options.get("strict", False), patience.DEFAULT_PATIENCE),
         )

@@ -2,49 +2,45 @@
 
 from __future__ import annotations
 
-import asyncio
+import contextvars
 import inspect
 import time
-from collections.abc import Awaitable
 from typing import Any
 
-from wf_core.errors import RuleError
 from wf_core.machine.work import Call
 from wf_core.runtime.attempts import (
     Retries,
     await_within_timeout,
     hand_back,
+    interrupts_process,
     read_result,
     timed_out,
 )
 from wf_core.runtime.context import Environment, RuntimeContext
+from wf_core.runtime.event_loop import OwnLoop
 from wf_core.storage.recorder import Recorder
 from wf_core.values import decode
 
 
 class SyncDriver:
-    def __init__(self, environment: Environment, recorder: Recorder | None) -> None:
+    def __init__(self, environment: Environment, recorder: Recorder | None, loop: OwnLoop) -> None:
         self._environment = environment
         self._machine = environment.machine
         self._recorder = recorder
-        self._runner: asyncio.Runner | None = None
+        self._loop = loop
 
     def run(self) -> None:
         """Drive the machine until nothing can move."""
         machine = self._machine
-        try:
-            while True:
-                machine.now = time.time()
-                machine.tick()
-                if (call := machine.next_call()) is not None:
-                    self._make(call)
-                elif (due := machine.next_due()) is not None:
-                    time.sleep(min(max(due - time.time(), 0), 3600))
-                else:
-                    return
-        finally:
-            if self._runner is not None:
-                self._runner.close()
+        while True:
+            machine.now = time.time()
+            machine.tick()
+            if (call := machine.next_call()) is not None:
+                self._make(call)
+            elif (due := machine.next_due()) is not None:
+                time.sleep(min(max(due - time.time(), 0), 3600))
+            else:
+                return
 
     def _make(self, call: Call) -> None:
         machine = self._machine
@@ -59,9 +55,11 @@ class SyncDriver:
             call.attempts += 1
             try:
                 call.result = self._attempt(call, retries.used if retries else 0, started)
-            except Exception as error:
+            except BaseException as error:
+                if interrupts_process(error):
+                    raise
                 machine.now = time.time()
-                retries = retries or Retries(machine, call)
+                retries = retries or Retries(self._environment, call)
                 if (delay := retries.delay_after(error)) is not None and machine.may_pay():
                     time.sleep(delay)
                     continue
@@ -71,28 +69,11 @@ class SyncDriver:
 
     def _attempt(self, call: Call, retry_count: int, started: float) -> tuple[str, Any]:
         context = RuntimeContext(self._environment, call, retry_count)
-        returned = call.step.handler.call(decode(call.payload), context)
+        variables = contextvars.copy_context()
+        returned = variables.run(call.step.handler.call, decode(call.payload), context)
         if type(returned) is not dict and inspect.isawaitable(returned):
-            return read_result(self._await(call, returned))
-        if call.step.timeout is not None and time.time() - started > call.step.timeout:
+            self._loop.require_usable(f'the handler "{call.step.handler_name}"', returned)
+            returned = self._loop.run(await_within_timeout(call, returned), variables)
+        elif call.step.timeout is not None and time.time() - started > call.step.timeout:
             raise timed_out(call)  # A blocking call cannot be cut short, only refused.
         return read_result(returned)
-
-    def _await(self, call: Call, awaitable: Awaitable[Any]) -> Any:
-        if _is_loop_running():
-            if inspect.iscoroutine(awaitable):
-                awaitable.close()
-            raise RuleError(
-                f'the handler "{call.step.handler_name}" is async, and an event loop is running '
-                "here already. Use execute_workflow_async."
-            )
-        self._runner = self._runner or asyncio.Runner()
-        return self._runner.run(await_within_timeout(call, awaitable))
-
-
-def _is_loop_running() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
