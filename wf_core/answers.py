@@ -13,7 +13,8 @@ from wf_core.models.results import Answer
 from wf_core.paths import parse_path
 from wf_core.plan.steps import Contract
 from wf_core.schemas import Schema
-from wf_core.values import MISSING, decode, encode, identity, look_up, shorten, to_json
+from wf_core.values import MISSING, identity, look_up, pack, shorten, unpack
+from wf_core.values.conversion import ANY_STORABLE, to_json
 
 
 def record_of(question_id: str, answer: Answer) -> Answered:
@@ -21,10 +22,11 @@ def record_of(question_id: str, answer: Answer) -> Answered:
     if not isinstance(answer, Answer):
         raise RuleError(f"it is a {type(answer).__name__}. Give Answer(outcome, payload).")
     outcome = str(answer.outcome).lower() if isinstance(answer.outcome, bool) else answer.outcome
-    payload = to_json({} if answer.payload is None else answer.payload, "payload")
+    payload = to_json({} if answer.payload is None else answer.payload, "payload", ANY_STORABLE)
+    Contract("payload", None).check(payload)
     by = None if answer.answered_by is None else shorten(str(answer.answered_by), 250)
     at = str(to_json(answer.answered_at or datetime.now(UTC), "answered_at"))
-    return Answered(question_id, shorten(str(outcome), 1000), Raw(encode(payload)), by, at)
+    return Answered(question_id, shorten(str(outcome), 1000), Raw(pack(payload)), by, at)
 
 
 def check_answer(question: InterruptRequest, answer: Answered) -> None:
@@ -32,7 +34,7 @@ def check_answer(question: InterruptRequest, answer: Answered) -> None:
     if (outcome := answer.outcome or "") not in question.outcomes:
         remedy = suggest(outcome, question.outcomes)
         raise RuleError(f'the question has no outcome "{shorten(outcome, 80)}". {remedy}')
-    payload = decode(answer.payload)
+    payload = unpack(answer.payload)
     Contract("payload", Schema(question.resume_schema)).check(payload)
     for path in question.needs:
         if look_up(payload, parse_path(path)) is MISSING:
@@ -40,7 +42,7 @@ def check_answer(question: InterruptRequest, answer: Answered) -> None:
 
 
 def says_the_same(one: Answered, other: Answered) -> bool:
-    payloads = {identity(decode(answer.payload)) for answer in (one, other)}
+    payloads = {identity(unpack(answer.payload)) for answer in (one, other)}
     return one.outcome == other.outcome and len(payloads) == 1
 
 

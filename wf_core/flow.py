@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from wf_core import schemas
 from wf_core.authoring.draft import Draft, End, build, current_draft
-from wf_core.authoring.hints import Hint
-from wf_core.authoring.values import (
+from wf_core.authoring.stand_ins import (
     Block,
     Bundle,
     Condition,
@@ -22,11 +22,14 @@ from wf_core.authoring.values import (
     Value,
     binding_of,
     check_of,
+    hint_of,
     mistake,
 )
 from wf_core.models.workflow import Workflow
 from wf_core.paths import format_path
-from wf_core.values import Json
+from wf_core.values import MISSING, Json
+from wf_core.values.annotations import union_of
+from wf_core.values.hints import Hint
 
 __all__ = [
     "ask",
@@ -59,23 +62,23 @@ class Each(Bundle):
         self, draft: Draft, block: Block, over: Source, field: Source, collects: bool
     ) -> None:
         self._draft, self._block, self._field, self._collects = draft, block, field, collects
-        self._keeps = False
+        self._kept: list[Any] = []
         blocks, context = (*draft.blocks, block), ("context", "foreach", block.loop_id or "")
         element = over.member(schemas.EVERY)
-        self.item: Any = Value(Source((*context, "item"), blocks, element.schema, element.pointer))
-        self.index: Any = Value(Source((*context, "index"), blocks))
+        self.item: Any = Value(replace(element, parts=(*context, "item"), blocks=blocks))
+        self.index: Any = Value(Source((*context, "index"), blocks, draft.fallbacks, hints=[int]))
 
     def keep(self, value: object) -> None:
         """Add a value to `results`. They come in item order, and a failed item adds none."""
         if not self._block.visible:
             raise mistake("keep() belongs inside its loop's block. Indent it.")
         self._draft.assign("keep", f"{self._field.path}.results", [value])
-        self._keeps = True
+        self._kept.append(hint_of(value))
 
     @property
     def results(self) -> Any:
-        results = self._after("results")
-        if not self._keeps:
+        results = self._after("results", union_of(self._kept))
+        if not self._kept:
             raise mistake("this loop keeps no results. Call its keep(…) inside its block.")
         return results
 
@@ -83,12 +86,15 @@ class Each(Bundle):
     def failures(self) -> Any:
         if not self._collects:
             raise mistake('this loop collects no failures. Give it on_error="collect".')
-        return self._after("failures")
+        return self._after("failures", dict)
 
-    def _after(self, name: str) -> Value:
+    def _after(self, name: str, element: Any) -> Value:
         if self._block.visible:
             raise mistake(f"a loop's {name} are known only after its block. Read them there.")
-        return Value(Source((*self._field.parts, name), self._field.blocks, {"type": "array"}))
+        parts = (*self._field.parts, name)
+        return Value(
+            replace(self._field, parts=parts, schema={"type": "array"}, hints=[list[element]])
+        )
 
 
 @contextmanager
@@ -169,8 +175,14 @@ def otherwise() -> Iterator[None]:
 
 
 def exists(value: Any) -> Any:
-    """A test of whether a field is there."""
-    return Condition({"op": "exists", "path": _source(value).path})
+    """A test of whether a field is there. In an input or an answer, its default does not count."""
+    source = _source(value)
+    check: Json = {"op": "exists", "path": source.path}
+    fallback = source.fallbacks.get(source.path)
+    if source.is_given and fallback is not None and fallback.default is not MISSING:
+        differs = {"op": "ne", "left": {"path": source.path}, "right": {"value": fallback.default}}
+        check = {"op": "and", "args": [check, differs]}
+    return Condition(check)
 
 
 def outcome(result: Any) -> Any:
@@ -278,12 +290,15 @@ def ask(
     step |= {"resume": [{"source": ".", "target": field.path}], "resume_schema": hint.schema}
     draft.add({**step, "outcomes": outcomes, "assignees": assignees}, outcomes)
     noted = draft.remember(step_id, "prior_outcome", "answered_by", "answered_at")
-    payload = Value(Source(field.parts, field.blocks, hint.schema))
+    draft.answers[step_id] = hint
+    payload = Value(replace(field, schema=hint.schema, hints=[answer], is_given=True))
     return Reply(payload, noted.prior_outcome, noted.answered_by, noted.answered_at)
 
 
-def wait(seconds: float | None = None, *, until: Any = None) -> None:
-    """Block this item for a fixed time, or until a result that is an ISO time."""
+def wait(seconds: float | timedelta | None = None, *, until: Any = None) -> None:
+    """Block this item for a fixed time, or until a time: a result, an input or a fixed one."""
+    if isinstance(until, datetime):
+        until = variable(until)
     draft, path = current_draft(), None if until is None else _source(until).path
     if isinstance(seconds, Value):
         raise mistake("seconds must be a fixed number. Have a handler give a time, for until=.")
@@ -295,6 +310,7 @@ def variable(initial: object) -> Any:
     draft = current_draft()
     field = draft.declare(draft.name("variable"))
     draft.assign(f"set_{field.parts[-1]}", field.path, initial)
+    field.hints.append(hint_of(initial))
     return Value(field)
 
 
@@ -306,6 +322,7 @@ def assign(target: Any, value: object) -> None:
     if any(block.concurrent and block not in source.blocks for block in draft.blocks):
         raise mistake("concurrent items cannot assign to one value. Use the loop's keep().")
     draft.assign(f"set_{source.parts[1]}", source.path, value)
+    source.hints.append(hint_of(value))
 
 
 def _source(value: object) -> Source:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Final
+from typing import Any, Final, Self
 
 from wf_core.errors import InvalidWorkflowError
 from wf_core.models.reducers import ReducerDefinition
 from wf_core.models.workflow import NodeDef, Workflow
+from wf_core.values import Json
 
 Registry = Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any]]
 Reducers = Mapping[str, ReducerDefinition]
@@ -18,16 +20,44 @@ Reducers = Mapping[str, ReducerDefinition]
 MARK: Final = "__wf_handler__"
 
 
+class TypedCall(ABC):
+    """A handler whose type hints say what its payload and its output stand for."""
+
+    # Whether its result is no object, and so goes into the output's field `value`.
+    wraps_result: bool
+
+    @abstractmethod
+    def __call__(self, payload: Json, context: Any) -> Any: ...
+
+    @abstractmethod
+    def store(self, output: object) -> Json:
+        """What the function returned, in its JSON form."""
+
+    @abstractmethod
+    def needs_more_than_schema(self, payload: Json) -> bool:
+        """Whether the hints may take this payload even if their JSON Schema does not."""
+
+    @abstractmethod
+    def around(self, wrapper: Callable[..., Any]) -> Self:
+        """The same for a wrapper around the function, which takes the function's arguments."""
+
+    @abstractmethod
+    def without_arguments(self) -> Self | None:
+        """The same for a step that passes nothing, if that differs from passing an empty object."""
+
+
 @dataclass(frozen=True, slots=True)
 class Handler:
-    """A function as the engine calls it: `call(payload, ctx)`."""
+    """A function as the engine calls it: `call(payload, ctx)`. A `@node` has it as `typed`."""
 
     call: Callable[..., Any]
     definition: NodeDef | None = None
     threaded: bool = False
     is_async: bool = False
-    # Gives the `call` for a wrapper around the function, which takes the function's arguments.
-    around: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None
+    typed: TypedCall | None = None
+
+    def with_typed(self, typed: TypedCall) -> Self:
+        return replace(self, call=typed, typed=typed)
 
 
 @dataclass(frozen=True)
@@ -47,8 +77,9 @@ def handler_of(function: Callable[..., Any]) -> Handler:
     if marked[0] is function:
         return handler
     # `functools.wraps` copies the mark onto a user's wrapper, which must not be bypassed.
-    call = handler.around(function) if handler.around else function
-    return replace(handler, call=call)
+    if handler.typed is not None:
+        return handler.with_typed(handler.typed.around(function))
+    return replace(handler, call=function)
 
 
 def is_async(function: Callable[..., Any]) -> bool:

@@ -14,7 +14,8 @@ from typing import Any, Final
 from wf_core.errors import RuleError
 from wf_core.models.reducers import ReducerDefinition, SiblingWritePolicy
 from wf_core.raised import type_and_text
-from wf_core.values import MISSING, Json, copy_json, identity, kind_of
+from wf_core.values import MISSING, Json, copy_json, identity, kind_of, look_up
+from wf_core.values.notes import Noted, json_type, noted, notes_in, with_notes
 
 
 class Owned(dict[str, "Owned"]):
@@ -33,6 +34,14 @@ class Owned(dict[str, "Owned"]):
                 raise RuleError(f"it holds {kind_of(current)}, not {kind_of(kind())}")
             self.container, self.seen = kind(current or ()), None
         return self.container
+
+    def claim_to_write(self, current: Any, key: str) -> Any:
+        """The same for an object that `key` is written in. A model stays the model that it was."""
+        fields = self.claim(current, dict)
+        if isinstance(current, Noted) and current.note["is"] == "record":
+            changed = list(dict.fromkeys([*current.note.get("changed", ()), key]))
+            self.container = fields = noted(fields, current.note | {"changed": changed})
+        return fields
 
 
 class Changes:
@@ -77,7 +86,7 @@ class Reducer:
 
     def contribution(self, value: Any) -> Any:
         """A written value in the shape of its field: one element stands for a list of it."""
-        if not self.kinds or _SCHEMA_TYPES.get(type(value)) in self.kinds:
+        if not self.kinds or _SCHEMA_TYPES.get(json_type(value)) in self.kinds:
             return value
         if "array" in self.kinds:
             return [value]
@@ -118,7 +127,7 @@ def _merge_object(current: Any, value: Json, owned: Owned, changes: Changes) -> 
 def _add(current: Any, value: float, _owned: Owned, _changes: Changes) -> Any:
     if current is None:
         return value
-    if type(current) not in (int, float):
+    if json_type(current) not in (int, float):
         raise RuleError(f"it holds {kind_of(current)}, not a number")
     try:
         total = current + value
@@ -142,10 +151,10 @@ def custom(definition: ReducerDefinition, config: Json) -> Reducer:
 
     def reduce(current: Any, value: Any, _owned: Owned, changes: Changes) -> Any:
         if changes.drafts.pop(id(current), MISSING) is MISSING:
-            current = copy_json(current)
+            current = _copy_for_user(current)
         extra = (copy_json(config),) if definition.accepts_config else ()
         try:
-            draft = definition.fn(current, copy_json(value), *extra)
+            draft = definition.fn(current, _copy_for_user(value), *extra)
         except Exception as error:
             cause = f'the reducer "{definition.spec.name}" raised {": ".join(type_and_text(error))}'
             raise RuleError(cause) from error
@@ -154,6 +163,13 @@ def custom(definition: ReducerDefinition, config: Json) -> Reducer:
 
     mergeable = definition.spec.sibling_write_policy == SiblingWritePolicy.MERGEABLE
     return Reducer(reduce, mergeable, custom=True)
+
+
+def _copy_for_user(value: Any) -> Any:
+    """The user may change an object or a list, which its note would then no longer describe."""
+    notes = notes_in(value)
+    kept = [n for n in notes if not isinstance(look_up(value, map(str, n[0])), dict | list)]
+    return with_notes(copy_json(value), kept)
 
 
 _SCHEMA_TYPES: Final = {

@@ -32,7 +32,7 @@ from wf_core.runtime.resources import Resources
 from wf_core.storage.format import Head, RunStatus
 from wf_core.storage.recorder import Saving
 from wf_core.storage.writer import RunWriter
-from wf_core.values import decode
+from wf_core.values import decode, unpack
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +144,7 @@ class Shift:
         """Templates are rendered again at each wake, so there the stored input is used."""
         holders = self._bases[:1] or ([self._run] if self._opening.is_wake else [])
         stored = holders[0].attachment("input") if holders else None
-        return self._assignment.workflow_input if stored is None else decode(stored)
+        return self._assignment.workflow_input if stored is None else unpack(stored)
 
     def _gate(self) -> HandlerGate:
         shards = self._assignment.shard_count
@@ -152,7 +152,7 @@ class Shift:
             name: replace(limit, per_second=limit.per_second and limit.per_second / shards)
             for name, limit in self._job.node_limits.items()
         }
-        return HandlerGate(limits, self._job.max_retry_wait)
+        return HandlerGate(limits, self._job.limits(None).max_retry_wait)
 
     def _update(self, head: Head) -> None:
         """Each commit has an expiry, as a killed task writes no last one. A wait has none."""

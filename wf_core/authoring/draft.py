@@ -6,19 +6,22 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
-from wf_core.authoring.hints import Hint, hints_of, named_parameters
 from wf_core.authoring.nodes import VALUE, NodeFunction, add_call
-from wf_core.authoring.values import Block, Source, Value, binding_of, mistake, users_line
+from wf_core.authoring.signatures import Parameters, hints_of, named_parameters
+from wf_core.authoring.stand_ins import Block, Source, Value, binding_of, mistake, users_line
 from wf_core.errors import InvalidWorkflowError
-from wf_core.models.workflow import END, NodeDef, Origin, Workflow
+from wf_core.models.workflow import END, Fallback, NodeDef, Origin, Workflow
 from wf_core.paths import format_path
 from wf_core.schemas import allows, keyword
 from wf_core.validation import analyse
 from wf_core.validation.document import read_document
 from wf_core.validation.report import ValidationReport
 from wf_core.values import Json
+from wf_core.values.annotations import classes_in
+from wf_core.values.hints import Hint
 
 # A step and one of its outcomes.
 End = tuple[str, str]
@@ -44,6 +47,8 @@ class Draft:
         self.lines: list[str] = []
         self.handlers: dict[str, Callable[..., Any]] = {}
         self.definitions: dict[str, NodeDef] = {}
+        self.answers: dict[str, Hint] = {}
+        self.fallbacks: dict[str, Fallback] = {}
         self._counts: dict[str, int] = {}
         self._taken: set[str] = set()
 
@@ -72,7 +77,7 @@ class Draft:
         """A state field that lives as long as the item that it is made in."""
         loops = [block.loop_id for block in self.blocks if block.loop_id]
         self.fields[name] = (schema or {}) | ({"scope": {"foreach": loops[-1]}} if loops else {})
-        return Source(("state", name), tuple(self.blocks))
+        return Source(("state", name), tuple(self.blocks), self.fallbacks)
 
     def assign(self, wish: str, target: str, value: object) -> None:
         bindings = {
@@ -108,10 +113,14 @@ class Draft:
         self.definitions[definition.name] = definition
         if not function.takes_whole:
             _refuse_lists_for_items(definition, arguments)
-        targets = {
-            "." if function.takes_whole else format_path([n]): v for n, v in arguments.items()
-        }
-        given = [binding_of(target, value) for target, value in targets.items()]
+        given = [
+            binding_of(
+                "." if function.takes_whole else format_path([name]),
+                value,
+                classes_in(function.hints[name]),
+            )
+            for name, value in arguments.items()
+        ]
         field = self.declare(step_id := self.name(definition.name))
         output = [{"source": VALUE if function.wraps_result else ".", "target": field.path}]
         step = {"id": step_id, "type": "node", "node": definition.name}
@@ -121,7 +130,11 @@ class Draft:
             outcome = self.remember(step_id, "prior_outcome")["prior_outcome"]
         pointer = ("properties", VALUE) if function.wraps_result else ()
         schema = definition.output_schema.model_dump()
-        return Value(Source(field.parts, field.blocks, schema, pointer, outcome))
+        return Value(
+            replace(
+                field, schema=schema, pointer=pointer, outcome=outcome, hints=[function.result_hint]
+            )
+        )
 
 
 def _refuse_lists_for_items(definition: NodeDef, arguments: Mapping[str, object]) -> None:
@@ -142,13 +155,15 @@ def build(function: Callable[..., Any]) -> Workflow:
     """Run the function once, on stand-ins for its arguments, and write down what it does."""
     where = f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"
     parameters = named_parameters(function)
-    schema = Hint.of_fields(parameters, hints_of(function), function.__name__).schema
-    draft, whole = Draft(), Source(("state",), (), schema)
+    given = Parameters(parameters, hints_of(function), function.__name__)
+    draft, schema = Draft(), given.schema
+    whole = Source(("state",), (), draft.fallbacks, schema, is_given=True)
+    sources = {name: replace(whole.member(name), hints=[h]) for name, h in given.hints.items()}
     for name, declared in schema["properties"].items():
         draft.fields[name] = {"default": declared["default"]} if "default" in declared else {}
     tokens = _current.set(draft), add_call.set(draft.add_call)
     try:
-        returned = function(**{p.name: Value(whole.member(p.name)) for p in parameters})
+        returned = function(**{name: Value(source) for name, source in sources.items()})
     finally:
         _current.reset(tokens[0])
         add_call.reset(tokens[1])
@@ -178,7 +193,7 @@ def build(function: Callable[..., Any]) -> Workflow:
         analyse(workflow, None, None, report)
     if workflow is None or not report.ok:
         raise report.as_error()
-    workflow._origin = Origin(locate, draft.handlers)
+    workflow._origin = Origin(locate, draft.handlers, given, draft.answers, draft.fallbacks)
     return workflow
 
 

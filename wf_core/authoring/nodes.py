@@ -5,17 +5,20 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from datetime import timedelta
 from types import MethodType
-from typing import Any, Final, TypeVar, cast, overload
+from typing import Any, Final, Self, TypeVar, cast, overload
 
-from wf_core.authoring.hints import Hint, as_field, hints_of, named_parameters
-from wf_core.handlers import Handler, is_async, mark, name_of, require_blocking
+from wf_core.authoring.signatures import Parameters, as_field, hints_of, named_parameters
+from wf_core.handlers import Handler, TypedCall, is_async, mark, name_of, require_blocking
 from wf_core.models.results import NodeResult
 from wf_core.models.workflow import NodeDef
 from wf_core.runtime.context import RuntimeContext
 from wf_core.values import Json
+from wf_core.values.hints import Hint
+from wf_core.values.notes import WRAPPED, noted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,7 +31,7 @@ add_call: ContextVar[Callable[[NodeFunction, Json], Any] | None] = ContextVar(
 )
 
 
-class NodeFunction:
+class NodeFunction(TypedCall):
     """How a function's parameters and result map onto a payload and an output."""
 
     def __init__(self, function: Callable[..., Any], name: str, options: Json) -> None:
@@ -45,7 +48,8 @@ class NodeFunction:
         ]
         fields = [p for p in parameters if p.name not in self._contexts]
         self.signature = inspect.Signature(fields)
-        self.takes_whole = False
+        self.hints = {p.name: hints.get(p.name, Any) for p in fields}
+        self.takes_whole = self._uses_default = False
         if len(fields) == 1:
             self._input = Hint(hints.get(fields[0].name, Any), name)
             is_open = fields[0].name.lstrip("_") == "payload" and not self._input.schema
@@ -54,10 +58,12 @@ class NodeFunction:
                 self._input.is_object and (not is_plain or fields[0].name.lstrip("_") == "payload")
             )
         if not self.takes_whole:
-            self._input = Hint.of_fields(fields, hints, name)
+            self._input = Parameters(fields, hints, name)
         returned = hints.get("return", Any)
         is_open = returned in (Any, NodeResult, type(None))
-        output = Hint(dict if is_open else returned, name, "serialization")
+        self._output = output = Hint(dict if is_open else returned, name, "serialization")
+        self.result_hint = Any if is_open else returned
+        self._is_open = is_open
         self.wraps_result = not output.is_object
         self.definition = NodeDef.model_validate(
             {
@@ -70,21 +76,39 @@ class NodeFunction:
             }
         )
 
-    def around(self, wrapper: Callable[..., Any]) -> NodeFunction:
+    def around(self, wrapper: Callable[..., Any]) -> Self:
         wrapped = copy.copy(self)
         wrapped.function = wrapper
         return wrapped
 
+    def without_arguments(self) -> Self | None:
+        parameters = self.signature.parameters.values()
+        if not self.takes_whole or any(p.default is p.empty for p in parameters):
+            return None
+        bare = copy.copy(self)
+        bare._uses_default = True
+        return bare
+
+    def needs_more_than_schema(self, payload: Json) -> bool:
+        return self._uses_default or self._input.needs_more_than_schema(payload)
+
     def __call__(self, payload: Json, context: RuntimeContext) -> Any:
-        made = self._input.make(payload)
-        values = [made] if self.takes_whole else vars(made).values()
-        arguments = dict(zip(self.signature.parameters, values, strict=True))
-        for name in self._contexts:
-            arguments[name] = context
-        returned = self.function(**arguments)
-        if not self.wraps_result:
-            return returned
-        return _wrap_later(returned) if inspect.isawaitable(returned) else _wrap(returned)
+        arguments: Json = dict.fromkeys(self._contexts, context)
+        if not self._uses_default:
+            made = self._input.restore(payload, "payload")
+            values = [made] if self.takes_whole else vars(made).values()
+            arguments.update(zip(self.signature.parameters, values, strict=True))
+        return self.function(**arguments)
+
+    def store(self, output: object) -> Json:
+        if self.wraps_result:
+            return {VALUE: self._output.store(output, "output.value")}
+        stored: Json = self._output.store(output, "output")
+        if isinstance(stored, dict) or not self._is_open:
+            return {} if stored is None else stored
+        # With no hint, only this note tells a result that was wrapped from a dict with that key.
+        wrapped: Json = noted({} if stored is None else {VALUE: stored}, WRAPPED)
+        return wrapped
 
 
 def _is_unbound_method(function: object, parameters: list[inspect.Parameter]) -> bool:
@@ -93,16 +117,6 @@ def _is_unbound_method(function: object, parameters: list[inspect.Parameter]) ->
     scope = function.__qualname__.rpartition(".")[0]
     is_in_class = bool(scope) and not scope.endswith("<locals>")
     return is_in_class and parameters[0].name in ("self", "cls")
-
-
-def _wrap(returned: Any) -> Any:
-    if isinstance(returned, NodeResult):
-        return NodeResult(outcome=returned.outcome, output={VALUE: returned.output})
-    return {VALUE: returned}
-
-
-async def _wrap_later(returned: Awaitable[Any]) -> Any:
-    return _wrap(await returned)
 
 
 @overload
@@ -115,7 +129,7 @@ def node(
     name: str | None = None,
     outcomes: Sequence[str] | None = None,
     retry: int | None = None,
-    timeout_seconds: float | None = None,
+    timeout_seconds: float | timedelta | None = None,
     threaded: bool = False,
 ) -> Callable[[F], F]: ...
 
@@ -127,7 +141,7 @@ def node(
     name: str | None = None,
     outcomes: Sequence[str] | None = None,
     retry: int | None = None,
-    timeout_seconds: float | None = None,
+    timeout_seconds: float | timedelta | None = None,
     threaded: bool = False,
 ) -> F | Callable[[F], F]:
     """Make a function a handler, with schemas from its type hints.
@@ -152,7 +166,7 @@ def node(
                 handler, args = MethodType(call, args[0]), args[1:]
             return add(mapped, {"handler": handler, "args": args, "kwargs": kwargs})
 
-        mark(call, Handler(mapped, mapped.definition, threaded, is_async(function), mapped.around))
+        mark(call, Handler(mapped, mapped.definition, threaded, is_async(function), mapped))
         return cast("F", call)
 
     return decorate if function is None else decorate(function)

@@ -32,7 +32,7 @@ from wf_core.runtime.execution import Execution, checked_input
 from wf_core.runtime.invocation import Invocation, RunOptions, checked_answers, place_in
 from wf_core.storage.format import RunStatus
 from wf_core.storage.stores import open_store
-from wf_core.values import decode
+from wf_core.values import unpack
 
 RUNS: Final = Path(".wf-runs")
 _EXIT_STATUSES: Final = {RunStatus.COMPLETED: 0, RunStatus.FAILED: 1, RunStatus.INTERRUPTED: 3}
@@ -75,7 +75,7 @@ class Runner:
         asked = run.value("questions", list[InterruptRequest], [])
         invocation = Invocation(
             self._plan,
-            checked_input(self._plan, decode(stored_input)),
+            checked_input(self._plan, unpack(stored_input)),
             self._options,
             place_in(open_store(store)),
             answers=checked_answers(

@@ -15,7 +15,8 @@ from wf_core.machine.trace import Row, shown
 from wf_core.machine.work import Call
 from wf_core.plan.steps import CallStep, Link
 from wf_core.plan.writes import Write
-from wf_core.values import decode, encode, encode_sorted, shorten
+from wf_core.values import decode, encode, encode_sorted, pack, shorten, unpack
+from wf_core.values.notes import distinguishing, notes_in
 
 if TYPE_CHECKING:
     from wf_core.machine.machine import Machine
@@ -25,12 +26,15 @@ def run_call(
     machine: Machine, frame: Frame, step: CallStep, key: str
 ) -> Generator[None, None, Link]:
     payload = step.inputs.payload(frame)
-    digest = digest_of(step.signature + frame.item_digest + encode_sorted(payload))
+    notes, arguments = notes_in(payload), encode_sorted(payload)
+    if notes and not machine.journal.began_in_format_1 and (extra := distinguishing(notes)):
+        arguments += encode_sorted(extra)
+    digest = digest_of(step.signature + frame.item_digest + arguments)
     record = machine.recall(frame, key, digest)
     if record is not None and isinstance(record, Called | Failed):
         machine.tally.calls_reused += 1
         return _replay(machine, frame, step, record)
-    call = Call(frame, step, key, digest, encode(payload))
+    call = Call(frame, step, key, digest, encode(payload), notes)
     machine.scheduler.offer(call)
     yield
     if call.result is None and call.error is None:
@@ -42,7 +46,7 @@ def _replay(machine: Machine, frame: Frame, step: CallStep, record: Called | Fai
     if isinstance(record, Failed):
         raise StepError(record.error_type, record.message)
     try:
-        return _take(machine, frame, step, record.outcome, decode(record.output))[0]
+        return _take(machine, frame, step, record.outcome, unpack(record.output))[0]
     except RuleError as error:
         if not frame.guarded:  # The workflow has changed, and the result now fails the run.
             machine.log.append(Failed(record.key, record.digest, *describe_error(error)))
@@ -58,9 +62,9 @@ def _finish(machine: Machine, call: Call) -> Link:
         except RuleError as broken:
             error = broken
         else:
-            encoded = Raw(encode(output))
+            encoded = Raw(pack(output))
             row = row_of(machine, call, link)
-            row.output = shown(output, step.outputs.hidden) if step.outputs.hidden else encoded
+            row.output = shown(output, step.outputs.hidden)
             machine.show_writes(row, frame, step, writes)
             # The row goes first: a result that is stored is then always traced.
             machine.log.append(row)

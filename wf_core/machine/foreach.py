@@ -32,7 +32,7 @@ def run_foreach(
 ) -> Generator[None, None, Link]:
     started = machine.now
     values = step.over(frame)
-    if type(values) is not list:
+    if not isinstance(values, list):
         raise RuleError(
             f"{step.model.over} is {kind_of(values)}, and a foreach needs a list. "
             'Point "over" at a list.'

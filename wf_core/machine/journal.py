@@ -64,6 +64,13 @@ class Charged(_Record, tag="charged"):
     amount: float
 
 
+class Checked(_Record, tag="checked"):
+    """What a model made of an answer, or of a part of an input. It stands on a resume."""
+
+    key: str
+    value: Raw
+
+
 class Forgot(_Record, tag="forgot"):
     """Drops the failures recorded so far under these frames."""
 
@@ -78,7 +85,7 @@ class Restarted(_Record, tag="restarted"):
 
 
 Keyed = Called | Failed | Asked | Timed
-Record = Keyed | Answered | Charged | Forgot | Restarted
+Record = Keyed | Answered | Checked | Charged | Forgot | Restarted
 
 
 def digest_of(data: bytes) -> str:
@@ -95,9 +102,18 @@ class Journal:
     """The records of earlier executions, ready to be recalled.
 
     With `failures_stand`, failed calls are another execution's to repeat, and here they count.
+    `began_in_format_1` keeps the rules by which such a run's digests were made.
     """
 
-    def __init__(self, records: Iterable[Record] = (), *, failures_stand: bool = False) -> None:
+    def __init__(
+        self,
+        records: Iterable[Record] = (),
+        *,
+        failures_stand: bool = False,
+        began_in_format_1: bool = False,
+    ) -> None:
+        self.began_in_format_1 = began_in_format_1
+        self.checked: dict[str, Raw] = {}
         self.failures_stand = failures_stand
         self.cost = Decimal()
         self.answers: dict[str, Answered] = {}
@@ -122,6 +138,8 @@ class Journal:
                 self.askings[record.key] += 1
         elif isinstance(record, Answered):
             self.answers.setdefault(record.id, record)
+        elif isinstance(record, Checked):
+            self.checked.setdefault(record.key, record.value)
         elif isinstance(record, Charged):
             self.cost += Decimal(repr(record.amount))
         elif isinstance(record, Forgot):

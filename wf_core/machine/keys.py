@@ -37,7 +37,7 @@ def item_labels(step: ForeachStep, values: list[Any]) -> Sequence[int | str]:
 
 
 def _label(key: Any, *, secret: bool) -> str:
-    text = key if type(key) is str else encode_sorted(key).decode()
+    text = str(key) if isinstance(key, str) else encode_sorted(key).decode()
     if secret or len(text) > _MAX_LABEL:
         return f"{'' if secret else escape(text[:_MAX_LABEL])}~{digest_of(text.encode())}"
     return escape(text)

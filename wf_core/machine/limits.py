@@ -6,6 +6,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from wf_core.values import seconds_of
+
 
 @dataclass(frozen=True)
 class RunLimits:
@@ -21,6 +23,7 @@ class RunLimits:
     max_retry_wait: float = 3600.0
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "max_retry_wait", seconds_of(self.max_retry_wait))
         if self.max_active_calls is not None:
             require_count("max_active_calls", self.max_active_calls)
         require_count("max_steps", self.max_steps)

@@ -11,7 +11,8 @@ from wf_core.errors import RuleError
 from wf_core.paths import format_path
 from wf_core.plan.writes import Target, Write
 from wf_core.reducers import Changes, Owned
-from wf_core.values import MISSING, Json, look_up, to_json
+from wf_core.values import MISSING, Json, look_up
+from wf_core.values.conversion import to_json
 
 
 class State:
@@ -47,7 +48,7 @@ class State:
         try:
             for inner in target.parts[1:]:
                 owned = owned[name]
-                changes.put(holder, name, owned.claim(holder.get(name), dict))
+                changes.put(holder, name, owned.claim_to_write(holder.get(name), inner))
                 holder, name = holder[name], inner
             reduced = target.reducer.reduce(holder.get(name), value, owned[name], changes)
         except RuleError as error:
@@ -57,7 +58,7 @@ class State:
     def _check(self, target: Target, changes: Changes) -> None:
         if target.reducer.custom:
             holder, name = look_up(self.values, target.parts[:-1]), target.parts[-1]
-            if type(holder) is dict and name in holder:
+            if isinstance(holder, dict) and name in holder:
                 changes.put(holder, name, to_json(holder[name], target.name))
         if target.whole and (value := look_up(self.values, target.whole[0])) is not MISSING:
             target.whole[1].check(value, format_path(("state", *target.whole[0])))

@@ -16,6 +16,7 @@ from msgspec import Raw
 
 from wf_core.errors import RuleError
 from wf_core.machine import calls
+from wf_core.machine.checking import Checker
 from wf_core.machine.failures import Failure, StepError
 from wf_core.machine.foreach import Loop
 from wf_core.machine.frames import ROOT, ExecutionFrame, Frame, FrameStatus, Halt
@@ -68,7 +69,9 @@ class Machine:
         self.log: deque[Record | Row] = deque()
         self.scheduler = Scheduler()
         self.tally = Tally()
-        self.state = State(plan.initial_state(workflow_input))
+        self.checker = Checker(journal, self.log.append)
+        workflow_input = self.checker.input(plan, ROOT, workflow_input)
+        self.state = State({**plan.defaults, **workflow_input})
         self.ended: list[ExecutionFrame] = []
         self.refusals: dict[str, str] = {}
         self.failure: Failure | None = None
@@ -201,6 +204,10 @@ class Machine:
 
     def write_output(self, frame: Frame, step: BoundStep, output: Any) -> list[Write]:
         step.result.check(output)
+        return self.write(frame, step, output)
+
+    def write(self, frame: Frame, step: BoundStep, output: Any) -> list[Write]:
+        """Write an output that has been checked against its step's schema."""
         writes = step.outputs.writes(output)
         self._write(frame, writes)
         return writes

@@ -14,7 +14,7 @@ from wf_core.machine.trace import shown
 from wf_core.machine.work import InterruptRequest, Question, Timer, Work
 from wf_core.paths import format_path
 from wf_core.plan.steps import InterruptStep, Link, WaitStep
-from wf_core.values import Json, copy_json, decode, encode_sorted, shorten
+from wf_core.values import Json, copy_json, encode_sorted, shorten, unpack
 
 if TYPE_CHECKING:
     from wf_core.machine.machine import Machine
@@ -86,8 +86,9 @@ def _take(
         raise RuleError(
             f'it has no outcome "{answer.outcome}". {suggest(answer.outcome, step.links)}'
         )
-    payload = decode(answer.payload)
-    machine.show_writes(row, frame, step, machine.write_output(frame, step, payload))
+    step.result.check(given := unpack(answer.payload))
+    payload = machine.checker.answer(step.answer, asked.id, given)
+    machine.show_writes(row, frame, step, machine.write(frame, step, payload))
     row.output = shown(payload, step.outputs.hidden)
     frame.answered_by = row.answered_by = answer.by
     frame.answered_at = row.answered_at = answer.at

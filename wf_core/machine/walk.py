@@ -16,7 +16,8 @@ from wf_core.machine.lineage import State
 from wf_core.machine.trace import shown
 from wf_core.machine.waits import run_interrupt, run_wait
 from wf_core.plan.steps import BoundStep, ConditionStep, Link, Plan, Step, SubgraphStep
-from wf_core.values import Json, copy_json, to_json
+from wf_core.values import Json, copy_json, copy_with_notes
+from wf_core.values.conversion import to_json
 
 if TYPE_CHECKING:
     from wf_core.machine.machine import Machine
@@ -82,7 +83,8 @@ class WorkflowCall(Group):
     def settle_child(self, child: Frame, end: Link | Failure | None) -> None:
         if isinstance(end, Link):
             try:
-                self.output = copy_json(self._plan.output.payload(child))
+                copy = copy_json if child.parent is None else copy_with_notes
+                self.output = copy(self._plan.output.payload(child))
             except RuleError as error:
                 cause = RuleError(f"the workflow's output cannot be built: {error}")
                 end = self.machine.failure_of(child, cause)
@@ -97,8 +99,9 @@ def _run_subgraph(
     if frame.depth >= MAX_SUBGRAPH_DEPTH:
         raise RuleError(f"subgraphs may nest {MAX_SUBGRAPH_DEPTH} deep. Give the recursion an end.")
     started, payload = machine.now, to_json(step.inputs.payload(frame), "payload")
-    child = frame.child(key, "subgraph", 0, State(step.plan.initial_state(payload)))
-    child.input, child.item, child.depth = payload, None, frame.depth + 1
+    checked = machine.checker.input(step.plan, key, payload)
+    child = frame.child(key, "subgraph", 0, State({**step.plan.defaults, **checked}))
+    child.input, child.item, child.depth = checked, None, frame.depth + 1
     child.answered_by = child.answered_at = None
     call = WorkflowCall(machine, frame)
     call.start(child, step.plan)

@@ -9,6 +9,7 @@ from msgspec import Struct
 from wf_core.machine.frames import Frame
 from wf_core.plan.steps import CallStep
 from wf_core.values import Json
+from wf_core.values.notes import Notes
 
 
 class Work(Struct, eq=False):
@@ -24,6 +25,7 @@ class Call(Work):
     key: str
     digest: str
     payload: bytes
+    notes: Notes
     started: float | None = None
     attempts: int = 0
     earlier_errors: tuple[str, ...] = ()

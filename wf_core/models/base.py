@@ -18,7 +18,7 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from wf_core.errors import RuleError, suggest
 from wf_core.paths import format_path, parse_path
-from wf_core.values import to_json
+from wf_core.values.conversion import to_json
 
 
 class DocumentModel(BaseModel):

@@ -43,10 +43,16 @@ class Combination(DocumentModel):
     args: list[Check] = Field(min_length=1)
 
 
+ComparedAs = Literal["decimal", "datetime", "date", "time", "duration", "uuid", "set"]
+
+
 class Comparison(DocumentModel):
+    """With `as`, the operands are compared by the values that they stand for, not as JSON."""
+
     op: Literal["eq", "ne", "gt", "ge", "lt", "le"]
     left: Operand
     right: Operand
+    as_: ComparedAs | None = Field(default=None, alias="as")
 
 
 Check = Annotated[Exists | Not | Combination | Comparison, Field(discriminator="op")]

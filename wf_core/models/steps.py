@@ -10,12 +10,13 @@ from wf_core.models.base import DocumentModel, GraphPath, LocalPath, Name, Outco
 from wf_core.models.bindings import InputBinding, OutputBinding
 from wf_core.models.conditions import Check
 from wf_core.models.schemas import SchemaRef
+from wf_core.values import seconds_of
 
 MAX_SECONDS: Final = 10 * 365 * 24 * 3600
 
 Action = Literal["fail", "skip", "collect"]
 Retries = Annotated[int, Field(ge=0)]
-Timeout = Annotated[float, Field(gt=0, le=MAX_SECONDS)]
+Timeout = Annotated[float, Field(gt=0, le=MAX_SECONDS), BeforeValidator(seconds_of)]
 
 
 def _short_for(field: str, model: Any, text: Any) -> BeforeValidator:
@@ -180,7 +181,9 @@ class WaitNode(StepModel):
     """Blocks its item for `seconds`, or until the ISO time at the path `until`."""
 
     type: Literal["wait"] = "wait"
-    seconds: float | None = Field(default=None, ge=0, le=MAX_SECONDS)
+    seconds: Annotated[float, Field(ge=0, le=MAX_SECONDS), BeforeValidator(seconds_of)] | None = (
+        None
+    )
     until: GraphPath | None = None
 
     @model_validator(mode="after")

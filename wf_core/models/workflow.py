@@ -13,6 +13,7 @@ from wf_core.models.bindings import InputBinding
 from wf_core.models.schemas import SchemaRef, StateSchema
 from wf_core.models.steps import Node, Retries, Timeout
 from wf_core.values import MAX_DEPTH
+from wf_core.values.hints import Hint
 
 if TYPE_CHECKING:
     from wf_core.validation.report import ValidationReport
@@ -44,14 +45,27 @@ class NodeDef(DocumentModel):
 
 
 @dataclass(frozen=True)
+class Fallback:
+    """What to read when a model's field is not at its path: its other keys, or its default."""
+
+    parent: str
+    keys: tuple[str, ...]
+    default: Any
+
+
+@dataclass(frozen=True)
 class Origin:
     """The file or code that a workflow was made from. It is no part of the document's value.
 
-    `locate` gives the file and line of a path in the document.
+    `locate` gives the file and line of a path in the document. The rest comes from the builder: its
+    handlers, the hints of the input and of each question's answer, and fallbacks by path.
     """
 
     locate: Callable[[str], str] | None = field(default=None, compare=False)
     handlers: Mapping[str, Callable[..., Any]] = field(default_factory=dict, compare=False)
+    input: Hint | None = field(default=None, compare=False)
+    answers: Mapping[str, Hint] = field(default_factory=dict, compare=False)
+    fallbacks: Mapping[str, Fallback] = field(default_factory=dict, compare=False)
 
     def __deepcopy__(self, _memo: object) -> Origin:
         return self

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from wf_core.errors import suggest
-from wf_core.handlers import PreparedSubgraph, Reducers, Registry, by_name
+from wf_core.handlers import PreparedSubgraph, Reducers, Registry, TypedCall, by_name
 from wf_core.models import steps as models
 from wf_core.models.bindings import InputBinding, OutputBinding, paths_read
 from wf_core.models.schemas import SchemaRef
@@ -25,6 +25,7 @@ from wf_core.validation import analyse
 from wf_core.validation.document import read_document
 from wf_core.validation.report import ValidationReport
 from wf_core.values import Json, encode_sorted
+from wf_core.values.hints import Hint
 
 Subgraphs = Mapping[str, PreparedSubgraph]
 Loops = Sequence[models.ForeachNode]
@@ -88,8 +89,9 @@ class _Compiler:
             raise report.as_error()
         self._library = library
         self._called: set[str] = set()
+        self._origin = origin = workflow._origin
         self._given = by_name(registry)
-        self._handlers = by_name(workflow._origin.handlers) | self._given
+        self._handlers = by_name(origin.handlers) | self._given
         analysis = analyse(workflow, self._handlers, reducers, report)
         self._graph, self._regions, self._state = analysis.graph, analysis.regions, analysis.state
         self._check_subgraphs()
@@ -100,7 +102,7 @@ class _Compiler:
         self.plan = Plan(
             workflow=workflow,
             subgraph=name,
-            input=_contract("input", workflow.input_schema, self._hidden),
+            input=_contract("input", workflow.input_schema, self._hidden, origin.input),
             defaults=self._state.defaults(),
             field_schemas={f: self._targets.schema((f,), declared[f]) for f in self._state.names},
             output=self._output(workflow),
@@ -114,7 +116,7 @@ class _Compiler:
 
     def check_handlers(self, called: set[str]) -> None:
         """`called` has the handlers of all the run's workflows, which may share a registry."""
-        refuse_misspelt(self._given, self.plan.workflow._origin.handlers, called)
+        refuse_misspelt(self._given, self._origin.handlers, called)
         refuse_wrong_signatures({n: h for n, h in self._handlers.items() if n in self._called})
 
     def _check_subgraphs(self) -> None:
@@ -146,19 +148,27 @@ class _Compiler:
         return Link(edge.outcome, edge.to, None if returns else target)
 
     def _inputs(
-        self, name: str, bindings: Sequence[InputBinding], schema: SchemaRef, loops: Loops
+        self,
+        name: str,
+        bindings: Sequence[InputBinding],
+        schema: SchemaRef,
+        loops: Loops,
+        typed: TypedCall | None = None,
     ) -> Inputs:
         hidden = hidden_in_payload(bindings, self._hidden, loops)
-        build = Reads(loops, self._state.names).payload(bindings)
-        return Inputs(build, _contract(name, schema, hidden), hidden)
+        build = self._reads(loops).payload(bindings)
+        return Inputs(build, _contract(name, schema, hidden, typed), hidden)
+
+    def _reads(self, loops: Loops) -> Reads:
+        return Reads(loops, self._state.names, self._origin.fallbacks)
 
     def _results(self, name: str, bindings: Sequence[OutputBinding], schema: SchemaRef) -> Json:
-        outputs = self._targets.outputs(bindings)
+        outputs = self._targets.outputs(bindings, unwraps=bool(self._origin.handlers))
         return {"outputs": outputs, "result": _contract(name, schema, outputs.hidden)}
 
     def _step(self, model: models.Node) -> steps.Step:
         loops = self._regions.loops_around(model.id)
-        reads = Reads(loops, self._state.names)
+        reads = self._reads(loops)
         base: Json = {
             "id": model.id,
             "type": model.type,
@@ -201,12 +211,17 @@ class _Compiler:
     def _call(self, model: models.NodeUse, loops: Loops, base: Json) -> steps.CallStep:
         self._called.add(model.node)
         definition = self._graph.definitions.get(model.node) or NodeDef(name=model.node)
+        handler = self._handlers[model.node]
+        if not model.input and handler.typed and (bare := handler.typed.without_arguments()):
+            handler = handler.with_typed(bare)
         return steps.CallStep(
             **base,
             **self._results("output", model.output, definition.output_schema),
-            inputs=self._inputs("payload", model.input, definition.input_schema, loops),
+            inputs=self._inputs(
+                "payload", model.input, definition.input_schema, loops, handler.typed
+            ),
             handler_name=model.node,
-            handler=self._handlers[model.node],
+            handler=handler,
             signature=encode_sorted(model.node),
             retries=(definition.retry or 0) if model.retry is None else model.retry,
             timeout=model.timeout_seconds or definition.timeout_seconds,
@@ -219,6 +234,7 @@ class _Compiler:
             **self._results("payload", model.resume, model.resume_schema),
             inputs=self._inputs("request", model.request, model.request_schema, loops),
             model=model,
+            answer=self._origin.answers.get(model.id),
             signature=encode_sorted(form),
         )
 
@@ -235,10 +251,13 @@ class _Compiler:
         return steps.SubgraphStep(**base, **results, inputs=inputs, plan=plan)
 
 
-def _contract(name: str, schema: SchemaRef, hidden: Hidden) -> Contract:
+def _contract(
+    name: str, schema: SchemaRef, hidden: Hidden, typed: TypedCall | Hint | None = None
+) -> Contract:
     document = schema.model_dump()
     is_open = document in ({}, {"type": "object"})
-    return Contract(name, None if is_open else Schema(document, secret=bool(hidden)))
+    compiled = None if is_open else Schema(document, secret=bool(hidden))
+    return Contract(name, compiled, typed.needs_more_than_schema if typed else None)
 
 
 def _sources(workflow: Workflow, hidden_output: Hidden) -> Hidden:

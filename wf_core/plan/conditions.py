@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+import datetime
 import operator
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any, Final
+from uuid import UUID
 
 from wf_core.errors import RuleError
 from wf_core.models import conditions
 from wf_core.plan.reads import Read, Reads, View
 from wf_core.values import MISSING, identity, kind_of
+from wf_core.values.foreign import adapter_for
 
 Test = Callable[[View], bool]
 
 _ORDERS: Final = {"gt": operator.gt, "ge": operator.ge, "lt": operator.lt, "le": operator.le}
+_CLASSES: Final = {
+    "decimal": Decimal,
+    "datetime": datetime.datetime,
+    "date": datetime.date,
+    "time": datetime.time,
+    "duration": datetime.timedelta,
+    "uuid": UUID,
+}
 
 
 def compile_check(check: conditions.Check, reads: Reads) -> Test:
@@ -30,6 +42,8 @@ def compile_check(check: conditions.Check, reads: Reads) -> Test:
             return lambda view: combine(test(view) for test in tests)
         case conditions.Comparison():
             left, right, op = _operand(check.left, reads), _operand(check.right, reads), check.op
+            if (kind := check.as_) is not None:
+                return lambda view: _compare_as(kind, op, left(view), right(view))
             return lambda view: _compare(op, left(view), right(view))
 
 
@@ -48,3 +62,31 @@ def _compare(op: str, left: Any, right: Any) -> bool:
             "Compare two numbers or two texts."
         )
     return bool(_ORDERS[op](left, right))
+
+
+def _compare_as(kind: conditions.ComparedAs, op: str, left: Any, right: Any) -> bool:
+    one, other = _read_as(kind, left), _read_as(kind, right)
+    if op not in _ORDERS:
+        return _compare(op, left, right) if None in (one, other) else (one == other) == (op == "eq")
+    if one is None or other is None:
+        wrong = kind_of(left if one is None else right)
+        raise RuleError(f'"{op}" was given {wrong} that is no {kind}. Test for that first.')
+    try:
+        return bool(_ORDERS[op](one, other))
+    except TypeError:
+        raise RuleError(
+            f'"{op}" cannot order a time that has a zone and one that has none. Give both a zone.'
+        ) from None
+
+
+def _read_as(kind: conditions.ComparedAs, value: Any) -> Any:
+    """None if the value is not of that kind."""
+    if kind == "set":
+        return frozenset(map(identity, value)) if isinstance(value, list) else None
+    if kind == "decimal" and isinstance(value, int | float):
+        value = repr(value + 0)
+    adapter = adapter_for(_CLASSES[kind])
+    try:
+        return adapter.validate_python(str(value)) if adapter and isinstance(value, str) else None
+    except ValueError:
+        return None

@@ -31,9 +31,9 @@ def without(value: Any, hidden: Hidden) -> Any:
         return value
     if () in hidden:
         return None
-    if type(value) is list:
+    if isinstance(value, list):
         return [without(member, below(hidden, (str(i),))) for i, member in enumerate(value)]
-    if type(value) is not dict:
+    if not isinstance(value, dict):
         return value
     inner = ((name, below(hidden, (name,))) for name in value)
     return {name: without(value[name], parts) for name, parts in inner if () not in parts}

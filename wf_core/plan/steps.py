@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,7 @@ from wf_core.plan.reads import Read, View
 from wf_core.plan.writes import Outputs, Target
 from wf_core.schemas import Schema
 from wf_core.values import Json, kind_of
+from wf_core.values.hints import Hint
 
 _RESERVED = re.compile(r"[%:#+\x00-\x1f]")
 
@@ -28,16 +30,25 @@ def escape(name: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Contract:
-    """An object that passes into or out of a step. An open one has no schema to check."""
+    """An object that passes into or out of a step. An open one has no schema to check.
+
+    `is_left_to_hint` says of a value that a type hint will judge it, whatever the schema says.
+    """
 
     name: str
     schema: Schema | None
+    is_left_to_hint: Callable[[Json], bool] | None = None
 
     def check(self, value: Any) -> None:
-        if type(value) is not dict:
+        if not isinstance(value, dict):
             raise RuleError(f"{self.name} is {kind_of(value)}. It must be an object with fields.")
-        if self.schema is not None:
+        if self.schema is None:
+            return
+        try:
             self.schema.check(value, self.name)
+        except RuleError:
+            if self.is_left_to_hint is None or not self.is_left_to_hint(value):
+                raise
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +108,7 @@ class CallStep(BoundStep):
 @dataclass(slots=True, eq=False, repr=False, kw_only=True)
 class InterruptStep(BoundStep):
     model: models.InterruptNode
+    answer: Hint | None
     signature: bytes
 
 
@@ -151,12 +163,11 @@ class Plan:
     def start(self) -> Link:
         return Link("", self.workflow.start, self.steps[self.workflow.start])
 
-    def initial_state(self, workflow_input: Json) -> Json:
+    def check_input(self, workflow_input: Json) -> None:
         self.input.check(workflow_input)
         for name, value in workflow_input.items():
             if schema := self.field_schemas.get(name):
                 schema.check(value, format_path(("state", name)))
-        return {**self.defaults, **workflow_input}
 
     def calls(self) -> list[CallStep]:
         """The steps that call a handler, here and in subgraphs."""

@@ -18,6 +18,7 @@ from wf_core.reducers import Reducer
 from wf_core.schemas import Schema
 from wf_core.state_fields import StateFields
 from wf_core.values import MISSING, look_up
+from wf_core.values.notes import unwrapped
 
 # The scope of a field that is dropped when any item returns. No loop has this id.
 ANY_ITEM: Final = ""
@@ -69,9 +70,13 @@ class Outputs:
     bindings: tuple[tuple[Parts, Target], ...]
     hidden: Hidden
     names: tuple[str, ...]
+    # In the builder, a whole output stands for whatever its handler returned.
+    unwraps: bool = False
 
     def writes(self, output: Any) -> list[Write]:
         writes = []
+        if self.unwraps and self.bindings and not self.bindings[0][0]:
+            output = unwrapped(output)
         for source, target in self.bindings:
             if (value := look_up(output, source)) is MISSING:
                 raise RuleError(
@@ -91,10 +96,10 @@ class Targets:
         self._hidden = hidden
         self._made: dict[Parts, Target] = {}
 
-    def outputs(self, bindings: Sequence[OutputBinding]) -> Outputs:
+    def outputs(self, bindings: Sequence[OutputBinding], *, unwraps: bool) -> Outputs:
         pairs = tuple((parse_path(b.source), self.at(b.target)) for b in bindings)
         names = tuple(target.name for _, target in pairs)
-        return Outputs(pairs, hidden_in_output(bindings, self._hidden), names)
+        return Outputs(pairs, hidden_in_output(bindings, self._hidden), names, unwraps)
 
     def at(self, path: str) -> Target:
         parts = parse_path(path)[1:]

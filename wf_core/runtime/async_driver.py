@@ -23,6 +23,7 @@ from wf_core.runtime.attempts import (
     await_within_timeout,
     hand_back,
     interrupts_process,
+    payload_of,
     read_result,
     timed_out,
     with_variables,
@@ -30,7 +31,6 @@ from wf_core.runtime.attempts import (
 from wf_core.runtime.context import Environment, RuntimeContext
 from wf_core.runtime.threads import CallThreads
 from wf_core.storage.recorder import Recorder
-from wf_core.values import decode
 
 log = logging.getLogger(__name__)
 
@@ -286,14 +286,14 @@ class AsyncDriver:
         timeout, variables = call.step.timeout, self._variables.copy()
         failure: BaseException | None = None
         try:
-            returned = variables.run(call.step.handler.call, decode(call.payload), context)
+            returned = variables.run(call.step.handler.call, payload_of(call), context)
             if type(returned) is not dict and inspect.isawaitable(returned):
                 if timeout is not None or not isinstance(returned, CoroutineType):
                     returned = await_within_timeout(call, returned)
                 returned = await with_variables(variables, returned)
             elif timeout is not None and time.time() - started > timeout:
                 raise timed_out(call)  # A blocking call cannot be cut short, only refused.
-            call.result = read_result(returned)
+            call.result = read_result(call.step, returned)
         except BaseException as error:
             if isinstance(error, asyncio.CancelledError) and self._tasks[call].cancelling():
                 raise
@@ -309,7 +309,7 @@ class AsyncDriver:
     ) -> BaseException | None:
         def work() -> tuple[str, Any] | BaseException:
             try:
-                return read_result(call.step.handler.call(decode(call.payload), context))
+                return read_result(call.step, call.step.handler.call(payload_of(call), context))
             except BaseException as error:  # An asyncio future cannot carry every kind.
                 return error
 

@@ -17,9 +17,12 @@ from wf_core.machine.limits import Stop
 from wf_core.machine.machine import Machine
 from wf_core.machine.work import Call
 from wf_core.models.results import NodeResult
+from wf_core.plan.steps import CallStep
 from wf_core.raised import ENDS_CALL, STOPS_RUN, deciding, members_of, requested_wait, text_of
 from wf_core.runtime.context import Environment
-from wf_core.values import shorten, to_json
+from wf_core.values import Json, decode, shorten
+from wf_core.values.conversion import to_json
+from wf_core.values.notes import with_notes
 
 FIRST_BACKOFF: Final = 0.2
 MAX_BACKOFF: Final = 30.0
@@ -31,15 +34,37 @@ _ENVELOPE: Final = frozenset({"outcome", "output"})
 _jitter: Final = random.Random()
 
 
-def read_result(returned: Any) -> tuple[str, Any]:
+def payload_of(call: Call) -> Json:
+    """A fresh copy for each attempt. Only a handler with type hints can use the notes."""
+    payload: Json = decode(call.payload)
+    return with_notes(payload, call.notes) if call.notes and call.step.handler.typed else payload
+
+
+def read_result(step: CallStep, returned: Any) -> tuple[str, Any]:
     """The outcome, and the output in its JSON form."""
     outcome, output = "ok", returned
     if isinstance(returned, dict):
-        if isinstance(returned.get("outcome"), str) and returned.keys() <= _ENVELOPE:
-            outcome, output = returned["outcome"], returned.get("output")
+        if "outcome" in returned and _routes(step, returned):
+            outcome, output = returned["outcome"], returned.get("output", {})
     elif isinstance(returned, NodeResult):
         outcome, output = returned.outcome, returned.output
+    if step.handler.typed is not None:
+        return str.__str__(outcome), step.handler.typed.store(output)
     return str.__str__(outcome), {} if output is None else to_json(output, "output")
+
+
+def _routes(step: CallStep, returned: Json) -> bool:
+    """Whether a dict that has the key `outcome` picks an edge, and is not just data."""
+    outcome, typed = returned["outcome"], step.handler.typed
+    if not isinstance(outcome, str) or not returned.keys() <= _ENVELOPE:
+        return False
+    if typed is not None and typed.wraps_result:
+        return False
+    is_whole_envelope = "output" in returned
+    if outcome in step.links:
+        return is_whole_envelope or typed is None or list(step.links) != ["ok"]
+    # It fails as an undeclared outcome if it cannot be meant as data, or if data could not go on.
+    return (is_whole_envelope and typed is None) or "ok" not in step.links
 
 
 def timed_out(call: Call) -> TimeoutError:

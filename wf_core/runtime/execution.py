@@ -5,21 +5,21 @@ from __future__ import annotations
 import asyncio
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Self
 
 from wf_core.errors import DamagedError, RuleError, WorkflowExecutionError
-from wf_core.machine.journal import Journal, Record
+from wf_core.machine.journal import Journal
 from wf_core.machine.limits import RunLimits
 from wf_core.machine.machine import Machine
-from wf_core.machine.trace import Row
 from wf_core.plan.steps import Plan
 from wf_core.runtime.async_driver import AsyncDriver, Gate
 from wf_core.runtime.context import Environment
 from wf_core.runtime.event_loop import OwnLoop
+from wf_core.runtime.run_state import History
 from wf_core.runtime.sync_driver import SyncDriver
 from wf_core.storage.format import VERSION, Head, RunStatus
 from wf_core.storage.reader import Place, StoredRun
@@ -27,7 +27,8 @@ from wf_core.storage.recorder import Attachments, Recorder, Saving
 from wf_core.storage.summary import MAX_EXECUTIONS, Summary, outlines
 from wf_core.storage.view import View
 from wf_core.storage.writer import RunWriter
-from wf_core.values import Json, encode, to_json
+from wf_core.values import Json, encode, pack
+from wf_core.values.conversion import to_json
 
 
 @dataclass
@@ -39,15 +40,18 @@ class Past:
     traced: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def of_entries(cls, run_id: str, records: Iterable[Record], rows: Iterable[Row]) -> Self:
-        return cls(run_id, Journal(records), {row.key: row.mark for row in rows if row.mark})
+    def of_history(cls, history: History) -> Self:
+        journal = Journal(history.records(), began_in_format_1=history.first_version == 1)
+        return cls(history.run_id, journal, {r.key: r.mark for r in history.rows() if r.mark})
 
     @classmethod
     def of_stored(cls, *runs: StoredRun, failures_stand: bool = False) -> Self:
         """The last is the run itself, and any before it are those that it carries on."""
         traced: dict[str, int] = {}
         records = chain.from_iterable(run.journal(traced) for run in runs)
-        return cls(runs[-1].head.run_id, Journal(records, failures_stand=failures_stand), traced)
+        is_old = runs[0].head.first_version == 1
+        journal = Journal(records, failures_stand=failures_stand, began_in_format_1=is_old)
+        return cls(runs[-1].head.run_id, journal, traced)
 
 
 def new_run(place: Place, workflow_name: str, run_id: str | None = None) -> StoredRun:
@@ -73,13 +77,28 @@ def replacing_run(place: Place, workflow_name: str, run_id: str | None) -> Store
 
 
 def checked_input(plan: Plan, given: object) -> Json:
-    """A private copy of the input, in its JSON form."""
+    """A private copy of the input, in its JSON form. It fits the workflow's schemas."""
+    hint = plan.workflow._origin.input
+    with _refusing_input(plan):
+        named = hint.classes if hint else frozenset()
+        workflow_input: Json = to_json({} if given is None else given, "input", named)
+        plan.check_input(workflow_input)
+    return workflow_input
+
+
+def require_fits_model(plan: Plan, workflow_input: Json) -> None:
+    """An execution checks this too. A new run does so first, so that it stores no bad input."""
+    if (hint := plan.workflow._origin.input) is not None and not hint.is_plain:
+        with _refusing_input(plan):
+            hint.check(workflow_input, "input")
+
+
+@contextmanager
+def _refusing_input(plan: Plan) -> Iterator[None]:
     try:
-        workflow_input: Json = to_json({} if given is None else given, "input")
-        plan.initial_state(workflow_input)
+        yield
     except RuleError as error:
         raise WorkflowExecutionError(f'Workflow "{plan.workflow.name}": {error}') from None
-    return workflow_input
 
 
 class Execution:
@@ -98,8 +117,11 @@ class Execution:
         writer: RunWriter | None = None,
         saving: Saving | None = None,
     ) -> None:
-        self.input = encode(workflow_input)
-        self.machine = Machine(plan, workflow_input, past.run_id, limits, past.journal, past.traced)
+        self.input = pack(workflow_input)
+        with _refusing_input(plan):
+            self.machine = Machine(
+                plan, workflow_input, past.run_id, limits, past.journal, past.traced
+            )
         self.writer = writer
         self._environment = Environment(
             self.machine, platform, {} if resources is None else resources, interpret

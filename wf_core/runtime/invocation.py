@@ -24,16 +24,17 @@ from wf_core.plan.compiler import compile_plan
 from wf_core.plan.steps import Plan
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.event_loop import OwnLoop
-from wf_core.runtime.execution import Execution, Past, checked_input, new_run
+from wf_core.runtime.execution import Execution, Past, checked_input, new_run, require_fits_model
 from wf_core.runtime.resources import Resources
 from wf_core.runtime.run_state import History, RunState
 from wf_core.storage import patience
+from wf_core.storage.format import VERSION
 from wf_core.storage.patience import PatientStore
 from wf_core.storage.reader import Place, StoredRun
 from wf_core.storage.recorder import Saving
 from wf_core.storage.stores import RunStore, open_store
 from wf_core.storage.writer import RunWriter
-from wf_core.values import Json, decode
+from wf_core.values import Json, as_plain, unpack
 
 
 class RunOptions(TypedDict, total=False):
@@ -98,7 +99,7 @@ class Invocation:
         )
         _require_same_workflow(run.workflow_name, plan)
         checked = checked_input(
-            plan, decode(run._history.workflow_input) if given is None else given
+            plan, unpack(run._history.workflow_input) if given is None else given
         )
         answers = _answers(run, options)
         retry_failed = options.get("retry_failed", False)
@@ -132,12 +133,12 @@ class Invocation:
         writer, past = None, Past()
         if self.place is not None:
             # A mistake must be found before it stops the process that has the run.
-            self._stored(self.place)
+            if self._stored(self.place).head.sequence < 0:
+                require_fits_model(self.plan, self.workflow_input)
             writer = RunWriter.as_owner(self.place, self._stored)
             past = Past.of_stored(writer.run)
         elif self.earlier is not None:
-            history = self.earlier._history
-            past = Past.of_entries(history.run_id, history.records(), history.rows())
+            past = Past.of_history(self.earlier._history)
         execution = Execution(
             self.plan,
             self.workflow_input,
@@ -176,7 +177,7 @@ class Invocation:
         run = RunState(
             workflow_name=self.plan.workflow.name,
             status=execution.status,
-            state=machine.state.values,
+            state=as_plain(machine.state.values),
             output=machine.result.output or {},
             outcome=machine.result.outcome,
             error=str(error) if error else None,
@@ -192,9 +193,11 @@ class Invocation:
     def _history(self, execution: Execution) -> History:
         machine, place = execution.machine, self.place
         frames = [*(frame.snapshot() for frame in machine.open_frames()), *machine.ended]
+        first_version = 1 if machine.journal.began_in_format_1 else VERSION
         if place is not None:
             return History(
                 machine.run_id,
+                first_version,
                 execution.input,
                 lambda: list(_reopen(place).journal({})),
                 lambda: list(_reopen(place).trace()),
@@ -206,6 +209,7 @@ class Invocation:
         rows = self.earlier._history.rows() if self.earlier else []
         return History(
             machine.run_id,
+            first_version,
             execution.input,
             lambda: [*records, *(entry for entry in log if not isinstance(entry, Row))],
             lambda: [*rows, *(entry for entry in log if isinstance(entry, Row))],

@@ -19,7 +19,8 @@ from wf_core.paths import parse_path
 from wf_core.schemas import Schema
 from wf_core.storage.format import VERSION, RunStatus, damaged, parse, require_version
 from wf_core.storage.reader import Place
-from wf_core.values import Json, decode, encode
+from wf_core.values import Json, as_plain, decode, encode, pack, unpack
+from wf_core.values.notes import Notes, notes_in
 
 _FORMAT: Final = "wf-run"
 
@@ -68,6 +69,7 @@ class History:
     """What a resume needs. The caller cannot reach it, so changing a `RunState` changes no run."""
 
     run_id: str
+    first_version: int
     workflow_input: bytes
     records: Callable[[], list[Record]]
     rows: Callable[[], list[Row]]
@@ -96,7 +98,7 @@ class RunState:
 
     @cached_property
     def workflow_input(self) -> Json:
-        given: Json = decode(self._history.workflow_input)
+        given: Json = as_plain(unpack(self._history.workflow_input))
         return given
 
     @cached_property
@@ -111,10 +113,12 @@ class RunState:
 class _Dump(msgspec.Struct, kw_only=True):
     format: str
     version: int
+    first_version: int = 1
     run_id: str
     workflow_name: str
     status: RunStatus
     workflow_input: Json
+    input_notes: Notes = []
     state: Json
     output: Json
     outcome: str | None
@@ -141,11 +145,14 @@ _SHARED: Final = (
 def dump_run_state(run: RunState) -> Json:
     """The whole run as versioned JSON data, for `load_run_state`."""
     history = run._history
+    given = unpack(history.workflow_input)
     dump = _Dump(
         format=_FORMAT,
         version=VERSION,
         run_id=history.run_id,
-        workflow_input=decode(history.workflow_input),
+        first_version=history.first_version,
+        workflow_input=given,
+        input_notes=notes_in(given),
         frames=history.frames,
         journal=history.records(),
         trace=history.rows(),
@@ -171,7 +178,8 @@ def load_run_state(data: Any) -> RunState:
             list(map(parse_path, question.needs))
         except ValueError:
             raise damaged(place, f'the question "{question.id}" cannot be answered') from None
+    given = pack(unpack(encode((dump.workflow_input, dump.input_notes))))
     history = History(
-        dump.run_id, encode(dump.workflow_input), dump.journal.copy, dump.trace.copy, dump.frames
+        dump.run_id, dump.first_version, given, dump.journal.copy, dump.trace.copy, dump.frames
     )
     return RunState(_history=history, **{name: getattr(dump, name) for name in _SHARED})

@@ -13,13 +13,13 @@ from wf_core.runtime.attempts import (
     await_within_timeout,
     hand_back,
     interrupts_process,
+    payload_of,
     read_result,
     timed_out,
 )
 from wf_core.runtime.context import Environment, RuntimeContext
 from wf_core.runtime.event_loop import OwnLoop
 from wf_core.storage.recorder import Recorder
-from wf_core.values import decode
 
 
 class SyncDriver:
@@ -70,10 +70,10 @@ class SyncDriver:
     def _attempt(self, call: Call, retry_count: int, started: float) -> tuple[str, Any]:
         context = RuntimeContext(self._environment, call, retry_count)
         variables = contextvars.copy_context()
-        returned = variables.run(call.step.handler.call, decode(call.payload), context)
+        returned = variables.run(call.step.handler.call, payload_of(call), context)
         if type(returned) is not dict and inspect.isawaitable(returned):
             self._loop.require_usable(f'the handler "{call.step.handler_name}"', returned)
             returned = self._loop.run(await_within_timeout(call, returned), variables)
         elif call.step.timeout is not None and time.time() - started > call.step.timeout:
             raise timed_out(call)  # A blocking call cannot be cut short, only refused.
-        return read_result(returned)
+        return read_result(call.step, returned)

@@ -12,7 +12,8 @@ from pydantic_core import ErrorDetails
 from wf_core.errors import RuleError, suggest
 from wf_core.models.workflow import Workflow
 from wf_core.validation.report import ValidationReport
-from wf_core.values import look_up, shorten, to_json
+from wf_core.values import look_up, shorten
+from wf_core.values.conversion import to_json
 
 
 def read_document(data: object, report: ValidationReport) -> Workflow | None:

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import inspect
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, NoReturn
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NoReturn, TypedDict
 
 from wf_core import schemas
+from wf_core.authoring import conditions
 from wf_core.errors import InvalidWorkflowError, RuleError, suggest
+from wf_core.models.workflow import Fallback
 from wf_core.paths import Parts, format_path
-from wf_core.values import MISSING, Json, look_up, to_json
+from wf_core.values import MISSING, Json, look_up
+from wf_core.values.annotations import (
+    Classes,
+    Field,
+    field_named,
+    member_hint,
+    outer_classes,
+    union_of,
+)
+from wf_core.values.conversion import ANY_STORABLE, to_json
 
 
 def users_line() -> str:
@@ -36,13 +47,23 @@ class Block:
 
 @dataclass(frozen=True)
 class Source:
-    """Where a value will lie, the blocks that it was made in, and its schema if that is known."""
+    """Where a value will lie, the blocks that it was made in, and its type if that is known."""
 
     parts: Parts
     blocks: tuple[Block, ...]
+    # The workflow's own, which `member` adds to.
+    fallbacks: dict[str, Fallback]
     schema: Json = field(default_factory=dict)
     pointer: Parts = ()
     outcome: Value | None = None
+    # The type hint of each thing that is put there. A variable gains one with each assignment.
+    hints: list[Any] = field(default_factory=list)
+    # Whether it comes from an input or an answer, in which a model fills in defaults.
+    is_given: bool = False
+
+    @property
+    def hint(self) -> Any:
+        return union_of(self.hints)
 
     @property
     def path(self) -> str:
@@ -55,6 +76,17 @@ class Source:
         return format_path(self.parts)
 
     def member(self, key: str) -> Source:
+        """A field goes by its name or by an alias, whichever its JSON has."""
+        declared = (field_named(cls, key) for cls in outer_classes(self.hint))
+        if (found := next(filter(None, declared), None)) is None:
+            return self._member(key)
+        known = schemas.members(self.schema, self.pointer)
+        source = self._member(next((k for k in (key, *found.keys) if k in known), key))
+        fallback = Fallback(format_path(self.parts), found.keys, _fixed_default(found))
+        self.fallbacks[format_path(source.parts)] = fallback
+        return source
+
+    def _member(self, key: str) -> Source:
         inner = look_up(self.schema, self.pointer)
         known = schemas.members(self.schema, self.pointer)
         names = [name for name in known if name != schemas.EVERY]
@@ -65,7 +97,21 @@ class Source:
             raise mistake(f'{self.parts[-1]} has no field "{key}". {remedy}')
         pointer = known.get(key) or known.get(schemas.EVERY)
         schema = self.schema if pointer and inner is not MISSING else {}
-        return Source((*self.parts, key), self.blocks, schema, pointer or ())
+        index = None if key == schemas.EVERY else int(key) if key.isdecimal() else key
+        hints = [member_hint(self.hint, index)]
+        parts = (*self.parts, key)
+        return replace(
+            self, parts=parts, schema=schema, pointer=pointer or (), outcome=None, hints=hints
+        )
+
+
+def _fixed_default(found: Field) -> Any:
+    if found.make_default is None or not found.has_fixed_default or found.is_excluded:
+        return MISSING
+    try:
+        return to_json(found.make_default(), "the default", ANY_STORABLE)
+    except RuleError:  # Such as a client. Reading that field then fails, and names it.
+        return MISSING
 
 
 _WAYS_OUT = {
@@ -121,10 +167,15 @@ class Value(_Unknown):
         return Value(self._source.member(str(key)))
 
     def _compare(self, op: str, other: object) -> Condition:
-        right = (
-            {"path": other._source.path} if isinstance(other, Value) else {"value": literal(other)}
-        )
-        return Condition({"op": op, "left": {"path": self._source.path}, "right": right})
+        if isinstance(other, Value):
+            right = {"path": other._source.path}
+        else:
+            right = {"value": literal(other, ANY_STORABLE)}
+        hints = self._source.hint, hint_of(other)
+        try:
+            return Condition(conditions.comparison(op, self._source.path, right, hints))
+        except RuleError as error:
+            raise mistake(str(error)) from None
 
     def __eq__(self, other: object) -> Condition:  # type: ignore[override]
         return self._compare("eq", other)
@@ -169,7 +220,10 @@ class Bundle:
 
 def check_of(test: object) -> Json:
     if isinstance(test, Value):
-        test = test == True  # noqa: E712 - this builds a condition
+        try:
+            return conditions.truth(test._source.path, test._source.hint)
+        except RuleError as error:
+            raise mistake(str(error)) from None
     if not isinstance(test, Condition):
         raise mistake(
             f"{test!r} is known already, so it is no condition. Compare a result, as in "
@@ -178,34 +232,46 @@ def check_of(test: object) -> Json:
     return test._check
 
 
-def literal(value: object) -> Any:
+def hint_of(value: object) -> Any:
+    """The type that a value will have when the workflow runs."""
+    if isinstance(value, Value):
+        return value._source.hint
+    if type(value) is list:
+        return list[union_of(map(hint_of, value))]  # type: ignore[misc]
+    if type(value) is dict and all(isinstance(key, str) for key in value):
+        return TypedDict("Fields", {key: hint_of(member) for key, member in value.items()})  # type: ignore[operator]
+    return type(value)
+
+
+def literal(value: object, named: Classes) -> Any:
     if isinstance(value, Bundle):
         raise mistake(value._remedy)
     if inspect.iscoroutine(value):
         value.close()
         raise mistake(f"{value.__name__}() is not a handler. Mark it @node.")
     try:
-        return to_json(value, "this value")
+        return to_json(value, "this value", named)
     except RuleError as error:
         raise mistake(str(error)) from None
 
 
-def binding_of(target: str, value: object) -> Json:
-    expression = _expression(value)
+def binding_of(target: str, value: object, named: Classes = frozenset()) -> Json:
+    """`named` are the classes in the hint that will take the value."""
+    expression = _expression(value, named)
     if expression["kind"] in ("path", "literal"):
         del expression["kind"]
         return {"target": target, **expression}
     return {"target": target, "expression": expression}
 
 
-def _expression(value: object) -> Json:
+def _expression(value: object, named: Classes) -> Json:
     if isinstance(value, Value):
         return {"kind": "path", "path": value._source.path}
     if isinstance(value, dict) and _holds_values(value):
-        return {"kind": "object", "fields": {k: _expression(v) for k, v in value.items()}}
+        return {"kind": "object", "fields": {k: _expression(v, named) for k, v in value.items()}}
     if isinstance(value, list | tuple) and _holds_values(value):
-        return {"kind": "array", "items": [_expression(member) for member in value]}
-    return {"kind": "literal", "value": literal(value)}
+        return {"kind": "array", "items": [_expression(member, named) for member in value]}
+    return {"kind": "literal", "value": literal(value, named)}
 
 
 def _holds_values(value: object) -> bool:

@@ -1,0 +1,90 @@
+"""Checking inputs and answers by their models.
+
+A model may fill in a default such as a new id, or refuse tomorrow what it takes today. So it sees a
+value once, and what it made of the value is recorded. A run that began in format 1 keeps its values
+as they were given, because its digests were made from those.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Raw
+
+from wf_core.machine.journal import Checked, Journal, digest_of
+from wf_core.plan.steps import Plan
+from wf_core.values import MISSING, Json, encode_sorted, pack, unpack
+from wf_core.values.hints import Hint
+from wf_core.values.notes import distinguishing, notes_in
+
+
+class Checker:
+    def __init__(self, journal: Journal, log: Callable[[Checked], None]) -> None:
+        self._journal = journal
+        self._log = log
+
+    def answer(self, hint: Hint | None, question_id: str, payload: Json) -> Json:
+        if hint is None or hint.is_plain:
+            return payload
+        if (recorded := self._recorded(question_id)) is not MISSING:
+            return payload if recorded is None else recorded
+        checked: Json = hint.check(payload, "payload")
+        is_as_given = checked is payload or self._journal.began_in_format_1
+        self._record(question_id, None if is_as_given else checked)
+        return payload if is_as_given else checked
+
+    def input(self, plan: Plan, frame_id: str, given: Json) -> Json:
+        """Each field, and each element of a list, is recorded alone, so that others may change."""
+        plan.check_input(given)
+        hint = plan.workflow._origin.input
+        if hint is None or hint.is_plain or self._journal.began_in_format_1:
+            return given
+        whole = f"{frame_id} {_digest(given)}"
+        is_new = self._recorded(whole) is MISSING
+        checked = hint.check(given, "input") if is_new else given
+        taken = dict(given)
+        for name in hint.schema["properties"]:
+            value, made = given.get(name, MISSING), checked.get(name, MISSING)
+            if value is MISSING and name in plan.defaults and not notes_in(made):
+                made = MISSING  # The state's own default holds, so an edit to it takes effect.
+            if (field := self._field(f"{frame_id} {name}", value, made)) is not MISSING:
+                taken[name] = field
+        if is_new:
+            self._record(whole, None)
+        return taken
+
+    def _field(self, prefix: str, given: Any, checked: Any) -> Any:
+        is_list = type(given) is list and type(checked) is list and len(given) == len(checked)
+        key = f"{prefix} {_digest([] if given is MISSING else [given])}"
+        if not is_list or key in self._journal.checked:
+            return self._part(key, given, checked)
+        if checked is given and not self._journal.checked:
+            return given
+        seen, elements = Counter[str](), []
+        for element, made in zip(given, checked, strict=True):
+            seen[digest := _digest(element)] += 1
+            elements.append(self._part(f"{prefix} {digest} {seen[digest]}", element, made))
+        return elements
+
+    def _part(self, key: str, given: Any, checked: Any) -> Any:
+        if (recorded := self._recorded(key)) is not MISSING:
+            return recorded
+        if checked is given or (checked == given and not notes_in(checked)):
+            return given
+        self._record(key, checked)
+        return checked
+
+    def _recorded(self, key: str) -> Any:
+        stored = self._journal.checked.get(key)
+        return MISSING if stored is None else unpack(stored).get("value")
+
+    def _record(self, key: str, value: Any) -> None:
+        record = Checked(key, Raw(pack({"value": value})))
+        self._journal.add(record)
+        self._log(record)
+
+
+def _digest(value: Any) -> str:
+    return digest_of(encode_sorted([value, distinguishing(notes_in(value))]))

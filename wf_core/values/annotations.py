@@ -1,0 +1,207 @@
+"""Reading type hints: which classes one names, and the hints of its fields and elements."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import types
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, Final, Literal, TypeVar, Union, get_args, get_origin
+
+from pydantic import AliasChoices, BaseModel, RootModel
+from pydantic.fields import FieldInfo
+
+T = TypeVar("T")
+Classes = frozenset[type]
+
+_EMPTY: Final = (dict, list, tuple, set, frozenset)
+_WRAPPERS: Final = ("Annotated", "Required", "NotRequired", "ReadOnly", "Final")
+
+
+def cached_by_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    return functools.lru_cache(maxsize=1024)(function)
+
+
+class OtherKeys:
+    """Among a hint's classes, it says that a mapping there has keys that are not text."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """A field of a model, a dataclass or a `TypedDict`.
+
+    Validation looks for it under `input_keys`, and its JSON form has it under `output_key`.
+    """
+
+    name: str
+    hint: Any
+    input_keys: tuple[str, ...]
+    output_key: str
+    make_default: Callable[[], Any] | None = None
+    # Whether the default is the same whenever it is made, as a new id or the time is not.
+    has_fixed_default: bool = False
+    is_excluded: bool = False
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((self.output_key, *self.input_keys, self.name)))
+
+
+def is_record(value: object) -> bool:
+    """Whether it is an instance of a model or a dataclass."""
+    return isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value))
+
+
+@cached_by_class
+def fields_of(cls: type) -> tuple[Field, ...]:
+    """A class that declares no fields has none."""
+    if (declared := getattr(cls, "__pydantic_fields__", None)) is not None:
+        return tuple(_model_field(name, info) for name, info in declared.items())
+    if dataclasses.is_dataclass(cls):
+        hints = _hints_of(cls)
+        return tuple(_dataclass_field(f, hints.get(f.name, Any)) for f in dataclasses.fields(cls))
+    if issubclass(cls, dict | tuple):
+        return tuple(Field(name, hint, (name,), name) for name, hint in _hints_of(cls).items())
+    return ()
+
+
+def _hints_of(cls: type) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
+    except NameError:  # Its hints name a class that is local to a function.
+        return dict.fromkeys(cls.__annotations__, Any)
+
+
+def _model_field(name: str, info: FieldInfo) -> Field:
+    alias = info.validation_alias or name
+    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+    input_keys = tuple(choice for choice in choices if isinstance(choice, str)) or (name,)
+    has_default = not info.is_required() and not info.default_factory_takes_validated_data
+    default = (
+        functools.partial(info.get_default, call_default_factory=True) if has_default else None
+    )
+    hint = Annotated[info.annotation, *info.metadata] if info.metadata else info.annotation
+    output_key = info.serialization_alias or name
+    is_fixed = has_default and info.default_factory in (None, *_EMPTY)
+    return Field(name, hint, input_keys, output_key, default, is_fixed, info.exclude is True)
+
+
+def _dataclass_field(field: dataclasses.Field[Any], hint: Any) -> Field:
+    plain = Field(field.name, hint, (field.name,), field.name)
+    if (factory := field.default_factory) is not dataclasses.MISSING:
+        return dataclasses.replace(plain, make_default=factory, has_fixed_default=factory in _EMPTY)
+    if field.default is not dataclasses.MISSING:
+        return dataclasses.replace(
+            plain, make_default=lambda: field.default, has_fixed_default=True
+        )
+    return plain
+
+
+def field_named(cls: type, key: str) -> Field | None:
+    """The field that has this key in JSON, or else this name."""
+    fields = fields_of(cls)
+    by_alias = (f for f in fields if key == f.output_key or key in f.input_keys)
+    return next(by_alias, None) or next((f for f in fields if f.name == key), None)
+
+
+def inner_hint(hint: Any) -> Any:
+    """What a wrapper, such as `Annotated` or an alias, stands for. Any other hint is itself."""
+    origin = get_origin(hint)
+    if getattr(origin, "_name", getattr(origin, "__name__", "")) in _WRAPPERS:
+        return get_args(hint)[0]
+    if type(origin or hint).__name__ == "TypeAliasType":
+        return (origin or hint).__value__
+    return hint.__supertype__ if isinstance(hint, typing.NewType) else hint
+
+
+def is_union(hint: Any) -> bool:
+    return get_origin(hint) in (Union, types.UnionType)
+
+
+def alternatives(hint: Any) -> list[Any]:
+    """The members of a union, without wrappers. Any other hint is its own only member."""
+    if (inner := inner_hint(hint)) is not hint:
+        return alternatives(inner)
+    if is_union(hint):
+        return [found for member in get_args(hint) for found in alternatives(member)]
+    if get_origin(hint) is Literal:
+        return [type(value) for value in get_args(hint)]
+    return [type(None) if hint is None else hint]
+
+
+def class_of(alternative: Any) -> type:
+    """`object` stands for anything that names no class, such as `Any`."""
+    cls = get_origin(alternative) or alternative
+    return cls if isinstance(cls, type) and cls is not Any else object
+
+
+def outer_classes(hint: Any) -> tuple[type, ...]:
+    """The classes that a value of this hint may itself be an instance of."""
+    return tuple(dict.fromkeys(map(class_of, alternatives(hint))))
+
+
+def union_of(hints: Iterable[Any]) -> Any:
+    members = tuple(hints)
+    return Union[members] if members else Any  # noqa: UP007 - the members are not known here
+
+
+def member_hint(hint: Any, key: str | int | None) -> Any:
+    """The hint of a field or an element. With the key None, it is that of any element."""
+    found = []
+    for alternative in alternatives(hint):
+        cls, arguments = class_of(alternative), get_args(alternative)
+        if issubclass(cls, RootModel):
+            found.append(member_hint(fields_of(cls)[0].hint, key))
+        elif issubclass(cls, tuple) and ... not in arguments:
+            elements = [field.hint for field in fields_of(cls)] or list(arguments)
+            found += elements[key : key + 1] if isinstance(key, int) else elements
+        elif fields_of(cls):
+            found += [field.hint] if (field := field_named(cls, str(key))) else []
+        elif issubclass(cls, Mapping):
+            found.append(arguments[1] if len(arguments) == 2 else Any)
+        elif cls is object or (issubclass(cls, Iterable) and cls not in (str, bytes)):
+            found.append(arguments[0] if arguments and cls.__module__ != "numpy" else Any)
+    return union_of(found)
+
+
+def parts_of(hint: Any) -> list[Any]:
+    """The hint and every hint inside it, at any depth, with their wrappers."""
+    parts, seen = [hint], set()
+    for part in parts:
+        if id(part) in seen:
+            continue
+        seen.add(id(part))
+        if (inner := inner_hint(part)) is not part:
+            parts.append(inner)
+        elif get_origin(part) is Literal:
+            parts += alternatives(part)
+        else:
+            cls = class_of(part)
+            parts += [argument for argument in get_args(part) if argument is not ...]
+            parts += [field.hint for field in fields_of(cls)]
+            if cls in _EMPTY and not get_args(part):
+                parts.append(Any)
+    return parts
+
+
+def classes_in(hint: Any) -> Classes:
+    """Every class that the hint names, at any depth. `object` stands for a part that is open."""
+    found: set[type] = set()
+    for part in parts_of(hint):
+        if inner_hint(part) is part and not is_union(part) and get_origin(part) is not Literal:
+            found.add(cls := type(None) if part is None else class_of(part))
+            keys = get_args(part)[:1] if issubclass(cls, Mapping) else ()
+            if keys and not set(outer_classes(keys[0])) <= {str, object}:
+                found.add(OtherKeys)
+    return frozenset(found)
+
+
+@cached_by_class
+def classes_in_record(cls: type) -> Classes:
+    return classes_in(cls)
+
+
+def metadata_in(hint: Any) -> list[Any]:
+    """What `Annotated` adds to the hint, at any depth: validators, serialisers, constraints."""
+    return [item for part in parts_of(hint) for item in getattr(part, "__metadata__", ())]

@@ -1,0 +1,167 @@
+"""The exact form of a Python value: JSON that says what type each part has.
+
+It is what a note holds, and two values count as the same when their exact forms are equal.
+`docs/storage-format.md` lists its kinds.
+"""
+
+from __future__ import annotations
+
+import base64
+import datetime
+import enum
+import math
+from collections import deque
+from collections.abc import Mapping
+from typing import Any, Final
+
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic_core import PydanticSerializationError
+
+from wf_core.values import Json, encode_sorted, foreign
+from wf_core.values.annotations import fields_of, is_record
+from wf_core.values.notes import SCALARS
+
+SECRETS: Final = (SecretStr, SecretBytes, Secret)
+COLLECTIONS: Final[dict[str, type]] = {
+    kind.__name__: kind for kind in (tuple, set, frozenset, deque)
+}
+
+
+def exact_form(value: object) -> Any:
+    return _Describer().describe(value)
+
+
+def is_same(one: object, other: object) -> bool:
+    return bool(exact_form(one) == exact_form(other))
+
+
+class _Describer:
+    def __init__(self) -> None:
+        self._open_records: set[int] = set()
+        # How many parts have been met that cannot be described, such as a client.
+        self._opaque = 0
+
+    def describe(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is float and not math.isfinite(value):
+            return {"is": "float", "data": repr(value)}
+        if kind in SCALARS:
+            return value
+        if isinstance(value, enum.Enum):
+            return {"is": "enum", **_class(value), "data": self.describe(value.value)}
+        if isinstance(value, list):
+            return list(map(self.describe, value))
+        if is_record(value):
+            return self._record(value)
+        if isinstance(value, Mapping):
+            return self._mapping(value)
+        if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+            return _time(value)
+        for name, collection in COLLECTIONS.items():
+            if isinstance(value, collection):
+                return self._collection(name, value)
+        return self._other(value)
+
+    def _mapping(self, value: Mapping[Any, Any]) -> Json:
+        if all(type(key) is str for key in value):
+            return {"is": "dict", "data": {key: self.describe(v) for key, v in value.items()}}
+        return {"is": "pairs", "data": [self.describe(list(pair)) for pair in value.items()]}
+
+    def _collection(self, name: str, value: Any) -> Json:
+        members = list(map(self.describe, value))
+        if isinstance(value, set | frozenset):
+            members.sort(key=encode_sorted)
+        if hasattr(value, "_fields"):
+            return {"is": "namedtuple", **_class(value), "data": members}
+        return {"is": name, "data": members}
+
+    def _record(self, value: Any) -> Json:
+        if id(value) in self._open_records:
+            return self._opaque_part(value)
+        self._open_records.add(id(value))
+        names = [field.name for field in fields_of(type(value)) if hasattr(value, field.name)]
+        if isinstance(value, BaseModel):
+            extra, private = value.__pydantic_extra__, value.__pydantic_private__
+        else:
+            own = getattr(value, "__dict__", {})
+            extra, private = None, {name: own[name] for name in own if name not in names}
+        fields = self._storable({name: getattr(value, name) for name in names})
+        form = {"is": "record", **_class(value), "fields": fields}
+        if extra:
+            form["extra"] = self._storable(extra)
+        if private := self._storable(private or {}):
+            form["private"] = private
+        if len(fields) < len(names):
+            # Only the class's own validation can make what is left out.
+            form["json"] = _own_json(value)
+        self._open_records.remove(id(value))
+        return form
+
+    def _storable(self, attributes: Mapping[str, Any]) -> Json:
+        forms = {}
+        for name, attribute in attributes.items():
+            before = self._opaque
+            form = self.describe(attribute)
+            if self._opaque == before:
+                forms[name] = form
+            self._opaque = before
+        return forms
+
+    def _other(self, value: Any) -> Any:
+        kind = type(value)
+        if foreign.is_array(kind) or foreign.is_numpy_scalar(kind):
+            data = self.describe(foreign.numpy_to_python(value))
+            if not foreign.is_array(kind) and value.dtype.kind not in "Mm":
+                return data
+            shape = list(value.shape) if foreign.is_array(kind) else None
+            return {"is": "numpy", "dtype": value.dtype.str, "shape": shape, "data": data}
+        if isinstance(value, bytes | bytearray):
+            return {"is": "bytes", "data": base64.b64encode(value).decode()}
+        if isinstance(value, SECRETS):
+            return {
+                "is": "secret",
+                **_class(value),
+                "data": self.describe(value.get_secret_value()),
+            }
+        if (data := _own_json(value)) is not None:
+            return {"is": "other", **_class(value), "data": data}
+        for base in (str, int, float):
+            if isinstance(value, base):
+                return self.describe(str.__str__(value) if isinstance(value, str) else base(value))
+        return self._opaque_part(value)
+
+    def _opaque_part(self, value: object) -> Json:
+        self._opaque += 1
+        return {"is": "opaque", **_class(value)}
+
+
+def _class(value: object) -> Json:
+    return {"class": type(value).__name__, "module": type(value).__module__}
+
+
+def _own_json(value: object) -> Any:
+    """What pydantic makes of it by its class, or None if it cannot."""
+    if (adapter := foreign.adapter_for(type(value))) is None:
+        return None
+    try:
+        return adapter.dump_python(value, mode="json", by_alias=True, round_trip=True)
+    except (PydanticSerializationError, UnicodeDecodeError):
+        return None
+
+
+def _time(value: Any) -> Json:
+    kind = foreign.standard_class(type(value))
+    form: Json = {"is": kind.__name__}
+    if kind is datetime.timedelta:
+        length = foreign.standard_duration(value)
+        form["data"] = [length.days, length.seconds, length.microseconds]
+        # A pendulum duration of a month is not one of 30 days. An interval has a fixed length.
+        if foreign.is_pendulum(type(value)) and not hasattr(value, "start"):
+            form |= {unit: count for unit in ("years", "months") if (count := getattr(value, unit))}
+    else:
+        form["data"] = value.isoformat()
+    if kind in (datetime.datetime, datetime.time) and (zone := foreign.zone_of(value)):
+        form["zone"] = zone
+    if foreign.is_pendulum(type(value)):
+        form["pendulum"] = True
+    return form

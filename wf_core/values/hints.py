@@ -1,0 +1,137 @@
+"""A type hint, as a JSON Schema and as the way to store and restore its values."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Final
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
+from pydantic_core import PydanticSerializationError, core_schema
+
+from wf_core.errors import InvalidWorkflowError, RuleError
+from wf_core.paths import format_path
+from wf_core.raised import type_and_text
+from wf_core.schemas import keyword
+from wf_core.values import Json, copy_json, copy_with_notes, encode, foreign
+from wf_core.values.annotations import classes_in, fields_of, metadata_in
+from wf_core.values.checked import checked_form
+from wf_core.values.conversion import ANY_STORABLE, Conversion, with_sets_sorted
+from wf_core.values.notes import SCALARS, notes_in
+from wf_core.values.noting import FAILED, UNCHECKED, add_notes
+from wf_core.values.restoring import adapter_with_any_class, honouring_notes
+
+JSON_CLASSES: Final = SCALARS | {list, dict, object}
+
+
+class _SchemaWriter(GenerateJsonSchema):
+    def is_instance_schema(self, schema: core_schema.IsInstanceSchema) -> Json:
+        if foreign.is_foreign(schema["cls"]):
+            return foreign.schema_of(schema["cls"])
+        return super().is_instance_schema(schema)
+
+    def is_subclass_schema(self, schema: core_schema.IsSubclassSchema) -> Json:
+        return self.handle_invalid_for_json_schema(schema, "a class")
+
+    def encode_default(self, default: Any) -> Any:
+        """A question's schema is part of its digest, so it must not vary with the hash seed."""
+        return with_sets_sorted(default, super().encode_default(default))
+
+
+class Hint:
+    """`owner` says whose hint it is, for the error that refuses it."""
+
+    def __init__(self, hint: Any, owner: str, mode: JsonSchemaMode = "validation") -> None:
+        self.hint = hint
+        try:
+            self._has_foreign = any(map(foreign.is_foreign, classes_in(hint)))
+            make_adapter = adapter_with_any_class if self._has_foreign else TypeAdapter
+            self._adapter: TypeAdapter[Any] = make_adapter(hint)
+            self.schema: Json = self._adapter.json_schema(mode=mode, schema_generator=_SchemaWriter)
+        except PydanticUserError as error:
+            cause = error.message.partition("\n")[0].partition(" Set `arbitrary")[0].rstrip(".")
+            raise InvalidWorkflowError(
+                f"A type hint of {owner} cannot be stored: {cause}. Use plain types, models or "
+                "dataclasses. Write a table to a file and pass its path, and pass clients through "
+                "ctx.resources."
+            ) from None
+        self.classes, metadata = classes_in(hint), metadata_in(hint)
+        self._has_serialiser = any("Serializer" in type(item).__name__ for item in metadata)
+        # Whether validation gives any JSON that fits the schema back as it is.
+        self.is_plain = self.classes <= JSON_CLASSES and not metadata
+        fields = (field for cls in self.classes for field in fields_of(cls))
+        self._has_two_spellings = any(f.output_key not in f.input_keys for f in fields)
+
+    @property
+    def is_object(self) -> bool:
+        return bool(keyword(self.schema, (), "type") == "object")
+
+    def store(self, value: object, name: str) -> Any:
+        """The JSON form of a value, with the notes that `restore` needs to give it back."""
+        conversion = Conversion(self.classes)
+        converted = conversion.run(self._serialised(value) if self._has_serialiser else value, name)
+        if self.is_plain:
+            return converted if conversion.was_json else add_notes(value, converted, UNCHECKED)
+        try:
+            validated = self._validated(copy_with_notes(converted))
+        except Exception:  # Whatever the validators raise, the notes then stand in for them.
+            validated = FAILED
+        return add_notes(value, converted, validated)
+
+    def restore(self, value: Any, name: str) -> Any:
+        """The Python value that JSON stands for. The JSON may be changed on the way."""
+        try:
+            return self._validated(value)
+        except ValidationError as error:
+            raise _refusal(name, error) from None
+
+    def check(self, value: Any, name: str) -> Any:
+        """JSON from outside, as its model has it: with defaults and the validators' changes."""
+        try:
+            if self._has_foreign or self.needs_more_than_schema(value):
+                validated = self._validated(copy_with_notes(value))
+            else:
+                validated = self._adapter.validate_json(encode(value))
+        except ValidationError as error:
+            raise _refusal(name, error) from None
+        except Exception as error:
+            cause = ": ".join(type_and_text(error))
+            raise RuleError(f"{name} cannot be checked, as its model raised {cause}.") from error
+        converted = checked_form(value, validated, self.classes | ANY_STORABLE)
+        if converted == value:
+            return value
+        try:
+            again = self._validated(copy_json(converted))
+        except Exception:
+            again = FAILED
+        return add_notes(validated, converted, again)
+
+    def needs_more_than_schema(self, value: Any) -> bool:
+        """Whether the JSON Schema may wrongly refuse this JSON, which only the hint can judge."""
+        return self._has_two_spellings or bool(notes_in(value))
+
+    def _validated(self, value: Any) -> Any:
+        if self._has_foreign or self.needs_more_than_schema(value):
+            return self._exact_adapter.validate_python(value)
+        return self._adapter.validate_python(value)
+
+    @functools.cached_property
+    def _exact_adapter(self) -> TypeAdapter[Any]:
+        return adapter_with_any_class(self._exact_hint())
+
+    def _exact_hint(self) -> Any:
+        return honouring_notes(self.hint)
+
+    def _serialised(self, value: object) -> object:
+        try:
+            dumped = self._adapter.dump_python(value, mode="json", by_alias=True)
+        except PydanticSerializationError as error:
+            raise RuleError(f"the value cannot be turned into JSON: {error}") from None
+        return with_sets_sorted(value, dumped)
+
+
+def _refusal(name: str, error: ValidationError) -> RuleError:
+    fault = error.errors()[0]
+    keys = [str(key) for key in fault["loc"] if not str(key).startswith("function-")]
+    cause = fault["msg"].removeprefix("Value error, ").rstrip(".")
+    return RuleError(f"{format_path([name, *keys])} does not fit its type hint: {cause}.")
