@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from msgspec import Raw
 
 from wf_core.errors import RuleError, suggest
-from wf_core.machine.journal import Answered
+from wf_core.machine.records import Answered
 from wf_core.machine.work import InterruptRequest
 from wf_core.models.results import Answer
 from wf_core.paths import parse_path

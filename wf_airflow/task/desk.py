@@ -19,8 +19,8 @@ from wf_airflow.stores.record import TaskRecord
 from wf_airflow.task.assignment import Assignment
 from wf_core.answers import check_answer, record_of
 from wf_core.errors import RuleError
-from wf_core.machine.journal import Answered
 from wf_core.machine.machine import Machine
+from wf_core.machine.records import Answered
 from wf_core.machine.work import InterruptRequest
 from wf_core.models.results import Answer
 from wf_core.runtime.async_driver import AsyncDriver

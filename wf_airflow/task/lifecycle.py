@@ -12,7 +12,7 @@ from wf_airflow.task.assignment import Assignment
 from wf_airflow.task.places import Places
 from wf_core.errors import DamagedError, StoreError
 from wf_core.machine.frames import ROOT
-from wf_core.machine.journal import Forgot, Restarted
+from wf_core.machine.records import Forgot, Restarted
 from wf_core.runtime.execution import replacing_run
 from wf_core.storage.format import HEAD_SLOTS, RunStatus
 from wf_core.storage.reader import StoredRun

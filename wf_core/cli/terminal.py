@@ -12,7 +12,7 @@ from rich.console import Console
 from wf_core.answers import check_answer, record_of
 from wf_core.errors import RuleError
 from wf_core.forms import Field, fields_of
-from wf_core.machine.journal import Answered
+from wf_core.machine.records import Answered
 from wf_core.machine.work import InterruptRequest
 from wf_core.models.results import Answer
 

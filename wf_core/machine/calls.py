@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from wf_core.errors import RuleError, suggest
 from wf_core.machine.failures import AbandonedError, StepError, describe_error
 from wf_core.machine.frames import Frame
-from wf_core.machine.journal import Called, Failed, digest_of
+from wf_core.machine.records import Called, Failed, Keyed, digest_of
 from wf_core.machine.trace import Row, shown
 from wf_core.machine.work import Call
 from wf_core.plan.steps import CallStep, Link
-from wf_core.plan.writes import Write
 from wf_core.values import decode, encode, encode_sorted, pack, shorten, unpack
 from wf_core.values.notes import distinguishing, notes_in
 
@@ -30,10 +30,10 @@ def run_call(
     if notes and not machine.journal.began_in_format_1 and (extra := distinguishing(notes)):
         arguments += encode_sorted(extra)
     digest = digest_of(step.signature + frame.item_digest + arguments)
-    record = machine.recall(frame, key, digest)
-    if record is not None and isinstance(record, Called | Failed):
-        machine.tally.calls_reused += 1
-        return _replay(machine, frame, step, record)
+    if not (records := machine.recall(frame, key, digest)):
+        machine.journal.note_mismatch(key, step.handler_name)
+    elif (link := _replay(machine, frame, step, key, records)) is not None:
+        return link
     call = Call(frame, step, key, digest, encode(payload), notes)
     machine.scheduler.offer(call)
     yield
@@ -42,49 +42,82 @@ def run_call(
     return _finish(machine, call)
 
 
-def _replay(machine: Machine, frame: Frame, step: CallStep, record: Called | Failed) -> Link:
-    if isinstance(record, Failed):
-        raise StepError(record.error_type, record.message)
-    try:
-        return _take(machine, frame, step, record.outcome, unpack(record.output))[0]
-    except RuleError as error:
-        if not frame.guarded:  # The workflow has changed, and the result now fails the run.
-            machine.log.append(Failed(record.key, record.digest, *describe_error(error)))
-        raise
+def _replay(
+    machine: Machine, frame: Frame, step: CallStep, key: str, records: Sequence[Keyed]
+) -> Link | None:
+    """Take the newest result that can be used. None means that the call must be made."""
+    last, unwritable = records[-1], None
+    for record in reversed(records):
+        if type(record) is not Called:
+            continue
+        output = unpack(record.output)
+        try:
+            link = _checked_link(step, record.outcome, output)
+        except RuleError:
+            continue
+        try:
+            writes = machine.write(frame, step, output)
+        except RuleError as error:
+            unwritable = unwritable or error
+            continue
+        machine.tally.calls_reused += 1
+        if record is not last or record.key != key:  # The trace does not show this result here.
+            row = machine.row(key, frame, step, link, machine.now)
+            row.output = shown(output, step.outputs.hidden)
+            machine.show_writes(row, frame, step, writes)
+            machine.trace_once(row, frame)
+        if isinstance(last, Failed):  # It has been taken now, so it no longer counts as failed.
+            machine.log.append(replace(record, key=key, item=frame.item_labels))
+        return link
+    if failure := machine.standing_failure(frame, last):
+        machine.tally.calls_reused += 1
+        raise failure
+    if type(last) is Called:
+        # The result still fits its handler, so it is an edit to the workflow that is at fault.
+        if unwritable is not None and not machine.retries_failures:
+            raise RuleError(
+                f"{unwritable} The call's recorded result is kept. To make the call again "
+                "instead, retry the failed items."
+            )
+        machine.journal.changed += 1
+    return None
 
 
 def _finish(machine: Machine, call: Call) -> Link:
     frame, step, error = call.frame, call.step, call.error
+    paid: list[Called] = []
     if call.result is not None:
         outcome, output = call.result
+        paid.append(Called(call.key, call.digest, outcome, Raw(pack(output)), frame.item_labels))
         try:
-            link, writes = _take(machine, frame, step, outcome, output)
+            link = _checked_link(step, outcome, output)
+            writes = machine.write(frame, step, output)
         except RuleError as broken:
             error = broken
         else:
-            encoded = Raw(pack(output))
             row = row_of(machine, call, link)
             row.output = shown(output, step.outputs.hidden)
             machine.show_writes(row, frame, step, writes)
             # The row goes first: a result that is stored is then always traced.
             machine.log.append(row)
-            machine.log.append(Called(call.key, call.digest, outcome, encoded))
+            machine.log.append(paid[0])
             return link
     assert error is not None
-    machine.log.append(row_of(machine, call, None, error))
-    machine.log.append(Failed(call.key, call.digest, *describe_error(error)))
-    raise StepError(*describe_error(error)) from error
+    failed = Failed(call.key, call.digest, *describe_error(error), frame.item_labels)
+    # A result that broke a rule is kept too, as the rule may be what is wrong.
+    machine.log.extend((row_of(machine, call, None, error), *paid, failed))
+    raise StepError(failed.error_type, failed.message) from error
 
 
-def _take(
-    machine: Machine, frame: Frame, step: CallStep, outcome: str, output: Any
-) -> tuple[Link, list[Write]]:
+def _checked_link(step: CallStep, outcome: str, output: Any) -> Link:
+    """The edge that a result takes. Raises `RuleError` if it does not fit its handler."""
     if (link := step.links.get(outcome)) is None:
         raise RuleError(
             f'the handler "{step.handler_name}" gave the outcome "{shorten(outcome, 80)}", which '
             f"it does not declare. {suggest(outcome, step.links)}"
         )
-    return link, machine.write_output(frame, step, output)
+    step.result.check(output)
+    return link
 
 
 def row_of(

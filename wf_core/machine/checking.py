@@ -13,7 +13,8 @@ from typing import Any
 
 from msgspec import Raw
 
-from wf_core.machine.journal import Checked, Journal, digest_of
+from wf_core.machine.journal import Journal
+from wf_core.machine.records import Checked, digest_of
 from wf_core.plan.steps import Plan
 from wf_core.values import MISSING, Json, encode_sorted, pack, unpack
 from wf_core.values.hints import Hint

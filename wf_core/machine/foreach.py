@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator, Sequence
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
+from zlib import crc32
 
 from msgspec import Raw
 
@@ -13,9 +14,9 @@ from wf_core.machine.barrier import Claims
 from wf_core.machine.failures import Failure
 from wf_core.machine.frames import Frame, Halt
 from wf_core.machine.groups import Group
-from wf_core.machine.journal import Forgot
 from wf_core.machine.keys import item_labels
 from wf_core.machine.lineage import Overlay
+from wf_core.machine.records import Forgot
 from wf_core.machine.window import Seat, Window
 from wf_core.plan.hiding import without
 from wf_core.plan.reads import Item
@@ -135,17 +136,22 @@ class Loop(Group):
         lineage = Overlay(self.merged if seat is None else parent.lineage)
         child = parent.child(self._frame_id(index), "item", index, lineage)
         child.item = Item(step.id, index, value, parent.item)
-        salt = machine.journal.salts.get(child.id, b"")
-        child.item_digest = blake2b(
-            parent.item_digest + encode_sorted(value) + salt, digest_size=16
-        ).digest()
+        child.item_labels = f"{parent.item_labels}:{self._labels[index]}"
+        identity = parent.item_digest + encode_sorted(value)
+        if salt := machine.journal.salts.get(child.id):
+            if machine.journal.began_in_format_1:
+                identity += salt
+            else:
+                child.salt += salt
+        child.item_digest = blake2b(identity, digest_size=16).digest()
         child.guarded = self._guards
         if seat is not None:
             child.seat = seat
         if self._parks:
             child.halt = Halt(parent.halt)
         link = step.links["loop"]
-        if machine.is_new(child.id, mark := int.from_bytes(child.item_digest[:4]) or 1):
+        mark = crc32(child.salt, int.from_bytes(child.item_digest[:4])) or 1
+        if machine.is_new(child.id, mark):
             row = machine.row(child.id, parent, step, link, machine.now, mark)
             active = self._window.active if self._window else 0
             item = without(value, step.hidden) if step.hidden else value

@@ -71,6 +71,9 @@ class Frame(Struct, eq=False):
     item: Item | None = None
     # A digest of the items that it belongs to.
     item_digest: bytes = b""
+    # The index or key of each of those items, and what a restart of one adds to idempotency keys.
+    item_labels: str = ""
+    salt: bytes = b""
     # The place in a window that it needs for live work: that of its nearest concurrent item.
     seat: Seat | None = None
     # Whether a loop around it will skip or collect its failure.
@@ -107,6 +110,8 @@ class Frame(Struct, eq=False):
             self.halt,
             self.item,
             self.item_digest,
+            self.item_labels,
+            self.salt,
             self.seat,
             self.guarded,
             self.depth,

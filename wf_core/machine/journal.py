@@ -1,101 +1,42 @@
-"""The journal: all that a run has learnt from outside, and so all that a resume needs.
+"""Finds the records that stand in for a call, a question or a wait.
 
-A record has the key of one visit to one step, and a digest of what was asked there. It stands in
-for a call, a question or a wait only while both still match.
+A visit to a step is given all that was recorded under its key with its digest, oldest first. So no
+edit and no later failure hides a result: it is there again when the edit is undone.
+
+A visit that finds nothing may belong to a step that an edit has moved. It then takes over the
+records of another key that have its digest and its item, if they were made under another edition of
+the workflow. Without an edit nothing moves, so two equal calls stay two calls.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
-from hashlib import blake2b
 
-from msgspec import Raw, Struct
+from msgspec import Raw
+from msgspec.structs import astuple, replace
 
-
-class _Record(Struct, array_like=True, gc=False):
-    pass
-
-
-class Called(_Record, tag="called"):
-    key: str
-    digest: str
-    outcome: str
-    output: Raw
-
-
-class Failed(_Record, tag="failed"):
-    """A call that raised or broke a rule, or a question that nobody answered in time."""
-
-    key: str
-    digest: str
-    error_type: str
-    message: str
+from wf_core.machine.records import (
+    Answered,
+    Asked,
+    Began,
+    Called,
+    Charged,
+    Checked,
+    Failed,
+    Forgot,
+    Keyed,
+    Moved,
+    Record,
+    Restarted,
+    digest_of,
+)
 
 
-class Asked(_Record, tag="asked"):
-    """`refusal` says why the answer to an earlier asking could not be used."""
-
-    key: str
-    digest: str
-    id: str
-    at: float
-    refusal: str | None = None
-
-
-class Answered(_Record, tag="answered"):
-    """Without an `outcome`, the question's deadline passed."""
-
-    id: str
-    outcome: str | None
-    payload: Raw
-    by: str | None
-    at: str
-
-
-class Timed(_Record, tag="timed"):
-    key: str
-    digest: str
-    due: float
-
-
-class Charged(_Record, tag="charged"):
-    amount: float
-
-
-class Checked(_Record, tag="checked"):
-    """What a model made of an answer, or of a part of an input. It stands on a resume."""
-
-    key: str
-    value: Raw
-
-
-class Forgot(_Record, tag="forgot"):
-    """Drops the failures recorded so far under these frames."""
-
-    frames: list[str]
-
-
-class Restarted(_Record, tag="restarted"):
-    """Drops all that is recorded under these items. `salt` gives them new idempotency keys."""
-
-    frames: list[str]
-    salt: str
-
-
-Keyed = Called | Failed | Asked | Timed
-Record = Keyed | Answered | Checked | Charged | Forgot | Restarted
-
-
-def digest_of(data: bytes) -> str:
-    return blake2b(data, digest_size=12).hexdigest()
-
-
-def lies_under(key: str, frames: set[str]) -> bool:
-    while key and key not in frames:
-        key = key.rpartition(":")[0]
-    return bool(key)
+class ForgottenFailure(Failed):
+    """A failure that someone has since asked to have tried again."""
 
 
 class Journal:
@@ -112,28 +53,35 @@ class Journal:
         failures_stand: bool = False,
         began_in_format_1: bool = False,
     ) -> None:
-        self.began_in_format_1 = began_in_format_1
-        self.checked: dict[str, Raw] = {}
         self.failures_stand = failures_stand
+        self.began_in_format_1 = began_in_format_1
         self.cost = Decimal()
         self.answers: dict[str, Answered] = {}
+        self.checked: dict[str, Raw] = {}
         self.salts: dict[str, bytes] = {}
         self.askings: Counter[str] = Counter()
+        # How many recorded calls no longer match, and so are paid for again.
         self.changed = 0
-        self._latest: dict[str, Keyed] = {}
-        # Superseded by an edit to the workflow or its input, and of use again if that is undone.
-        self._earlier: dict[tuple[str, str], Keyed] = {}
+        self.has_other_editions = False
+        # The keyed records that no visit has taken yet, by their position in the journal.
+        self._records: list[Keyed | None] = []
+        self._positions: dict[str, tuple[int, ...]] = {}
+        # For a frame, the position before which its failures, or all its records, do not count.
+        self._forgotten: dict[str, int] = {}
+        self._restarted: dict[str, int] = {}
+        # Each edition, and the position that it starts at. Format 1 recorded none.
+        self._editions = [Began("", {})]
+        self._edition_starts = [0]
+        self._first_keys: dict[tuple[str, str], str] = {}
+        self._movable: dict[tuple[str, str | None], dict[str, None]] | None = None
         self._unused: Counter[str] | None = None
         for record in records:
             self.add(record)
 
     def add(self, record: Record) -> None:
+        position = len(self._records)
         if isinstance(record, Keyed):
-            earlier = self._latest.get(record.key)
-            if earlier is not None and earlier.digest != record.digest:
-                self._earlier[earlier.key, earlier.digest] = earlier
-                self._earlier.pop((record.key, record.digest), None)
-            self._latest[record.key] = record
+            self._append(record)
             if isinstance(record, Asked):
                 self.askings[record.key] += 1
         elif isinstance(record, Answered):
@@ -142,34 +90,105 @@ class Journal:
             self.checked.setdefault(record.key, record.value)
         elif isinstance(record, Charged):
             self.cost += Decimal(repr(record.amount))
-        elif isinstance(record, Forgot):
-            if not self.failures_stand:
-                self._drop(Failed, set(record.frames))
-        else:
-            self._drop(_Record, set(record.frames))
+        elif isinstance(record, Began):
+            self.has_other_editions |= position > 0 and record.edition != self._editions[-1].edition
+            self._editions.append(record)
+            self._edition_starts.append(position)
+        elif isinstance(record, Moved):
+            for moved in self.move(record):
+                self._append(replace(moved, key=record.to, item=record.item))
+        elif isinstance(record, Restarted):
+            self._restarted.update(dict.fromkeys(record.frames, position))
             self.salts.update(dict.fromkeys(record.frames, record.salt.encode()))
+        elif isinstance(record, Forgot) and not self.failures_stand:
+            self._forgotten.update(dict.fromkeys(record.frames, position))
 
-    def recall(self, key: str, digest: str) -> Keyed | None:
-        """What is recorded for this visit. A visit happens once, so its record is let go."""
-        if (record := self._latest.get(key)) is None:
-            return None
-        if record.digest == digest:
-            return self._latest.pop(key)
-        if (earlier := self._earlier.pop((key, digest), None)) is None and type(record) is Called:
-            self.changed += 1
-        return earlier
+    def recall(self, key: str, digest: str) -> Sequence[Keyed]:
+        """What is recorded for this visit. A visit happens once, so its records are let go."""
+        if (positions := self._positions.pop(key, None)) is None:
+            return ()
+        found, others = [], []
+        for position, record in self._standing(key, positions):
+            if record.digest == digest:
+                found.append(record)
+                self._records[position] = None
+            else:
+                others.append(position)
+        if others:
+            self._positions[key] = tuple(others)
+        return found
+
+    def keys_to_move(self, digest: str, item: str | None) -> Iterator[str]:
+        """The keys at which another edition recorded this digest for this item."""
+        if self._movable is None:
+            self._movable = defaultdict(dict)
+            for position, record in enumerate(self._records):
+                if record is not None and self._is_of_other_edition(position):
+                    self._movable[record.digest, record.item][record.key] = None
+        keys = self._movable.get((digest, item), {})
+        for key in keys:
+            standing = self._standing(key, self._positions.get(key, ()))
+            positions = [position for position, record in standing if record.digest == digest]
+            if positions and self._is_of_other_edition(positions[-1]):
+                yield key
+
+    def move(self, move: Moved) -> Sequence[Keyed]:
+        """As `recall`, for the visit that the records move to. They still show their old key."""
+        if records := self.recall(move.key, move.digest):
+            first = self._first_keys[move.to, move.digest] = self.first_key(move.key, move.digest)
+            self._first_keys[move.key, move.digest] = digest_of(f"{first} {move.to}".encode())
+        return records
+
+    def first_key(self, key: str, digest: str) -> str:
+        """A name for a call that stays with it when it moves, and that no other call then gets."""
+        return self._first_keys.get((key, digest), key)
+
+    def note_mismatch(self, key: str, handler_name: str) -> None:
+        """Count the call that is recorded at this key, now that something else is asked there."""
+        standing = self._standing(key, self._positions.get(key, ()))
+        if positions := [position for position, record in standing if type(record) is Called]:
+            before, now = self._edition_at(positions[-1]).uses, self._editions[-1].uses
+            # A new use of the handler has taken this step's id, and the old one has only moved.
+            is_displaced = 0 < before.get(handler_name, 0) < now[handler_name]
+            self.changed += not is_displaced
 
     def note_payment(self, key: str, digest: str) -> None:
-        """Count a live call that was paid for under another key: its step or item has moved."""
+        """Count a live call that was paid for as another item's: its list has been reordered."""
         if self._unused is None:
-            self._unused = Counter(r.digest for r in self._latest.values() if type(r) is Called)
-        if digest in self._unused and self._unused[digest] and key not in self._latest:
+            standing = (self._standing(*entry) for entry in self._positions.items())
+            records = (record for found in standing for _, record in found)
+            self._unused = Counter(record.digest for record in records if type(record) is Called)
+        if digest in self._unused and self._unused[digest] and key not in self._positions:
             self._unused[digest] -= 1
             self.changed += 1
 
-    def _drop(self, kind: type[_Record], frames: set[str]) -> None:
-        def stays(record: Keyed) -> bool:
-            return not (isinstance(record, kind) and lies_under(record.key, frames))
+    def _append(self, record: Keyed) -> None:
+        self._positions[record.key] = (*self._positions.get(record.key, ()), len(self._records))
+        self._records.append(record)
 
-        self._latest = {key: record for key, record in self._latest.items() if stays(record)}
-        self._earlier = {key: record for key, record in self._earlier.items() if stays(record)}
+    def _standing(self, key: str, positions: Sequence[int]) -> list[tuple[int, Keyed]]:
+        """The records at these positions, as the restarts and retries since have left them."""
+        restarted = _latest(self._restarted, key) if self._restarted else 0
+        standing = []
+        for position in positions:
+            if (record := self._records[position]) is None or position < restarted:
+                continue
+            if type(record) is Failed and position < _latest(self._forgotten, key):
+                record = ForgottenFailure(*astuple(record))
+            standing.append((position, record))
+        return standing
+
+    def _edition_at(self, position: int) -> Began:
+        return self._editions[bisect_right(self._edition_starts, position) - 1]
+
+    def _is_of_other_edition(self, position: int) -> bool:
+        return self._edition_at(position).edition != self._editions[-1].edition
+
+
+def _latest(positions: dict[str, int], key: str) -> int:
+    """The highest of the positions of the frames that this key lies under."""
+    latest = 0
+    while key and positions:
+        latest = max(latest, positions.get(key, 0))
+        key = key.rpartition(":")[0]
+    return latest

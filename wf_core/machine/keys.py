@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from wf_core.errors import RuleError
-from wf_core.machine.journal import digest_of
+from wf_core.machine.records import digest_of
 from wf_core.paths import format_path
 from wf_core.plan.hiding import below
 from wf_core.plan.steps import ForeachStep, escape

@@ -21,18 +21,20 @@ from wf_core.machine.failures import Failure, StepError
 from wf_core.machine.foreach import Loop
 from wf_core.machine.frames import ROOT, ExecutionFrame, Frame, FrameStatus, Halt
 from wf_core.machine.groups import Group
-from wf_core.machine.journal import (
+from wf_core.machine.journal import Journal
+from wf_core.machine.limits import RunLimits, Stop
+from wf_core.machine.lineage import State
+from wf_core.machine.moves import earlier_key, edition_of
+from wf_core.machine.records import (
     Answered,
     Charged,
     Failed,
     Forgot,
-    Journal,
     Keyed,
+    Moved,
     Record,
     Restarted,
 )
-from wf_core.machine.limits import RunLimits, Stop
-from wf_core.machine.lineage import State
 from wf_core.machine.scheduler import Scheduler
 from wf_core.machine.sharding import Shard
 from wf_core.machine.tally import Tally
@@ -69,6 +71,7 @@ class Machine:
         self.log: deque[Record | Row] = deque()
         self.scheduler = Scheduler()
         self.tally = Tally()
+        self.retries_failures = False
         self.checker = Checker(journal, self.log.append)
         workflow_input = self.checker.input(plan, ROOT, workflow_input)
         self.state = State({**plan.defaults, **workflow_input})
@@ -84,11 +87,14 @@ class Machine:
 
     def amend(self, record: Forgot | Restarted) -> None:
         """Before `start`: have the run repeat something that it has recorded."""
+        self.retries_failures |= record == Forgot([ROOT])
         self.journal.add(record)
         self.log.append(record)
 
     def start(self) -> None:
         """Replay the journal. Live work then waits in line."""
+        self.journal.add(began := edition_of(self.plan))
+        self.log.append(began)
         self.result.start(self._root, self.plan)
         self.scheduler.settle()
 
@@ -195,12 +201,19 @@ class Machine:
         frame.siblings.ended(frame, end)
         self.ended.append(frame.snapshot())
 
-    def recall(self, frame: Frame, key: str, digest: str) -> Keyed | None:
-        """A failure that would fail the run is not recalled, so that a resume repeats it."""
-        record = self.journal.recall(key, digest)
-        if type(record) is Failed and not frame.guarded and not self.journal.failures_stand:
-            return None
-        return record
+    def recall(self, frame: Frame, key: str, digest: str) -> Sequence[Keyed]:
+        """All that is recorded for this visit, oldest first."""
+        records = self.journal.recall(key, digest)
+        if records or (earlier := earlier_key(self.journal, frame, digest)) is None:
+            return records
+        self.log.append(move := Moved(earlier, digest, key, frame.item_labels))
+        return self.journal.move(move)
+
+    def standing_failure(self, frame: Frame, record: Keyed | None) -> StepError | None:
+        """A recorded failure that would fail the run does not stand, so a resume repeats it."""
+        if type(record) is Failed and (frame.guarded or self.journal.failures_stand):
+            return StepError(record.error_type, record.message)
+        return None
 
     def write_output(self, frame: Frame, step: BoundStep, output: Any) -> list[Write]:
         step.result.check(output)
@@ -271,7 +284,10 @@ class Machine:
         """Log a control step's row, unless an earlier execution logged the same."""
         words = f"{row.outcome} {row.next_node_id} {row.error} {row.answered_at}".encode()
         row.mark = (
-            crc32(row.state_changes, crc32(row.output, crc32(frame.item_digest + words))) or 1
+            crc32(
+                row.state_changes, crc32(row.output, crc32(frame.item_digest + frame.salt + words))
+            )
+            or 1
         )
         if is_new := self.is_new(row.key, row.mark):
             self.log.append(row)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wf_core.errors import suggest
-from wf_core.machine.journal import digest_of
+from wf_core.machine.records import digest_of
 from wf_core.plan.steps import ForeachStep, Plan, Step
 from wf_core.validation.graph import Graph
 from wf_core.validation.regions import Regions

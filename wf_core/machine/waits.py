@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Final
 from wf_core.errors import RuleError, suggest
 from wf_core.machine.failures import AbandonedError, StepError
 from wf_core.machine.frames import Frame
-from wf_core.machine.journal import Answered, Asked, Failed, Timed, digest_of
+from wf_core.machine.records import Answered, Asked, Failed, Timed, digest_of
 from wf_core.machine.trace import shown
 from wf_core.machine.work import InterruptRequest, Question, Timer, Work
 from wf_core.paths import format_path
@@ -27,31 +27,42 @@ def run_interrupt(
 ) -> Generator[None, None, Link]:
     payload = copy_json(step.inputs.payload(frame))
     digest = digest_of(step.signature + frame.item_digest + encode_sorted(payload))
-    record = machine.recall(frame, key, digest)
-    if isinstance(record, Failed):
-        raise StepError(record.error_type, record.message)
-    if isinstance(record, Asked):
-        asked = record
+    records, refusal = machine.recall(frame, key, digest), None
+    # An edit may have refused an answer and asked again. Once that is undone, the answer stands.
+    for asked in reversed([record for record in records if type(record) is Asked]):
+        answer = machine.journal.answers.get(asked.id)
+        if answer is not None and answer.outcome is not None:
+            try:
+                return _take(machine, frame, step, key, asked, answer, payload)
+            except RuleError as error:
+                machine.refusals[asked.id] = str(error)
+    last = records[-1] if records else None
+    if failure := machine.standing_failure(frame, last):
+        raise failure
+    if type(last) is Asked and (refusal := machine.refusals.get(last.id)) is None:
+        asked = last
     else:
-        yield from _turn(machine, frame)
-        asked = _ask(machine, key, digest, None)
+        if refusal is None:
+            yield from _turn(machine, frame)
+        asked = _ask(machine, frame, key, digest, refusal)
     while True:
         while (answer := machine.journal.answers.get(asked.id)) is None:
             machine.scheduler.block(Question(frame, request=_request(frame, step, asked, payload)))
             yield from _pause(frame)
         try:
-            return _take(machine, frame, step, asked, answer, payload)
+            return _take(machine, frame, step, key, asked, answer, payload)
         except RuleError as error:
             machine.refusals[asked.id] = str(error)
-            asked = _ask(machine, key, digest, str(error))
+            asked = _ask(machine, frame, key, digest, str(error))
 
 
-def _ask(machine: Machine, key: str, digest: str, refusal: str | None) -> Asked:
+def _ask(machine: Machine, frame: Frame, key: str, digest: str, refusal: str | None) -> Asked:
     """Each asking has an id of its own, so that no earlier answer can satisfy it."""
     askings = machine.journal.askings
     question_id = digest_of(f"{machine.run_id} {key} {digest} {askings[key]}".encode())[:16]
     askings[key] += 1
-    machine.log.append(asked := Asked(key, digest, question_id, machine.now, refusal))
+    asked = Asked(key, digest, question_id, machine.now, refusal, frame.item_labels)
+    machine.log.append(asked)
     return asked
 
 
@@ -73,14 +84,20 @@ def _request(frame: Frame, step: InterruptStep, asked: Asked, payload: Json) -> 
 
 
 def _take(
-    machine: Machine, frame: Frame, step: InterruptStep, asked: Asked, answer: Answered, sent: Json
+    machine: Machine,
+    frame: Frame,
+    step: InterruptStep,
+    key: str,
+    asked: Asked,
+    answer: Answered,
+    sent: Json,
 ) -> Link:
     link = step.links.get(answer.outcome or "")
-    row = machine.row(asked.key, frame, step, link, asked.at)
+    row = machine.row(key, frame, step, link, asked.at)
     row.resolved_input = shown(sent, step.inputs.hidden)
     if answer.outcome is None:
         row.error = ": ".join(_EXPIRED)
-        machine.log.extend((row, Failed(asked.key, asked.digest, *_EXPIRED)))
+        machine.log.extend((row, Failed(key, asked.digest, *_EXPIRED, frame.item_labels)))
         raise StepError(*_EXPIRED)
     if link is None:
         raise RuleError(
@@ -101,12 +118,12 @@ def run_wait(
 ) -> Generator[None, None, Link]:
     until = _timestamp(step.until(frame)) if step.until else None
     digest = digest_of(frame.item_digest + encode_sorted([step.seconds, until]))
-    if isinstance(record := machine.recall(frame, key, digest), Timed):
-        due = record.due
+    if (records := machine.recall(frame, key, digest)) and type(records[-1]) is Timed:
+        due = records[-1].due
     else:
         yield from _turn(machine, frame)
         due = machine.now + step.seconds if until is None else until
-        machine.log.append(Timed(key, digest, due))
+        machine.log.append(Timed(key, digest, due, frame.item_labels))
     started = due - step.seconds if until is None else machine.now
     if due > machine.now:
         machine.scheduler.block(Timer(frame, due=due))

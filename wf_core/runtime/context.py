@@ -76,8 +76,11 @@ class RuntimeContext:
     @property
     def idempotency_key(self) -> str:
         """The same for every attempt and resume of this call, and different for any other."""
-        identity = f"{self._environment.machine.run_id} {self._call.key} {self._call.digest}"
-        return blake2b(identity.encode(), digest_size=16).hexdigest()
+        machine, call = self._environment.machine, self._call
+        identity = (
+            f"{machine.run_id} {machine.journal.first_key(call.key, call.digest)} {call.digest}"
+        )
+        return blake2b(identity.encode() + call.frame.salt, digest_size=16).hexdigest()
 
     def charge(self, amount: float | Decimal) -> None:
         """Report what this attempt has spent. It counts even if the attempt then fails."""

@@ -14,8 +14,8 @@ from wf_core.answers import already_answered, check_answer, record_of, says_the_
 from wf_core.errors import RuleError, StoreError, WorkflowExecutionError, suggest
 from wf_core.handlers import PreparedSubgraph, Reducers, Registry
 from wf_core.machine.frames import ROOT
-from wf_core.machine.journal import Answered, Forgot, Record
 from wf_core.machine.limits import RunLimits
+from wf_core.machine.records import Answered, Forgot, Record
 from wf_core.machine.trace import Row
 from wf_core.machine.work import InterruptRequest
 from wf_core.models.results import Answer
@@ -128,8 +128,8 @@ class Invocation:
             await self.resources.open(self._sources, stack)
             yield await stack.enter_async_context(execution.driving())
 
-    def begin(self) -> Execution:
-        """An execution that has replayed the past, with the answers. It has made no call yet."""
+    def prepare(self) -> Execution:
+        """An execution that has taken the run over, and has replayed nothing yet."""
         writer, past = None, Past()
         if self.place is not None:
             # A mistake must be found before it stops the process that has the run.
@@ -139,7 +139,7 @@ class Invocation:
             past = Past.of_stored(writer.run)
         elif self.earlier is not None:
             past = Past.of_history(self.earlier._history)
-        execution = Execution(
+        return Execution(
             self.plan,
             self.workflow_input,
             past,
@@ -149,6 +149,10 @@ class Invocation:
             writer=writer,
             saving=Saving(self.options.get("strict", False), patience.DEFAULT_PATIENCE),
         )
+
+    def begin(self) -> Execution:
+        """An execution that has replayed the past, with the answers. It has made no call yet."""
+        execution = self.prepare()
         machine = execution.machine
         if self.retry_failed:
             machine.amend(Forgot([ROOT]))

@@ -12,7 +12,7 @@ import msgspec
 
 from wf_core.errors import StoreError
 from wf_core.machine.frames import ExecutionFrame
-from wf_core.machine.journal import Record
+from wf_core.machine.records import Record
 from wf_core.machine.trace import Row, moment
 from wf_core.machine.work import InterruptRequest
 from wf_core.paths import parse_path

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Final, Generic, TypeVar
 
 from wf_core.machine.failures import FailedItem
-from wf_core.machine.journal import lies_under
+from wf_core.machine.records import lies_under
 from wf_core.machine.trace import Row, moment
 from wf_core.storage.format import FULL_LEVEL, parse
 from wf_core.storage.reader import StoredRun

@@ -33,6 +33,14 @@ class _SchemaWriter(GenerateJsonSchema):
     def is_subclass_schema(self, schema: core_schema.IsSubclassSchema) -> Json:
         return self.handle_invalid_for_json_schema(schema, "a class")
 
+    def dict_schema(self, schema: core_schema.DictSchema) -> Json:
+        """Keys are text in JSON, so none would fit an enum of numbers."""
+        written = super().dict_schema(schema)
+        keys = self.resolve_ref_schema(written.get("propertyNames", {}))
+        if not all(isinstance(choice, str) for choice in keys.get("enum", ())):
+            del written["propertyNames"]
+        return written
+
     def encode_default(self, default: Any) -> Any:
         """A question's schema is part of its digest, so it must not vary with the hash seed."""
         return with_sets_sorted(default, super().encode_default(default))

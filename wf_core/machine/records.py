@@ -1,0 +1,115 @@
+"""The records of a journal: all that a run has learnt from outside, and so all that a resume needs.
+
+A keyed record has the key of one visit to one step, and a digest of what was asked there. Its
+`item` is the index or key of each item around that step. Format 1 stored no `item`.
+"""
+
+from __future__ import annotations
+
+from hashlib import blake2b
+
+from msgspec import Raw, Struct
+
+
+class _Record(Struct, array_like=True, gc=False):
+    pass
+
+
+class Called(_Record, tag="called"):
+    key: str
+    digest: str
+    outcome: str
+    output: Raw
+    item: str | None = None
+
+
+class Failed(_Record, tag="failed"):
+    """A call that raised or broke a rule, or a question that nobody answered in time."""
+
+    key: str
+    digest: str
+    error_type: str
+    message: str
+    item: str | None = None
+
+
+class Asked(_Record, tag="asked"):
+    """`refusal` says why the answer to an earlier asking could not be used."""
+
+    key: str
+    digest: str
+    id: str
+    at: float
+    refusal: str | None = None
+    item: str | None = None
+
+
+class Answered(_Record, tag="answered"):
+    """Without an `outcome`, the question's deadline passed."""
+
+    id: str
+    outcome: str | None
+    payload: Raw
+    by: str | None
+    at: str
+
+
+class Timed(_Record, tag="timed"):
+    key: str
+    digest: str
+    due: float
+    item: str | None = None
+
+
+class Charged(_Record, tag="charged"):
+    amount: float
+
+
+class Checked(_Record, tag="checked"):
+    """What a model made of an answer, or of a part of an input. It stands on a resume."""
+
+    key: str
+    value: Raw
+
+
+class Forgot(_Record, tag="forgot"):
+    """Drops the failures recorded so far under these frames."""
+
+    frames: list[str]
+
+
+class Restarted(_Record, tag="restarted"):
+    """Drops all that is recorded under these items. `salt` gives them new idempotency keys."""
+
+    frames: list[str]
+    salt: str
+
+
+class Began(_Record, tag="began"):
+    """An execution began. `edition` is a digest of its steps, and `uses` counts them by handler."""
+
+    edition: str
+    uses: dict[str, int]
+
+
+class Moved(_Record, tag="moved"):
+    """An edit moved a step: what was recorded at `key` with this digest now belongs to `to`."""
+
+    key: str
+    digest: str
+    to: str
+    item: str
+
+
+Keyed = Called | Failed | Asked | Timed
+Record = Keyed | Answered | Checked | Charged | Forgot | Restarted | Began | Moved
+
+
+def digest_of(data: bytes) -> str:
+    return blake2b(data, digest_size=12).hexdigest()
+
+
+def lies_under(key: str, frames: set[str]) -> bool:
+    while key and key not in frames:
+        key = key.rpartition(":")[0]
+    return bool(key)
