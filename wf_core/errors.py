@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Final
@@ -41,6 +41,9 @@ class FencedError(StoreError):
 
 class RuleError(Exception):
     """A value broke a rule of the workflow. The machine adds the step and the item."""
+
+    # The hidden values that its message, or its cause's, may hold.
+    hidden_texts: Sequence[str] = ()
 
 
 class CallerError(WorkflowExecutionError):

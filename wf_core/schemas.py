@@ -2,37 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, Final
-from urllib.parse import quote, unquote
+from typing import Any, Final, NoReturn
 
 import jsonschema_rs
 
 from wf_core.errors import RuleError
 from wf_core.paths import Parts, format_path
+from wf_core.references import BASE_URI, fragment_of, resolve, subschemas
 from wf_core.values import MISSING, Json, as_plain, look_up, shorten
 
 # In a path through a schema: every element of a list, or every undeclared key of an object.
 EVERY: Final = "\0*"
 
-_ROOT: Final = "urn:wf:schema"
 _MAX_REFS: Final = 32
 
 
 class Schema:
-    """A compiled schema, or the part of one that `pointer` leads to."""
+    """A compiled schema, or the part of one that `pointer` leads to.
 
-    __slots__ = ("_validator",)
+    `hidden` has the paths in a value that messages must not show.
+    """
 
-    def __init__(self, document: Json, pointer: Parts = (), *, secret: bool = False) -> None:
+    __slots__ = ("_hidden", "_validator")
+
+    def __init__(self, document: Json, pointer: Parts = (), hidden: tuple[Parts, ...] = ()) -> None:
+        self._hidden = hidden
+        registry = None
         if pointer:
-            escaped = (quote(p.replace("~", "~0").replace("/", "~1"), safe="") for p in pointer)
-            document = {
-                "$defs": {"root": {**document, "$id": _ROOT}},
-                "$ref": f"{_ROOT}#/{'/'.join(escaped)}",
-            }
+            # The part is used where it lies, so it has the whole schema's dialect and addresses.
+            registry = jsonschema_rs.Registry([(BASE_URI, document)], retriever=_refuse_to_fetch)
+            document = {"$ref": BASE_URI + fragment_of(pointer)}
         self._validator = jsonschema_rs.validator_for(
-            document, offline=True, mask="the value" if secret else None
+            document, registry=registry, offline=True, mask="the value" if hidden else None
         )
 
     def check(self, value: Any, name: str) -> None:
@@ -41,6 +42,9 @@ class Schema:
             return
         error = next(self._validator.iter_errors(value))
         inner = [str(part) for part in error.instance_path]
+        for secret in self._hidden:  # The keys inside a hidden value may be secret too.
+            if all(key in (found, EVERY) for key, found in zip(secret, inner, strict=False)):
+                del inner[len(secret) :]
         place = f"{name}.{format_path(inner)}" if inner else name
         cause = error.message
         if len(cause) > 400:
@@ -49,11 +53,17 @@ class Schema:
         raise RuleError(f"{place} does not fit its schema: {cause}. Mend the value or the schema.")
 
 
+def _refuse_to_fetch(uri: str) -> NoReturn:
+    raise ValueError(f"{uri} is remote, and is never fetched")
+
+
 def fault_in(document: Json) -> str | None:
     """Why a schema cannot be used, if it cannot."""
-    for schema in _subschemas(document):
+    for pointer, schema in subschemas(document):
         reference = schema.get("$ref")
-        if isinstance(reference, str) and not reference.startswith("#"):
+        if not isinstance(reference, str) or reference.startswith("#"):
+            continue
+        if resolve(document, pointer, reference) is None:
             return f'$ref "{reference}" is remote, and is never fetched. Copy it into $defs.'
     try:
         Schema(document)
@@ -64,27 +74,16 @@ def fault_in(document: Json) -> str | None:
     return None
 
 
-def _subschemas(document: Json) -> Iterator[Json]:
-    pending: list[Any] = [document]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, dict):
-            yield value
-            pending += [v for k, v in value.items() if k not in ("default", "const", "enum")]
-        elif isinstance(value, list):
-            pending += value
-
-
 def layers(document: Json, pointer: Parts) -> list[tuple[Parts, Json]]:
     """The schema at `pointer`, then each that it refers to, with their pointers."""
     found: list[tuple[Parts, Json]] = []
     while len(found) < _MAX_REFS and isinstance(schema := look_up(document, pointer), dict):
         found.append((pointer, schema))
         reference = schema.get("$ref")
-        if not isinstance(reference, str):
+        target = resolve(document, pointer, reference) if isinstance(reference, str) else None
+        if target is None:
             break
-        keys = unquote(reference).split("/")[1:]
-        pointer = tuple(key.replace("~1", "/").replace("~0", "~") for key in keys)
+        pointer = target
     return found
 
 

@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from wf_core.models.schemas import FieldRules, StateSchema
 from wf_core.paths import Parts
+from wf_core.references import subschemas, with_fields_anchored
 from wf_core.schemas import EVERY, keyword, layers, members
 from wf_core.values import MISSING, Json
 
@@ -15,7 +16,7 @@ MAX_FIELDS: Final = 20_000
 
 class StateFields:
     def __init__(self, schema: StateSchema) -> None:
-        self.document: Json = schema.model_dump()
+        self.document: Json = with_fields_anchored(schema.model_dump())
         self._members: dict[Parts, dict[str, Parts]] = {}
         self.names = [name for name in self.members(()) if name != EVERY]
 
@@ -48,8 +49,48 @@ class StateFields:
                     pending.append(((*path, name), member, (*above, member)))
 
     def hidden(self) -> list[Parts]:
-        """The paths marked `trace: false`."""
-        return [path for path, pointer in self.walk() if self.rules(pointer).trace is False]
+        """The paths marked `trace: false`, under any keyword that can apply a schema to them."""
+        if not any(schema.get("trace") is False for _, schema in subschemas(self.document)):
+            return []
+        return self._hidden_under((), {})
+
+    def _hidden_under(self, pointer: Parts, known: dict[Parts, list[Parts] | None]) -> list[Parts]:
+        """`known` has None for a schema that is being searched, which recursion comes back to."""
+        if pointer in known:
+            found = known[pointer]
+            return [()] * self._has_hidden(pointer) if found is None else found
+        known[pointer] = None
+        paths: dict[Parts, None] = {}
+        if pointer and keyword(self.document, pointer, "trace") is False:
+            paths[()] = None
+        for keys, inner in () if paths else self._applied(pointer):
+            paths.update(dict.fromkeys((*keys, *p) for p in self._hidden_under(inner, known)))
+        known[pointer] = found = [()] if len(paths) > MAX_FIELDS else list(paths)
+        return found
+
+    def _has_hidden(self, pointer: Parts) -> bool:
+        reached = {pointer}
+        for place in (pending := [pointer]):
+            if keyword(self.document, place, "trace") is False:
+                return True
+            new = {inner for _, inner in self._applied(place)} - reached
+            reached |= new
+            pending += new
+        return False
+
+    def _applied(self, pointer: Parts) -> Iterator[tuple[Parts, Parts]]:
+        """Each schema that this one applies to the value or a member, with the path to that."""
+        for place, schema in layers(self.document, pointer):
+            for word, given in schema.items():
+                if word in ("properties", "patternProperties") and isinstance(given, dict):
+                    for name in given:
+                        yield (name if word == "properties" else EVERY,), (*place, word, name)
+                elif word in ("allOf", "anyOf", "oneOf") and isinstance(given, list):
+                    yield from (((), (*place, word, str(n))) for n in range(len(given)))
+                elif word in ("prefixItems", "items") and isinstance(given, list):
+                    yield from (((str(n),), (*place, word, str(n))) for n in range(len(given)))
+                elif word in ("items", "additionalProperties", "then", "else"):
+                    yield () if word in ("then", "else") else (EVERY,), (*place, word)
 
     def defaults(self, pointer: Parts = ()) -> Json:
         """The declared defaults. An inline object that requires nothing has those of its fields."""

@@ -1,7 +1,7 @@
 import pytest
 
 import wf_core as wf
-from tests.support.documents import APPEND, ask, call, document, echo, loop
+from tests.support.documents import APPEND, SYNC, ask, call, document, echo, loop
 
 
 def writes(**targets):
@@ -73,3 +73,48 @@ def test_a_workflow_that_calls_itself_for_ever_is_stopped(runtime):
     workflow = document({"id": "again", "type": "subgraph", "workflow": "test"})
     run = runtime.execute(workflow, {}, subgraphs={"test": wf.PreparedSubgraph(workflow, [])})
     assert "subgraphs may nest 100 deep" in run.error
+
+
+DRAFT_4, DRAFT_7 = (f"http://json-schema.org/draft-0{n}/schema#" for n in (4, 7))
+POSITIVE = {"type": "integer", "minimum": 1}
+ABOVE_ZERO = {"type": "integer", "minimum": 0, "exclusiveMinimum": True}
+
+
+@pytest.mark.parametrize(
+    ("around", "field"),
+    [
+        ({"$schema": DRAFT_4}, ABOVE_ZERO),
+        ({}, {"$schema": DRAFT_4, **ABOVE_ZERO}),
+        ({"$defs": {"n": {"$anchor": "count", **POSITIVE}}}, {"$ref": "#count"}),
+        (
+            {"$schema": DRAFT_7, "definitions": {"n": {"$id": "#count", **POSITIVE}}},
+            {"$ref": "#count"},
+        ),
+        ({"$id": "https://example.com/a", "$defs": {"n": {"$id": "b", **POSITIVE}}}, {"$ref": "b"}),
+        ({"$defs": {"n": {"$id": "count", **POSITIVE}}}, {"$ref": "count"}),
+        ({}, {"$defs": {"a/b": POSITIVE}, "$ref": "#/$defs/a~1b"}),
+        ({}, {"$id": "urn:own", "$defs": {"n": POSITIVE}, "$ref": "#/$defs/n"}),
+        ({}, {"examples": [{"$ref": "only data"}], "properties": {"$ref": {}}, **POSITIVE}),
+    ],
+)
+def test_a_schema_means_the_same_in_a_state_field_as_on_its_own(around, field):
+    workflow = document(writes(n="n"), state={"n": field})
+    workflow["state_schema"] |= around
+    assert SYNC.execute(workflow, {}, returning(n=1)).output == {"n": 1}
+    assert "state.n does not fit its schema" in SYNC.execute(workflow, {}, returning(n=0)).error
+
+
+def test_a_fields_reducer_and_default_are_found_behind_an_anchor():
+    workflow = document(writes(n="n"), state={"n": {"$ref": "#sum"}})
+    total = {"$anchor": "sum", "reducer": "wf.std.add", "default": 5, "maximum": 7}
+    workflow["state_schema"]["$defs"] = {"total": total}
+    assert SYNC.execute(workflow, {}, returning(n=2)).output == {"n": 7}
+    assert "does not fit" in SYNC.execute(workflow, {}, returning(n=3)).error
+
+
+def test_a_list_with_a_schema_for_each_position_is_checked_whole():
+    pair = {**APPEND, "default": ["a"], "items": [{"type": "string"}, {"type": "integer"}]}
+    workflow = document(writes(n="pair"), state={"pair": pair})
+    workflow["state_schema"]["$schema"] = DRAFT_7
+    assert SYNC.execute(workflow, {}, returning(n=1)).output == {"pair": ["a", 1]}
+    assert "does not fit" in SYNC.execute(workflow, {}, returning(n="b")).error

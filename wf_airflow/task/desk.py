@@ -115,7 +115,9 @@ class Desk:
     async def notify(self, driver: AsyncDriver) -> None:
         """Tell `on_question` of the questions that it has not heard of, once they are stored."""
         self._notified_at = time.monotonic()
-        new = [q for q in self._machine.questions() if q.asked_at > self._record.notified_until]
+        new = [
+            q for q in self._machine.shown_questions() if q.asked_at > self._record.notified_until
+        ]
         if new and self._job.on_question:
             await driver.flush()
             await asyncio.to_thread(self._call_back, new)

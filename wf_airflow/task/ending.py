@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import time
-import traceback
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -38,6 +37,9 @@ class Ending:
     def conclude(self, execution: Execution, desk: Desk) -> Finished | Waiting:
         machine = execution.machine
         if fault := execution.error():
+            # The traceback is logged here, masked, and not by way of the exception.
+            if traceback := execution.traceback():
+                log.error("%s", self.places.privacy.mask(traceback))
             self._fail(self._explained(fault, execution), retry=self._may_retry(execution))
         output = machine.result.output or {}
         if message := self.assignment.unfinished or (
@@ -82,9 +84,6 @@ class Ending:
         return WorkflowExecutionError(f"{fault} That is this shard's part: {count} divide it.")
 
     def _fail(self, error: Exception, *, retry: bool) -> NoReturn:
-        """The handler's traceback is logged here, masked, and not by way of the exception."""
         self.publish(RunStatus.FAILED)
-        mask = self.places.privacy.mask
-        if (cause := error.__cause__) is not None and cause.__traceback__ is not None:
-            log.error("%s", mask("".join(traceback.format_exception(cause))))
-        raise (WorkflowExecutionError if retry else AirflowFailException)(mask(str(error)))
+        message = self.places.privacy.mask(str(error))
+        raise (WorkflowExecutionError if retry else AirflowFailException)(message)

@@ -10,7 +10,6 @@ import shlex
 import signal
 import sys
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,7 +21,7 @@ from wf_core.authoring.files import read_answers, read_input
 from wf_core.cli.inspecting import stored_run
 from wf_core.cli.sources import load
 from wf_core.cli.terminal import ask, console, describe, say
-from wf_core.errors import InvalidWorkflowError, RuleError, StoreError
+from wf_core.errors import InvalidWorkflowError, StoreError
 from wf_core.machine.limits import RunLimits
 from wf_core.machine.machine import Machine
 from wf_core.machine.work import InterruptRequest
@@ -96,10 +95,10 @@ class Runner:
             print(json.dumps(machine.result.output, indent=2))
             return 0
         if (error := execution.error()) is not None:
-            if error.__cause__ is not None and not isinstance(error.__cause__, RuleError):
-                say("".join(traceback.format_exception(error.__cause__)))
+            if traceback := execution.traceback():
+                say(traceback)
             say(str(error))
-        for question in machine.questions():
+        for question in machine.shown_questions():
             say(f"Open: {describe(question)}")
         command = f"wf resume {shlex.join([*self._arguments, '--store', store])}"
         if machine.questions() and not sys.stdin.isatty():
@@ -118,7 +117,7 @@ class Runner:
                     return
                 try:
                     with _on_ctrl_c(signal.default_int_handler):
-                        driver.answer([ask(machine.questions()[0], getpass.getuser())])
+                        driver.answer([ask(machine.shown_questions()[0], getpass.getuser())])
                 except (KeyboardInterrupt, EOFError):
                     say("")
                     return

@@ -9,7 +9,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from wf_core.errors import RuleError, suggest
-from wf_core.machine.failures import AbandonedError, StepError, describe_error
+from wf_core.machine.failures import AbandonedError, StepError, describe_error, hidden_from
 from wf_core.machine.frames import Frame
 from wf_core.machine.records import Called, Failed, Keyed, digest_of
 from wf_core.machine.trace import Row, shown
@@ -103,10 +103,12 @@ def _finish(machine: Machine, call: Call) -> Link:
             machine.log.append(paid[0])
             return link
     assert error is not None
-    failed = Failed(call.key, call.digest, *describe_error(error), frame.item_labels)
+    hidden = [*hidden_from(call), *(error.hidden_texts if isinstance(error, RuleError) else ())]
+    failed = Failed(call.key, call.digest, *describe_error(error, hidden), frame.item_labels)
     # A result that broke a rule is kept too, as the rule may be what is wrong.
-    machine.log.extend((row_of(machine, call, None, error), *paid, failed))
-    raise StepError(failed.error_type, failed.message) from error
+    row = row_of(machine, call, None, f"{failed.error_type}: {failed.message}")
+    machine.log.extend((row, *paid, failed))
+    raise StepError(failed.error_type, failed.message, hidden) from error
 
 
 def _checked_link(step: CallStep, outcome: str, output: Any) -> Link:
@@ -120,13 +122,10 @@ def _checked_link(step: CallStep, outcome: str, output: Any) -> Link:
     return link
 
 
-def row_of(
-    machine: Machine, call: Call, link: Link | None, error: BaseException | None = None
-) -> Row:
+def row_of(machine: Machine, call: Call, link: Link | None, error: str | None = None) -> Row:
     row = machine.row(call.key, call.frame, call.step, link, call.started or machine.now)
     hidden = call.step.inputs.hidden
     row.resolved_input = shown(decode(call.payload), hidden) if hidden else Raw(call.payload)
     row.attempts, row.earlier_errors = call.attempts, call.earlier_errors
-    if error is not None:
-        row.error = ": ".join(describe_error(error))
+    row.error = error
     return row

@@ -2,36 +2,59 @@
 
 from __future__ import annotations
 
+import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec import Raw, Struct
 
 from wf_core.errors import RuleError
 from wf_core.machine.frames import Frame
-from wf_core.plan.hiding import without
+from wf_core.machine.work import Call
+from wf_core.plan.hiding import hidden_texts, masked, without
 from wf_core.plan.steps import ForeachStep
 from wf_core.raised import type_and_text
-from wf_core.values import encode, shorten
+from wf_core.values import decode, encode, shorten
 
 MAX_MESSAGE = 4000
 
 
 class StepError(Exception):
-    """A call failed, now or when it was recorded."""
+    """A call failed, now or when it was recorded. `hidden_texts` must stay out of its traceback."""
 
-    def __init__(self, error_type: str, message: str) -> None:
+    def __init__(self, error_type: str, message: str, hidden_texts: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.error_type = error_type
+        self.hidden_texts = hidden_texts
 
 
 class AbandonedError(Exception):
     """Unwinds a frame whose result no longer matters, because an earlier sibling has failed."""
 
 
-def describe_error(error: BaseException) -> tuple[str, str]:
+def describe_error(error: BaseException, hidden: Sequence[str]) -> tuple[str, str]:
     """An error's type and text, as records hold them."""
     kind, text = type_and_text(error)
-    return error.error_type if isinstance(error, StepError) else kind, shorten(text, MAX_MESSAGE)
+    return error.error_type if isinstance(error, StepError) else kind, shorten(
+        masked(text, hidden), MAX_MESSAGE
+    )
+
+
+def hidden_from(call: Call) -> list[str]:
+    """The hidden values that a handler was given, which it may have put into its error."""
+    hidden = call.step.inputs.hidden
+    texts = hidden_texts(decode(call.payload), hidden) if hidden else []
+    for frame in call.frame.ancestry():
+        if frame.item and isinstance(loop := frame.parent and frame.parent.step, ForeachStep):
+            texts += hidden_texts(frame.item.value, loop.hidden)
+    return texts
+
+
+def traceback_of(cause: BaseException | None, hidden: Sequence[str]) -> str | None:
+    """Where the user's code raised. A recorded failure, or a broken rule, has none."""
+    if cause is None or cause.__traceback__ is None or isinstance(cause, RuleError | StepError):
+        return None
+    return masked("".join(traceback.format_exception(cause)), hidden)
 
 
 def place_of(frame: Frame, node_id: str) -> str:
@@ -49,13 +72,20 @@ class Failure(Exception):
     error_type: str
     message: str
     cause: BaseException | None
+    hidden_texts: Sequence[str]
     # Orders the failures of one frame's loop against those of its items.
     position: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, frame: Frame, error: RuleError | StepError) -> Failure:
         cause = error if error.__cause__ is None else error.__cause__
-        return cls(frame, frame.node_id, *describe_error(error), cause)
+        return cls(
+            frame,
+            frame.node_id,
+            *describe_error(error, error.hidden_texts),
+            cause,
+            error.hidden_texts,
+        )
 
     def order(self) -> list[int]:
         return [*(frame.position for frame in self.frame.ancestry()), *self.position]

@@ -64,7 +64,7 @@ class Loop(Group):
         self._step = step
         self._key = key
         self._values = values
-        self._labels = item_labels(step, values)
+        self._labels = item_labels(step, values, lambda label: f"{key}:{label}" in machine.traced)
         self._policy = step.model.item_error
         self._guards = frame.guarded or self._policy.action != "fail"
         self._tolerated = self._failures_tolerated()
@@ -226,7 +226,7 @@ class Loop(Group):
             f"{'max_failures' if by_count else 'max_failure_ratio'} allows. Mend the cause, or "
             f"raise the limit. The last was {failure}"
         )
-        error.__cause__ = failure.cause
+        error.__cause__, error.hidden_texts = failure.cause, failure.hidden_texts
         self.break_rule(index, error)
 
     def _record(self, index: int, failure: Failure) -> Json:

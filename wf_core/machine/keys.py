@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 from wf_core.errors import RuleError
@@ -15,13 +15,19 @@ from wf_core.values import MISSING, encode_sorted, look_up, shorten
 _MAX_LABEL: Final = 80
 
 
-def item_labels(step: ForeachStep, values: list[Any]) -> Sequence[int | str]:
+def item_labels(
+    step: ForeachStep, values: list[Any], is_traced: Callable[[str], bool]
+) -> Sequence[int | str]:
+    """A hidden key goes by its digest, unless the run began with it in the open."""
     if step.key is None:
         return range(len(values))
-    secret = bool(below(step.hidden, step.key))
+    keys = [look_up(value, step.key) for value in values]
+    secret = bool(below(step.hidden, step.key)) and not any(
+        is_traced(_label(key, secret=False)) for key in keys if key is not MISSING
+    )
     first_with: dict[str, int] = {}
-    for index, value in enumerate(values):
-        if (key := look_up(value, step.key)) is MISSING or key is None:
+    for index, key in enumerate(keys):
+        if key is MISSING or key is None:
             raise RuleError(
                 f"item {index} has no {format_path(step.key)}, which is the loop's key. "
                 "Give every item one, or choose another key."

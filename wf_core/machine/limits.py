@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -49,6 +50,7 @@ class Stop:
     kind: Literal["stop_run", "max_cost", "max_repeats"]
     message: str
     cause: BaseException | None = None
+    hidden_texts: Sequence[str] = ()
 
     @classmethod
     def at_max_cost(cls, cost: float, max_cost: float) -> Self:

@@ -9,8 +9,10 @@ from msgspec import Struct
 
 from wf_core.errors import RuleError
 from wf_core.paths import format_path
+from wf_core.plan.hiding import hidden_texts
 from wf_core.plan.writes import Target, Write
 from wf_core.reducers import Changes, Owned
+from wf_core.schemas import EVERY
 from wf_core.values import MISSING, Json, look_up
 from wf_core.values.conversion import to_json
 
@@ -52,7 +54,11 @@ class State:
                 holder, name = holder[name], inner
             reduced = target.reducer.reduce(holder.get(name), value, owned[name], changes)
         except RuleError as error:
-            raise target.refusal(error) from error.__cause__
+            refusal = target.refusal(error)
+            refusal.hidden_texts = hidden_texts(
+                [value, holder.get(name)], tuple((EVERY, *p) for p in target.hidden)
+            )
+            raise refusal from error.__cause__
         changes.put(holder, name, reduced)
 
     def _check(self, target: Target, changes: Changes) -> None:

@@ -17,7 +17,7 @@ from msgspec import Raw
 from wf_core.errors import RuleError
 from wf_core.machine import calls
 from wf_core.machine.checking import Checker
-from wf_core.machine.failures import Failure, StepError
+from wf_core.machine.failures import Failure, StepError, describe_error, hidden_from
 from wf_core.machine.foreach import Loop
 from wf_core.machine.frames import ROOT, ExecutionFrame, Frame, FrameStatus, Halt
 from wf_core.machine.groups import Group
@@ -40,7 +40,7 @@ from wf_core.machine.sharding import Shard
 from wf_core.machine.tally import Tally
 from wf_core.machine.trace import MICROS, Row
 from wf_core.machine.walk import WorkflowCall, walk
-from wf_core.machine.work import Call, InterruptRequest
+from wf_core.machine.work import Call, InterruptRequest, Question
 from wf_core.plan.hiding import without
 from wf_core.plan.steps import BoundStep, Link, Plan, Step
 from wf_core.plan.writes import Write
@@ -126,7 +126,9 @@ class Machine:
     def drop_call(self, call: Call, error: BaseException | None) -> None:
         """Take back a call that has no result and is not wanted now. A resume makes it again."""
         if error is not None:
-            self.log.append(calls.row_of(self, call, None, error))
+            self.log.append(
+                calls.row_of(self, call, None, ": ".join(describe_error(error, hidden_from(call))))
+            )
         if not call.attempts:
             self.tally.calls_made -= 1
         call.frame.status = FrameStatus.PENDING
@@ -170,8 +172,13 @@ class Machine:
 
     def questions(self) -> list[InterruptRequest]:
         """Those of a run that has failed are withdrawn."""
-        questions = [] if self.has_failed else self.scheduler.questions.copy().values()
-        return [question.request for question in questions]
+        return [question.request for question in self._open_questions()]
+
+    def shown_questions(self) -> list[InterruptRequest]:
+        return [question.shown() for question in self._open_questions()]
+
+    def _open_questions(self) -> list[Question]:
+        return [] if self.has_failed else list(self.scheduler.questions.values())
 
     def open_frames(self) -> Iterator[Frame]:
         frames = list(self.result.children)

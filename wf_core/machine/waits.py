@@ -47,7 +47,8 @@ def run_interrupt(
         asked = _ask(machine, frame, key, digest, refusal)
     while True:
         while (answer := machine.journal.answers.get(asked.id)) is None:
-            machine.scheduler.block(Question(frame, request=_request(frame, step, asked, payload)))
+            request = _request(frame, step, asked, payload)
+            machine.scheduler.block(Question(frame, request, step.inputs.hidden))
             yield from _pause(frame)
         try:
             return _take(machine, frame, step, key, asked, answer, payload)
@@ -116,7 +117,7 @@ def _take(
 def run_wait(
     machine: Machine, frame: Frame, step: WaitStep, key: str
 ) -> Generator[None, None, Link]:
-    until = _timestamp(step.until(frame)) if step.until else None
+    until = _timestamp(step, step.until(frame)) if step.until else None
     digest = digest_of(frame.item_digest + encode_sorted([step.seconds, until]))
     if (records := machine.recall(frame, key, digest)) and type(records[-1]) is Timed:
         due = records[-1].due
@@ -132,14 +133,15 @@ def run_wait(
     return step.links["done"]
 
 
-def _timestamp(value: Any) -> float:
+def _timestamp(step: WaitStep, value: Any) -> float:
     """A time without a zone is in UTC."""
     try:
         moment = datetime.fromisoformat(value)
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     except (TypeError, ValueError, OverflowError):
+        found = "a hidden value" if step.is_hidden else shorten(repr(value), 80)
         raise RuleError(
-            f'"until" leads to {shorten(repr(value), 80)}, which is not an ISO time. '
+            f'"until" leads to {found}, which is not an ISO time. '
             "Give it text such as 2030-01-31T09:00:00Z."
         ) from None
 

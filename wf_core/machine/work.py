@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wf_core.machine.frames import Frame
+from wf_core.plan.hiding import Hidden, without
 from wf_core.plan.steps import CallStep
 from wf_core.values import Json
 from wf_core.values.notes import Notes
@@ -52,6 +54,13 @@ class InterruptRequest(Struct, frozen=True):
 
 class Question(Work):
     request: InterruptRequest
+    hidden: Hidden
+
+    def shown(self) -> InterruptRequest:
+        """The question as people see it. Only programs get the fields that are not traced."""
+        if not self.hidden:
+            return self.request
+        return replace(self.request, payload=without(self.request.payload, self.hidden) or {})
 
 
 class Timer(Work):

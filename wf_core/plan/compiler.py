@@ -18,6 +18,7 @@ from wf_core.plan.conditions import compile_check
 from wf_core.plan.handler_checks import refuse_misspelt, refuse_wrong_signatures
 from wf_core.plan.hiding import Hidden, below, hidden_at, hidden_in_payload
 from wf_core.plan.reads import Reads, fields_set
+from wf_core.plan.spreading import spread
 from wf_core.plan.steps import Contract, Inputs, Link, Plan, escape
 from wf_core.plan.writes import Targets
 from wf_core.schemas import EVERY, Schema, members
@@ -59,6 +60,16 @@ class _Library:
         self.reducers = reducers
         self.pending: deque[_Compiler] = deque()
         self._plans: dict[tuple[str, Hidden, Hidden], Plan] = {}
+        self._being_made: set[str] = set()
+
+    def hidden_output(self, name: str, hidden_input: Hidden) -> Hidden:
+        """What a subgraph gives back that is hidden, by its own marks or by its caller's."""
+        if name in self._being_made:  # It calls itself, so anything hidden may come back anywhere.
+            return ((),) if hidden_input else ()
+        self._being_made.add(name)
+        plan = self.plan(name, hidden_input, ())
+        self._being_made.remove(name)
+        return plan.output.hidden
 
     def plan(self, name: str, hidden_input: Hidden, hidden_output: Hidden) -> Plan:
         # Whole fields are hidden, so that a workflow that calls itself has finitely many plans.
@@ -96,7 +107,8 @@ class _Compiler:
         self._graph, self._regions, self._state = analysis.graph, analysis.regions, analysis.state
         self._check_subgraphs()
         report.raise_for_errors()
-        self._hidden = (*self._state.hidden(), *hidden_input, *_sources(workflow, hidden_output))
+        marked = (*self._state.hidden(), *hidden_input, *_sources(workflow, hidden_output))
+        self._hidden = spread(marked, analysis, library.hidden_output)
         self._targets = Targets(self._state, reducers, self._hidden)
         declared = self._state.members(())
         self.plan = Plan(
@@ -202,7 +214,10 @@ class _Compiler:
                 return steps.GatherStep(**base, slots=model.slots)
             case models.WaitNode():
                 until = reads.path(model.until) if model.until else None
-                return steps.WaitStep(**base, seconds=model.seconds or 0.0, until=until)
+                is_hidden = bool(model.until and hidden_at(model.until, self._hidden, loops))
+                return steps.WaitStep(
+                    **base, seconds=model.seconds or 0.0, until=until, is_hidden=is_hidden
+                )
             case models.EndNode():
                 return steps.Step(**base, links={"done": Link(model.outcome, None)})
             case models.JoinNode():
@@ -256,7 +271,7 @@ def _contract(
 ) -> Contract:
     document = schema.model_dump()
     is_open = document in ({}, {"type": "object"})
-    compiled = None if is_open else Schema(document, secret=bool(hidden))
+    compiled = None if is_open else Schema(document, (), hidden)
     return Contract(name, compiled, typed.needs_more_than_schema if typed else None)
 
 

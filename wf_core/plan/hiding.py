@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Final
 
 from wf_core.models.bindings import InputBinding, OutputBinding, paths_read
 from wf_core.models.steps import ForeachNode
@@ -11,9 +11,12 @@ from wf_core.paths import Parts, parse_path
 from wf_core.plan.reads import ItemPath
 from wf_core.schemas import EVERY
 from wf_core.validation.dataflow import FRAME_CONTEXT
+from wf_core.values import encode
 
 # Paths into one value. The empty path hides all of it.
 Hidden = tuple[Parts, ...]
+
+_MIN_MASKED_LENGTH: Final = 3
 
 
 def below(hidden: Iterable[Parts], path: Parts) -> Hidden:
@@ -37,6 +40,25 @@ def without(value: Any, hidden: Hidden) -> Any:
         return value
     inner = ((name, below(hidden, (name,))) for name in value)
     return {name: without(value[name], parts) for name, parts in inner if () not in parts}
+
+
+def hidden_texts(value: Any, hidden: Hidden) -> list[str]:
+    """How the value's hidden parts would read in a message. A very short one could be any word."""
+    if not hidden:
+        return []
+    if isinstance(value, dict | list):
+        members = value.items() if isinstance(value, dict) else enumerate(value)
+        return [t for key, m in members for t in hidden_texts(m, below(hidden, (str(key),)))]
+    if () not in hidden or value is None or isinstance(value, bool):
+        return []
+    spellings = (str(value), repr(str(value))[1:-1], encode(str(value)).decode()[1:-1])
+    return [text for text in dict.fromkeys(spellings) if len(text) >= _MIN_MASKED_LENGTH]
+
+
+def masked(message: str, texts: Iterable[str]) -> str:
+    for text in sorted((text for text in texts if text in message), key=len, reverse=True):
+        message = message.replace(text, "***")
+    return message
 
 
 def hidden_at(path: str, state: Hidden, loops: Sequence[ForeachNode]) -> Hidden:

@@ -145,6 +145,7 @@ class GatherStep(Step):
 class WaitStep(Step):
     seconds: float
     until: Read | None
+    is_hidden: bool
 
 
 @dataclass(slots=True, eq=False, repr=False, kw_only=True)

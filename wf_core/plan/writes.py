@@ -108,7 +108,7 @@ class Targets:
         return self._made[parts]
 
     def schema(self, parts: Parts, pointer: Parts) -> Schema:
-        return Schema(self._state.document, pointer, secret=bool(below(self._hidden, parts)))
+        return Schema(self._state.document, pointer, below(self._hidden, parts))
 
     def _make(self, parts: Parts) -> Target:
         pointers = self._state.pointers(parts)
@@ -135,7 +135,11 @@ class Targets:
             return True
         if reducer.custom if reducer else not schemas.allows(document, pointer, "object"):
             return False
-        return all(layer.keys() <= _PARTWISE for _, layer in schemas.layers(document, pointer))
+        # A list under `items` gives each position a schema of its own.
+        return all(
+            layer.keys() <= _PARTWISE and not isinstance(layer.get("items"), list)
+            for _, layer in schemas.layers(document, pointer)
+        )
 
     def _reducer(self, choice: ReducerRef | str | None) -> Reducer:
         if choice is None:

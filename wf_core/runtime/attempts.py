@@ -12,11 +12,12 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator
 from typing import Any, Final
 
 from wf_core.errors import RetryAfter
-from wf_core.machine.failures import describe_error, place_of
+from wf_core.machine.failures import describe_error, hidden_from, place_of
 from wf_core.machine.limits import Stop
 from wf_core.machine.machine import Machine
 from wf_core.machine.work import Call
 from wf_core.models.results import NodeResult
+from wf_core.plan.hiding import masked
 from wf_core.plan.steps import CallStep
 from wf_core.raised import ENDS_CALL, STOPS_RUN, deciding, members_of, requested_wait, text_of
 from wf_core.runtime.context import Environment
@@ -126,12 +127,12 @@ class Retries:
     def delay_after(self, error: BaseException) -> float | None:
         """How long to wait for the next attempt. None if the call has failed or the run stops."""
         machine, call, members = self._machine, self._call, members_of(error)
-        self.last_error = error
+        self.last_error, hidden = error, hidden_from(call)
         main = deciding(list(map(self._interpret, members)) if self._interpret else members)
         if isinstance(main, STOPS_RUN):
-            reason = shorten(text_of(main), 2000)
+            reason = shorten(masked(text_of(main), hidden), 2000)
             place = place_of(call.frame, call.step.id)
-            machine.stop(Stop("stop_run", f"{place} stopped it: {reason}", error))
+            machine.stop(Stop("stop_run", f"{place} stopped it: {reason}", error, hidden))
             return None
         if isinstance(main, RetryAfter):
             delay = max(main.seconds, MIN_RETRY_AFTER)
@@ -151,7 +152,7 @@ class Retries:
             delay *= _jitter.uniform(0.5, 1)
             delay = max(delay, min(requested_wait(error), machine.limits.max_retry_wait))
             self.used += 1
-        text = shorten(": ".join(describe_error(error)), 300)
+        text = shorten(": ".join(describe_error(error, hidden)), 300)
         call.earlier_errors = (*call.earlier_errors[1 - _ATTEMPTS_TRACED :], text)
         return delay
 

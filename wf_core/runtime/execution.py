@@ -12,6 +12,7 @@ from itertools import chain
 from typing import Any, Self
 
 from wf_core.errors import DamagedError, RuleError, WorkflowExecutionError
+from wf_core.machine.failures import traceback_of
 from wf_core.machine.journal import Journal
 from wf_core.machine.limits import RunLimits
 from wf_core.machine.machine import Machine
@@ -181,6 +182,11 @@ class Execution:
             error = WorkflowExecutionError(f'Workflow "{name}" failed at {machine.failure}')
             error.__cause__ = machine.failure.cause
         return error
+
+    def traceback(self) -> str | None:
+        """That of the handler's exception which failed the run, without hidden values."""
+        reason = self.machine.stopped or self.machine.failure
+        return None if reason is None else traceback_of(reason.cause, reason.hidden_texts)
 
     def _record(self, on_error: Callable[[], object]) -> None:
         if (writer := self.writer) is None:

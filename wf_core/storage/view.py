@@ -118,7 +118,7 @@ class View:
         known = self._questions
         self._questions = {
             request.id: known.get(request.id) or self._shown_question(request)
-            for request in self._machine.questions()
+            for request in self._machine.shown_questions()
         }
         return b"[%b]" % b",".join(self._questions.values()) if self._questions else None
 

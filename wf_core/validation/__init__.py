@@ -36,7 +36,7 @@ def analyse(
     regions = Regions(graph)
     state = StateFields(workflow.state_schema)
     check_reachable(graph)
-    check_schemas(graph)
+    check_schemas(graph, state)
     check_state_fields(graph, state, reducers)
     Dataflow(graph, regions, state).check()
     return Analysis(graph, regions, state)

@@ -21,14 +21,17 @@ from wf_core.validation.graph import Graph
 _OWN_KEYWORDS = {"reducers": "reducer", "reduce": "reducer", "scoped": "scope", "traced": "trace"}
 
 
-def check_schemas(graph: Graph) -> None:
+def check_schemas(graph: Graph, state: StateFields) -> None:
     workflow = graph.workflow
     holders: list[tuple[str, BaseModel]] = [("", workflow)]
     holders += [(f"node_defs[{i}].", found) for i, found in enumerate(workflow.node_defs)]
     holders += [(f"{graph.place(step)}.", step) for step in graph.steps.values()]
     for place, holder in holders:
         for field, schema in holder:
-            if isinstance(schema, SchemaRef) and (cause := schemas.fault_in(schema.model_dump())):
+            if not isinstance(schema, SchemaRef):
+                continue
+            document = state.document if schema is workflow.state_schema else schema.model_dump()
+            if cause := schemas.fault_in(document):
                 graph.report.add("invalid_schema", place + field, cause)
 
 

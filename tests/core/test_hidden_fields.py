@@ -1,0 +1,117 @@
+"""A field with `trace: false` stays out of everything that people see."""
+
+import pytest
+
+import wf_core as wf
+from tests.support.documents import APPEND, ask, call, document, echo, loop
+from tests.support.stores import MemoryStore
+from wf_core.runtime.event_loop import OwnLoop
+from wf_core.runtime.invocation import Invocation, place_in
+
+SECRET = "made-up-id-123"
+PEOPLE = {"items": [{"name": "A", "id": SECRET}]}
+PERSON = {"type": "object", "properties": {"id": {"trace": False}}}
+STATE = {"items": {"items": PERSON}, "errors": APPEND, "seen": APPEND, "copy": {}}
+
+
+def shown_by(workflow, handlers=(echo,), given=PEOPLE, **options):
+    """The trace, the stored questions, failures and summary, the error and its traceback."""
+    store = MemoryStore()
+    invocation = Invocation.to_execute(workflow, given, handlers, {"store": store, **options})
+    (execution := invocation.begin()).run_sync(OwnLoop())
+    run, stored = invocation.conclude(execution, raising=False), place_in(store).open()
+    parts = [stored.attachment(name) for name in ("questions", "failures", "summary")]
+    parts += [stored.trace_lines(segment) for segment in stored.segments()]
+    return repr([parts, stored.head, run.trace, run.error, execution.traceback()]), run
+
+
+def assign(step_id, read, to):
+    return {
+        "type": "assign",
+        **{k: v for k, v in call(step_id, read=read, to=to).items() if k not in ("type", "node")},
+    }
+
+
+@pytest.mark.parametrize("on_error", ["collect", "fail", {"action": "skip", "max_failures": 0}])
+@pytest.mark.parametrize("error", [ValueError, wf.StopRun])
+@pytest.mark.parametrize("read", ["context.loop_item", None])
+def test_a_failure_does_not_show_it(on_error, error, read, monkeypatch):
+    monkeypatch.setattr("wf_core.runtime.attempts.FIRST_BACKOFF", 0)
+
+    def work(_payload, ctx):
+        raise error(f"cannot find {ctx.foreach['each'].item}")
+
+    each = loop("each", [call("work", read=read, retry=1)], on_error=on_error, key="id")
+    shown, run = shown_by(
+        document(each, call("echo", read="state"), state=STATE),
+        {"work": work, "echo": lambda *_: {}},
+    )
+    assert "cannot find {'name': 'A', 'id': '***'}" in shown.replace("\\", "")
+    assert SECRET not in shown
+    assert [record["item"] for record in run.state.get("errors", [])] in ([], PEOPLE["items"])
+
+
+def test_a_question_shows_it_only_to_the_program():
+    shown, run = shown_by(document(loop("each", [ask("review")]), state=STATE))
+    assert '"payload":{"value":{"name":"A"}}' in shown
+    assert (SECRET in shown, run.interrupt.payload) == (False, {"value": PEOPLE["items"][0]})
+
+
+def test_it_stays_hidden_in_the_fields_that_it_is_copied_to():
+    child = document(assign("inner", "input.value", "state.copy"), state={"copy": {}}, name="child")
+    sub = assign("sub", "state.seen", "state.errors") | {"type": "subgraph", "workflow": "child"}
+    sub["output"][0]["source"] = "copy"
+    steps = [
+        assign("first", "state.items.0", "state.copy"),
+        assign("second", "state.copy", "state.seen"),
+        sub,
+    ]
+    workflow = document(*steps, call("last", read="state.errors"), state=STATE)
+    subgraphs = {"child": wf.PreparedSubgraph(child, [])}
+    shown, run = shown_by(workflow, {"last": lambda *_: {}}, subgraphs=subgraphs)
+    assert (SECRET in shown, run.output["errors"]) == (False, PEOPLE["items"])
+    assert run.trace[0].state_changes == {"state.copy": {"name": "A"}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "item"),
+    [
+        ({"anyOf": [PERSON, {"type": "null"}]}, {"id": SECRET}),
+        ({"prefixItems": [{}, {"trace": False}]}, ["A", SECRET]),
+        ({"patternProperties": {"^x-": {"trace": False}}}, {"x-id": SECRET}),
+        (
+            {"properties": {"id": {"trace": False}, "child": {"$ref": "#/properties/items/items"}}},
+            {"child": {"child": {"child": {"id": SECRET}}}},
+        ),
+    ],
+)
+def test_it_is_found_under_any_keyword_and_at_any_depth(schema, item):
+    workflow = document(loop("each", [ask("review")]), state={"items": {"items": schema}})
+    shown, run = shown_by(workflow, given={"items": [item]})
+    assert (SECRET in shown, run.status) == (False, "interrupted")
+
+
+def refusing(_current, value):
+    raise ValueError(f"cannot merge {value}")
+
+
+@pytest.mark.parametrize(
+    ("step", "field", "cause"),
+    [
+        ({"id": "pause", "type": "wait", "until": "input.items.0.id"}, {}, "a hidden value"),
+        (assign("merge", "input.items.0.id", "state.copy"), {"reducer": "own"}, "cannot merge ***"),
+        (assign("write", "input.items.0.id", "state.copy"), {"maxLength": 2}, "does not fit"),
+    ],
+)
+def test_a_broken_rule_does_not_show_it(step, field, cause):
+    reducers = {"own": wf.ReducerDefinition(wf.ReducerSpec(name="own"), refusing)}
+    shown, run = shown_by(document(step, state=STATE | {"copy": field}), reducers=reducers)
+    assert (SECRET in shown, cause in run.error) == (False, True)
+
+
+def test_hiding_a_loops_key_between_tries_repeats_nothing(runtime):
+    calls, each = [], loop("each", [call("work")], key="id")
+    handlers = {"work": lambda payload, _ctx: calls.append(payload)}
+    run = runtime.execute(document(each), PEOPLE, handlers)
+    runtime.resume(document(each, state=STATE), run, handlers)
+    assert len(calls) == 1

@@ -1,0 +1,64 @@
+"""Follows hidden values into the other fields that the workflow itself copies them to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Final
+
+from wf_core.models import steps
+from wf_core.models.bindings import OutputBinding
+from wf_core.paths import Parts, parse_path
+from wf_core.plan.hiding import Hidden, below, hidden_at, hidden_in_payload
+from wf_core.schemas import EVERY
+from wf_core.validation import Analysis
+
+# A cycle can wrap a value again and again. From this depth on, all that is deeper is hidden.
+_MAX_DEPTH: Final = 8
+
+# Gives what is hidden of a subgraph's output, from its name and what is hidden of its input.
+SubgraphOutput = Callable[[str, Hidden], Hidden]
+
+
+def spread(hidden: Hidden, analysis: Analysis, subgraph_output: SubgraphOutput) -> Hidden:
+    """The hidden paths of the state, with those that assigns, subgraphs and failures fill."""
+    while True:
+        count = len(hidden)
+        for step in analysis.graph.steps.values():
+            for path in _filled_by(step, hidden, analysis, subgraph_output):
+                if not _is_covered(path := path[:_MAX_DEPTH], hidden):
+                    hidden = (*hidden, path)
+        if len(hidden) == count:
+            return hidden
+
+
+def _is_covered(path: Parts, hidden: Hidden) -> bool:
+    return any(
+        len(secret) <= len(path)
+        and all(a in (b, EVERY) for a, b in zip(secret, path, strict=False))
+        for secret in hidden
+    )
+
+
+def _filled_by(
+    step: steps.Node, hidden: Hidden, analysis: Analysis, subgraph_output: SubgraphOutput
+) -> Iterator[Parts]:
+    if isinstance(step, steps.ForeachNode) and step.item_error.collect_to:
+        listed = hidden_at(step.over, hidden, analysis.regions.loops_around(step.id))
+        target = parse_path(step.item_error.collect_to)[1:]
+        yield from ((*target, EVERY, "item", *path) for path in below(listed, (EVERY,)))
+    elif isinstance(step, steps.AssignNode | steps.SubgraphNode):
+        passed = hidden_in_payload(step.input, hidden, analysis.regions.loops_around(step.id))
+        if isinstance(step, steps.SubgraphNode):
+            passed = subgraph_output(step.workflow.name, passed)
+        yield from _written(step.output, passed)
+
+
+def _written(bindings: Sequence[OutputBinding], hidden_output: Hidden) -> Iterator[Parts]:
+    for binding in bindings:
+        target = parse_path(binding.target)[1:]
+        for path in below(hidden_output, parse_path(binding.source)):
+            yield (*target, *path)
+            # A reducer may add the value to a list, or a list's elements at other indices.
+            yield (*target, EVERY, *path)
+            if path and path[0].isdecimal():
+                yield (*target, EVERY, *path[1:])
