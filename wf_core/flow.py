@@ -7,12 +7,12 @@ a stand-in for the result. The blocks here take the place of `for`, `if` and `wh
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from wf_core import schemas
+from wf_core.authoring.blocks import checked_block
 from wf_core.authoring.draft import Draft, End, build, current_draft
 from wf_core.authoring.stand_ins import (
     Block,
@@ -97,7 +97,7 @@ class Each(Bundle):
         )
 
 
-@contextmanager
+@checked_block
 def foreach(
     over: Any,
     *,
@@ -148,7 +148,7 @@ def foreach(
     draft.ends = [(loop_id, "done")] + [(loop_id, "completed_with_errors")] * (on_error != "fail")
 
 
-@contextmanager
+@checked_block
 def when(test: Any) -> Iterator[None]:
     """Run the block if a comparison holds, or a value is true."""
     draft = current_draft()
@@ -160,7 +160,7 @@ def when(test: Any) -> Iterator[None]:
     draft.last_when = step_id
 
 
-@contextmanager
+@checked_block
 def otherwise() -> Iterator[None]:
     """Run the block if the `when` just before it did not."""
     draft = current_draft()
@@ -210,7 +210,7 @@ class Repeat:
         self._exits.append((step_id, "true"))
 
 
-@contextmanager
+@checked_block
 def repeat() -> Iterator[Repeat]:
     """Run the block again and again, until an `exit_when` in it holds."""
     draft = current_draft()
@@ -231,7 +231,7 @@ class _Parallel(Block):
     branches: tuple[Block, ...] = ()
 
 
-@contextmanager
+@checked_block
 def parallel() -> Iterator[None]:
     """Run the `branch` blocks inside it at once. After it, the results of all can be read."""
     draft = current_draft()
@@ -245,7 +245,7 @@ def parallel() -> Iterator[None]:
         inner.visible = True
 
 
-@contextmanager
+@checked_block
 def branch() -> Iterator[None]:
     draft = current_draft()
     if not draft.blocks or not isinstance(outer := draft.blocks[-1], _Parallel):
@@ -257,7 +257,7 @@ def branch() -> Iterator[None]:
     draft.lead_to(outer.gather, slot=name)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Reply(Bundle):
     """Stand-ins for the parts of an answer."""
 

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from wf_core.authoring.nodes import VALUE, NodeFunction, add_call
+from wf_core.authoring.python_checks import PythonChecks
 from wf_core.authoring.signatures import Parameters, hints_of, named_parameters
-from wf_core.authoring.stand_ins import Block, Source, Value, binding_of, mistake, users_line
+from wf_core.authoring.stand_ins import (
+    Block,
+    Source,
+    Value,
+    binding_of,
+    mistake,
+    mistakes_made,
+    users_line,
+)
 from wf_core.errors import InvalidWorkflowError
 from wf_core.models.workflow import END, Fallback, NodeDef, Origin, Workflow
 from wf_core.paths import format_path
@@ -36,7 +47,10 @@ def current_draft() -> Draft:
 
 
 class Draft:
-    def __init__(self) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.python = PythonChecks(inspect.unwrap(function).__code__)
+        # What to say of each block that has been made, if no `with` statement enters it.
+        self.blocks_not_entered: dict[object, str] = {}
         self.steps: list[Json] = []
         self.edges: list[Json] = []
         self.fields: Json = {}
@@ -52,6 +66,23 @@ class Draft:
         self._counts: dict[str, int] = {}
         self._taken: set[str] = set()
 
+    def run(self, function: Callable[[], Any]) -> Any:
+        """Run the user's function, with this as the current draft."""
+        mistakes: list[InvalidWorkflowError] = []
+        tokens = _current.set(self), add_call.set(self.add_call), mistakes_made.set(mistakes)
+        try:
+            returned = function()
+            self.python.at_end()
+        finally:
+            _current.reset(tokens[0])
+            add_call.reset(tokens[1])
+            mistakes_made.reset(tokens[2])
+        if mistakes:
+            raise mistakes[0]
+        for message in self.blocks_not_entered.values():
+            raise InvalidWorkflowError(message)
+        return returned
+
     def name(self, wish: str) -> str:
         """An id for a step, which is also free as the name of a state field."""
         name = wish
@@ -64,6 +95,7 @@ class Draft:
     def add(self, step: Json, outcomes: Sequence[str] = ("done",)) -> None:
         if self.blocks and self.blocks[-1].kind == "parallel":
             raise mistake("inside flow.parallel(), put each step in a `with flow.branch():`.")
+        self.python.before_step(can_fail=step["type"] in ("node", "interrupt"))
         self.lead_to(step["id"])
         self.steps.append(step)
         self.lines.append(users_line())
@@ -156,17 +188,12 @@ def build(function: Callable[..., Any]) -> Workflow:
     where = f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"
     parameters = named_parameters(function)
     given = Parameters(parameters, hints_of(function), function.__name__)
-    draft, schema = Draft(), given.schema
+    draft, schema = Draft(function), given.schema
     whole = Source(("state",), (), draft.fallbacks, schema, is_given=True)
     sources = {name: replace(whole.member(name), hints=[h]) for name, h in given.hints.items()}
     for name, declared in schema["properties"].items():
         draft.fields[name] = {"default": declared["default"]} if "default" in declared else {}
-    tokens = _current.set(draft), add_call.set(draft.add_call)
-    try:
-        returned = function(**{name: Value(source) for name, source in sources.items()})
-    finally:
-        _current.reset(tokens[0])
-        add_call.reset(tokens[1])
+    returned = draft.run(partial(function, **{n: Value(source) for n, source in sources.items()}))
     if not draft.steps:
         raise InvalidWorkflowError(
             f"{where}: {function.__name__} has no steps. Make it a plain `def` that calls "

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import inspect
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NoReturn, TypedDict
+from types import FrameType
+from typing import Any, ClassVar, Final, NoReturn, TypedDict
 
 from wf_core import schemas
 from wf_core.authoring import conditions
 from wf_core.errors import InvalidWorkflowError, RuleError, suggest
 from wf_core.models.workflow import Fallback
 from wf_core.paths import Parts, format_path
-from wf_core.values import MISSING, Json, look_up
+from wf_core.values import MISSING, Json, encode, look_up
 from wf_core.values.annotations import (
     Classes,
     Field,
@@ -22,17 +24,29 @@ from wf_core.values.annotations import (
 )
 from wf_core.values.conversion import ANY_STORABLE, to_json
 
+# The mistakes of the workflow that is being built, in case the user's own code catches one.
+mistakes_made: ContextVar[list[InvalidWorkflowError]] = ContextVar("mistakes_made")
+
+_SHOWN_AS: Final = "<stand-in for "
+
+
+def is_engines(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__", "")).startswith(("wf_core.", "contextlib"))
+
 
 def users_line() -> str:
     """The innermost line of the stack that is not the engine's own."""
     frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith(("wf_core.", "contextlib")):
+    while frame and is_engines(frame):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "<unknown>"
 
 
-def mistake(message: str) -> InvalidWorkflowError:
-    return InvalidWorkflowError(f"{users_line()}: {message}")
+def mistake(message: str, frame: FrameType | None = None, line: int = 0) -> InvalidWorkflowError:
+    """An error at the user's current line, or at this line of this frame."""
+    where = users_line() if frame is None else f"{frame.f_code.co_filename}:{line}"
+    mistakes_made.get([]).append(error := InvalidWorkflowError(f"{where}: {message}"))
+    return error
 
 
 @dataclass(eq=False)
@@ -148,13 +162,18 @@ class Condition(_Unknown):
 class Value(_Unknown):
     """A result that does not exist yet. Pass it on, read its fields, or compare it."""
 
-    __hash__ = None  # type: ignore[assignment]
+    _source: Source
 
     def __init__(self, source: Source) -> None:
-        self._source = source
+        object.__setattr__(self, "_source", source)
+
+    def __setattr__(self, *_args: object) -> NoReturn:
+        raise mistake("`=` cannot change a result's field. Write flow.assign(result.field, …).")
+
+    __setitem__ = __setattr__
 
     def __repr__(self) -> str:
-        return f"<{format_path(self._source.parts)}>"
+        return f"{_SHOWN_AS}{format_path(self._source.parts)}>"
 
     def __getattr__(self, name: str) -> Value:
         if name.startswith("_"):
@@ -209,13 +228,20 @@ class Value(_Unknown):
 
     __call__ = __len__ = __str__ = __format__ = __contains__ = __int__ = __float__ = _compute
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _compute
-    __rtruediv__ = __floordiv__ = __mod__ = __neg__ = __setitem__ = __await__ = _compute
+    __rtruediv__ = __floordiv__ = __mod__ = __neg__ = __abs__ = __round__ = __await__ = _compute
+    __hash__ = __index__ = __pow__ = __delitem__ = __delattr__ = _compute
 
 
 class Bundle:
     """Holds stand-ins, but is not one itself."""
 
     _remedy: ClassVar[str]
+
+    def _refuse(self, *_args: object) -> NoReturn:
+        raise mistake(self._remedy)
+
+    __bool__ = __eq__ = __ne__ = __iter__ = __str__ = _refuse
+    __hash__ = object.__hash__
 
 
 def check_of(test: object) -> Json:
@@ -250,9 +276,15 @@ def literal(value: object, named: Classes) -> Any:
         value.close()
         raise mistake(f"{value.__name__}() is not a handler. Mark it @node.")
     try:
-        return to_json(value, "this value", named)
+        converted = to_json(value, "this value", named)
     except RuleError as error:
         raise mistake(str(error)) from None
+    if _SHOWN_AS.encode() in encode(converted):
+        raise mistake(
+            "this text was made from a value that is not known until the workflow runs. Pass the "
+            "value to a @node function, and make the text there."
+        )
+    return converted
 
 
 def binding_of(target: str, value: object, named: Classes = frozenset()) -> Json:

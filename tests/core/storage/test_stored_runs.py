@@ -9,7 +9,18 @@ from pathlib import Path
 import pytest
 
 import wf_core as wf
-from tests.support.documents import ASYNC, SYNC, Calls, ask, call, document, echo, loop
+from tests.core.storage.samples import orders
+from tests.support.documents import (
+    ASYNC,
+    SYNC,
+    Calls,
+    ask,
+    call,
+    document,
+    echo,
+    loop,
+    through_json,
+)
 from tests.support.stores import FaultyStore, MemoryStore, check_store_contract
 from wf_core.runtime.invocation import place_in
 from wf_core.storage import patience, writer
@@ -179,6 +190,37 @@ def test_a_run_stored_in_format_1_opens_whole_and_resumes(tmp_path, form):
     done = wf.resume_workflow(workflow, run, {"work": calls}, resume_payload={"value": "late"})
     assert (calls, done.output["seen"]) == ([], ["a", "early", "c", "late"])
     assert [record["item"] for record in done.output["errors"]] == ["b"]
+
+
+@pytest.mark.parametrize("form", ["folder", "dump"])
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_run_with_models_repeats_no_call_and_asks_nothing_again(tmp_path, version, form):
+    sample, job = SAMPLES / f"version-{version}/orders", orders.orders
+    dump = json.loads((sample / "dump.json").read_text())
+    orders.calls.clear()
+    if form == "dump":
+        run = wf.resume_workflow(job, wf.load_run_state(dump))
+    else:
+        store = shutil.copytree(sample / "run", tmp_path / "run")
+        run = wf.execute_workflow(job, orders.INPUT, store=store)
+
+    assert (dump["version"], orders.calls, run.cost) == (version, [], 1.0)
+    assert [q.id for q in run.interrupts] == [q["id"] for q in dump["interrupts"]]
+    assert len(run.trace) == len(dump["trace"])
+    for note in ("second", "third"):
+        run = run if form == "folder" else through_json(run)
+        run = wf.resume_workflow(job, run, resume_payload={"due": "2027-03-01", "note": note})
+    assert orders.calls == ["book 40 EUR", "book 14 USD"]
+    assert [b["text"] for b in run.output["booked"]] == ["3.0 none", "40 second", "14 third"]
+    assert [failure["message"] for failure in run.output["failures"]] == ["nothing to price"]
+
+
+def test_a_step_of_a_format_1_run_keeps_its_results_when_it_moves():
+    sample, calls = SAMPLES / "version-1", Calls()
+    dump = json.loads((sample / "dump.json").read_text())
+    renamed = json.loads((sample / "workflow.json").read_text().replace('"each"', '"renamed"'))
+    run = wf.resume_workflow(renamed, wf.load_run_state(dump), {"work": calls})
+    assert (calls, [q.id for q in run.interrupts]) == ([], [q["id"] for q in dump["interrupts"]])
 
 
 def test_a_run_whose_store_is_gone_is_not_resumed_afresh(tmp_path):

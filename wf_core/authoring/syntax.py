@@ -1,0 +1,127 @@
+"""Reading the source of the user's functions, while the builder runs them."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import functools
+import itertools
+import linecache
+import sys
+from collections.abc import Iterable, Iterator
+from types import CodeType, FrameType
+from typing import Any, Final
+
+from wf_core.values import MISSING
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+_SCOPES: Final = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_COMPREHENSIONS: Final = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+def function_of(frame: FrameType) -> Function | None:
+    """None for a lambda or a comprehension, and for code that has no source file."""
+    code = frame.f_code
+    lines = linecache.getlines(code.co_filename, frame.f_globals)
+    return _functions_in("".join(lines)).get((code.co_name, code.co_firstlineno))
+
+
+@functools.lru_cache(maxsize=16)
+def _functions_in(source: str) -> dict[tuple[str, int], Function]:
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:  # The file has changed since it was imported, or is a notebook's cell.
+        return {}
+    return {
+        (node.name, min(part.lineno for part in (node, *node.decorator_list))): node
+        for node in ast.walk(tree)
+        if isinstance(node, Function)
+    }
+
+
+def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """These nodes and all that are inside them, but for the bodies of inner functions."""
+    for node in nodes:
+        yield node
+        if not isinstance(node, _SCOPES):
+            yield from own_nodes(ast.iter_child_nodes(node))
+
+
+def end_of(node: ast.expr) -> tuple[int, int]:
+    return node.end_lineno or 0, node.end_col_offset or 0
+
+
+def reached_by(frame: FrameType) -> tuple[int, int]:
+    """The line and column up to which the frame has run: the end of its current expression."""
+    _, line, _, column = _position(frame.f_code, frame.f_lasti)
+    return line or frame.f_lineno, sys.maxsize if column is None else column
+
+
+def _position(code: CodeType, offset: int) -> tuple[int | None, ...]:
+    return next(itertools.islice(code.co_positions(), offset // 2, None))
+
+
+def value_named(name: str, frame: FrameType) -> Any:
+    for names in (frame.f_locals, frame.f_globals, vars(builtins)):
+        if name in names:
+            return names[name]
+    return MISSING
+
+
+def is_read_first(name: str, nodes: Iterable[ast.AST]) -> bool:
+    """Whether this code reads the name before it assigns to it."""
+    first = next(uses_of(name, nodes), None)
+    return first is not None and isinstance(first.ctx, ast.Load)
+
+
+def uses_of(name: str, nodes: Iterable[ast.AST]) -> Iterator[ast.Name]:
+    """In the order in which Python comes to them."""
+    for node in nodes:
+        if isinstance(node, ast.Name) and node.id == name:
+            yield node
+        elif isinstance(node, ast.AugAssign):
+            read = ast.parse(ast.unparse(node.target)).body
+            yield from (ast.copy_location(use, node) for use in uses_of(name, read))
+            yield from uses_of(name, [node.value, node.target])
+        elif not _has_own(name, node):
+            children = list(ast.iter_child_nodes(node))
+            first = getattr(node, "iter" if isinstance(node, ast.For) else "value", None)
+            children.sort(key=lambda child: child is not first)
+            yield from uses_of(name, children)
+
+
+def _has_own(name: str, node: ast.AST) -> bool:
+    """Whether it is an inner scope with a variable of its own by this name."""
+    if isinstance(node, _COMPREHENSIONS):
+        return any(uses_of(name, [loop.target for loop in node.generators]))
+    if isinstance(node, ast.FunctionDef | ast.Lambda):
+        is_parameter = any(isinstance(a, ast.arg) and a.arg == name for a in ast.walk(node.args))
+        inner = list(own_nodes(ast.iter_child_nodes(node)))
+        is_assigned = any(
+            isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Store) for n in inner
+        )
+        return is_parameter or is_assigned
+    return False
+
+
+def continuations(function: Function, statement: ast.stmt) -> list[list[ast.AST]]:
+    """The code that may run after a statement: to the function's end, or round each loop."""
+    following: list[ast.AST] = []
+    rounds: list[list[ast.AST]] = []
+    inner: ast.AST = statement
+    while inner is not function:
+        outer = _parents_in(function)[inner]
+        for field in ("body", "orelse", "finalbody"):
+            if inner in (body := getattr(outer, field, [])):
+                following += body[body.index(inner) + 1 :]
+        if isinstance(outer, ast.For | ast.While):
+            start = outer.target if isinstance(outer, ast.For) else outer.test
+            rounds.append([*following, start, *outer.body])
+        inner = outer
+    return [following, *rounds]
+
+
+@functools.lru_cache(maxsize=64)
+def _parents_in(function: Function) -> dict[ast.AST, ast.AST]:
+    return {child: node for node in ast.walk(function) for child in ast.iter_child_nodes(node)}
