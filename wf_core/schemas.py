@@ -10,6 +10,7 @@ from wf_core.errors import RuleError
 from wf_core.paths import Parts, format_path
 from wf_core.references import BASE_URI, fragment_of, resolve, subschemas
 from wf_core.values import MISSING, Json, as_plain, look_up, shorten
+from wf_core.values.notes import Noted
 
 # In a path through a schema: every element of a list, or every undeclared key of an object.
 EVERY: Final = "\0*"
@@ -38,7 +39,9 @@ class Schema:
 
     def check(self, value: Any, name: str) -> None:
         """Refuse a value that does not fit. `name` starts the path in the message."""
-        if self._validator.is_valid(value := as_plain(value)):
+        if Noted.any_exists:
+            value = as_plain(value)
+        if self._validator.is_valid(value):
             return
         error = next(self._validator.iter_errors(value))
         inner = [str(part) for part in error.instance_path]

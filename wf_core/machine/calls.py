@@ -16,7 +16,7 @@ from wf_core.machine.trace import Row, shown
 from wf_core.machine.work import Call
 from wf_core.plan.steps import CallStep, Link
 from wf_core.values import decode, encode, encode_sorted, pack, shorten, unpack
-from wf_core.values.notes import distinguishing, notes_in
+from wf_core.values.notes import Noted, distinguishing, notes_in
 
 if TYPE_CHECKING:
     from wf_core.machine.machine import Machine
@@ -26,14 +26,15 @@ def run_call(
     machine: Machine, frame: Frame, step: CallStep, key: str
 ) -> Generator[None, None, Link]:
     payload = step.inputs.payload(frame)
-    notes, arguments = notes_in(payload), encode_sorted(payload)
+    notes, arguments = notes_in(payload) if Noted.any_exists else [], encode_sorted(payload)
     if notes and not machine.journal.began_in_format_1 and (extra := distinguishing(notes)):
         arguments += encode_sorted(extra)
     digest = digest_of(step.signature + frame.item_digest + arguments)
-    if not (records := machine.recall(frame, key, digest)):
-        machine.journal.note_mismatch(key, step.handler_name)
-    elif (link := _replay(machine, frame, step, key, records)) is not None:
-        return link
+    if machine.journal.has_records:
+        if not (records := machine.recall(frame, key, digest)):
+            machine.journal.note_mismatch(key, step.handler_name)
+        elif (link := _replay(machine, frame, step, key, records)) is not None:
+            return link
     call = Call(frame, step, key, digest, encode(payload), notes)
     machine.scheduler.offer(call)
     yield
@@ -85,10 +86,11 @@ def _replay(
 
 def _finish(machine: Machine, call: Call) -> Link:
     frame, step, error = call.frame, call.step, call.error
-    paid: list[Called] = []
+    paid = None
     if call.result is not None:
         outcome, output = call.result
-        paid.append(Called(call.key, call.digest, outcome, Raw(pack(output)), frame.item_labels))
+        stored = Raw(pack(output))
+        paid = Called(call.key, call.digest, outcome, stored, frame.item_labels)
         try:
             link = _checked_link(step, outcome, output)
             writes = machine.write(frame, step, output)
@@ -96,18 +98,19 @@ def _finish(machine: Machine, call: Call) -> Link:
             error = broken
         else:
             row = row_of(machine, call, link)
-            row.output = shown(output, step.outputs.hidden)
+            is_shown_whole = not step.outputs.hidden and not Noted.any_exists
+            row.output = stored if is_shown_whole else shown(output, step.outputs.hidden)
             machine.show_writes(row, frame, step, writes)
             # The row goes first: a result that is stored is then always traced.
             machine.log.append(row)
-            machine.log.append(paid[0])
+            machine.log.append(paid)
             return link
     assert error is not None
     hidden = [*hidden_from(call), *(error.hidden_texts if isinstance(error, RuleError) else ())]
     failed = Failed(call.key, call.digest, *describe_error(error, hidden), frame.item_labels)
     # A result that broke a rule is kept too, as the rule may be what is wrong.
     row = row_of(machine, call, None, f"{failed.error_type}: {failed.message}")
-    machine.log.extend((row, *paid, failed))
+    machine.log.extend(filter(None, (row, paid, failed)))
     raise StepError(failed.error_type, failed.message, hidden) from error
 
 

@@ -134,9 +134,10 @@ class Loop(Group):
     def _admit(self, index: int, seat: Seat | None) -> None:
         machine, parent, step, value = self.machine, self.frame, self._step, self._values[index]
         lineage = Overlay(self.merged if seat is None else parent.lineage)
-        child = parent.child(self._frame_id(index), "item", index, lineage)
+        label = f":{self._labels[index]}"
+        child = parent.child(self._key + label, "item", index, lineage)
         child.item = Item(step.id, index, value, parent.item)
-        child.item_labels = f"{parent.item_labels}:{self._labels[index]}"
+        child.item_labels = parent.item_labels + label
         identity = parent.item_digest + encode_sorted(value)
         if salt := machine.journal.salts.get(child.id):
             if machine.journal.began_in_format_1:

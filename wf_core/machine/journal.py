@@ -77,10 +77,11 @@ class Journal:
         self._unused: Counter[str] | None = None
         for record in records:
             self.add(record)
+        self.has_records = bool(self._records)
 
     def add(self, record: Record) -> None:
         position = len(self._records)
-        if isinstance(record, Keyed):
+        if type(record) is Called or isinstance(record, Keyed):
             self._append(record)
             if isinstance(record, Asked):
                 self.askings[record.key] += 1
@@ -107,6 +108,11 @@ class Journal:
         """What is recorded for this visit. A visit happens once, so its records are let go."""
         if (positions := self._positions.pop(key, None)) is None:
             return ()
+        if len(positions) == 1 and not self._restarted:  # The usual case, which is kept quick.
+            only = self._records[positions[0]]
+            if type(only) is Called and only.digest == digest:
+                self._records[positions[0]] = None
+                return (only,)
         found, others = [], []
         for position, record in self._standing(key, positions):
             if record.digest == digest:
@@ -145,7 +151,9 @@ class Journal:
 
     def note_mismatch(self, key: str, handler_name: str) -> None:
         """Count the call that is recorded at this key, now that something else is asked there."""
-        standing = self._standing(key, self._positions.get(key, ()))
+        if key not in self._positions:
+            return
+        standing = self._standing(key, self._positions[key])
         if positions := [position for position, record in standing if type(record) is Called]:
             before, now = self._edition_at(positions[-1]).uses, self._editions[-1].uses
             # A new use of the handler has taken this step's id, and the old one has only moved.
@@ -163,7 +171,8 @@ class Journal:
             self.changed += 1
 
     def _append(self, record: Keyed) -> None:
-        self._positions[record.key] = (*self._positions.get(record.key, ()), len(self._records))
+        earlier, position = self._positions.get(record.key), len(self._records)
+        self._positions[record.key] = (*earlier, position) if earlier else (position,)
         self._records.append(record)
 
     def _standing(self, key: str, positions: Sequence[int]) -> list[tuple[int, Keyed]]:

@@ -102,7 +102,8 @@ class Machine:
         """The call to start now, if there is one."""
         if (call := self.scheduler.first_call()) is None:
             return None
-        self.journal.note_payment(call.key, call.digest)
+        if self.journal.has_records:
+            self.journal.note_payment(call.key, call.digest)
         if not self.may_pay():
             return None
         self.tally.calls_made += 1
@@ -211,7 +212,9 @@ class Machine:
     def recall(self, frame: Frame, key: str, digest: str) -> Sequence[Keyed]:
         """All that is recorded for this visit, oldest first."""
         records = self.journal.recall(key, digest)
-        if records or (earlier := earlier_key(self.journal, frame, digest)) is None:
+        if records or not self.journal.has_other_editions:
+            return records
+        if (earlier := earlier_key(self.journal, frame, digest)) is None:
             return records
         self.log.append(move := Moved(earlier, digest, key, frame.item_labels))
         return self.journal.move(move)
@@ -221,10 +224,6 @@ class Machine:
         if type(record) is Failed and (frame.guarded or self.journal.failures_stand):
             return StepError(record.error_type, record.message)
         return None
-
-    def write_output(self, frame: Frame, step: BoundStep, output: Any) -> list[Write]:
-        step.result.check(output)
-        return self.write(frame, step, output)
 
     def write(self, frame: Frame, step: BoundStep, output: Any) -> list[Write]:
         """Write an output that has been checked against its step's schema."""

@@ -21,8 +21,6 @@ def edition_of(plan: Plan) -> Began:
 
 def earlier_key(journal: Journal, frame: Frame, digest: str) -> str | None:
     """Where an earlier edition recorded what this frame now asks for, if it did."""
-    if not journal.has_other_editions:
-        return None
     items = [around for around in frame.ancestry() if around.kind == "item"]
     # The loop may have been given a key since.
     by_index = "".join(f":{item.position}" for item in items)

@@ -64,7 +64,7 @@ def _pass_through(machine: Machine, frame: Frame, step: Step, key: str) -> Link:
     row = machine.row(key, frame, step, link, machine.now)
     if isinstance(step, BoundStep):
         payload = to_json(step.inputs.payload(frame), "payload")
-        machine.show_writes(row, frame, step, machine.write_output(frame, step, payload))
+        machine.show_writes(row, frame, step, machine.write(frame, step, payload))
         row.output = shown(payload, step.inputs.hidden + step.outputs.hidden)
     machine.trace_once(row, frame)
     return link
@@ -110,7 +110,8 @@ def _run_subgraph(
         raise RuleError(f'the subgraph ended with "{call.outcome}", which has no edge. Add one.')
     output = to_json(call.output, "output")
     row = machine.row(key, frame, step, link, started)
-    machine.show_writes(row, frame, step, machine.write_output(frame, step, output))
+    step.result.check(output)
+    machine.show_writes(row, frame, step, machine.write(frame, step, output))
     row.resolved_input = shown(payload, step.inputs.hidden)
     row.output = shown(output, step.outputs.hidden)
     machine.trace_once(row, frame)

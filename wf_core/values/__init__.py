@@ -40,7 +40,7 @@ _decode_packed: Final = msgspec.json.Decoder(Json | tuple[Json, Notes]).decode
 
 def pack(fields: Json) -> bytes:
     """An object as it is stored: itself, or `[object, notes]` if it has any."""
-    notes = notes_in(fields)
+    notes = Noted.any_exists and notes_in(fields)
     return encode((fields, notes) if notes else fields)
 
 

@@ -31,6 +31,7 @@ ANY_STORABLE: Final[Classes] = frozenset(
 
 # Python refuses to print an integer of more than 4,300 digits.
 _MAX_INTEGER: Final = 10**4000
+_MIN_INTEGER: Final = -_MAX_INTEGER
 
 
 class _NotJsonError(Exception):
@@ -70,7 +71,7 @@ class Conversion:
         if kind is str:
             return value if value.isascii() else _text(value)
         if kind is int:
-            if -_MAX_INTEGER < value < _MAX_INTEGER:
+            if _MIN_INTEGER < value < _MAX_INTEGER:
                 return value
             raise _NotJsonError("is an integer of over 4,000 digits. Pass it as text.")
         if value is None or kind is bool:
@@ -89,7 +90,8 @@ class Conversion:
                 fields = {}
                 for key, member in value.items():
                     name = key if type(key) is str and key.isascii() else self._key(key, room)
-                    fields[name] = self._convert(member, room - 1)
+                    is_ready = type(member) is str and member.isascii()
+                    fields[name] = member if is_ready else self._convert(member, room - 1)
                 if len(fields) < len(value):
                     raise _NotJsonError("is in a dict with two keys that are the same as text.")
                 return fields
