@@ -23,6 +23,7 @@ HOMES = {
     "airflow.models.serialized_dag": "SerializedDagModel",
     "airflow.models.taskinstance": "TaskInstance clear_task_instances",
     "airflow.models.xcom": "XComModel",
+    "airflow.sdk._shared.configuration.exceptions": "AirflowConfigException",
     "airflow.sdk._shared.secrets_masker": "_secrets_masker",
     "airflow.sdk.bases.operator": "get_merged_defaults",
     "airflow.sdk.crypto": "get_fernet",
@@ -61,6 +62,9 @@ if TYPE_CHECKING:
     from airflow.models.taskinstance import TaskInstance as TaskInstance
     from airflow.models.taskinstance import clear_task_instances as clear_task_instances
     from airflow.models.xcom import XComModel as XComModel
+    from airflow.sdk._shared.configuration.exceptions import (
+        AirflowConfigException as AirflowConfigException,
+    )
     from airflow.sdk._shared.secrets_masker import _secrets_masker as _secrets_masker
     from airflow.sdk.bases.operator import get_merged_defaults as get_merged_defaults
     from airflow.sdk.crypto import get_fernet as get_fernet

@@ -14,7 +14,8 @@ from wf_airflow.address import Address
 from wf_airflow.server.database import XComs, state_of, workflow_tasks
 from wf_airflow.server.runs import TaskRun, find_run
 from wf_airflow.stores.inbox import Inbox
-from wf_airflow.stores.location import Location, Mirrored, url_store
+from wf_airflow.stores.location import Location, url_store
+from wf_airflow.stores.mirror import Mirrored
 from wf_airflow.stores.record import TaskRecord
 from wf_core.storage.format import HEAD_SLOTS
 from wf_core.storage.reader import Place, StoredRun
@@ -60,7 +61,7 @@ def _store(session: Session, near: Address, location: Location) -> RunStore:
         bundle = session.get_one(internals.DagModel, near.dag_id).bundle_name
         task = internals.get_bagged_dag([bundle], near.dag_id).get_task(location.task_id)
         custom = (getattr(task, "job", None) or task.partial_kwargs["job"]).store  # type: ignore[union-attr]
-    return location.shared_store(near, partial(XComs, session), custom)
+    return location.shared_store(near, partial(XComs, session), custom, is_writer=True)
 
 
 def abandoned_under(session: Session, url: str) -> Iterator[StoredRun]:

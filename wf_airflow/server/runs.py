@@ -130,7 +130,9 @@ class DataStore:
     """A run's segments. The store is opened on first use, as most pages need only the head."""
 
     def __init__(self, session: Session, near: Address, location: Location) -> None:
-        self._open = partial(location.shared_store, near, partial(XComs, session), None)
+        self._open = partial(
+            location.shared_store, near, partial(XComs, session), None, is_writer=False
+        )
         self._location = location
         self._store: RunStore | None = None
 

@@ -31,16 +31,25 @@ class Location(Struct, frozen=True, omit_defaults=True):
     def is_in_database(self) -> bool:
         return self.kind in ("task_state", "xcom")
 
+    @property
+    def may_be_remote(self) -> bool:
+        return self.kind == "custom" or (self.kind == "url" and not self.url.startswith("file://"))
+
     def owner(self, near: Address) -> Address:
         return near.beside(self.task_id, self.map_index)
 
     def shared_store(
-        self, near: Address, xcoms: Callable[[Address], Values], custom: RunStore | None
+        self,
+        near: Address,
+        xcoms: Callable[[Address], Values],
+        custom: RunStore | None,
+        *,
+        is_writer: bool,
     ) -> RunStore:
         """The store of any kind but `task_state`, which each side reaches in its own way."""
         owner = self.owner(near)
         if self.kind == "url":
-            return url_store(f"{self.url.rstrip('/')}/{owner.folder}")
+            return url_store(f"{self.url.rstrip('/')}/{owner.folder}", is_writer=is_writer)
         if self.kind == "custom":
             assert custom is not None
             return Folder(custom, owner.folder)
@@ -51,11 +60,11 @@ class Location(Struct, frozen=True, omit_defaults=True):
         )
 
 
-def url_store(url: str) -> RunStore:
+def url_store(url: str, *, is_writer: bool = True) -> RunStore:
     if url.startswith("file://"):
         return FolderStore(Path(url.removeprefix("file://")))
     path = ObjectStoragePath(url)
-    return FileSystemStore(path.fs, path.path)
+    return FileSystemStore(path.fs, path.path, is_writer=is_writer)
 
 
 @dataclass(frozen=True)
@@ -76,23 +85,3 @@ class Folder:
 
     def delete(self, name: str) -> None:
         self.store.delete(f"{self.folder}/{name}")
-
-
-@dataclass(frozen=True)
-class Mirrored:
-    """Heads go to the task state store, which fences an old try off, and then beside the data."""
-
-    first: RunStore
-    copy: RunStore
-
-    def read(self, name: str) -> bytes | None:
-        data = self.first.read(name)
-        return self.copy.read(name) if data is None else data
-
-    def write(self, name: str, data: bytes) -> None:
-        self.first.write(name, data)
-        self.copy.write(name, data)
-
-    def delete(self, name: str) -> None:
-        self.first.delete(name)
-        self.copy.delete(name)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import threading
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from typing import Any, Final
 
+from airflow.sdk.exceptions import AirflowException
 from airflow.sdk.log import mask_secret
 from cryptography.fernet import InvalidToken
 
@@ -15,6 +17,8 @@ from wf_airflow.stores.worker import SDK_LOCK
 from wf_core.errors import StoreError
 from wf_core.storage.privacy import Privacy
 from wf_core.values import decode, encode
+
+log = logging.getLogger(__name__)
 
 MASK: Final = "***"
 # The values of sensitive fields are masked wherever else they turn up. There may be one in every
@@ -27,8 +31,19 @@ class AirflowPrivacy(Privacy):
     """Airflow's own masker stops five levels deep, and forgets its secrets with its process."""
 
     def __init__(self) -> None:
-        self._fernet = internals.get_fernet()
+        try:
+            self._fernet = internals.get_fernet()
+        except (AirflowException, internals.AirflowConfigException):
+            raise StoreError(
+                "[core] fernet_key is not set on this worker, or is not a Fernet key, so the run "
+                "cannot be encrypted. Set it to the key that Airflow's other components have."
+            ) from None
         self.seals = self._fernet.is_encrypted
+        if not self.seals:
+            log.warning(
+                "[core] fernet_key is empty, so this run's input, results and answers are stored "
+                "unencrypted. Anyone who can read its store can read them."
+            )
         self._masker: Any = internals._secrets_masker()
         names = self._masker.sensitive_variables_fields
         names = list(names) if self._masker.hide_sensitive_var_conn_fields else []

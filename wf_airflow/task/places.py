@@ -7,7 +7,8 @@ from airflow.sdk import Context
 from wf_airflow import config
 from wf_airflow.address import Address
 from wf_airflow.job import TASK_STATE, XCOM, Job
-from wf_airflow.stores.location import Location, Mirrored
+from wf_airflow.stores.location import Location
+from wf_airflow.stores.mirror import Mirrored
 from wf_airflow.stores.privacy import AirflowPrivacy
 from wf_airflow.stores.text import TextStore
 from wf_airflow.stores.worker import OffloadedState, OwnState, XComs, is_state_offloaded
@@ -15,7 +16,7 @@ from wf_core.errors import StoreError
 from wf_core.storage.format import HEAD_SLOTS
 from wf_core.storage.patience import PatientStore
 from wf_core.storage.reader import Place, StoredRun
-from wf_core.storage.stores import RunStore
+from wf_core.storage.stores import REWRITE_SECONDS, RunStore
 
 
 class Places:
@@ -28,7 +29,10 @@ class Places:
         self.location = self._locate(job, is_sensor=is_sensor)
         if self.location.kind != TASK_STATE:
             data = self._shared(self.location)
-            self.own = Place(Mirrored(self.state, data), data, self.privacy)
+            heads = Mirrored(
+                self.state, data, REWRITE_SECONDS if self.location.may_be_remote else 0
+            )
+            self.own = Place(heads, data, self.privacy, mirror=heads)
         elif is_state_offloaded():
             data = self._patient(TextStore(OffloadedState(context["task_state_store"])))
             self.own = Place(self.state, data, self.privacy)
@@ -68,7 +72,9 @@ class Places:
         return location
 
     def _shared(self, location: Location) -> RunStore:
-        return self._patient(location.shared_store(self.address, XComs, self._custom))
+        return self._patient(
+            location.shared_store(self.address, XComs, self._custom, is_writer=True)
+        )
 
     def _patient(self, store: RunStore) -> RunStore:
         return PatientStore(store, self.patience)

@@ -172,7 +172,7 @@ class Shift:
         if execution.status == RunStatus.COMPLETED and execution.writer and not self._stop.since:
             self._record.delivered = True
             self._update(self._run.head)
-            execution.writer.commit()
+            execution.writer.commit_last()
 
 
 def _digest(execution: Execution) -> str:

@@ -19,7 +19,7 @@ _FAILURES_SHOWN = 50
 
 
 def stored_run(where: str) -> StoredRun:
-    store = PatientStore(open_store(where), patience=0)
+    store = PatientStore(open_store(where, is_writer=False), patience=0)
     if (run := Place(store, store).open()) is None:
         raise StoreError(f"{where} holds no run. Name the folder that has the file head-0.")
     return run

@@ -17,6 +17,8 @@ VERSION: Final = 2
 HEAD_SLOTS: Final = ("head-0", "head-1")
 # The blob that names the one process that may write, where no platform keeps others out.
 OWNER: Final = "owner"
+# As base64 text, a piece is still well under MySQL's limit of 16 MB for one value.
+MAX_PIECE_BYTES: Final = 4_000_000
 # The level of a segment that is merged no further.
 FULL_LEVEL: Final = -1
 
@@ -29,6 +31,8 @@ _HEADER: Final = re.compile(rb"wf-run (\d{1,9}) (\d{1,12}) ([0-9a-f]{8})\n")
 
 # The writer and a number, and then "h" for a blob that is kept beside the head.
 Name = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{8}-[0-9]{1,9}h?$")]
+# A blob that is split adds "+" and its number of pieces, which have the numbers from its own on.
+BlobName = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{8}-[0-9]{1,9}h?(\+[0-9]{1,6})?$")]
 T = TypeVar("T")
 
 
@@ -43,9 +47,15 @@ class RunStatus(StrEnum):
 class Blob(Struct, array_like=True):
     """Something stored under a name, which counts only while the head lists it."""
 
-    name: Name
+    name: BlobName
     size: int
     checksum: int
+
+    def piece_names(self) -> list[str]:
+        first, _, count = self.name.partition("+")
+        writer, _, number = first.removesuffix("h").partition("-")
+        end = "h" if first.endswith("h") else ""
+        return [f"{writer}-{int(number) + piece}{end}" for piece in range(int(count or 1))]
 
 
 class Segment(Blob):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Final, TypeVar
+from typing import Any, Final, Protocol, TypeVar
 
 import msgspec
 
@@ -34,6 +34,15 @@ _ROWS: Final = msgspec.json.Decoder(Row)
 _MARKS: Final = msgspec.json.Decoder(_Mark)
 
 
+class Mirror(Protocol):
+    """A copy of the heads that may lag. What its newest head lists must not be removed."""
+
+    @property
+    def is_current(self) -> bool: ...
+
+    def catch_up(self) -> None: ...
+
+
 @dataclass(frozen=True)
 class Place:
     """Where a run is kept. A platform may keep the head apart from the data.
@@ -46,6 +55,7 @@ class Place:
     data: RunStore
     privacy: Privacy = field(default_factory=Privacy)
     owner: str | None = None
+    mirror: Mirror | None = None
 
     def __str__(self) -> str:
         return f"The run in {self.data}"
@@ -95,13 +105,18 @@ class StoredRun:
         return [*self.listed_names(), *self.unlisted_names()]
 
     def listed_names(self) -> list[str]:
-        return [blob.name for blob in (*self.segments(), *self.head.attachments.values())]
+        blobs = (*self.segments(), *self.head.attachments.values())
+        return [name for blob in blobs for name in blob.piece_names()]
 
     def unlisted_names(self) -> list[str]:
-        """A writer that was killed may have written a few names that no head has counted."""
-        first, writer = self.head.next_name, self.head.writer
-        numbers = () if first is None else range(first, first + _UNCOUNTED_NAMES)
-        return [*self.head.garbage, *(f"{writer}-{n}{end}" for n in numbers for end in ("", "h"))]
+        """A writer that was killed may have written names that no head has counted."""
+        names, number = list(self.head.garbage), self.head.next_name
+        while number is not None:
+            numbers = range(number, number + _UNCOUNTED_NAMES)
+            names += [f"{self.head.writer}-{n}{end}" for n in numbers for end in ("", "h")]
+            has_more = any(self.place.store_of(name).read(name) is not None for name in names[-2:])
+            number = numbers.stop if has_more else None
+        return names
 
     def remove(self) -> None:
         for name in self.names():
@@ -139,9 +154,13 @@ class StoredRun:
             raise stored.damaged(str(self.place), str(error)) from None
 
     def _read(self, blob: Blob) -> bytes:
-        if (data := self.place.store_of(blob.name).read(blob.name)) is None:
-            self.place.require_owner()
-            raise stored.damaged(str(self.place), f'its part "{blob.name}" is missing')
+        pieces = []
+        for name in blob.piece_names():
+            if (piece := self.place.store_of(name).read(name)) is None:
+                self.place.require_owner()
+                raise stored.damaged(str(self.place), f'its part "{name}" is missing')
+            pieces.append(piece)
+        data = b"".join(pieces)
         if (len(data), zlib.crc32(data)) != (blob.size, blob.checksum):
             raise stored.damaged(str(self.place), f'the checksum of "{blob.name}" is wrong')
         return data

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import errno
+import functools
 import os
 import re
+import secrets
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Final, Protocol, runtime_checkable
 
 from wf_core.errors import StoreError
+from wf_core.storage.format import HEAD_SLOTS
+
+# Google Cloud Storage allows one write a second to an object.
+REWRITE_SECONDS: Final = 1.1
 
 
 @runtime_checkable
@@ -83,27 +90,67 @@ def _sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-@dataclass(frozen=True)
 class FileSystemStore:
-    """A prefix in any file system that fsspec knows."""
+    """A prefix in any file system that fsspec knows. `is_writer` lets it write in order to read."""
 
-    files: Any
-    prefix: str
+    def __init__(self, files: Any, prefix: str, *, is_writer: bool) -> None:
+        self._files = files
+        self._prefix = prefix
+        self._is_writer = is_writer
+        protocols = [files.protocol] if isinstance(files.protocol, str) else files.protocol
+        self._is_gcs = not {"gs", "gcs"}.isdisjoint(protocols)
+        self._written_at: dict[str, float] = {}
 
     def __str__(self) -> str:
-        return str(self.files.unstrip_protocol(self.prefix))
+        return str(self._files.unstrip_protocol(self._prefix))
 
     def read(self, name: str) -> bytes | None:
-        with suppress(FileNotFoundError):
-            return bytes(self.files.cat_file(f"{self.prefix}/{name}"))
-        return None
+        try:
+            return bytes(self._files.cat_file(f"{self._prefix}/{name}"))
+        except FileNotFoundError:
+            return None
+        except PermissionError as error:
+            if self._is_writer and self._refuses_missing_names:
+                return None
+            raise StoreError(
+                f'The store {self} refuses to give "{name}" ({error}). Grant the right to read '
+                "and to list it: on S3, s3:GetObject and s3:ListBucket."
+            ) from error
 
     def write(self, name: str, data: bytes) -> None:
-        self.files.pipe_file(f"{self.prefix}/{name}", data)
+        # Only a head is written again soon.
+        is_paced = self._is_gcs and name in HEAD_SLOTS
+        if is_paced and name in self._written_at:
+            time.sleep(max(self._written_at[name] + REWRITE_SECONDS - time.monotonic(), 0))
+        self._files.pipe_file(f"{self._prefix}/{name}", data)
+        if is_paced:
+            self._written_at[name] = time.monotonic()
 
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError):
-            self.files.rm_file(f"{self.prefix}/{name}")
+            self._files.rm_file(f"{self._prefix}/{name}")
+
+    @functools.cached_property
+    def _refuses_missing_names(self) -> bool:
+        """Without the right to list, S3 says "forbidden" where it would say "not found".
+
+        That is the cause only if a new name is refused until it is written, and then can be read.
+        """
+        path = f"{self._prefix}/probe-{secrets.token_hex(4)}"
+        if not self._is_refused(path):
+            return False
+        self._files.pipe_file(path, b"probe")
+        try:
+            return not self._is_refused(path)
+        finally:
+            self._files.rm_file(path)
+
+    def _is_refused(self, path: str) -> bool:
+        try:
+            self._files.cat_file(path)
+        except (FileNotFoundError, PermissionError) as error:
+            return isinstance(error, PermissionError)
+        return False
 
 
 class UserStore:
@@ -125,7 +172,7 @@ class UserStore:
         self._store.delete(name)
 
 
-def open_store(where: RunStore | str | os.PathLike[str]) -> RunStore:
+def open_store(where: RunStore | str | os.PathLike[str], *, is_writer: bool = True) -> RunStore:
     """A store, a folder or an fsspec URL, as a store."""
     if not isinstance(where, str | os.PathLike):
         if not isinstance(where, RunStore):
@@ -142,4 +189,4 @@ def open_store(where: RunStore | str | os.PathLike[str]) -> RunStore:
     except (ValueError, ImportError) as error:
         url = re.sub(r"(://[^/:@]*):[^/]*@", r"\1:***@", text)
         raise StoreError(f"{url} cannot be opened: {error}. Check the URL's scheme.") from None
-    return FileSystemStore(files, prefix.rstrip("/"))
+    return FileSystemStore(files, prefix.rstrip("/"), is_writer=is_writer)

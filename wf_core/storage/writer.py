@@ -11,6 +11,7 @@ writer's head lists. At most one more of its heads lands, late, and that has a l
 
 from __future__ import annotations
 
+import math
 import secrets
 import time
 import zlib
@@ -22,6 +23,7 @@ from wf_core.storage.format import (
     BESIDE_HEAD,
     FULL_LEVEL,
     HEAD_SLOTS,
+    MAX_PIECE_BYTES,
     OWNER,
     SEALED,
     Blob,
@@ -148,7 +150,15 @@ class RunWriter:
             (self._unlisted if name.startswith(head.writer) else self._inherited).append(name)
         self._in_one_slot, self._replaced = self._replaced, []
 
+    def commit_last(self) -> None:
+        """A commit that no other may follow, so the mirror must have it too."""
+        self.commit()
+        if self.place.mirror is not None:
+            self.place.mirror.catch_up()
+
     def remove_unlisted(self) -> None:
+        if self.place.mirror is not None and not self.place.mirror.is_current:
+            return
         while self._unlisted:
             self.place.store_of(self._unlisted[-1]).delete(self._unlisted[-1])
             self._unlisted.pop()
@@ -158,21 +168,24 @@ class RunWriter:
         self.commit()
         self.remove_unlisted()
         self.head.next_name = None
-        self.commit()
-        self._unlisted, self._inherited = self._inherited, []
+        self.commit_last()
+        self._unlisted, self._inherited = [*self._unlisted, *self._inherited], []
         self.remove_unlisted()
 
     def _seal(self, data: bytes) -> bytes:
         return self.place.privacy.seal(data) if self.head.sealed else data
 
     def _put(self, data: bytes, *, beside_head: bool) -> Blob:
-        number = self.head.next_name or 0
+        number, count = self.head.next_name or 0, math.ceil(len(data) / MAX_PIECE_BYTES)
         name = f"{self.head.writer}-{number}{'h' if beside_head else ''}"
-        self.head.next_name = number + 1
-        self.place.store_of(name).write(name, data)
+        blob = Blob(name if count == 1 else f"{name}+{count}", len(data), zlib.crc32(data))
+        self.head.next_name = number + count
+        for position, piece in enumerate(blob.piece_names()):
+            start = position * MAX_PIECE_BYTES
+            self.place.store_of(piece).write(piece, data[start : start + MAX_PIECE_BYTES])
         self.head.size += len(data)
-        return Blob(name, len(data), zlib.crc32(data))
+        return blob
 
     def _retire(self, blob: Blob) -> None:
         self.head.size -= blob.size
-        self._replaced.append(blob.name)
+        self._replaced += blob.piece_names()

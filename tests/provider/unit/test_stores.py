@@ -1,0 +1,64 @@
+"""The copy of the heads beside the data, and the key that encrypts a run."""
+
+import itertools
+import time
+from collections import defaultdict
+
+import pytest
+
+from tests.support.documents import call, document, loop
+from tests.support.stores import MemoryStore
+from wf_airflow import internals
+from wf_airflow.stores.mirror import Mirrored
+from wf_airflow.stores.privacy import AirflowPrivacy
+from wf_core.errors import StoreError
+from wf_core.plan.compiler import compile_plan
+from wf_core.runtime.invocation import Invocation
+from wf_core.storage.reader import Place
+
+
+def test_the_copy_of_a_head_is_written_seldom_opens_at_any_moment_and_ends_current():
+    written_at, state, rows = defaultdict(list), MemoryStore(), []
+
+    class Bucket(MemoryStore):
+        def write(self, name, data):
+            super().write(name, data)
+            written_at[name].append(time.monotonic())
+
+        def delete(self, name):
+            super().delete(name)
+            rows.append(len(list(Place(self, self).open().trace())))
+
+    def work(payload, _ctx):
+        time.sleep(0.002)
+        return payload
+
+    heads = Mirrored(state, bucket := Bucket(), rewrite_seconds=0.1)
+    plan = compile_plan(document(loop("each", [call("work")])), [work])
+    place = Place(heads, bucket, mirror=heads)
+    Invocation(plan, {"items": list(range(100))}, {"strict": True}, place).run_sync()
+
+    gaps = [b - a for times in written_at.values() for a, b in itertools.pairwise(times)]
+    assert min(gaps) >= 0.1
+    assert (rows[0] < 201, rows[-1]) == (True, 201)
+    assert Place(bucket, bucket).open().head == Place(state, state).open().head
+
+
+@pytest.fixture
+def fernet_key(monkeypatch):
+    internals.get_fernet.cache_clear()
+    yield lambda key: monkeypatch.setenv("AIRFLOW__CORE__FERNET_KEY", key)
+    internals.get_fernet.cache_clear()
+
+
+@pytest.mark.parametrize("key", ["not a key", "{FERNET_KEY}"])
+def test_a_fernet_key_that_is_unset_or_malformed_is_named(fernet_key, key):
+    fernet_key(key)
+    with pytest.raises(StoreError, match=r"\[core\] fernet_key is not set on this worker, or"):
+        AirflowPrivacy()
+
+
+def test_an_empty_fernet_key_is_allowed_with_a_warning(fernet_key, caplog):
+    fernet_key("")
+    assert not AirflowPrivacy().seals
+    assert "[core] fernet_key is empty" in caplog.text
