@@ -27,7 +27,7 @@ from wf_core.authoring.stand_ins import (
 )
 from wf_core.models.workflow import Workflow
 from wf_core.paths import format_path
-from wf_core.values import MISSING, Json
+from wf_core.values import Json
 from wf_core.values.annotations import union_of
 from wf_core.values.hints import Hint
 
@@ -176,13 +176,7 @@ def otherwise() -> Iterator[None]:
 
 def exists(value: Any) -> Any:
     """A test of whether a field is there. In an input or an answer, its default does not count."""
-    source = _source(value)
-    check: Json = {"op": "exists", "path": source.path}
-    fallback = source.fallbacks.get(source.path)
-    if source.is_given and fallback is not None and fallback.default is not MISSING:
-        differs = {"op": "ne", "left": {"path": source.path}, "right": {"value": fallback.default}}
-        check = {"op": "and", "args": [check, differs]}
-    return Condition(check)
+    return Condition({"op": "exists", "path": _source(value).path})
 
 
 def outcome(result: Any) -> Any:
@@ -291,7 +285,7 @@ def ask(
     draft.add({**step, "outcomes": outcomes, "assignees": assignees}, outcomes)
     noted = draft.remember(step_id, "prior_outcome", "answered_by", "answered_at")
     draft.answers[step_id] = hint
-    payload = Value(replace(field, schema=hint.schema, hints=[answer], is_given=True))
+    payload = Value(replace(field, schema=hint.schema, hints=[answer]))
     return Reply(payload, noted.prior_outcome, noted.answered_by, noted.answered_at)
 
 

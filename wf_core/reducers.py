@@ -38,7 +38,7 @@ class Owned(dict[str, "Owned"]):
     def claim_to_write(self, current: Any, key: str) -> Any:
         """The same for an object that `key` is written in. A model stays the model that it was."""
         fields = self.claim(current, dict)
-        if isinstance(current, Noted) and current.note["is"] == "record":
+        if isinstance(current, Noted) and current.note["is"] in ("record", "unset"):
             changed = list(dict.fromkeys([*current.note.get("changed", ()), key]))
             self.container = fields = noted(fields, current.note | {"changed": changed})
         return fields

@@ -189,7 +189,7 @@ def build(function: Callable[..., Any]) -> Workflow:
     parameters = named_parameters(function)
     given = Parameters(parameters, hints_of(function), function.__name__)
     draft, schema = Draft(function), given.schema
-    whole = Source(("state",), (), draft.fallbacks, schema, is_given=True)
+    whole = Source(("state",), (), draft.fallbacks, schema)
     sources = {name: replace(whole.member(name), hints=[h]) for name, h in given.hints.items()}
     for name, declared in schema["properties"].items():
         draft.fields[name] = {"default": declared["default"]} if "default" in declared else {}

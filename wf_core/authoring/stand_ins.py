@@ -72,8 +72,6 @@ class Source:
     outcome: Value | None = None
     # The type hint of each thing that is put there. A variable gains one with each assignment.
     hints: list[Any] = field(default_factory=list)
-    # Whether it comes from an input or an answer, in which a model fills in defaults.
-    is_given: bool = False
 
     @property
     def hint(self) -> Any:

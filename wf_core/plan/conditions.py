@@ -11,9 +11,11 @@ from uuid import UUID
 
 from wf_core.errors import RuleError
 from wf_core.models import conditions
+from wf_core.paths import format_path, parse_path
 from wf_core.plan.reads import Read, Reads, View
 from wf_core.values import MISSING, identity, kind_of
 from wf_core.values.foreign import adapter_for
+from wf_core.values.unset import was_filled_in
 
 Test = Callable[[View], bool]
 
@@ -31,8 +33,7 @@ _CLASSES: Final = {
 def compile_check(check: conditions.Check, reads: Reads) -> Test:
     match check:
         case conditions.Exists():
-            find = reads.find(check.path)
-            return lambda view: find(view) is not MISSING
+            return _exists(check.path, reads)
         case conditions.Not():
             inner = compile_check(check.arg, reads)
             return lambda view: not inner(view)
@@ -45,6 +46,14 @@ def compile_check(check: conditions.Check, reads: Reads) -> Test:
             if (kind := check.as_) is not None:
                 return lambda view: _compare_as(kind, op, left(view), right(view))
             return lambda view: _compare(op, left(view), right(view))
+
+
+def _exists(path: str, reads: Reads) -> Test:
+    find, (*outer, key) = reads.find(path), parse_path(path)
+    if len(outer) < 2:
+        return lambda view: find(view) is not MISSING
+    find_holder = reads.find(format_path(outer))
+    return lambda view: find(view) is not MISSING and not was_filled_in(find_holder(view), key)
 
 
 def _operand(operand: conditions.Operand, reads: Reads) -> Read:

@@ -156,13 +156,22 @@ def member_hint(hint: Any, key: str | int | None) -> Any:
         elif issubclass(cls, tuple) and ... not in arguments:
             elements = [field.hint for field in fields_of(cls)] or list(arguments)
             found += elements[key : key + 1] if isinstance(key, int) else elements
-        elif fields_of(cls):
-            found += [field.hint] if (field := field_named(cls, str(key))) else []
+        elif fields_of(cls) or issubclass(cls, BaseModel):
+            field = field_named(cls, str(key))
+            found += [field.hint] if field else _computed_hints(cls, str(key))
         elif issubclass(cls, Mapping):
             found.append(arguments[1] if len(arguments) == 2 else Any)
         elif cls is object or (issubclass(cls, Iterable) and cls not in (str, bytes)):
             found.append(arguments[0] if arguments and cls.__module__ != "numpy" else Any)
     return union_of(found)
+
+
+def _computed_hints(cls: type, key: str) -> list[Any]:
+    """The hint of a model's computed field, if it has one by this name."""
+    computed = getattr(cls, "__pydantic_computed_fields__", {})
+    getters = (c.wrapped_property for name, c in computed.items() if key in (name, c.alias))
+    functions = (getattr(getter, "fget", None) or getter.func for getter in getters)
+    return [typing.get_type_hints(function).get("return", Any) for function in functions]
 
 
 def parts_of(hint: Any) -> list[Any]:

@@ -13,13 +13,14 @@ from wf_core.errors import InvalidWorkflowError, RuleError
 from wf_core.paths import format_path
 from wf_core.raised import type_and_text
 from wf_core.schemas import keyword
-from wf_core.values import Json, copy_json, copy_with_notes, encode, foreign
+from wf_core.values import Json, as_plain, copy_json, copy_with_notes, encode, foreign
 from wf_core.values.annotations import classes_in, fields_of, metadata_in
 from wf_core.values.checked import checked_form
 from wf_core.values.conversion import ANY_STORABLE, Conversion, with_sets_sorted
 from wf_core.values.notes import SCALARS, notes_in
 from wf_core.values.noting import FAILED, UNCHECKED, add_notes
 from wf_core.values.restoring import adapter_with_any_class, honouring_notes
+from wf_core.values.unset import UNSET, restore_unset
 
 JSON_CLASSES: Final = SCALARS | {list, dict, object}
 
@@ -89,9 +90,12 @@ class Hint:
     def restore(self, value: Any, name: str) -> Any:
         """The Python value that JSON stands for. The JSON may be changed on the way."""
         try:
-            return self._validated(value)
+            validated = self._validated(value)
         except ValidationError as error:
             raise _refusal(name, error) from None
+        if any("unset" in note for _, note in notes_in(value)):
+            restore_unset(validated, value)
+        return validated
 
     def check(self, value: Any, name: str) -> Any:
         """JSON from outside, as its model has it: with defaults and the validators' changes."""
@@ -112,16 +116,16 @@ class Hint:
             again = self._validated(copy_json(converted))
         except Exception:
             again = FAILED
-        return add_notes(validated, converted, again)
+        return add_notes(validated, converted, again, filled=True)
 
     def needs_more_than_schema(self, value: Any) -> bool:
         """Whether the JSON Schema may wrongly refuse this JSON, which only the hint can judge."""
-        return self._has_two_spellings or bool(notes_in(value))
+        return self._has_two_spellings or any(note["is"] != UNSET for _, note in notes_in(value))
 
     def _validated(self, value: Any) -> Any:
         if self._has_foreign or self.needs_more_than_schema(value):
             return self._exact_adapter.validate_python(value)
-        return self._adapter.validate_python(value)
+        return self._adapter.validate_python(as_plain(value))
 
     @functools.cached_property
     def _exact_adapter(self) -> TypeAdapter[Any]:

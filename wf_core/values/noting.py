@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import datetime
-from collections import deque
-from collections.abc import Mapping, Set
 from typing import Any, Final
-
-from pydantic import RootModel
 
 from wf_core.errors import RuleError
 from wf_core.values import MAX_DEPTH, copy_json, encode, foreign
-from wf_core.values.annotations import fields_of, is_record
+from wf_core.values.annotations import is_record
 from wf_core.values.exact import SECRETS, exact_form
+from wf_core.values.members import members_of
 from wf_core.values.notes import SCALARS, Noted, noted
+from wf_core.values.unset import with_unset_noted
 
 # In place of what validation gave: there was no hint to validate by, or the validation failed.
 UNCHECKED: Final = object()
 FAILED: Final = object()
 
 
-def add_notes(value: object, converted: Any, validated: object) -> Any:
+def add_notes(value: object, converted: Any, validated: object, *, filled: bool = False) -> Any:
     """`converted` is the JSON form of `value`, and `validated` is what a hint makes of that."""
     try:
-        return _noted(value, converted, validated)
+        return with_unset_noted(value, _noted(value, converted, validated), filled=filled)
     except RecursionError:
         raise RuleError(
             f"a value is nested over {MAX_DEPTH} deep, or holds itself. Flatten it."
@@ -47,6 +45,8 @@ def _noted(value: Any, converted: Any, validated: Any) -> Any:
     converted = _with_members_noted(value, converted, validated)
     if not isinstance(form, dict) or form["is"] in ("dict", "opaque"):
         return converted
+    if form["is"] == "datetime" and validated is not UNCHECKED and validated != value:
+        form["final"] = True
     try:
         is_repeated = encode(form.get("data")) == encode(converted)
     except (UnicodeEncodeError, ValueError) as error:
@@ -81,40 +81,3 @@ def _with_members_noted(value: object, converted: Any, validated: object) -> Any
     for key, member in members_of(value, converted).items():
         converted[key] = _noted(member, converted[key], others.get(key, otherwise))
     return converted
-
-
-def members_of(value: Any, converted: Any) -> dict[Any, Any]:
-    """The members of a value, by their keys or indices in its JSON form, where those are clear."""
-    if isinstance(value, RootModel):
-        return members_of(value.root, converted)
-    if isinstance(converted, list) and isinstance(value, list | tuple | deque):
-        return dict(enumerate(value)) if len(value) == len(converted) else {}
-    if isinstance(converted, list) and isinstance(value, Set):
-        return _times_in_set(value, converted)
-    if not isinstance(converted, dict):
-        return {}
-    if is_record(value):
-        found = dict(getattr(value, "__pydantic_extra__", None) or {})
-        for field in fields_of(type(value)):
-            key = field.output_key if field.output_key in converted else None
-            key = key or next((key for key in field.keys if key in converted), field.name)
-            found[key] = getattr(value, field.name, None)
-    elif isinstance(value, Mapping) and all(type(key) is str for key in value):
-        found = dict(value)
-    elif isinstance(value, Mapping) and len(value) == len(converted):
-        found = dict(zip(converted, value.values(), strict=True))
-    else:
-        return {}
-    return {key: member for key, member in found.items() if key in converted}
-
-
-def _times_in_set(value: Set[Any], converted: list[Any]) -> dict[int, Any]:
-    """A set's JSON form is sorted, so its members are found by their text."""
-    by_text = {}
-    for member in value:
-        if isinstance(member, datetime.datetime):
-            by_text[member.isoformat()] = by_text[member.isoformat().replace("+00:00", "Z")] = (
-                member
-            )
-    texts = ((index, text) for index, text in enumerate(converted) if isinstance(text, str))
-    return {index: by_text[text] for index, text in texts if text in by_text}

@@ -25,6 +25,7 @@ from wf_core.values.annotations import (
 )
 from wf_core.values.notes import Noted, NotedObject, notes_in, without_note
 from wf_core.values.rebuilding import UnknownClassError, rebuild
+from wf_core.values.unset import UNSET
 
 _NOT_REBUILT = object()
 
@@ -49,7 +50,8 @@ def honouring_notes(hint: Any, aliases: tuple[Any, ...] = ()) -> Any:
 
 
 def _validate(hint: Any, is_innermost: bool, value: Any, validate: Callable[[Any], Any]) -> Any:
-    if (rebuilt := _rebuilt(value, hint)) is not _NOT_REBUILT and _is_instance(rebuilt, hint):
+    rebuilt = _NOT_REBUILT if _only_adds_zone(value) else _rebuilt(value, hint)
+    if rebuilt is not _NOT_REBUILT and _is_instance(rebuilt, hint):
         return rebuilt
     if not is_innermost:
         return validate(value)
@@ -57,6 +59,11 @@ def _validate(hint: Any, is_innermost: bool, value: Any, validate: Callable[[Any
     if isinstance(value, dict):
         _restore_fields(validated, value, hint)
     return validated
+
+
+def _only_adds_zone(value: Any) -> bool:
+    """Such a time is validated as any other, as the hint that stored it would not change it."""
+    return isinstance(value, Noted) and value.note["is"] == "datetime" and "final" not in value.note
 
 
 def _restore_fields(validated: Any, given: Json, hint: Any) -> None:
@@ -82,7 +89,7 @@ def _is_instance(value: object, hint: Any) -> bool:
 
 
 def _rebuilt(value: Any, hint: Any) -> Any:
-    if not isinstance(value, Noted):
+    if not isinstance(value, Noted) or value.note["is"] == UNSET:
         return _NOT_REBUILT
     try:
         rebuilt = rebuild({"data": as_plain(value), **value.note}, classes_in(hint))
@@ -116,6 +123,8 @@ def prepared(value: Any, hint: Any) -> Any:
         if foreign.is_foreign(cls) and type(without_note(value)) not in classes:
             is_time = rebuilt is not _NOT_REBUILT and foreign.is_pendulum(cls)
             return foreign.from_json(alternative, cls, rebuilt if is_time else as_plain(value))
+    if _only_adds_zone(value) and any(cls.__name__.endswith("Datetime") for cls in classes):
+        return rebuilt  # For pydantic's own, such as AwareDatetime, which have no instances.
     if isinstance(value, list):
         return [prepared(member, member_hint(hint, index)) for index, member in enumerate(value)]
     if not isinstance(value, dict):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, SecretStr, computed_field
 
 import wf_core as wf
 from wf_core import flow, node
@@ -112,3 +112,13 @@ class Basket(BaseModel):
 def test_a_truth_that_only_python_code_knows_is_refused(hint):
     with pytest.raises(wf.WorkflowExecutionError, match=rf"{__file__}:\d+: .*@node function"):
         holds(lambda value: value, hint, None)
+
+
+def test_a_computed_field_has_its_types_truth():
+    class Bill(BaseModel):
+        @computed_field
+        @property
+        def due(self) -> Decimal:
+            return Decimal("0.00")
+
+    assert not holds(lambda bill: bill.due, Bill, Bill())

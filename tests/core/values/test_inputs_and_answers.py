@@ -97,7 +97,9 @@ def test_an_answer_is_validated_once_and_keeps_the_spelling_that_it_came_in(runt
     assert run.output == {"owner": "Dr A", "plan": answer | filled}
 
 
-@pytest.mark.parametrize(("answer", "has_note"), [({}, False), ({"note": "late"}, True)])
+@pytest.mark.parametrize(
+    ("answer", "has_note"), [({}, False), ({"note": "late"}, True), ({"note": None}, True)]
+)
 def test_a_default_that_was_filled_in_does_not_count_as_given(answer, has_note):
     @flow.workflow
     def job():

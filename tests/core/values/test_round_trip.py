@@ -13,7 +13,15 @@ import numpy as np
 import pendulum
 import pytest
 from hypothesis import given
-from pydantic import AfterValidator, BaseModel, Field, PlainSerializer, SecretStr, field_validator
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    Field,
+    PlainSerializer,
+    SecretStr,
+    field_validator,
+)
 
 import wf_core as wf
 from tests.support.documents import call, document, through_json
@@ -294,3 +302,61 @@ def test_equal_arguments_and_questions_match_whatever_the_hash_seed(tmp_path):
         for seed in ("1", "2")
     )
     assert first == ["paid", "paid", *second]
+
+
+class Patch(BaseModel):
+    name: str | None = None
+    page_size: int = Field(3, alias="pageSize")
+
+
+def test_a_field_that_was_never_set_stays_unset(runtime):
+    @node
+    def make() -> list[Patch]:
+        return [Patch(name="made"), Patch(pageSize=3)]
+
+    @node
+    def apply(patches: list[Patch]) -> list[dict]:
+        return [patch.model_dump(exclude_unset=True) for patch in patches]
+
+    @flow.workflow
+    def job(given: Patch):
+        made, answered = make(), flow.ask("patch", answer=Patch).payload
+        return {"made": apply(made), "others": apply([given, answered])}
+
+    run = through_json(runtime.execute(job, {"given": {"name": None}}))
+    assert runtime.resume(job, run, resume_payload={}).output == {
+        "made": [{"name": "made"}, {"page_size": 3}],
+        "others": [{"name": None}, {}],
+    }
+
+
+PARIS = datetime.datetime(2026, 1, 1, tzinfo=ZoneInfo("Europe/Paris"))
+Later = Annotated[datetime.datetime, AfterValidator(lambda at: at + datetime.timedelta(hours=1))]
+
+
+@pytest.mark.parametrize(
+    ("returned", "taken", "expected"),
+    [
+        (datetime.datetime, Later, PARIS.replace(hour=1)),
+        (datetime.datetime, datetime.date, PARIS.date()),
+        (datetime.datetime, AwareDatetime, PARIS),
+        (Later, Later, PARIS),
+    ],
+)
+def test_a_time_with_a_zone_meets_the_hint_of_the_step_that_takes_it(returned, taken, expected):
+    seen = []
+
+    @node
+    def make() -> returned:
+        return PARIS
+
+    @node
+    def take(at: taken) -> None:
+        seen.append(at)
+
+    @flow.workflow
+    def job():
+        take(make())
+
+    wf.execute_workflow(job, {})
+    assert repr(seen) == repr([expected])

@@ -1,0 +1,70 @@
+"""Which fields of a model were never set, as `model_dump(exclude_unset=True)` needs to know.
+
+A model's JSON form has every field, so its note lists the keys that only hold their defaults.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Final
+
+from pydantic import BaseModel, RootModel
+
+from wf_core.values.annotations import field_named
+from wf_core.values.members import members_of
+from wf_core.values.notes import SCALARS, Noted, noted
+
+# The kind of a note that says nothing else.
+UNSET: Final = "unset"
+
+
+def with_unset_noted(value: object, converted: Any, *, filled: bool = False) -> Any:
+    """`filled` says that the JSON came from outside without those keys, and they were added."""
+    if not isinstance(converted, dict | list) or isinstance(value, Noted):
+        return converted
+    for key, member in members_of(value, converted).items():
+        if type(member) not in SCALARS:
+            converted[key] = with_unset_noted(member, converted[key], filled=filled)
+    if not (keys := list(_unset_keys(value, converted))):
+        return converted
+    note = converted.note if isinstance(converted, Noted) else {"is": UNSET}
+    if "unset" in note:
+        return converted
+    return noted(converted, note | {"unset": keys} | ({"filled": True} if filled else {}))
+
+
+def _unset_keys(value: object, converted: Any) -> Iterator[str]:
+    if not _is_model(value) or not isinstance(converted, dict):
+        return
+    assert isinstance(value, BaseModel)
+    if not (unset := type(value).model_fields.keys() - value.model_fields_set):
+        return
+    for key in converted:
+        if (field := field_named(type(value), key)) and field.name in unset:
+            yield key
+
+
+def restore_unset(validated: object, value: Any) -> None:
+    if not isinstance(value, dict | list):
+        return
+    for key, member in members_of(validated, value).items():
+        if type(member) not in SCALARS:
+            restore_unset(member, value[key])
+    if _is_model(validated):
+        assert isinstance(validated, BaseModel)
+        fields = (field_named(type(validated), key) for key in _still_unset(value))
+        validated.model_fields_set.difference_update(field.name for field in fields if field)
+
+
+def was_filled_in(holder: object, key: str) -> bool:
+    """Whether an input or an answer has this key only because its model has a default for it."""
+    return isinstance(holder, Noted) and "filled" in holder.note and key in _still_unset(holder)
+
+
+def _still_unset(value: object) -> list[str]:
+    note = value.note if isinstance(value, Noted) else {}
+    return [key for key in note.get("unset", ()) if key not in note.get("changed", ())]
+
+
+def _is_model(value: object) -> bool:
+    return isinstance(value, BaseModel) and not isinstance(value, RootModel)
