@@ -170,12 +170,13 @@ def test_a_moved_wait_does_not_start_again(runtime):
     assert first == second
 
 
-def test_giving_a_loop_a_key_repeats_nothing(runtime):
+def test_giving_a_loop_a_key_and_rolling_that_back_repeats_nothing(runtime):
     calls, given = Calls(), {"items": ["a", "b"]}
     run = runtime.execute(document(loop("each", [call("work")])), given, {"work": calls})
     keyed = document(loop("each", [call("work")], key="."))
     run = runtime.resume(keyed, run, {"work": calls})
-    runtime.resume(keyed, run, {"work": calls}, workflow_input={"items": ["b", "a"]})
+    runtime.resume(keyed, through_json(run), {"work": calls}, workflow_input={"items": ["b", "a"]})
+    runtime.resume(document(loop("each", [call("work")])), run, {"work": calls})
     assert calls == ["a", "b"]
 
 

@@ -27,7 +27,7 @@ class Checker:
         self._log = log
 
     def answer(self, hint: Hint | None, question_id: str, payload: Json) -> Json:
-        if hint is None or hint.is_plain:
+        if hint is None or hint.is_plain or question_id in self._journal.used_unchecked:
             return payload
         if (recorded := self._recorded(question_id)) is not MISSING:
             return payload if recorded is None else recorded

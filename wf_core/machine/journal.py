@@ -57,6 +57,8 @@ class Journal:
         self.began_in_format_1 = began_in_format_1
         self.cost = Decimal()
         self.answers: dict[str, Answered] = {}
+        # Format 1 used an answer without checking it by its model.
+        self.used_unchecked: set[str] = set()
         self.checked: dict[str, Raw] = {}
         self.salts: dict[str, bytes] = {}
         self.askings: Counter[str] = Counter()
@@ -73,6 +75,8 @@ class Journal:
         self._editions = [Began("", {})]
         self._edition_starts = [0]
         self._first_keys: dict[tuple[str, str], str] = {}
+        # The labels that a moved record's item had before.
+        self._earlier_items: dict[tuple[str, str], set[str | None]] = defaultdict(set)
         self._movable: dict[tuple[str, str | None], dict[str, None]] | None = None
         self._unused: Counter[str] | None = None
         for record in records:
@@ -87,6 +91,8 @@ class Journal:
                 self.askings[record.key] += 1
         elif isinstance(record, Answered):
             self.answers.setdefault(record.id, record)
+            if len(self._editions) == 1 and self.began_in_format_1:
+                self.used_unchecked.add(record.id)
         elif isinstance(record, Checked):
             self.checked.setdefault(record.key, record.value)
         elif isinstance(record, Charged):
@@ -96,7 +102,9 @@ class Journal:
             self._editions.append(record)
             self._edition_starts.append(position)
         elif isinstance(record, Moved):
+            earlier = self._earlier_items.pop((record.key, record.digest), set())
             for moved in self.move(record):
+                self._earlier_items[record.to, record.digest] |= {moved.item, *earlier}
                 self._append(replace(moved, key=record.to, item=record.item))
         elif isinstance(record, Restarted):
             self._restarted.update(dict.fromkeys(record.frames, position))
@@ -130,7 +138,9 @@ class Journal:
             self._movable = defaultdict(dict)
             for position, record in enumerate(self._records):
                 if record is not None and self._is_of_other_edition(position):
-                    self._movable[record.digest, record.item][record.key] = None
+                    earlier = self._earlier_items.get((record.key, record.digest), ())
+                    for labels in (record.item, *earlier):
+                        self._movable[record.digest, labels][record.key] = None
         keys = self._movable.get((digest, item), {})
         for key in keys:
             standing = self._standing(key, self._positions.get(key, ()))

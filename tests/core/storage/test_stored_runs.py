@@ -22,9 +22,11 @@ from tests.support.documents import (
     through_json,
 )
 from tests.support.stores import FaultyStore, MemoryStore, check_store_contract
+from wf_core.errors import RuleError
 from wf_core.runtime.invocation import place_in
 from wf_core.storage import patience, writer
 from wf_core.storage.stores import open_store
+from wf_core.values.hints import Hint
 
 WORKFLOW = document(loop("each", [call("work", to="state.seen")], active=2))
 ITEMS = {"items": list(range(12))}
@@ -213,6 +215,16 @@ def test_a_stored_run_with_models_repeats_no_call_and_asks_nothing_again(tmp_pat
     assert orders.calls == ["book 40 EUR", "book 14 USD"]
     assert [b["text"] for b in run.output["booked"]] == ["3.0 none", "40 second", "14 third"]
     assert [failure["message"] for failure in run.output["failures"]] == ["nothing to price"]
+
+
+def test_an_answer_that_format_1_used_is_not_asked_for_again_if_its_model_refuses_it(monkeypatch):
+    def refuse(*_):
+        raise RuleError("payload.due is too late.")
+
+    monkeypatch.setattr(Hint, "check", refuse)
+    dump = json.loads((SAMPLES / "version-1/orders/dump.json").read_text())
+    run = wf.resume_workflow(orders.orders, wf.load_run_state(dump))
+    assert [q.id for q in run.interrupts] == [q["id"] for q in dump["interrupts"]]
 
 
 def test_a_step_of_a_format_1_run_keeps_its_results_when_it_moves():
