@@ -40,12 +40,26 @@ class BlockChecks:
     ) -> None:
         self._frame, self._function, self._node, self._kind = frame, function, node, kind
         self._refuse_leaving()
+        self._assigned_attributes = [
+            n
+            for n in syntax.own_nodes(node.body)
+            if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)
+        ]
         names = {n.id for n in syntax.own_nodes(node.body) if isinstance(n, ast.Name)}
         self._before = {
-            name: dict(_contents(value))
+            name: self._contents_of(name)
             for name in sorted({*frame.f_locals, *names})
-            if (value := syntax.value_named(name, frame)) is not MISSING
+            if syntax.value_named(name, frame) is not MISSING
         }
+
+    def _contents_of(self, name: str) -> Contents:
+        """Of any other object than data, only the attributes that the block assigns to count."""
+        contents = dict(_contents(syntax.value_named(name, self._frame)))
+        if not isinstance(contents[()], Value | Bundle):
+            for node in self._assigned_attributes:
+                if ast.unparse(node.value) == name:
+                    contents[(node.attr,)] = evaluate(node, self._frame)
+        return contents
 
     def _refuse_leaving(self) -> None:
         for node in self._run_once(self._node.body, in_python_loop=False):
@@ -85,12 +99,9 @@ class BlockChecks:
 
     def _may_run(self, node: ast.If) -> list[ast.stmt]:
         """A setting may have decided this `if` already."""
-        is_assigned = any(
-            isinstance(n, ast.Name)
-            and isinstance(n.ctx, ast.Store)
-            and n.id == ast.unparse(node.test)
-            for n in syntax.own_nodes(self._node.body)
-        )
+        names = (n.id for n in ast.walk(node.test) if isinstance(n, ast.Name))
+        uses = (use for name in names for use in syntax.uses_of(name, self._node.body))
+        is_assigned = any(isinstance(use.ctx, ast.Store) for use in uses)
         if is_assigned or type(test := evaluate(node.test, self._frame)) not in SCALARS:
             return [*node.body, *node.orelse]
         return node.body if test else node.orelse
@@ -103,11 +114,15 @@ class BlockChecks:
         is_step = node.value is None or (
             isinstance(node.value, ast.Call) and gives_stand_in(node.value, self._frame)
         )
+        targets = [ast.unparse(i.optional_vars) for i in self._node.items if i.optional_vars]
+        if self._kind == "foreach" and node.value is not None:
+            return is_last and ast.unparse(node.value) in targets
         return self._kind == "when" and is_last and is_step
 
     def leave(self, block: Block) -> None:
+        self._refuse_new_constants()
         for name, before in self._before.items():
-            after = dict(_contents(syntax.value_named(name, self._frame)))
+            after = self._contents_of(name)
             # A function that joins a table of handlers is no value of the workflow's.
             after = {p: v for p, v in after.items() if p in before or not inspect.isroutine(v)}
             changed = [
@@ -125,6 +140,13 @@ class BlockChecks:
             is_own = all(_is_made_in(block, after.get(path)) for path in changed)
             if not is_own and self._is_read_later(name, before[()] is after[()]):
                 self._refuse(name, "in every case, and only once, it would change")
+
+    def _refuse_new_constants(self) -> None:
+        """Later code would see a variable that `when` first assigns, whether or not it ran."""
+        for name, value in self._frame.f_locals.items() if self._kind == "when" else ():
+            is_new = name not in self._before and type(value) in SCALARS
+            if is_new and self._is_read_later(name, is_same_object=False):
+                self._refuse(name, "in every case it would set")
 
     def _is_read_later(self, name: str, is_same_object: bool) -> bool:
         parameters = (a.arg for a in ast.walk(self._function.args) if isinstance(a, ast.arg))

@@ -22,6 +22,7 @@ from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers import handler_of
 from wf_core.values import MISSING
 from wf_core.values.annotations import member_hint, outer_classes
+from wf_core.values.notes import SCALARS
 
 _CANNOT_CATCH: Final = (
     "a step fails when the workflow runs, long after this code has, so {} cannot see that. Catch "
@@ -40,6 +41,7 @@ class _Facts:
     tries: list[ast.Try | ast.TryStar]
     withs: list[ast.With]
     tests: list[tuple[ast.expr, ast.Compare | ast.Call | ast.Match]]
+    assignments: list[ast.Assign]
     parameters: set[str]
 
 
@@ -59,7 +61,19 @@ def _facts_of(function: syntax.Function) -> _Facts:
         [node for node in nodes if isinstance(node, ast.Try | ast.TryStar)],
         [node for node in nodes if isinstance(node, ast.With)],
         tests,
+        [node for node in nodes if isinstance(node, ast.Assign)],
         {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)},
+    )
+
+
+def _always_raises(handler: ast.ExceptHandler) -> bool:
+    """It may log the error first. If it does more, it is there to handle a step's failure."""
+    *before, last = handler.body
+    logs = ("print", "debug", "info", "warning", "error", "exception", "critical")
+    calls = (node.value if isinstance(node, ast.Expr) else node for node in before)
+    return isinstance(last, ast.Raise) and all(
+        isinstance(call, ast.Call) and ast.unparse(call.func).rpartition(".")[2] in logs
+        for call in calls
     )
 
 
@@ -74,7 +88,7 @@ def with_at(frame: FrameType) -> tuple[syntax.Function, ast.With] | None:
 
 
 def evaluate(node: ast.expr, frame: FrameType) -> Any:
-    """What a name, or an attribute of one, is now. It runs no code, and else gives `MISSING`."""
+    """What a name, or a part of one, is now. It runs no user's code, and else gives `MISSING`."""
     match node:
         case ast.Constant():
             return node.value
@@ -82,6 +96,15 @@ def evaluate(node: ast.expr, frame: FrameType) -> Any:
             return syntax.value_named(node.id, frame)
         case ast.Attribute() if (owner := evaluate(node.value, frame)) is not MISSING:
             return inspect.getattr_static(owner, node.attr, MISSING)
+        case ast.Subscript() if type(key := evaluate(node.slice, frame)) in SCALARS:
+            if type(owner := evaluate(node.value, frame)) is dict:
+                return owner.get(key, MISSING)
+        case ast.UnaryOp(ast.Not()) if type(value := evaluate(node.operand, frame)) in SCALARS:
+            return not value
+        case ast.Compare(ops=[ast.Eq() | ast.NotEq() as op], comparators=[right]):
+            one, other = evaluate(node.left, frame), evaluate(right, frame)
+            if {type(one), type(other)} <= SCALARS:
+                return (one == other) == isinstance(op, ast.Eq)
     return MISSING
 
 
@@ -102,6 +125,16 @@ def _hint_of(node: ast.expr, frame: FrameType) -> Any:
             if isinstance(typed := handler_of(function).typed, NodeFunction):
                 return typed.result_hint
     return MISSING
+
+
+def _is_assigned_since(tested: ast.expr, frame: FrameType, facts: _Facts) -> bool:
+    """Whether the variable got its stand-in only after it was tested."""
+    return isinstance(value := evaluate(tested, frame), Value) and any(
+        syntax.end_of(tested) < syntax.end_of(node) <= syntax.reached_by(frame)
+        and ast.unparse(node.targets[0]) == ast.unparse(tested)
+        and evaluate(node.value, frame) is value
+        for node in facts.assignments
+    )
 
 
 def gives_stand_in(node: ast.expr, frame: FrameType) -> bool:
@@ -149,7 +182,7 @@ class PythonChecks:
         for node in facts.tries:
             if is_in(node.body):
                 self._tries_with_steps.add((frame, node))
-                if any(not isinstance(handler.body[0], ast.Raise) for handler in node.handlers):
+                if any(not _always_raises(handler) for handler in node.handlers):
                     raise mistake(_CANNOT_CATCH.format("`except`"), frame, node.lineno)
             elif is_in(node.finalbody) and (frame, node) in self._tries_with_steps:
                 raise mistake(_CANNOT_CATCH.format("`finally`"), frame, node.lineno)
@@ -177,7 +210,7 @@ class PythonChecks:
             tested, word = test.left, "`is`"
         else:
             tested, word = test.args[0], f"{ast.unparse(test.func)}()"
-        if (hint := _hint_of(tested, frame)) is MISSING:
+        if (hint := _hint_of(tested, frame)) is MISSING or _is_assigned_since(tested, frame, facts):
             return None
         classes = outer_classes(hint)
         # A helper may ask whether it was given an argument, or a list in place of a stand-in.

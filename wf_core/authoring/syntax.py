@@ -48,7 +48,7 @@ def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
             yield from own_nodes(ast.iter_child_nodes(node))
 
 
-def end_of(node: ast.expr) -> tuple[int, int]:
+def end_of(node: ast.expr | ast.stmt) -> tuple[int, int]:
     return node.end_lineno or 0, node.end_col_offset or 0
 
 
@@ -71,8 +71,19 @@ def value_named(name: str, frame: FrameType) -> Any:
 
 def is_read_first(name: str, nodes: Iterable[ast.AST]) -> bool:
     """Whether this code reads the name before it assigns to it."""
-    first = next(uses_of(name, nodes), None)
-    return first is not None and isinstance(first.ctx, ast.Load)
+    return _reads_first(name, nodes) is True
+
+
+def _reads_first(name: str, nodes: Iterable[ast.AST]) -> bool | None:
+    """None if the code may do neither: an `if` may assign in only one of its branches."""
+    for node in nodes:
+        if isinstance(node, ast.If):
+            branches = {_reads_first(name, [node.test, *body]) for body in (node.body, node.orelse)}
+            if True in branches or branches == {False}:
+                return True in branches
+        elif (first := next(uses_of(name, [node]), None)) is not None:
+            return isinstance(first.ctx, ast.Load)
+    return None
 
 
 def uses_of(name: str, nodes: Iterable[ast.AST]) -> Iterator[ast.Name]:

@@ -52,6 +52,35 @@ def assignment_in_both_branches(n: int):
 
 
 @refused("flow.assign()")
+def first_assignment_under_when(n: int):
+    with flow.when(n > 1):
+        route = "review"  # here
+    same(route)
+
+
+@refused("flow.assign()")
+def assignment_that_may_be_replaced(n: int):
+    route = "auto"
+    with flow.when(n > 1):
+        route = "review"  # here
+    if SKIP:
+        route = "skip"
+    same(route)
+
+
+class Settings:
+    route = "auto"
+
+
+@refused("flow.assign()")
+def assignment_to_an_attribute(n: int):
+    settings = Settings()
+    with flow.when(n > 1):
+        settings.route = "review"  # here
+    same(settings.route)
+
+
+@refused("flow.assign()")
 def choosing_between_earlier_values(one: int, other: int):
     larger = one
     with flow.when(other > one):
@@ -319,6 +348,27 @@ def helpers(n: int):
     return {"got": [with_default(n), first(n), first([7]), n is None]}
 
 
+def settings_decide(n: int):
+    def each_same(items):
+        with flow.foreach(items) as each:
+            each.keep(same(each.item))
+            return each
+
+    for language in ("en", "fr"):
+        with flow.when(n > 1):
+            if language == "de":
+                continue
+            same(language)
+    chosen = []
+    if isinstance(chosen, list):
+        chosen = n
+    try:
+        return {"got": each_same([chosen]).results}
+    except Exception:
+        print("could not build")
+        raise
+
+
 def logged(function):
     @functools.wraps(function)
     def wrapper(**arguments):
@@ -344,6 +394,7 @@ def decorated(n: int):
         (try_around_settings, "default"),
         (helpers, [2, 2, 7, False]),
         (decorated, 2),
+        (settings_decide, [2]),
     ],
 )
 def test_python_that_means_what_it_says_still_builds(function, expected):
