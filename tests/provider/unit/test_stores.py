@@ -40,7 +40,7 @@ def test_the_copy_of_a_head_is_written_seldom_opens_at_any_moment_and_ends_curre
 
     gaps = [b - a for times in written_at.values() for a, b in itertools.pairwise(times)]
     assert min(gaps) >= 0.1
-    assert (rows[0] < 201, rows[-1]) == (True, 201)
+    assert rows[0] < len(list(Place(bucket, bucket).open().trace())) == 201
     assert Place(bucket, bucket).open().head == Place(state, state).open().head
 
 
