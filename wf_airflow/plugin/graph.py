@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-import logging
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Final
 
-from fast_sugiyama import from_edges
-
+from wf_airflow.plugin.layout import lay_out
 from wf_core.storage.summary import Outline
 
 WIDTH: Final = 150
@@ -19,11 +16,7 @@ MAX_STEPS_DRAWN: Final = 150
 _COLUMN: Final = WIDTH + 46
 _ROW: Final = HEIGHT + 26
 _MARGIN: Final = 6
-_SPACING: Final = 10
 _UNSAID: Final = frozenset({"ok", "done", "submitted", "completed_with_errors"})
-
-# The layout library narrates each of its passes.
-logging.getLogger("rust-sugiyama").setLevel(logging.WARNING)
 
 Point = tuple[float, float]
 Pair = tuple[int, int]
@@ -64,14 +57,11 @@ def draw(outline: Outline) -> Drawing:
             labels[number[source], number[target]] += [outcome] * (outcome not in _UNSAID)
     back = _back_edges(number[outline.start], list(labels))
     forward = tuple(pair for pair in labels if pair not in back)
-    places, onward = (
-        _layout(forward) if forward else ({n: _cell(n % 6, n // 6) for n in number.values()}, {})
-    )
+    grid: dict[int, Point] = {n: (n % 6, n // 6) for n in number.values()}
+    cells, routes = lay_out(forward) if forward else (grid, {})
+    places = {vertex: _cell(*cell) for vertex, cell in cells.items()}
     floor = max(y for _, y in places.values()) + HEIGHT
-    arrows = [
-        _forward(_route(pair, onward, len(number)), places, ", ".join(labels[pair]))
-        for pair in forward
-    ]
+    arrows = [_forward(routes[pair], places, ", ".join(labels[pair])) for pair in forward]
     lanes = {
         target: lane
         for lane, target in enumerate(
@@ -112,37 +102,6 @@ def _back_edges(start: int, pairs: list[Pair]) -> list[Pair]:
 
 def _cell(column: float, row: float) -> Point:
     return _MARGIN + column * _COLUMN, _MARGIN + row * _ROW
-
-
-@functools.lru_cache(maxsize=64)
-def _layout(pairs: tuple[Pair, ...]) -> tuple[dict[int, Point], dict[int, list[int]]]:
-    """A place for each step, and for each bend of an edge that passes columns by."""
-    layout = from_edges(pairs, vertex_spacing=_SPACING, dummy_vertices=True, dummy_size=_SPACING)
-    positions, _, depth, edges = layout[0]
-    columns: defaultdict[int, list[tuple[float, int]]] = defaultdict(list)
-    for vertex, (across, down) in positions:
-        columns[round((depth - down) / _SPACING)].append((across, int(vertex)))
-    first, tallest = min(columns), max(map(len, columns.values()))
-    places = {
-        vertex: _cell(column - first, row + (tallest - len(members)) / 2)
-        for column, members in columns.items()
-        for row, (_, vertex) in enumerate(sorted(members))
-    }
-    onward = defaultdict(list)
-    for source, target in edges or ():
-        onward[int(source)].append(int(target))
-    return places, onward
-
-
-def _route(pair: Pair, onward: dict[int, list[int]], steps: int) -> list[int]:
-    """The edge's source, its bends and its target. Bends are numbered after the steps."""
-    for first in onward.get(pair[0], ()):
-        route = [pair[0], first]
-        while route[-1] >= steps and onward.get(route[-1]):
-            route.append(onward[route[-1]][0])
-        if route[-1] == pair[1]:
-            return route
-    return list(pair)
 
 
 def _forward(route: list[int], places: dict[int, Point], label: str) -> Arrow:
