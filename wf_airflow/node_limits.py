@@ -94,6 +94,10 @@ class HandlerGate:
             self.leave(call, None)
             raise
 
+    def paused_until(self, call: Call) -> float:
+        lane = self._lanes.get(call.step.handler_name)
+        return 0.0 if lane is None else lane.paused_until - time.monotonic() + time.time()
+
     def leave(self, call: Call, error: BaseException | None) -> None:
         lane = self._lanes.get(name := call.step.handler_name)
         if lane is not None and lane.places is not None:

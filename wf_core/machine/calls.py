@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from wf_core.errors import RuleError, suggest
 from wf_core.machine.failures import AbandonedError, StepError, describe_error, hidden_from
 from wf_core.machine.frames import Frame
-from wf_core.machine.records import Called, Failed, Keyed, digest_of
+from wf_core.machine.records import Called, Failed, Keyed, Postponed, digest_of
 from wf_core.machine.trace import Row, shown
+from wf_core.machine.waits import wait_until
 from wf_core.machine.work import Call
 from wf_core.plan.steps import CallStep, Link
 from wf_core.values import decode, encode, encode_sorted, pack, shorten, unpack
@@ -30,12 +31,16 @@ def run_call(
     if notes and not machine.journal.began_in_format_1 and (extra := distinguishing(notes)):
         arguments += encode_sorted(extra)
     digest = digest_of(step.signature + frame.item_digest + arguments)
+    records: Sequence[Keyed] = ()
     if machine.journal.has_records:
         if not (records := machine.recall(frame, key, digest)):
             machine.journal.note_mismatch(key, step.handler_name)
         elif (link := _replay(machine, frame, step, key, records)) is not None:
             return link
     call = Call(frame, step, key, digest, encode(payload), notes)
+    if records and type(last := records[-1]) is Postponed:
+        call.retries_used, call.waited = last.retries_used, last.waited
+        yield from wait_until(machine, frame, last.due)
     machine.scheduler.offer(call)
     yield
     if call.result is None and call.error is None:
@@ -107,7 +112,9 @@ def _finish(machine: Machine, call: Call) -> Link:
             return link
     assert error is not None
     hidden = [*hidden_from(call), *(error.hidden_texts if isinstance(error, RuleError) else ())]
-    failed = Failed(call.key, call.digest, *describe_error(error, hidden), frame.item_labels)
+    failed = Failed(
+        call.key, call.digest, *describe_error(error, hidden, machine.mask), frame.item_labels
+    )
     # A result that broke a rule is kept too, as the rule may be what is wrong.
     row = row_of(machine, call, None, f"{failed.error_type}: {failed.message}")
     machine.log.extend(filter(None, (row, paid, failed)))

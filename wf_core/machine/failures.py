@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from msgspec import Raw, Struct
@@ -17,6 +18,8 @@ from wf_core.raised import type_and_text
 from wf_core.values import decode, encode, shorten
 
 MAX_MESSAGE = 4000
+
+_PARTICULARS = re.compile(r"""\d[\w.-]*|'[^']*'|"[^"]*"|\w+://\S+""")
 
 
 class StepError(Exception):
@@ -32,12 +35,14 @@ class AbandonedError(Exception):
     """Unwinds a frame whose result no longer matters, because an earlier sibling has failed."""
 
 
-def describe_error(error: BaseException, hidden: Sequence[str]) -> tuple[str, str]:
+def describe_error(
+    error: BaseException, hidden: Sequence[str], mask: Callable[[str], str]
+) -> tuple[str, str]:
     """An error's type and text, as records hold them."""
     kind, text = type_and_text(error)
-    return error.error_type if isinstance(error, StepError) else kind, shorten(
-        masked(text, hidden), MAX_MESSAGE
-    )
+    if isinstance(error, StepError):  # It was masked when it was recorded, and must not change now.
+        return error.error_type, text
+    return kind, shorten(mask(masked(text, hidden)[: 4 * MAX_MESSAGE]), MAX_MESSAGE)
 
 
 def hidden_from(call: Call) -> list[str]:
@@ -54,7 +59,15 @@ def traceback_of(cause: BaseException | None, hidden: Sequence[str]) -> str | No
     """Where the user's code raised. A recorded failure, or a broken rule, has none."""
     if cause is None or cause.__traceback__ is None or isinstance(cause, RuleError | StepError):
         return None
-    return masked("".join(traceback.format_exception(cause)), hidden)
+    start = cause.__traceback__
+    while start.tb_next and str(start.tb_frame.f_globals.get("__name__")).startswith("wf_core."):
+        start = start.tb_next
+    return masked("".join(traceback.format_exception(type(cause), cause, start)), hidden)
+
+
+def cause_key(node_id: str, error_type: str, message: str) -> str:
+    """The same for failures of one step whose messages differ only in numbers and quoted values."""
+    return f"{node_id} {error_type} {_PARTICULARS.sub('…', message[:200])}"
 
 
 def place_of(frame: Frame, node_id: str) -> str:
@@ -77,12 +90,12 @@ class Failure(Exception):
     position: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, frame: Frame, error: RuleError | StepError) -> Failure:
+    def of(cls, frame: Frame, error: RuleError | StepError, mask: Callable[[str], str]) -> Failure:
         cause = error if error.__cause__ is None else error.__cause__
         return cls(
             frame,
             frame.node_id,
-            *describe_error(error, error.hidden_texts),
+            *describe_error(error, error.hidden_texts, mask),
             cause,
             error.hidden_texts,
         )

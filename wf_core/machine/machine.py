@@ -7,7 +7,7 @@ of time. What is worth keeping goes to `log`, for the driver to store.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 from zlib import crc32
@@ -32,6 +32,7 @@ from wf_core.machine.records import (
     Forgot,
     Keyed,
     Moved,
+    Postponed,
     Record,
     Restarted,
 )
@@ -66,6 +67,8 @@ class Machine:
         self.traced = traced
         self.shard: Shard | None = None
         self.max_repeats: int | None = None
+        # A platform's way to take its secrets out of a failure's message.
+        self.mask: Callable[[str], str] = str
 
         self.now = 0.0
         self.log: deque[Record | Row] = deque()
@@ -80,6 +83,7 @@ class Machine:
         self.failure: Failure | None = None
         self.stopped: Stop | None = None
         self.shard_done = False
+        self.put_aside_until: float | None = None
         self._root = Frame(ROOT, "workflow", None, 0, self.state, workflow_input, Halt(None))
         self.result = WorkflowCall(self, self._root)
 
@@ -128,8 +132,13 @@ class Machine:
         """Take back a call that has no result and is not wanted now. A resume makes it again."""
         if error is not None:
             self.log.append(
-                calls.row_of(self, call, None, ": ".join(describe_error(error, hidden_from(call))))
+                calls.row_of(
+                    self, call, None, ": ".join(describe_error(error, hidden_from(call), self.mask))
+                )
             )
+        if self.put_aside_until is not None and call.due:
+            progress = call.due, call.retries_used, call.waited
+            self.log.append(Postponed(call.key, call.digest, *progress, call.frame.item_labels))
         if not call.attempts:
             self.tally.calls_made -= 1
         call.frame.status = FrameStatus.PENDING
@@ -164,6 +173,11 @@ class Machine:
         """Start nothing more. With a reason the run fails; without, it is only put aside."""
         self.stopped = self.stopped or stop
         self.scheduler.closed = True
+
+    def put_aside(self, until: float) -> None:
+        """Stop, as nothing can move before this time. Calls between attempts will go on then."""
+        self.put_aside_until = until
+        self.stop()
 
     # What it knows.
 
@@ -250,7 +264,8 @@ class Machine:
         frame.siblings.wrote(frame, writes)
 
     def failure_of(self, frame: Frame, error: RuleError | StepError, *position: int) -> Failure:
-        failure = Failure.of(frame, error)
+        failure = Failure.of(frame, error, self.mask)
+        self.tally.note_example(failure)
         failure.position = position
         assert frame.step is not None
         self.tally.errors[frame.step] += 1

@@ -65,6 +65,17 @@ class Charged(_Record, tag="charged"):
     amount: float
 
 
+class Postponed(_Record, tag="postponed"):
+    """A call whose run was put aside between two attempts. The next one is due at `due`."""
+
+    key: str
+    digest: str
+    due: float
+    retries_used: int
+    waited: float
+    item: str | None = None
+
+
 class Checked(_Record, tag="checked"):
     """What a model made of an answer, or of a part of an input. It stands on a resume."""
 
@@ -101,7 +112,7 @@ class Moved(_Record, tag="moved"):
     item: str
 
 
-Keyed = Called | Failed | Asked | Timed
+Keyed = Called | Failed | Asked | Timed | Postponed
 Record = Keyed | Answered | Checked | Charged | Forgot | Restarted | Began | Moved
 
 

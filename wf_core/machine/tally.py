@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from traceback import walk_tb
+from typing import Final
 
-from wf_core.machine.failures import FailedItem
+from wf_core.errors import RuleError
+from wf_core.machine.failures import FailedItem, Failure, StepError, cause_key
 from wf_core.plan.steps import Step
+
+MAX_EXAMPLES: Final = 50
 
 
 @dataclass(slots=True)
@@ -21,3 +26,14 @@ class Tally:
     visits: defaultdict[Step, int] = field(default_factory=lambda: defaultdict(int))
     errors: defaultdict[Step, int] = field(default_factory=lambda: defaultdict(int))
     failures: list[FailedItem] = field(default_factory=list)
+    # The first live failure of each cause, for each line that raised it. These have tracebacks.
+    examples: dict[tuple[str, object], Failure] = field(default_factory=dict)
+
+    def note_example(self, failure: Failure) -> None:
+        cause = failure.cause
+        if cause is None or isinstance(cause, RuleError | StepError):
+            return
+        if len(self.examples) < MAX_EXAMPLES:
+            lines = tuple((frame.f_code, line) for frame, line in walk_tb(cause.__traceback__))
+            key = cause_key(failure.node_id, failure.error_type, failure.message)
+            self.examples.setdefault((key, lines), failure)

@@ -126,11 +126,15 @@ def run_wait(
         due = machine.now + step.seconds if until is None else until
         machine.log.append(Timed(key, digest, due, frame.item_labels))
     started = due - step.seconds if until is None else machine.now
+    yield from wait_until(machine, frame, due)
+    machine.trace_once(machine.row(key, frame, step, step.links["done"], started), frame)
+    return step.links["done"]
+
+
+def wait_until(machine: Machine, frame: Frame, due: float) -> Iterator[None]:
     if due > machine.now:
         machine.scheduler.block(Timer(frame, due=due))
         yield from _pause(frame)
-    machine.trace_once(machine.row(key, frame, step, step.links["done"], started), frame)
-    return step.links["done"]
 
 
 def _timestamp(step: WaitStep, value: Any) -> float:

@@ -31,6 +31,11 @@ class Call(Work):
     started: float | None = None
     attempts: int = 0
     earlier_errors: tuple[str, ...] = ()
+    # The retries that it has used, the seconds that it has waited on `RetryAfter`, and when its
+    # next attempt is due.
+    retries_used: int = 0
+    waited: float = 0.0
+    due: float = 0.0
     result: tuple[str, Any] | None = None
     error: BaseException | None = None
 

@@ -115,6 +115,7 @@ class _Compiler:
             workflow=workflow,
             subgraph=name,
             input=_contract("input", workflow.input_schema, self._hidden, origin.input),
+            hidden=self._hidden,
             defaults=self._state.defaults(),
             field_schemas={f: self._targets.schema((f,), declared[f]) for f in self._state.names},
             output=self._output(workflow),

@@ -155,6 +155,8 @@ class Plan:
     workflow: Workflow
     subgraph: str | None
     input: Contract
+    # The paths with `trace: false`, in the state and so in the input too.
+    hidden: Hidden
     defaults: Json
     field_schemas: dict[str, Schema]
     output: Inputs

@@ -46,6 +46,9 @@ class Gate(Protocol):
 
     def leave(self, call: Call, error: BaseException | None) -> None: ...
 
+    def paused_until(self, call: Call) -> float:
+        """The time before which the call's handler has asked not to be called."""
+
 
 class AsyncDriver:
     def __init__(self, environment: Environment, gate: Gate | None = None) -> None:
@@ -103,6 +106,20 @@ class AsyncDriver:
         self._machine.now = time.time()
         for answer in answers:
             self._machine.answer(answer)
+        self._changed.set()
+
+    def idle_until(self) -> float | None:
+        """If all that the run does is wait for times, the first of those. Otherwise None."""
+        machine, gate = self._machine, self._gate
+        if not self.is_running or machine.scheduler.closed or len(self._idle) < len(self._tasks):
+            return None
+        dues = [max(call.due, gate.paused_until(call) if gate else 0) for call in self._tasks]
+        if (due := machine.next_due()) is not None:
+            dues.append(due)
+        return min(dues) if dues and min(dues) > time.time() and not self._timed_out else None
+
+    def put_aside(self, until: float) -> None:
+        self._machine.put_aside(until)
         self._changed.set()
 
     def stop(self) -> None:
@@ -182,7 +199,7 @@ class AsyncDriver:
                 started = time.time()
                 call.started = call.started or started
                 call.attempts += 1
-                context = RuntimeContext(self._environment, call, retries.used if retries else 0)
+                context = RuntimeContext(self._environment, call)
                 if (error := await attempt(call, context, started)) is None:
                     break
                 machine.now = time.time()

@@ -120,8 +120,6 @@ class Retries:
         self._machine = environment.machine
         self._interpret = environment.interpret
         self._call = call
-        self._waited = 0.0
-        self.used = 0
         self.last_error: BaseException | None = None
 
     def delay_after(self, error: BaseException) -> float | None:
@@ -136,24 +134,25 @@ class Retries:
             return None
         if isinstance(main, RetryAfter):
             delay = max(main.seconds, MIN_RETRY_AFTER)
-            self._waited += delay
-            if self._waited > (most := machine.limits.max_retry_wait):
+            call.waited += delay
+            if call.waited > (most := machine.limits.max_retry_wait):
                 call.error = TimeoutError(
                     f"the handler {main}, which makes over {most:g} s of waiting in all. "
                     "Call it less often, or raise max_retry_wait."
                 )
                 call.error.__cause__ = error
                 return None
-        elif isinstance(main, ENDS_CALL) or self.used >= call.step.retries:
+        elif isinstance(main, ENDS_CALL) or call.retries_used >= call.step.retries:
             call.error = error
             return None
         else:
-            delay = min(FIRST_BACKOFF * 2 ** min(self.used, 20), MAX_BACKOFF)
+            delay = min(FIRST_BACKOFF * 2 ** min(call.retries_used, 20), MAX_BACKOFF)
             delay *= _jitter.uniform(0.5, 1)
             delay = max(delay, min(requested_wait(error), machine.limits.max_retry_wait))
-            self.used += 1
-        text = shorten(": ".join(describe_error(error, hidden)), 300)
+            call.retries_used += 1
+        text = shorten(": ".join(describe_error(error, hidden, machine.mask)), 300)
         call.earlier_errors = (*call.earlier_errors[1 - _ATTEMPTS_TRACED :], text)
+        call.due = machine.now + delay
         return delay
 
 

@@ -42,11 +42,11 @@ class RuntimeContext:
 
     __slots__ = ("_call", "_environment", "prior_outcome", "retry_count")
 
-    def __init__(self, environment: Environment, call: Call, retry_count: int) -> None:
+    def __init__(self, environment: Environment, call: Call) -> None:
         self._environment = environment
         self._call = call
         self.prior_outcome = call.frame.prior_outcome
-        self.retry_count = retry_count
+        self.retry_count = call.retries_used
 
     @property
     def current_node_id(self) -> str:

@@ -160,6 +160,15 @@ class Execution:
         return self._recorder is not None and self._recorder.error is not None
 
     @property
+    def has_work_left(self) -> bool:
+        """Whether it was stopped while it could still move."""
+        return self.machine.scheduler.closed and self.machine.put_aside_until is None
+
+    @property
+    def wake_at(self) -> float | None:
+        return self.machine.put_aside_until or self.machine.next_due()
+
+    @property
     def status(self) -> RunStatus:
         """`running` also stands for a run that was put aside with work left."""
         machine = self.machine
@@ -167,7 +176,7 @@ class Execution:
             return RunStatus.FAILED
         if machine.result.outcome is not None or machine.shard_done:
             return RunStatus.COMPLETED
-        is_asking = machine.scheduler.questions and not machine.scheduler.closed
+        is_asking = machine.scheduler.questions and not self.has_work_left
         return RunStatus.INTERRUPTED if is_asking else RunStatus.RUNNING
 
     def error(self) -> WorkflowExecutionError | None:
@@ -217,5 +226,5 @@ class Execution:
         head.status, head.outcome = self.status, machine.result.outcome
         head.error = self._view.masked(str(error)) if error else None
         head.stopped_by = machine.stopped.kind if error and machine.stopped else None
-        head.wake_at, head.clogged = machine.next_due(), machine.clogged_loops()
+        head.wake_at, head.clogged = self.wake_at, machine.clogged_loops()
         return {"output": None if machine.result.output is None else encode(machine.result.output)}

@@ -54,7 +54,7 @@ class SyncDriver:
             call.started = call.started or started
             call.attempts += 1
             try:
-                call.result = self._attempt(call, retries.used if retries else 0, started)
+                call.result = self._attempt(call, started)
             except BaseException as error:
                 if interrupts_process(error):
                     raise
@@ -67,8 +67,8 @@ class SyncDriver:
         machine.now = time.time()
         hand_back(machine, call, retries)
 
-    def _attempt(self, call: Call, retry_count: int, started: float) -> tuple[str, Any]:
-        context = RuntimeContext(self._environment, call, retry_count)
+    def _attempt(self, call: Call, started: float) -> tuple[str, Any]:
+        context = RuntimeContext(self._environment, call)
         variables = contextvars.copy_context()
         returned = variables.run(call.step.handler.call, payload_of(call), context)
         if type(returned) is not dict and inspect.isawaitable(returned):

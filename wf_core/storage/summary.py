@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from typing import Final
 
 from msgspec import Struct, field
 
-from wf_core.machine.failures import FailedItem
+from wf_core.machine.failures import FailedItem, cause_key
 from wf_core.machine.trace import Row
 from wf_core.models.steps import ForeachNode, InterruptNode, Node, NodeUse, SubgraphNode
 from wf_core.plan.steps import Plan
@@ -17,8 +16,6 @@ from wf_core.values import shorten
 MAX_BUCKETS: Final = 240
 MAX_CAUSES: Final = 50
 MAX_EXECUTIONS: Final = 200
-
-_PARTICULARS: Final = re.compile(r"""\d[\w.-]*|'[^']*'|"[^"]*"|\w+://\S+""")
 
 
 class Bucket(Struct, array_like=True, gc=False):
@@ -94,6 +91,7 @@ class Cause(Struct):
     error_type: str
     example: str
     count: int = 0
+    traceback: str | None = None
 
 
 class Summary(Struct):
@@ -110,9 +108,7 @@ class Summary(Struct):
 
     def add_failure(self, failure: FailedItem) -> str:
         """Count a failure, and give the key of its cause."""
-        key = (
-            f"{failure.node_id} {failure.error_type} {_PARTICULARS.sub('…', failure.message[:200])}"
-        )
+        key = cause_key(failure.node_id, failure.error_type, failure.message)
         if key not in self.causes and len(self.causes) >= MAX_CAUSES:
             key = "other"
             self.causes.setdefault(key, Cause("", "Other causes", ""))

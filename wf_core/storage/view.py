@@ -10,7 +10,7 @@ from typing import Any, Final
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from wf_core.machine.failures import FailedItem
+from wf_core.machine.failures import FailedItem, traceback_of
 from wf_core.machine.frames import Frame, FrameStatus
 from wf_core.machine.machine import Machine
 from wf_core.machine.trace import Row
@@ -24,6 +24,7 @@ from wf_core.values import decode, encode, encode_lines
 MAX_SHOWN_BYTES: Final = 256 * 1024
 _REFRESH_SECONDS: Final = 1.0
 _MAX_LISTED: Final = 20_000
+_MAX_TRACEBACK: Final = 6000
 
 
 class ListedFailure(Struct, array_like=True, gc=False):
@@ -64,6 +65,9 @@ class View:
         self._machine = machine
         self._privacy = privacy
         self._summary = replace(summary, causes={})
+        # A failure that is replayed has no traceback, so that of an earlier execution is kept.
+        self._tracebacks = {key: cause.traceback for key, cause in summary.causes.items()}
+        self._examples_seen: set[str] = set()
         self._failures: list[bytes] = []
         self._failures_stored = -1
         self._refreshed = time.monotonic()
@@ -126,6 +130,16 @@ class View:
         payload, refusal = self.masked(request.payload), self.masked(request.refusal)
         return encode(replace(request, payload=payload, refusal=refusal))
 
+    def _add_tracebacks(self) -> None:
+        for (key, _), failure in self._machine.tally.examples.copy().items():
+            if key not in self._examples_seen:
+                self._examples_seen.add(key)
+                text = traceback_of(failure.cause, failure.hidden_texts) or ""
+                text = self._privacy.mask(text.encode(errors="backslashreplace").decode())
+                self._tracebacks[key] = text[-_MAX_TRACEBACK:] or None
+        for key, cause in self._summary.causes.items():
+            cause.traceback = self._tracebacks.get(key)
+
     def attachments(self, *, final: bool) -> dict[str, bytes | None]:
         """Those that are due. One that grows is stored again only when it has grown by a tenth."""
         if not final and time.monotonic() < self._refreshed + _REFRESH_SECONDS:
@@ -139,6 +153,7 @@ class View:
             self._failures.append(
                 encode_lines([ListedFailure(self._summary.add_failure(shown), shown)])
             )
+        self._add_tracebacks()
         visits, errors = tally.visits.copy(), tally.errors.copy()
         self._summary.steps = [
             StepCount(step.subgraph, step.id, visits.get(step, 0), errors.get(step, 0))
