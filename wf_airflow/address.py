@@ -10,6 +10,8 @@ from msgspec import Struct
 
 PLUGIN_PREFIX: Final = "/wf"
 TAB_ROUTE: Final = "workflow"
+# The states of a task instance that will not run again unless it is cleared.
+ENDED_STATES: Final = ("success", "failed", "skipped", "upstream_failed", "removed")
 
 
 class Address(Struct, frozen=True):

@@ -56,6 +56,7 @@ class Job:
     strict: bool = False
     retention: Duration | None = None
     max_repeats: float = field(default_factory=config.MAX_REPEATS.number)
+    fail_if_items_failed: bool = False
     on_clear: Literal["restart", "resume"] = "restart"
     on_interrupt: Literal["wait", "stop"] = "wait"
     on_question: Callbacks = ()

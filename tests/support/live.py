@@ -37,6 +37,7 @@ def deploy(home):
     for page in ("README.md", "docs/tutorial.md"):
         write_files(ROOT / page, home / "dags")
     (home / "edited.json").write_text(json.dumps(EDITED))
+    (home / "added_tasks.json").write_text("[]")
     return home / "dags"
 
 
@@ -52,6 +53,7 @@ def settings_for(s3):
         "AIRFLOW_CONN_MOTO": json.dumps(moto),
         "AWS_EC2_METADATA_DISABLED": "true",
         "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
+        "AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL": "0",
         "AIRFLOW__CORE__PARALLELISM": "6",
     }
 
@@ -208,6 +210,13 @@ class Run:
             lambda: found if len(found := self.calls(**wanted)) >= after else None, f"{after} calls"
         )
         return psutil.Process(calls[-1]["pid"])
+
+    def mark_failed(self, task="run"):
+        path = f"dags/{self.dag_id}/dagRuns/{self.id}/taskInstances/{task}"
+        self.airflow.api("PATCH", path, {"new_state": "failed"})
+        # A Clear is lost if the scheduler is just then marking the DAG run as failed.
+        assert self.wait() == "failed"
+        return self
 
     def path(self, task="run"):
         return f"/dags/{self.dag_id}/dagRuns/{self.id}/tasks/{task}"

@@ -40,15 +40,18 @@ class JobOperator(BaseOperator):
         self._stop.set()
 
     def _work(
-        self, context: Context, assign: Callable[[], Assignment | Finished]
+        self, context: Context, assign: Callable[[], Assignment | Finished | Waiting]
     ) -> Finished | Waiting:
         # Parsing a DAG file needs none of the runtime.
+        from wf_airflow.task.asset_events import add_figures
         from wf_airflow.task.shift import Shift
 
         def work() -> Finished | Waiting:
-            if isinstance(assignment := assign(), Finished):
-                return assignment
-            return Shift(self.job, context, assignment, self._stop).work()
+            if isinstance(result := assign(), Assignment):
+                result = Shift(self.job, context, result, self._stop).work()
+            if isinstance(result, Finished):
+                add_figures(context, self.outlets, result.wf_run)
+            return result
 
         return off_main_thread(work, self._stop)
 

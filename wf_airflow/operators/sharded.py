@@ -83,7 +83,7 @@ class WorkflowPlanOperator(WorkflowOperator):
 
     def _assignment(self, context: Context) -> Assignment:
         return Assignment(
-            workflow_input=self.workflow_input, shard=Shard(self.foreach), shards=self.shards
+            workflow_input=self._given_input(), shard=Shard(self.foreach), shards=self.shards
         )
 
     def _result(self, ending: Finished) -> list[int]:

@@ -12,9 +12,12 @@ from wf_airflow.job import OPTION_NAMES, Callbacks, Document, Duration, Job
 from wf_airflow.node_limits import NodeLimit
 from wf_airflow.operators.base import JobOperator
 from wf_airflow.task.assignment import Assignment, Finished, Waiting
+from wf_core.errors import RuleError
 from wf_core.handlers import PreparedSubgraph, Reducers, Registry
 from wf_core.models.results import Answer
+from wf_core.plan.hiding import without
 from wf_core.storage.stores import RunStore
+from wf_core.values.conversion import to_json
 
 
 class WorkflowOperator(JobOperator):
@@ -29,6 +32,7 @@ class WorkflowOperator(JobOperator):
     :param resources: Context managers by name, entered once for all calls: `ctx.resources`.
     :param call_budget: How many calls may be in flight. With a `pool`, it reserves the slots.
     :param store: `"task_state"`, `"xcom"`, an object-storage URL, or a `RunStore`.
+    :param fail_if_items_failed: Finish every item, then fail the task if any of them failed.
     :param on_interrupt: `"wait"` for answers, or `"stop"` and leave them to a sensor.
     """
 
@@ -56,6 +60,7 @@ class WorkflowOperator(JobOperator):
         strict: bool | None = None,
         retention: Duration | None = None,
         max_repeats: int | None = None,
+        fail_if_items_failed: bool | None = None,
         on_clear: Literal["restart", "resume"] | None = None,
         on_interrupt: Literal["wait", "stop"] | None = None,
         on_question: Callbacks | None = None,
@@ -71,6 +76,7 @@ class WorkflowOperator(JobOperator):
             kwargs = declare({name: given[name] for name in OPTION_NAMES} | kwargs)
         super().__init__(**kwargs)
         self.workflow_input = workflow_input
+        self._whole_input: Any = None
         if not is_declared:
             link_holder(self, self.job)
 
@@ -79,6 +85,23 @@ class WorkflowOperator(JobOperator):
         """Airflow fixes a mapped task's slots before `__init__` runs, so they are set here."""
         declared = kwargs if "job" in kwargs else declare(kwargs)
         return JobPartial.of(super().partial(**declared, **budget_options(declared["job"])))
+
+    def _do_render_template_fields(self, parent: Any, *args: Any, **kwargs: Any) -> None:
+        """Airflow stores and shows what is rendered, so the hidden fields are taken out of that.
+
+        For a mapped task, this is the only method of ours that Airflow calls to render.
+        """
+        super()._do_render_template_fields(parent, *args, **kwargs)
+        if parent is not self or not self.job.plan.hidden or self._whole_input is not None:
+            return
+        self._whole_input = self.workflow_input
+        try:
+            self.workflow_input = without(to_json(self._whole_input, "input"), self.job.plan.hidden)
+        except RuleError:  # The run will refuse this input, and say why.
+            self.workflow_input = None
+
+    def _given_input(self) -> Any:
+        return self.workflow_input if self._whole_input is None else self._whole_input
 
     def execute(self, context: Context) -> Any:
         return self.wake(context)
@@ -90,7 +113,7 @@ class WorkflowOperator(JobOperator):
         return self._result(ending)
 
     def _assignment(self, context: Context) -> Assignment:
-        return Assignment(workflow_input=self.workflow_input)
+        return Assignment(workflow_input=self._given_input())
 
     def _result(self, ending: Finished) -> Any:
         return ending.value

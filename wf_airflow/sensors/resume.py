@@ -13,6 +13,7 @@ from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue, conf
 from airflow.sdk.exceptions import AirflowFailException
 
 from wf_airflow import config, internals
+from wf_airflow.address import ENDED_STATES, Address
 from wf_airflow.budget import is_pooled
 from wf_airflow.declaring import JobPartial, blaming, budget_options, with_defaults
 from wf_airflow.job import Job
@@ -20,7 +21,7 @@ from wf_airflow.operators.base import JobOperator
 from wf_airflow.stores.location import Location
 from wf_airflow.stores.record import RUN_XCOM, SEE_SOURCE
 from wf_airflow.stores.text import TextStore
-from wf_airflow.stores.worker import OwnState
+from wf_airflow.stores.worker import OwnState, task_state
 from wf_airflow.task.assignment import Assignment, Finished, Waiting
 from wf_core.machine.work import InterruptRequest
 from wf_core.models.results import Answer
@@ -93,8 +94,11 @@ class WorkflowResumeSensor(JobOperator, BaseSensorOperator):
             self._defer(context, ending, kwargs={"started": started}, timeout=left)
         return ending.value
 
-    def _assignment(self, context: Context) -> Assignment | Finished:
+    def _assignment(self, context: Context) -> Assignment | Finished | Waiting:
         ti, answer = context["ti"], self.answer
+        if task_state(self._source_address(ti)) not in ENDED_STATES:
+            self.log.info('"%s" is to run again, so this waits for it.', self.source)
+            return Waiting(None, time.time())
         wf_run = self._source_run(ti)
         location = msgspec.convert(wf_run["location"], Location)
         state = TextStore(OwnState(ti.id))
@@ -108,14 +112,20 @@ class WorkflowResumeSensor(JobOperator, BaseSensorOperator):
         output = self.run if self.run is not None else ti.xcom_pull(self.source, map_indexes=-1)
         return Finished(output, wf_run)
 
-    def _source_run(self, ti: Any) -> Json:
+    def _source_address(self, ti: Any) -> Address:
+        own = Address.of(ti)
+        index = self.run["location"]["map_index"] if self._is_handed_over else own.map_index
+        return own.beside(self.source, index)
+
+    @property
+    def _is_handed_over(self) -> bool:
         """A source that stopped at a question has returned its `wf_run`, with its own map index."""
-        if (
-            isinstance(self.run, dict)
-            and self.run.get("status") == "interrupted"
-            and "location" in self.run
-        ):
-            return self.run
+        is_object = isinstance(self.run, dict)
+        return is_object and self.run.get("status") == "interrupted" and "location" in self.run
+
+    def _source_run(self, ti: Any) -> Json:
+        if self._is_handed_over:
+            return dict(self.run)
         wf_run: Json | None = ti.xcom_pull(self.source, key=RUN_XCOM, map_indexes=ti.map_index)
         if wf_run is None or wf_run["status"] not in ("interrupted", "completed"):
             raise AirflowFailException(

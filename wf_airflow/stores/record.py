@@ -48,7 +48,9 @@ class TaskRecord(Struct, kw_only=True):
     # Questions that the task is answering itself, which the server no longer takes answers to.
     closing: list[str] = []
     notified_until: float = 0.0
+    # A run that is waiting has no expiry. Once its DAG run has ended, `retention` gives it one.
     expires_at: float | None = None
+    retention: float | None = None
 
     @classmethod
     def of(cls, head: Head) -> Self:

@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import Any, Final
 
 from airflow.sdk import NEVER_EXPIRE, conf  # type: ignore[attr-defined]
-from airflow.sdk.exceptions import AirflowRuntimeError
+from airflow.sdk.exceptions import AirflowRuntimeError, ErrorType
 from msgspec.structs import asdict
 
 from wf_airflow import internals
@@ -23,7 +23,37 @@ _GONE: Final = (HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
 
 def _send(message: Any) -> Any:
     with SDK_LOCK:
-        return internals.task_runner.SUPERVISOR_COMMS.send(message)
+        return _checked(internals.task_runner.SUPERVISOR_COMMS.send(message))
+
+
+async def send_from_trigger(message: Any) -> Any:
+    return _checked(await internals.task_runner.SUPERVISOR_COMMS.asend(message))
+
+
+def _checked(reply: Any) -> Any:
+    """The SDK raises for some errors, and gives others as the reply. None is a missing key."""
+    if not isinstance(reply, internals.ErrorResponse):
+        return reply
+    if reply.error is ErrorType.TASK_STORE_NOT_FOUND:
+        return None
+    raise AirflowRuntimeError(reply)
+
+
+def status_of(error: AirflowRuntimeError) -> object:
+    """The HTTP status with which Airflow's API refused, if it did."""
+    return (error.error.detail or {}).get("status_code")
+
+
+def task_state(address: Address) -> str | None:
+    """A task instance's state, as Airflow's database has it now."""
+    message = internals.GetTaskStates(
+        dag_id=address.dag_id,
+        run_ids=[address.run_id],
+        task_ids=[address.task_id],
+        map_index=address.map_index,
+    )
+    states: dict[str, str | None] = _send(message).task_states.get(address.run_id, {})
+    return next(iter(states.values()), "removed")
 
 
 @dataclass(frozen=True)
@@ -39,7 +69,8 @@ class OwnState:
         return "the task state store"
 
     def get(self, key: str) -> Any:
-        return getattr(_send(internals.GetTaskStateStore(ti_id=self.ti_id, key=key)), "value", None)
+        reply = _send(internals.GetTaskStateStore(ti_id=self.ti_id, key=key))
+        return None if reply is None else reply.value
 
     def set(self, key: str, value: Any) -> None:
         self._change(
@@ -53,7 +84,7 @@ class OwnState:
         try:
             _send(message)
         except AirflowRuntimeError as error:
-            if (error.error.detail or {}).get("status_code") not in _GONE:
+            if status_of(error) not in _GONE:
                 raise
             raise FencedError(
                 "This try was cleared or replaced, so it stops. A newer try carries the run on."
@@ -100,7 +131,7 @@ class XComs:
 
     async def aget(self, key: str) -> Any:
         message = internals.GetXCom(key=key, **asdict(self.owner))
-        return getattr(await internals.task_runner.SUPERVISOR_COMMS.asend(message), "value", None)
+        return (await send_from_trigger(message)).value
 
     def set(self, key: str, value: Any) -> None:
         _send(internals.SetXCom(key=key, value=value, **asdict(self.owner)))

@@ -11,10 +11,16 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any, Final
 
+from airflow.sdk.exceptions import AirflowRuntimeError
+
 from wf_airflow import config
+from wf_airflow.address import Address
+from wf_airflow.budget import is_pooled
 from wf_airflow.node_limits import HandlerGate
 from wf_airflow.stores.record import TaskRecord
+from wf_airflow.stores.worker import task_state
 from wf_airflow.task.desk import Desk
+from wf_airflow.task.idleness import Idleness
 from wf_airflow.task.reporting import Reporter
 from wf_airflow.task.stopping import DRAIN_SECONDS, POLL_SECONDS, StopSignal
 from wf_core.runtime.async_driver import AsyncDriver
@@ -34,6 +40,7 @@ class Drive:
     record: TaskRecord
     stop: StopSignal
     time_slice: float | None
+    address: Address
 
     async def run(
         self,
@@ -72,10 +79,25 @@ class Drive:
         while not await _is_set_within(is_over, PULSE_SECONDS):
             self.record.in_flight, self.record.peak = driver.places, driver.peak
             self.reporter.pulse()
+            await self._stop_if_try_is_over()
             if driver.is_running:
                 await self.desk.serve(driver)
 
+    async def _stop_if_try_is_over(self) -> None:
+        """A task that is marked failed loses its slots at once, but is told only seconds later."""
+        if self.stop.since:
+            return
+        try:
+            state = await asyncio.to_thread(task_state, self.address)
+        except AirflowRuntimeError as error:
+            log.warning("The task's state could not be read, and will be read again: %s", error)
+            return
+        if state != "running":
+            self.stop.is_try_over = True
+            self.stop.set()
+
     async def _watch(self, driver: AsyncDriver) -> None:
+        idleness = Idleness(config.MIN_DEFERRAL_SECONDS.number(), time.time())
         slice_ends = math.inf if self.time_slice is None else time.monotonic() + self.time_slice
         while not self.stop.older_than(DRAIN_SECONDS) and not self.execution.is_unsaved:
             if self.stop.since and not self.execution.machine.scheduler.closed:
@@ -86,6 +108,10 @@ class Drive:
                 log.info("The time slice is over. No more calls start.")
                 driver.drain()
                 slice_ends = math.inf
+            until = driver.idle_until() if is_pooled(self.record.pool) else None
+            if idleness.should_defer(time.time(), until) and until is not None:
+                log.info("The run only waits, so the task gives its pool slots back.")
+                driver.put_aside(until)
             await asyncio.sleep(POLL_SECONDS)
         driver.abort()
 

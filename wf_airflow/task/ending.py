@@ -9,11 +9,13 @@ from typing import Any, NoReturn
 
 from airflow.sdk.exceptions import AirflowFailException
 
+from wf_airflow.job import Job
 from wf_airflow.links import tab_url
 from wf_airflow.stores.location import Location
 from wf_airflow.stores.record import RUN_XCOM, TaskRecord
 from wf_airflow.task.assignment import Assignment, Finished, Waiting
 from wf_airflow.task.desk import Desk
+from wf_airflow.task.exceptions import AirflowExceptions
 from wf_airflow.task.output import fault_in_output
 from wf_airflow.task.places import Places
 from wf_airflow.task.reporting import wf_run
@@ -29,10 +31,12 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Ending:
     ti: Any
+    job: Job
     assignment: Assignment
     places: Places
     run: StoredRun
     record: TaskRecord
+    exceptions: AirflowExceptions
 
     def conclude(self, execution: Execution, desk: Desk) -> Finished | Waiting:
         machine = execution.machine
@@ -46,15 +50,22 @@ class Ending:
             self.ti.task.do_xcom_push and fault_in_output(output)
         ):
             self._fail(WorkflowExecutionError(message), retry=False)
+        failures, is_whole = len(machine.tally.failures), machine.result.outcome is not None
+        if self.job.fail_if_items_failed and is_whole and failures:
+            cause = (
+                f"The run has finished, but has failed items: {failures:,}. A retry or a Clear "
+                "repeats only those."
+            )
+            self._fail(WorkflowExecutionError(cause), retry=True)
         if self.record.hands_over and execution.status == RunStatus.INTERRUPTED:
             published = self.publish(location=self._hand_over())
             return Finished(published, published)
         published = self.publish()
         if execution.status == RunStatus.COMPLETED:
             return Finished(output, published)
-        if machine.scheduler.closed:
+        if execution.has_work_left:
             return Waiting(None, time.time())
-        wake_at = min(filter(None, (machine.next_due(), desk.next_deadline())), default=None)
+        wake_at = min(filter(None, (execution.wake_at, desk.next_deadline())), default=None)
         if not machine.questions():
             return Waiting(None, wake_at)
         log.info("Waiting for answers, which can be given at %s", tab_url(self.places.address))
@@ -75,7 +86,9 @@ class Ending:
         return self.places.hand_over(self.run)
 
     def _may_retry(self, execution: Execution) -> bool:
-        return execution.machine.stopped is None and not self.assignment.unfinished
+        if self.assignment.unfinished or self.exceptions.forbid_retry(execution.machine):
+            return False
+        return execution.machine.stopped is None
 
     def _explained(self, fault: WorkflowExecutionError, execution: Execution) -> Exception:
         stop, count = execution.machine.stopped, self.assignment.shard_count

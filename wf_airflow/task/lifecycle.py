@@ -86,6 +86,9 @@ def open_run(
         )
     record.intents_done = [intent.id for intent in intents]
     amendments = [_amendment(intent) for intent in pending if intent.action != "resume"]
+    has_failed_items = head.status == RunStatus.COMPLETED and head.progress.failures
+    if job.fail_if_items_failed and has_failed_items and not (record.delivered or assignment.shard):
+        amendments.append(Forgot([ROOT]))
     is_done = is_complete and not was_cleared and "output" in head.attachments
     return Opening(run, record, intents, amendments, is_wake, is_done)
 

@@ -16,6 +16,7 @@ from wf_airflow.budget import is_pooled
 from wf_airflow.stores.location import Location
 from wf_airflow.stores.record import TaskRecord
 from wf_airflow.stores.worker import is_state_offloaded
+from wf_core.machine.failures import traceback_of
 from wf_core.machine.machine import Machine
 from wf_core.storage.format import Head, Progress
 from wf_core.storage.privacy import Privacy
@@ -83,7 +84,7 @@ class Reporter:
         self._began = self._logged_at = time.monotonic()
         self._at_start = progress_of(machine)
         self._failures_seen = len(machine.tally.failures)
-        self._failures_logged = 0
+        self._failures_logged = self._examples_logged = 0
         self._has_warned_of_size = False
         if self._at_start.calls_reused or self._at_start.calls_changed:
             self._log_reuse("Resuming")
@@ -133,6 +134,16 @@ class Reporter:
             *(occasion, progress.calls_reused, progress.calls_changed, progress.calls_made),
         )
 
+    def _log_tracebacks(self) -> None:
+        """One for each cause. That of a failure which ends the run is logged with its error."""
+        examples = list(self._machine.tally.examples.values())
+        for failure in examples[self._examples_logged :]:
+            text = traceback_of(failure.cause, failure.hidden_texts)
+            if text is not None and failure.frame.guarded:
+                text = self._privacy.mask(text)
+                log.warning('A new cause of failure at step "%s":\n%s', failure.node_id, text)
+        self._examples_logged = len(examples)
+
     def _log_troubles(self) -> None:
         failures = self._machine.tally.failures
         for failure in failures[self._failures_seen :][: _FAILURES_LOGGED - self._failures_logged]:
@@ -140,6 +151,7 @@ class Reporter:
             cause = self._privacy.mask(f"{failure.error_type}: {failure.message}")
             log.warning('%s failed at step "%s". %s', failure.frame_id, failure.node_id, cause)
         self._failures_seen = len(failures)
+        self._log_tracebacks()
         for loop in self._head.clogged:
             log.info(
                 '"%s" has reached max_outstanding: more items start as these are answered or due.',

@@ -14,13 +14,14 @@ from wf_airflow import config
 from wf_airflow.job import Job, seconds
 from wf_airflow.links import WorkflowLink, tab_url
 from wf_airflow.node_limits import HandlerGate
-from wf_airflow.stores.inbox import Inbox
+from wf_airflow.stores.inbox import BELL_XCOM, Inbox
 from wf_airflow.stores.record import write_intents
+from wf_airflow.stores.worker import XComs
 from wf_airflow.task.assignment import Assignment, Finished, Waiting
 from wf_airflow.task.desk import Desk
 from wf_airflow.task.driving import Drive
 from wf_airflow.task.ending import Ending
-from wf_airflow.task.exceptions import interpret
+from wf_airflow.task.exceptions import AirflowExceptions
 from wf_airflow.task.lifecycle import open_run
 from wf_airflow.task.places import Places
 from wf_airflow.task.reporting import Reporter, log_opening, warn_of_settings
@@ -54,16 +55,25 @@ class Shift:
         self._run, self._record = self._opening.run, self._opening.record
         self._inbox = Inbox(places.state, self._run.head.run_id)
         self._resources = Resources()
+        self._exceptions = AirflowExceptions()
         default, own = config.RETENTION_DAYS.number() * 86400, seconds(self._job.retention)
         self._retention = default if own is None else own
         self._is_waiting = False
 
     def work(self) -> Finished | Waiting:
-        ending = Ending(self._ti, self._assignment, self._places, self._run, self._record)
+        ending = Ending(
+            self._ti,
+            self._job,
+            self._assignment,
+            self._places,
+            self._run,
+            self._record,
+            self._exceptions,
+        )
         self._describe_task()
         log_opening(self._record)
         warn_of_settings(self._places.location)
-        self._ti.xcom_push(WorkflowLink().xcom_key, tab_url(self._places.address))
+        self._push_plain_xcoms()
         if self._opening.is_done:
             log.info("The run has completed already, so its stored output is returned.")
             return Finished(decode(self._run.attachment("output") or b"{}"), ending.publish())
@@ -76,6 +86,16 @@ class Shift:
         self._note_delivery(execution)
         return result
 
+    def _push_plain_xcoms(self) -> None:
+        """The server and the trigger read these from the database, whatever the XCom backend."""
+        xcoms = XComs(self._places.address)
+        xcoms.set(WorkflowLink().xcom_key, tab_url(self._places.address))
+        # Airflow logs an error each time that the trigger looks for an XCom that is not there.
+        # The inbox is read after this, so an answer that has come already is not missed.
+        steps = (step for plan in self._job.plan.with_subgraphs() for step in plan.steps.values())
+        if not self._opening.is_wake and any(step.type == "interrupt" for step in steps):
+            xcoms.set(BELL_XCOM, 0)
+
     def _drive(self, execution: Execution) -> Desk:
         job, record, head, privacy = self._job, self._record, self._run.head, self._places.privacy
         machine = execution.machine
@@ -84,7 +104,15 @@ class Shift:
         ]
         desk = Desk(job, self._context, self._assignment, machine, record, self._inbox, privacy)
         reporter = Reporter(machine, head, record, privacy, counted)
-        drive = Drive(execution, desk, reporter, record, self._stop, seconds(job.time_slice))
+        drive = Drive(
+            execution,
+            desk,
+            reporter,
+            record,
+            self._stop,
+            seconds(job.time_slice),
+            self._places.address,
+        )
         settle = partial(self._settle, execution)
         run_on_own_loop(drive.run(self._gate(), self._resources, job.resources, settle))
         reporter.close(self._places.address)
@@ -99,6 +127,7 @@ class Shift:
         record.budget = self._job.budget.within(task.pool, task.pool_slots)
         record.answer_timeout = seconds(self._job.answer_timeout)
         record.ti_id, record.try_number, record.max_tries = str(ti.id), ti.try_number, ti.max_tries
+        record.retention = self._retention
         record.closing, record.delivered = [], False
 
     def _begin(self) -> Execution:
@@ -123,12 +152,12 @@ class Shift:
             limits,
             platform=self._context,
             resources=self._resources,
-            interpret=interpret,
+            interpret=self._exceptions.interpret,
             writer=writer,
             saving=saving,
         )
         machine = execution.machine
-        machine.shard = assignment.shard
+        machine.shard, machine.mask = assignment.shard, self._places.privacy.mask
         if self._record.repeats_shown is None or self._record.repeats_shown != _digest(execution):
             machine.max_repeats = int(job.max_repeats)
         if assignment.unfinished:

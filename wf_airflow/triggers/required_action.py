@@ -6,13 +6,16 @@ one, but only a trigger can close it.
 
 from __future__ import annotations
 
+from http import HTTPStatus
 from typing import Any, Final
 from uuid import UUID
+
+from airflow.sdk.exceptions import AirflowRuntimeError
 
 from wf_airflow import internals
 from wf_airflow.address import Address
 from wf_airflow.links import tab_url
-from wf_airflow.stores.worker import SDK_LOCK
+from wf_airflow.stores.worker import SDK_LOCK, send_from_trigger, status_of
 
 _ACKNOWLEDGE: Final = "Check for answers now"
 
@@ -33,5 +36,11 @@ def open_request(ti: Any) -> None:
 
 
 async def close_request(ti_id: str) -> None:
-    reply = internals.UpdateHITLDetail(ti_id=UUID(ti_id), chosen_options=[_ACKNOWLEDGE])
-    await internals.task_runner.SUPERVISOR_COMMS.asend(reply)
+    reply = internals.UpdateHITLDetail(
+        ti_id=UUID(ti_id), chosen_options=[_ACKNOWLEDGE], params_input={}
+    )
+    try:
+        await send_from_trigger(reply)
+    except AirflowRuntimeError as error:
+        if status_of(error) != HTTPStatus.CONFLICT:  # That says that someone has replied already.
+            raise

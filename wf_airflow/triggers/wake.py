@@ -6,7 +6,6 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from typing import Any, Final
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
@@ -48,9 +47,13 @@ class WorkflowTrigger(BaseTrigger):
         while time.time() < wake_at and not await self._has_new_answers():
             await asyncio.sleep(min(POLL_SECONDS, wake_at - time.time()))
         if self.answers_seen is not None:
-            # It fails where someone has replied meanwhile, and is no reason to fail the task.
-            with suppress(Exception):
+            try:
                 await close_request(self.ti_id)
+            except Exception:
+                self.log.warning(
+                    "The Required Action could not be closed. The task wakes all the same.",
+                    exc_info=True,
+                )
         yield TriggerEvent({})
 
     async def _has_new_answers(self) -> bool:

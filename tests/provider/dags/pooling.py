@@ -9,6 +9,7 @@ from probe import (
     fan_out,
     folder_of,
     items,
+    note,
     operator,
     reviewed,
     single,
@@ -17,6 +18,7 @@ from probe import (
 
 from tests.support.documents import call, document, loop
 from wf_airflow import WorkflowOperator, sharded_workflow
+from wf_core import RetryAfter
 
 
 async def request(payload, ctx):
@@ -38,6 +40,20 @@ with DAG("sharing", default_args={"call_budget": 4, "pool": "eight"}):
 
 sliced = single("sliced", fan_out(), pool="small", call_budget=2, time_slice=4)
 urgent = single("urgent", fan_out(), pool="small", call_budget=2, priority_weight=100)
+
+
+def come_back_later(payload, ctx):
+    note(ctx.platform, step="work", key=ctx.idempotency_key)
+    if not (marker := folder_of(ctx.platform) / "refused").exists():
+        marker.touch()
+        raise RetryAfter(20)
+    return payload
+
+
+with DAG("idle", default_args={"pool": "small", "call_budget": 1}):
+    pause = {"id": "pause", "type": "wait", "seconds": 20}
+    operator(document(pause, call("work", read=None)), "waiting")
+    operator(document(call("work", read=None)), "refused", handlers={"work": come_back_later})
 
 with DAG("misfit"):
     operator(fan_out(), "too_wide", pool="eight", call_budget=16)

@@ -1,7 +1,7 @@
 """DAGs for the pages and routes of Airflow's UI."""
 
 from airflow.sdk import DAG, Connection, task
-from probe import FILES, HOME, fan_out, operator, single
+from probe import FILES, HOME, fan_out, operator, reviewed, single
 
 from tests.support.documents import call, document, echo, loop
 
@@ -40,6 +40,8 @@ keyed = single(
     "keyed",
     document(loop("each", [call("=1+1", "work")], active=4, key=".", on_error=at_most_three)),
 )
+
+backed = single("backed", reviewed())
 
 with DAG("untrusted"):
     operator(fan_out(), handlers={"work": echo}, store=f"{FILES}-elsewhere")

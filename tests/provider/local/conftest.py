@@ -34,6 +34,7 @@ def airflow(tmp_path_factory, s3, metrics):
     )
     settings = settings_for(s3) | {
         "AIRFLOW__WF_AIRFLOW__TRUSTED_STORES": f"file://{home}/runs, s3://moto@runs/prefix",
+        "AIRFLOW__CORE__XCOM_BACKEND": "tests.support.xcom_backend.WrappingBackend",
         "AIRFLOW__METRICS__STATSD_ON": "True",
         "AIRFLOW__METRICS__STATSD_HOST": "127.0.0.1",
         "AIRFLOW__METRICS__STATSD_PORT": str(metrics[0]),

@@ -111,6 +111,13 @@ def test_the_tab_says_plainly_what_it_cannot_show_and_the_extra_link_leads_to_it
         expect(visitor.frame.get_by_role("button", name="Start over")).to_have_count(0)
 
 
+def test_the_extra_link_of_a_running_task_is_right_under_any_xcom_backend(airflow):
+    run = Run(airflow, "backed", count=1, delay=5)
+    run.process(after=1)
+    links = airflow.api("GET", f"dags/backed/dagRuns/{run.id}/taskInstances/run/links")
+    assert links["extra_links"]["Workflow"].startswith(f"{airflow.url}/dags/backed/")
+
+
 def test_a_mapped_sensor_has_a_tab_of_its_own(airflow, browser):
     run = Run(airflow, "sensing_mapped").succeed()
     with Visitor(browser, airflow) as visitor:

@@ -86,10 +86,7 @@ def test_an_old_try_that_is_still_alive_is_fenced_off_and_stops(airflow):
     for process in frozen:
         process.suspend()
     try:
-        path = f"dags/fenced/dagRuns/{run.id}/taskInstances/run"
-        airflow.api("PATCH", path, {"new_state": "failed"})
-        # A Clear is lost if the scheduler is just then marking the DAG run as failed.
-        assert run.wait() == "failed"
+        run.mark_failed()
         run.clear().process(after=300, **{"try": 2})
     finally:
         before = len(run.calls(pid=old.pid))
