@@ -44,6 +44,10 @@ def _command(work: Callable[[Session, Namespace], str | None]) -> Callable[[Name
     return run
 
 
+def _user() -> str:
+    return f"cli:{getpass.getuser()}"
+
+
 def _address(args: Namespace) -> Address:
     return Address(args.dag_id, args.run_id, args.task_id, args.map_index)
 
@@ -75,8 +79,9 @@ def answer(session: Session, args: Namespace) -> str:
     if [bool(args.ids), args.all, bool(args.file)].count(True) != 1:
         raise RefusedError(422, "Say what to answer with one of --id, --all and --file.")
     answers = read_answers(Path(args.file)) if args.file else _alike(session, args)
-    answerer = asking.Answerer(f"cli:{getpass.getuser()}", lambda _assignees: True)
-    return f"Answers stored: {len(asking.answer(session, _address(args), answers, answerer))}."
+    answerer = asking.Answerer(_user(), lambda _assignees: True)
+    stored, note = asking.answer(session, _address(args), answers, answerer)
+    return f"Answers stored: {len(stored)}." + (f" {note}" if note else "")
 
 
 def _alike(session: Session, args: Namespace) -> list[tuple[str, Answer]]:
@@ -104,17 +109,17 @@ def _alike(session: Session, args: Namespace) -> list[tuple[str, Answer]]:
 
 @_command
 def retry_failed(session: Session, args: Namespace) -> str:
-    return actions.retry_failed(session, _address(args))
+    return actions.retry_failed(session, _address(args), _user())
 
 
 @_command
 def restart(session: Session, args: Namespace) -> str:
-    return actions.restart_items(session, _address(args), args.items)
+    return actions.restart_items(session, _address(args), args.items, _user())
 
 
 @_command
 def start_over(session: Session, args: Namespace) -> str:
-    return actions.start_over(session, _address(args))
+    return actions.start_over(session, _address(args), _user())
 
 
 @_command
@@ -153,6 +158,8 @@ def pools(session: Session, args: Namespace) -> None:
         print(f"{report.name}: {'missing' if report.slots is None else f'{report.slots} slots'}")
         for user in report.users:
             print(f"  {user.task}: slots {user.slots}, call budget {user.budget or 'unlimited'}")
+        if warning := report.warning():
+            print(f"  Warning: {warning}")
     if not reports:
         print("No DAG has a workflow task.")
     if faults := [fault for report in reports for fault in report.faults()]:

@@ -108,7 +108,7 @@ def get_interrupts(task: Task) -> Response:
 def post_answers(task: Task, body: Body, user: User) -> Response:
     given = access.parse_body(body, GivenAnswers).by_id()
     with transaction() as session:
-        stored = questions.answer(session, task, given, access.answerer_of(user)).values()
+        stored, note = questions.answer(session, task, given, access.answerer_of(user))
     return _json(
         {
             "answers": [
@@ -118,26 +118,27 @@ def post_answers(task: Task, body: Body, user: User) -> Response:
                     "answered_by": a.by,
                     "answered_at": a.at,
                 }
-                for a in stored
-            ]
+                for a in stored.values()
+            ],
+            "note": note,
         }
     )
 
 
 @router.post("/retry-failed", dependencies=needs(access.STEER_RUN))
-def post_retry_failed(task: Task, _body: Body) -> Response:
+def post_retry_failed(task: Task, _body: Body, user: User) -> Response:
     with transaction() as session:
-        return _json({"detail": actions.retry_failed(session, task)})
+        return _json({"detail": actions.retry_failed(session, task, user.get_name())})
 
 
 @router.post("/restart-items", dependencies=needs(access.STEER_RUN))
-def post_restart_items(task: Task, body: Body) -> Response:
+def post_restart_items(task: Task, body: Body, user: User) -> Response:
     items = access.parse_body(body, GivenItems).items
     with transaction() as session:
-        return _json({"detail": actions.restart_items(session, task, items)})
+        return _json({"detail": actions.restart_items(session, task, items, user.get_name())})
 
 
 @router.post("/start-over", dependencies=needs(access.STEER_RUN))
-def post_start_over(task: Task, _body: Body) -> Response:
+def post_start_over(task: Task, _body: Body, user: User) -> Response:
     with transaction() as session:
-        return _json({"detail": actions.start_over(session, task)})
+        return _json({"detail": actions.start_over(session, task, user.get_name())})

@@ -9,6 +9,7 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 
 from wf_airflow import internals
+from wf_airflow.address import ENDED_STATES
 from wf_airflow.budget import is_pooled
 from wf_airflow.plugin import access, graph, timeline
 from wf_airflow.plugin.access import Task, User, needs
@@ -41,11 +42,11 @@ def task_page(
         if (run := find_run(session, task)) is None:
             message = "This task runs no workflow, or it has not started yet."
             return render(
-                request, "message.html", {"message": message, "polls": state not in _ENDED}
+                request, "message.html", {"message": message, "polls": state not in ENDED_STATES}
             )
         values = _overview(run, user) | {
             "task_state": state,
-            "polls": state not in _ENDED,
+            "polls": state not in ENDED_STATES,
             "listing": listing,
         }
         progress = run.head.progress
@@ -77,9 +78,6 @@ def task_page(
             )
 
 
-_ENDED = ("success", "failed", "skipped", "upstream_failed", "removed")
-
-
 def _overview(run: TaskRun, user: internals.BaseUser) -> Json:
     summary, dag_id = run.summary(), run.address.dag_id
     earlier: list[Summary] = []
@@ -98,6 +96,12 @@ def _overview(run: TaskRun, user: internals.BaseUser) -> Json:
         "record": run.record,
         "heir": run.heir(),
         "pool": pool_use(run.session, run.record.pool) if is_pooled(run.record.pool) else None,
+        "tracebacks": {
+            key: cause.traceback
+            for found in (*earlier, summary)
+            for key, cause in found.causes.items()
+            if cause.traceback
+        },
         "causes": sorted(summary.causes.items(), key=lambda pair: -pair[1].count),
         "drawings": [
             graph.draw(outline) for outline in run.stored.value("graph", list[Outline], [])

@@ -5,36 +5,51 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from functools import partial
+from typing import Final
 
 from airflow.sdk import ObjectStoragePath
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from wf_airflow import internals
+from wf_airflow import config, internals
 from wf_airflow.address import Address
-from wf_airflow.server.database import XComs, state_of, workflow_tasks
+from wf_airflow.server.database import XComs, state_of, task_instance, workflow_tasks
 from wf_airflow.server.runs import TaskRun, find_run
 from wf_airflow.stores.inbox import Inbox
 from wf_airflow.stores.location import Location, url_store
 from wf_airflow.stores.mirror import Mirrored
 from wf_airflow.stores.record import TaskRecord
-from wf_core.storage.format import HEAD_SLOTS
+from wf_core.storage.format import HEAD_SLOTS, Head, RunStatus
 from wf_core.storage.reader import Place, StoredRun
 from wf_core.storage.stores import RunStore
+
+_ENDED: Final = ("success", "failed")
 
 
 def candidates(session: Session) -> list[Address]:
     """While a DAG run goes on, one of its tasks may still need another's run."""
-    return workflow_tasks(session, internals.DagRun.state.in_(["success", "failed"]))
+    return workflow_tasks(session, internals.DagRun.state.in_(_ENDED))
 
 
-def is_expired(record: TaskRecord) -> bool:
-    """A run that is waiting has no expiry."""
-    return record.expires_at is not None and record.expires_at <= time.time()
+def is_expired(head: Head, ended_at: float) -> bool:
+    """`ended_at` is when the DAG run ended. A run that was left waiting is kept from then on."""
+    record = TaskRecord.of(head)
+    if record.expires_at is not None:
+        return record.expires_at <= time.time()
+    if head.status in (RunStatus.COMPLETED, RunStatus.FAILED):
+        return False
+    retention = record.retention
+    if retention is None:  # Format 1 did not store it.
+        retention = config.RETENTION_DAYS.number() * 86400
+    return retention > 0 and max(head.updated_at, ended_at) + retention <= time.time()
 
 
 def expired_run(session: Session, address: Address) -> TaskRun | None:
     run = find_run(session, address)
-    if run is None or run.address != address or not is_expired(run.record):
+    if run is None or run.address != address:
+        return None
+    ended = task_instance(session, address).dag_run.end_date
+    if not is_expired(run.head, ended.timestamp() if ended else 0.0):
         return None
     # A run that was handed on goes with the one that took it.
     return None if run.heir() else run
@@ -67,8 +82,20 @@ def _store(session: Session, near: Address, location: Location) -> RunStore:
 def abandoned_under(session: Session, url: str) -> Iterator[StoredRun]:
     """Expired runs in object storage that Airflow no longer knows, as their DAG runs are gone."""
     root, known = ObjectStoragePath(url), {address.folder for address in workflow_tasks(session)}
+    model = internals.DagRun
+    going_on = select(model.dag_id, model.run_id).where(model.state.not_in(_ENDED))
+    # Their XComs may be gone, after a Clear or `airflow db clean`, while their runs are needed.
+    needed = {
+        _dag_run_of(Address(dag_id, run_id, "").folder)
+        for dag_id, run_id in session.execute(going_on)
+    }
     for path in root.fs.glob(f"{root.path.rstrip('/')}/*/*/*/*/{HEAD_SLOTS[0]}"):
-        if (folder := "/".join(path.split("/")[-5:-1])) not in known:
+        folder = "/".join(path.split("/")[-5:-1])
+        if folder not in known and _dag_run_of(folder) not in needed:
             store = url_store(f"{url.rstrip('/')}/{folder}")
-            if (run := Place(store, store).open()) and is_expired(TaskRecord.of(run.head)):
+            if (run := Place(store, store).open()) and is_expired(run.head, 0.0):
                 yield run
+
+
+def _dag_run_of(folder: str) -> str:
+    return folder.partition("/task_id=")[0]

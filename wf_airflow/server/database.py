@@ -44,6 +44,12 @@ def task_instance(session: Session, address: Address) -> internals.TaskInstance:
     return ti
 
 
+def task_state(session: Session, address: Address) -> str | None:
+    """As the database has it now, and not as the session first loaded it."""
+    model = internals.TaskInstance
+    return session.scalar(select(model.state).where(is_at(model, address)))
+
+
 def lock(session: Session, address: Address) -> None:
     """Hold the task instance's row until the transaction ends. SQLite has no FOR UPDATE."""
     model = internals.TaskInstance

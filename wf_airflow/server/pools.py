@@ -31,10 +31,23 @@ class PoolReport:
     slots: int | None
     counts_deferred: bool
     users: list[PoolUser]
+    # The task that takes the fewest slots. It need not be a workflow task.
+    smallest: PoolUser
 
     @property
     def slots_needed(self) -> int:
         return max(user.slots for user in self.users)
+
+    def warning(self) -> str | None:
+        """Airflow keeps no slots free for a task that waits, whatever its priority."""
+        largest = max(self.users, key=lambda user: user.slots)
+        if self.slots == -1 or largest.slots <= self.smallest.slots:
+            return None
+        return (
+            f"{largest.task} needs {largest.slots} slots at once, and smaller tasks such as "
+            f"{self.smallest.task} can keep it waiting, whatever its priority_weight. Give the "
+            "tasks of this pool the same number of slots, or give it a pool of its own."
+        )
 
     def faults(self) -> Iterator[str]:
         enough = max(self.slots_needed, self.slots or 0)
@@ -56,7 +69,7 @@ class PoolReport:
 
 def pool_reports(session: Session) -> list[PoolReport]:
     """From the DAGs as Airflow has stored them, so no DAG file is run."""
-    users = defaultdict(list)
+    users, everyone = defaultdict(list), defaultdict(list)
     dag = internals.DagModel
     dag_ids = list(session.scalars(select(dag.dag_id).where(~dag.is_stale)))
     for stored in internals.SerializedDagModel.get_latest_serialized_dags(
@@ -65,8 +78,7 @@ def pool_reports(session: Session) -> list[PoolReport]:
         data = stored.data or {}
         for encoded in data["dag"]["tasks"]:
             task: Json = encoded.get("__var", encoded)
-            if WorkflowLink().xcom_key not in task.get("_operator_extra_links", {}).values():
-                continue
+            is_ours = WorkflowLink().xcom_key in task.get("_operator_extra_links", {}).values()
             task = {
                 **data.get("client_defaults", {}).get("tasks", {}),
                 **task,
@@ -74,9 +86,11 @@ def pool_reports(session: Session) -> list[PoolReport]:
             }
             pool, slots = task.get("pool") or DEFAULT_POOL, task.get("pool_slots") or 1
             budget = task.get("call_budget")
-            if budget is None and is_pooled(pool):
+            if is_ours and budget is None and is_pooled(pool):
                 budget = Budget(None, task.get("calls_per_slot") or 1).within(pool, slots)
-            users[pool].append(PoolUser(f"{stored.dag_id}.{task['task_id']}", slots, budget))
+            everyone[pool].append(PoolUser(f"{stored.dag_id}.{task['task_id']}", slots, budget))
+            if is_ours:
+                users[pool].append(everyone[pool][-1])
     pools = {pool.pool: pool for pool in internals.Pool.get_pools(session=session)}
     return [
         PoolReport(
@@ -84,6 +98,7 @@ def pool_reports(session: Session) -> list[PoolReport]:
             pools[name].slots if name in pools else None,
             name in pools and pools[name].include_deferred,
             sorted(found, key=lambda user: user.task),
+            min(everyone[name], key=lambda user: (user.slots, user.task)),
         )
         for name, found in sorted(users.items())
     ]

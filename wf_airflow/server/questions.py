@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,7 +15,15 @@ from sqlalchemy.orm import Session
 
 from wf_airflow import internals
 from wf_airflow.address import Address
-from wf_airflow.server.database import RefusedError, XComs, lock, state_of, workflow_tasks
+from wf_airflow.server import audit
+from wf_airflow.server.database import (
+    RefusedError,
+    XComs,
+    lock,
+    state_of,
+    task_state,
+    workflow_tasks,
+)
 from wf_airflow.server.runs import TaskRun, find_run, require_run, steadily
 from wf_airflow.stores.inbox import BELL_XCOM, Inbox
 from wf_core.answers import already_answered, check_answer, record_of, says_the_same
@@ -22,9 +31,19 @@ from wf_core.errors import RuleError, StoreError
 from wf_core.machine.records import Answered
 from wf_core.machine.work import InterruptRequest
 from wf_core.models.results import Answer
+from wf_core.storage.format import RunStatus
 from wf_core.values import Json, shorten
 
+log = logging.getLogger(__name__)
+
 MAX_ANSWER_BYTES: Final = 65_536
+_KEPT_FOR_FAILED_TASK: Final = (
+    "The task has failed. An answer is kept, but nothing goes on until someone clears the task."
+)
+_WITHDRAWN: Final = (
+    "the run has failed, which withdraws its questions. They open again when the task is retried "
+    "or cleared: answer then."
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +51,8 @@ class OpenQuestion:
     address: Address
     request: InterruptRequest
     deadline: float | None
+    # What whoever answers should know.
+    note: str | None
 
     def as_json(self) -> Json:
         times = {"asked_at": self.request.asked_at, "deadline": self.deadline}
@@ -61,6 +82,8 @@ class QuestionBox:
             self.address = run.address.beside(run.record.heir or "", run.address.map_index)
             run = run.heir() or run
         self._run = run
+        has_failed = task_state(run.session, self.address) in ("failed", "upstream_failed")
+        self.note = _KEPT_FOR_FAILED_TASK if has_failed else None
         self._inbox = Inbox(state_of(run.session, self.address), run.head.run_id)
         self._asked = {q.id: q for q in run.stored.value("questions", list[InterruptRequest], [])}
         self._answered = {answer.id: answer for answer in self._inbox.read_new()}
@@ -69,7 +92,7 @@ class QuestionBox:
         record = self._run.record
         closed = {*self._answered, *record.closing}
         return [
-            OpenQuestion(self._run.address, question, record.deadline_of(question))
+            OpenQuestion(self._run.address, question, record.deadline_of(question), self.note)
             for question in self._asked.values()
             if question.id not in closed
         ]
@@ -84,6 +107,8 @@ class QuestionBox:
         if new:
             XComs(self._run.session, self.address).set(BELL_XCOM, self._inbox.add(new))
             self._require_still_open({record.id for record in new})
+            given = [{"id": record.id, "outcome": record.outcome} for record in new]
+            audit.record(self._run.session, "answer", self.address, answerer.name, answers=given)
         return {question_id: self._answered[question_id] for question_id, _ in answers}
 
     def _require_still_open(self, ids: set[str]) -> None:
@@ -117,6 +142,8 @@ class QuestionBox:
                 return None
             if first is not None:
                 raise refusal(409, already_answered(first))
+            if question is None and self._run.head.status == RunStatus.FAILED:
+                raise refusal(404, _WITHDRAWN)
             if question is None:
                 raise refusal(404, "no such question is open. List the task's questions again.")
             if question_id in self._run.record.closing:
@@ -133,10 +160,14 @@ def box_of(session: Session, address: Address) -> QuestionBox:
 
 def answer(
     session: Session, address: Address, answers: list[tuple[str, Answer]], answerer: Answerer
-) -> Mapping[str, Answered]:
-    """The first answer wins: the inbox is read again, and written, under its task's lock."""
+) -> tuple[Mapping[str, Answered], str | None]:
+    """Gives the answers that stand, and what the sender should know of them.
+
+    The first answer wins: the inbox is read again, and written, under its task's lock.
+    """
     lock(session, box_of(session, address).address)
-    return box_of(session, address).take(answers, answerer)
+    box = box_of(session, address)
+    return box.take(answers, answerer), box.note
 
 
 def all_questions(
@@ -151,8 +182,8 @@ def all_questions(
                 found |= {
                     q.request.id: q for q in steadily(partial(_questions_at, session, address))
                 }
-            except StoreError:
-                continue  # One damaged run must not hide the others. Its tab says what is wrong.
+            except StoreError as error:  # One damaged run must not hide the others.
+                log.warning("The questions of %s cannot be listed: %s", address, error)
     return sorted(found.values(), key=lambda question: question.request.asked_at)
 
 

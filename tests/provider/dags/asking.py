@@ -1,5 +1,6 @@
 """DAGs whose Airflow tasks ask questions, or wait."""
 
+import datetime
 import json
 
 from airflow.providers.standard.operators.empty import EmptyOperator
@@ -18,10 +19,11 @@ from probe import (
     single,
     work,
 )
+from pydantic import BaseModel
 
 from tests.support.documents import ask, call, document, loop
 from wf_airflow import WorkflowOperator, WorkflowResumeSensor
-from wf_core import Answer
+from wf_core import Answer, flow
 
 NUMBER = {"resume_schema": {"type": "object", "properties": {"value": {"type": "integer"}}}}
 
@@ -46,6 +48,19 @@ busy = single("busy", reviewed(4))
 clogged = single("clogged", reviewed(2, max_outstanding=2))
 assigned = single("assigned", reviewed(review={"assignees": ["editor"], **NUMBER}))
 edited = single("edited", json.loads((HOME / "edited.json").read_text()))
+
+
+class Booking(BaseModel):
+    due: datetime.date
+
+
+@flow.workflow
+def book():
+    return {"due": flow.ask("booking", answer=Booking).payload.due}
+
+
+booking = single("booking", book, handlers=[], workflow_input={})
+forgotten = single("forgotten", reviewed(), store=FILES, retention=1)
 
 pause = {"id": "pause", "type": "wait", "seconds": 60}
 polling = single(
@@ -98,6 +113,10 @@ with DAG("sensing_routes"):
     WorkflowResumeSensor(task_id="resume", source=source, deferrable=True, retries=1, **AT_ONCE)
     unasked = operator(fan_out(), "unasked", on_interrupt="stop")
     WorkflowResumeSensor(task_id="unasked_resume", source=unasked)
+
+with DAG("sensing_poking"):
+    source = operator(reviewed(), on_interrupt="stop")
+    WorkflowResumeSensor(task_id="resume", source=source, poke_interval=1)
 
 with DAG("sensing_late"):
     late = {"answer_timeout": 3, "default_answer": Answer(payload={"value": "default"})}

@@ -53,6 +53,17 @@ def test_no_slot_is_held_by_a_waiting_task_or_leaked_by_a_killed_one(airflow):
     assert (waiting.wait(), killed.wait()) == ("success", "success")
 
 
+def test_a_pooled_task_that_only_waits_gives_its_slots_back(airflow):
+    run = Run(airflow, "idle").reach("deferred", "waiting").reach("deferred", "refused")
+    assert airflow.api("GET", "pools/small")["occupied_slots"] == 0
+    first, second = run.succeed().calls(task="refused")
+    assert (second["at"] - first["at"] >= 20, second["key"]) == (True, first["key"])
+    assert (len(run.calls(task="waiting")), {ti["try_number"] for ti in run.instances()}) == (
+        1,
+        {1},
+    )
+
+
 def test_the_pools_command_names_each_task_that_would_hang_and_creates_what_is_missing(airflow):
     airflow.api("POST", "pools", {"name": "counts_deferred", "slots": 4, "include_deferred": True})
     for dag_id in ("misfit", "sharing"):
@@ -62,6 +73,7 @@ def test_the_pools_command_names_each_task_that_would_hang_and_creates_what_is_m
     assert checked.returncode != 0
     assert "sharing.mapped: slots 4, call budget 4" in checked.stdout
     assert "misfit.homeless: slots 3, call budget 6" in checked.stdout
+    assert "misfit.too_wide needs 16 slots at once, and smaller tasks" in checked.stdout
     assert 'misfit.too_wide needs 16 slots, but the pool "eight" has 8' in checked.stderr
     assert "airflow pools set eight 16" in checked.stderr
     assert 'misfit.homeless needs the pool "absent", which is missing' in checked.stderr

@@ -3,9 +3,11 @@ import json
 import random
 
 import httpx
+from playwright.sync_api import expect
 
 from dev.private_airflow import wait_for
 from tests.support import scenarios
+from tests.support.browsing import Visitor
 from tests.support.live import EDITED, Run
 
 
@@ -203,3 +205,54 @@ def test_an_answer_for_the_sensor_beats_a_deadline_that_passes_while_its_source_
     run.order(delay=0)
     assert run.succeed().output("resume") == {"seen": [0, "default"]}
     assert [call["task"] for call in run.calls(step="notified")] == ["run"]
+
+
+def test_an_answer_that_the_model_refuses_is_asked_for_again_and_the_wait_logs_no_error(airflow):
+    def answer(question, due):
+        given = {"interrupt_id": question["id"], "outcome": "submitted", "payload": {"due": due}}
+        run.post("/answers", {"answers": [given]}).raise_for_status()
+
+    run = Run(airflow, "booking").reach("deferred")
+    wait_for(lambda: "starting" in run.log(), "the trigger")
+    answer(run.questions()[0], "2027-02-30")
+    (again,) = run.questions()
+    assert "payload.due does not fit" in again["refusal"]
+
+    answer(run.reach("deferred").questions()[0], "2027-02-28")
+    assert run.succeed().output() == {"due": "2027-02-28"}
+    assert (required_actions(run), "could not be closed" in run.log()) == ([], False)
+    logs = [airflow.home / "triggerer.log", *airflow.home.glob("logs/dag_id=booking/**/*.log")]
+    assert [log for log in logs if "XCom not found" in log.read_text()] == []
+
+
+def test_a_sensor_keeps_waiting_when_only_its_source_is_cleared(airflow):
+    run = Run(airflow, "sensing_poking", count=1).reach("running", "resume")
+    run.order(delay=5)
+    run.clear("run").reach("running").reach("success")
+    run.order(delay=0)
+    run.answer(run.questions(task="resume"), task="resume").raise_for_status()
+    assert (run.succeed().output("resume"), run.ti("resume")["try_number"]) == ({"seen": [0]}, 1)
+    assert "is to run again, so this waits for it" in run.log("resume")
+
+
+def test_an_answer_for_a_failed_task_is_kept_and_the_reply_and_the_page_say_so(airflow, browser):
+    run, note = Run(airflow, "busy", count=1).reach("deferred").mark_failed(), "The task has failed"
+    with Visitor(browser, airflow) as visitor:
+        expect(visitor.open_tab(run).get_by_text(note)).to_be_visible()
+        visitor.photograph("failed-while-waiting")
+    assert note in run.answer(run.questions()).json()["note"]
+    assert (run.clear().succeed().output(), run.repeats()) == ({"seen": [0]}, 0)
+
+
+def test_clean_removes_runs_left_waiting_once_their_dag_runs_have_ended_or_gone(airflow):
+    ended, gone, waiting = [Run(airflow, "forgotten", count=1) for _ in range(3)]
+    for run in (ended, gone, waiting):
+        run.reach("deferred")
+    ended.mark_failed(), gone.mark_failed()
+    airflow.api("DELETE", f"dags/forgotten/dagRuns/{gone.id}")
+
+    airflow.cli("wf", "clean", "--store", f"file://{airflow.home}/runs")
+
+    (head,) = {p.parent for p in airflow.home.glob("runs/dag_id=forgotten/**/head*")}
+    assert (waiting.id[:12] in str(head), ended.get().status_code) == (True, 404)
+    assert len(waiting.questions()) == 1

@@ -67,12 +67,15 @@ async function answer(form, outcome) {
   const chosen = all("[name=question]:checked", form);
   if (!chosen.length) throw new Error("Tick the questions to answer first.");
   const payload = payloadOf(form);
+  let note = null;
   for (const url of new Set(chosen.map((box) => box.dataset.url))) {
     const boxes = chosen.filter((box) => box.dataset.url === url);
-    await post(url, { answers: boxes.map((box) => ({ interrupt_id: box.value, outcome, payload })) });
+    const answers = boxes.map((box) => ({ interrupt_id: box.value, outcome, payload }));
+    note = (await post(url, { answers })).note ?? note;
     for (const box of boxes) box.closest("tr").remove();
   }
-  reloadSaying(`Answered ${chosen.length} ${chosen.length === 1 ? "question" : "questions"}.`);
+  const done = `Answered ${chosen.length} ${chosen.length === 1 ? "question" : "questions"}.`;
+  reloadSaying(note ? `${done} ${note}` : done);
 }
 
 function countChosen() {

@@ -1,0 +1,42 @@
+"""DAGs whose items fail, for what Airflow's users then expect."""
+
+from airflow.sdk import DAG, Asset, Connection
+from airflow.sdk.exceptions import AirflowFailException
+from probe import fan_out, note, operator, single
+
+from tests.support.documents import call, document, echo
+from wf_airflow import WorkflowOperator
+
+
+def charge(payload, _ctx):
+    if payload["value"] == 0:
+        raise ValueError(f"{Connection.get('billing').password} was refused")
+    return {"value": payload["amount"]}
+
+
+causes = single("causes", fan_out(on_error="collect"), handlers={"work": charge})
+
+
+def give_up(_payload, ctx):
+    note(ctx.platform, step="work")
+    raise AirflowFailException("the account is closed")
+
+
+final = single(
+    "final",
+    document(call("work", read=None, retry=3)),
+    handlers={"work": give_up},
+    retries=2,
+)
+
+counted = single("counted", fan_out(on_error="collect"), outlets=[Asset("companies")])
+alerting = single("alerting", fan_out(on_error="collect"), fail_if_items_failed=True, retries=1)
+
+with DAG("rendering"):
+    state = {"token": {"trace": False}, "seen": {"reducer": "wf.std.append"}}
+    hiding = document(call("echo", to="state.seen", read="input.token"), state=state)
+    given = {"token": "hidden-{{ 6 * 7 }}", "shown": "{{ 6 * 7 }}"}
+    operator(hiding, handlers=[echo], workflow_input=given)
+    WorkflowOperator.partial(task_id="mapped", workflow=hiding, handlers=[echo]).expand(
+        workflow_input=[{"token": "hidden-42", "shown": "42"}]
+    )

@@ -1,0 +1,31 @@
+"""Clearing task instances exactly as Airflow's own Clear with "downstream" does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sqlalchemy.orm import Session
+
+from wf_airflow import internals
+from wf_airflow.address import Address
+from wf_airflow.server.database import RefusedError, task_instance
+
+
+def with_downstream(session: Session, chosen: Sequence[Address]) -> list[internals.TaskInstance]:
+    """These task instances of one DAG run, and those that Airflow would clear with them."""
+    dag_run = task_instance(session, chosen[0]).dag_run
+    dag = internals.DBDagBag(load_op_links=False).get_dag_for_run(dag_run=dag_run, session=session)
+    if dag is None or not all(dag.has_task(address.task_id) for address in chosen):
+        raise RefusedError(409, f"{chosen[0]} is no longer in its DAG, so it cannot run again.")
+    whole = {address.task_id for address in chosen if address.map_index < 0}
+    mapped = {(address.task_id, address.map_index) for address in chosen if address.map_index >= 0}
+    relatives = internals.find_relevant_relatives(
+        whole, mapped, direction="downstream", dag=dag, run_id=dag_run.run_id, session=session
+    )
+    markers = [*whole, *mapped, *relatives]
+    return list(dag.clear(dry_run=True, task_ids=markers, run_id=dag_run.run_id, session=session))
+
+
+def clear(session: Session, instances: list[internals.TaskInstance]) -> None:
+    latest = internals.resolve_run_on_latest_version(None, instances[0].dag_id, session)
+    internals.clear_task_instances(instances, session, run_on_latest_version=latest)
