@@ -31,12 +31,13 @@ def open_client() -> httpx.AsyncClient:
 async def look_up(domain: str, ctx: RuntimeContext) -> Company:
     headers = {"Idempotency-Key": ctx.idempotency_key}
     response = await ctx.resources["api"].post("/enrich", json={"domain": domain}, headers=headers)
-    if response.status_code == 429:
-        wait = response.headers.get("Retry-After", "")
-        raise RetryAfter(int(wait) if wait.isdecimal() else 5)
+    wait = response.headers.get("Retry-After")
+    if response.status_code == 429 or (response.status_code == 503 and wait):
+        raise RetryAfter(wait)
     if response.status_code in (401, 403):
         raise StopRun("the API refuses the key in the connection company_api")
-    if response.is_client_error:
+    # A timeout (408) or a conflict (409) may pass, so the step's own retries handle them.
+    if response.is_client_error and response.status_code not in (408, 409):
         raise PermanentError(f"HTTP {response.status_code}: {response.text}")
     found = response.raise_for_status().json()
     ctx.charge(found["cost"])

@@ -7,7 +7,7 @@ from wf_core import flow
 
 with DAG("licence_audit", doc_md=__doc__):
 
-    @task.workflow(pool="licences", call_budget=8)
+    @task.workflow(pool="licences", call_budget=8, retries=2)
     def audit():
         with flow.foreach(installed_packages(), max_active=8, key=".", on_error="collect") as each:
             verdict = judge(each.item, read_metadata(each.item), read_licence_files(each.item))

@@ -18,6 +18,7 @@ with DAG("licence_review", doc_md=__doc__):
     @task.workflow(
         pool="licences",
         call_budget=8,
+        retries=2,
         answer_timeout=timedelta(days=7),
         default_answer=Answer("reject", {"note": "Nobody answered within a week."}),
     )

@@ -15,7 +15,12 @@ def from_variable(interrupt, context):
     return Answer("signed", {"name": name}, answered_by=name) if name else None
 
 
-with DAG("licence_signoff", doc_md=__doc__, params={"package": "apache-airflow"}):
+with DAG(
+    "licence_signoff",
+    doc_md=__doc__,
+    params={"package": "apache-airflow"},
+    default_args={"retries": 2},
+):
     read = WorkflowOperator(
         task_id="read",
         workflow="licence_signoff.yaml",

@@ -1,8 +1,9 @@
 import re
 import time
+from email.utils import formatdate
 from importlib import metadata
 
-from dev.private_airflow import wait_for
+from dev.private_airflow import ROOT, wait_for
 from tests.support.live import Run, http_server
 
 
@@ -78,16 +79,22 @@ def test_the_yaml_example_is_resumed_by_its_sensor(airflow):
 
 
 def test_the_http_example_handles_retries_429s_and_400s_under_its_budget(airflow):
-    requests = []
+    requests, later = [], time.time() + 20
+    refusals = {
+        "invalid": (400, {}),
+        "limited": (429, {"Retry-After": 2}),
+        "down": (503, {"Retry-After": formatdate(later, usegmt=True)}),
+        "flaky": (503, {}),
+        "slow": (408, {}),
+        "busy": (409, {}),
+    }
 
     def respond(headers, body):
         domain = body["domain"]
         is_first = domain not in [seen for seen, *_ in requests]
-        requests.append(
-            (domain, headers["Idempotency-Key"], headers["Authorization"], time.monotonic())
-        )
-        if domain == "invalid" or (is_first and domain in ("limited", "flaky")):
-            return {"invalid": 400, "limited": 429, "flaky": 503}[domain], {"Retry-After": 2}, "no"
+        requests.append((domain, headers["Idempotency-Key"], headers["Authorization"], time.time()))
+        if domain == "invalid" or (is_first and domain in refusals):
+            return *refusals[domain], "no"
         return 200, {}, {"name": domain.title(), "employees": 3, "cost": 0.01}
 
     with http_server(respond) as port:
@@ -97,15 +104,44 @@ def test_the_http_example_handles_retries_429s_and_400s_under_its_budget(airflow
             "connections",
             {"connection_id": "company_api", "password": "the-key", **connection},
         )
-        domains = ["flaky", "invalid", "limited", *(f"d{n}" for n in range(20))]
+        domains = [*refusals, *(f"d{n}" for n in range(17))]
         run = Run(airflow, "enrich_companies", {"domains": domains}).succeed()
 
     output = run.output("enrich")
     assert (len(output["companies"]), [f["item"] for f in output["failures"]]) == (22, ["invalid"])
-    assert (len(requests), len({key for _, key, *_ in requests})) == (25, 23)
+    assert (len(requests), len({key for _, key, *_ in requests})) == (28, 23)
     first, second = (at for domain, *_, at in requests if domain == "limited")
     assert second - first >= 2
+    assert max(at for domain, *_, at in requests if domain == "down") >= int(later)
     assert (requests[0][2], run.output("enrich", "wf_run")["cost"]) == ("Bearer the-key", 0.22)
+
+
+def test_the_daily_example_is_backfilled_over_the_night_when_the_clocks_go_forward(airflow):
+    def backfilled():
+        path = "dags/daily_usage/dagRuns?run_type=backfill&order_by=logical_date"
+        runs = airflow.api("GET", path)["dag_runs"]
+        return runs if len(runs) == 3 else None
+
+    airflow.wait_for_dag("daily_usage")
+    days = {"from_date": "2026-03-28T00:00:00+01:00", "to_date": "2026-03-30T00:00:00+02:00"}
+    airflow.api("POST", "backfills", {"dag_id": "daily_usage", **days})
+    hours = []
+    for run in wait_for(backfilled, "three DAG runs"):
+        assert airflow.wait_for_run("daily_usage", run["dag_run_id"]) == "success"
+        output = airflow.xcom("daily_usage", run["dag_run_id"], "usage")
+        hours.append([usage["hour"] for usage in output["hours"]])
+    assert [len(day) for day in hours] == [24, 23, 24]
+    assert hours[1][:3] == ["00:00 CET", "01:00 CET", "03:00 CEST"]
+
+
+def test_every_example_sets_retries(airflow):
+    examples = [p for p in (ROOT / "dags").glob("*.py") if "DAG(" in p.read_text()]
+    for example in examples:
+        airflow.wait_for_dag(example.stem)
+        tasks = airflow.api("GET", f"dags/{example.stem}/tasks")["tasks"]
+        ours = [task for task in tasks if task["class_ref"]["module_path"].startswith("wf_airflow")]
+        assert {task["retries"] for task in ours} == {2}
+    assert len(examples) == 6
 
 
 def test_the_sharded_example_cleans_every_row_once(airflow):
@@ -117,6 +153,8 @@ def test_the_sharded_example_cleans_every_row_once(airflow):
 
 def test_dag_test_runs_a_task_that_asks_nothing(airflow):
     airflow.wait_for_dag("lengths")
+    # Otherwise the scheduler may take the task first.
+    airflow.api("PATCH", "dags/lengths", {"is_paused": True})
     airflow.cli("dags", "test", "lengths")
     (run,) = airflow.api("GET", "dags/lengths/dagRuns")["dag_runs"]
     assert airflow.xcom("lengths", run["dag_run_id"], "lengths")["lengths"] == [3, 5]
