@@ -4,7 +4,7 @@ name: wf-airflow
 
 x-airflow: &airflow
   build: .
-  environment:
+  environment: &environment
     AIRFLOW__API__BASE_URL: http://localhost:8080/
     AIRFLOW__API__SECRET_KEY: ${WF_SECRET:-only-for-trying-it-out-so-set-your-own-secret-of-64-or-more-letters}
     AIRFLOW__API_AUTH__JWT_SECRET: ${WF_SECRET:-only-for-trying-it-out-so-set-your-own-secret-of-64-or-more-letters}
@@ -35,6 +35,13 @@ x-checks: &checks {interval: 30s, timeout: 30s, retries: 5, start_period: 90s, s
 x-worker: &worker
   <<: *airflow
   command: [celery, worker, --skip-serve-logs]
+  environment:
+    <<: *environment
+    # Only the worker's main process gets SIGTERM, so that its running tasks can finish.
+    DUMB_INIT_SETSID: "0"
+  depends_on:
+    init: {condition: service_completed_successfully}
+    api-server: {condition: service_healthy}
   healthcheck:
     <<: *checks
     test:
@@ -52,7 +59,8 @@ services:
     restart: unless-stopped
 
   redis:
-    image: redis:7
+    # Later versions of Redis have another licence.
+    image: redis:7.2-bookworm
     healthcheck: {<<: *checks, test: [CMD, redis-cli, ping]}
     restart: unless-stopped
 

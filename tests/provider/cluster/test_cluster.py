@@ -16,6 +16,10 @@ def test_the_compose_file_is_valid_checks_every_service_and_listens_on_loopback_
     services = json.loads(subprocess.check_output(command, cwd=ROOT))["services"]
     assert [name for name, given in services.items() if "healthcheck" not in given] == ["init"]
     assert [p["host_ip"] for s in services.values() for p in s.get("ports", ())] == ["127.0.0.1"]
+    assert services["redis"]["image"].startswith("redis:7.2")
+    for worker in (services["worker-1"], services["worker-2"]):
+        assert worker["environment"]["DUMB_INIT_SETSID"] == "0"
+        assert worker["depends_on"]["api-server"]["condition"] == "service_healthy"
 
 
 def test_every_store_works_on_postgresql(airflow):
