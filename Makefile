@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-lowest lint bench
 
 demo: $(VENV)/.demo
 	@$(BIN)/python -m dev.demo
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest $(ARGS)
+
+test-lowest: $(VENV)-lowest/.test
+	$(VENV)-lowest/bin/python -m pytest tests/core tests/lowest $(ARGS)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -31,4 +34,10 @@ $(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/uv
 
 $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --compile-bytecode --editable '.[$*]'
+	@touch $@
+
+$(VENV)-lowest/.test: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --compile-bytecode --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python $(@D) hypothesis numpy pytest
 	@touch $@

@@ -28,6 +28,17 @@ def git_url(_folder):
     return f"wf-airflow @ git+file://{ROOT}"
 
 
+@pytest.mark.parametrize("processor", ["x86_64", "aarch64"])
+# Airflow's own dependencies have no wheels for a glibc older than 2.28.
+@pytest.mark.parametrize("system", ["manylinux_2_28", "unknown-linux-musl"])
+def test_every_dependency_has_a_wheel_where_airflows_do(processor, system):
+    target = ("--python", sys.executable, "--python-platform", f"{processor}-{system}")
+    options = ("--only-binary", ":all:", "--constraint", ROOT / "constraints.txt")
+    assert "msgspec==" in run(
+        BIN / "uv", "pip", "compile", ROOT / "pyproject.toml", *target, *options
+    )
+
+
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_an_installed_copy_runs_workflows_and_serves_its_pages(source, tmp_path):
     scripts, dags = tmp_path / "env/bin", tmp_path / "dags"
