@@ -43,7 +43,7 @@ class Field:
     has_fixed_default: bool = False
     is_excluded: bool = False
 
-    @property
+    @functools.cached_property
     def keys(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((self.output_key, *self.input_keys, self.name)))
 

@@ -13,11 +13,11 @@ from wf_core.errors import InvalidWorkflowError, RuleError
 from wf_core.paths import format_path
 from wf_core.raised import type_and_text
 from wf_core.schemas import keyword
-from wf_core.values import Json, as_plain, copy_json, copy_with_notes, encode, foreign
+from wf_core.values import Json, copy_json, encode, foreign
 from wf_core.values.annotations import classes_in, fields_of, metadata_in
 from wf_core.values.checked import checked_form
 from wf_core.values.conversion import ANY_STORABLE, Conversion, with_sets_sorted
-from wf_core.values.notes import SCALARS, notes_in
+from wf_core.values.notes import SCALARS, Notes, notes_in, with_notes
 from wf_core.values.noting import FAILED, UNCHECKED, add_notes
 from wf_core.values.restoring import adapter_with_any_class, honouring_notes
 from wf_core.values.unset import UNSET, restore_unset
@@ -82,18 +82,19 @@ class Hint:
         if self.is_plain:
             return converted if conversion.was_json else add_notes(value, converted, UNCHECKED)
         try:
-            validated = self._validated(copy_with_notes(converted))
+            validated = self._validated_copy(converted)
         except Exception:  # Whatever the validators raise, the notes then stand in for them.
             validated = FAILED
         return add_notes(value, converted, validated)
 
     def restore(self, value: Any, name: str) -> Any:
         """The Python value that JSON stands for. The JSON may be changed on the way."""
+        notes = notes_in(value)
         try:
-            validated = self._validated(value)
+            validated = self._validated(value, notes)
         except ValidationError as error:
             raise _refusal(name, error) from None
-        if any("unset" in note for _, note in notes_in(value)):
+        if any("unset" in note for _, note in notes):
             restore_unset(validated, value)
         return validated
 
@@ -101,7 +102,7 @@ class Hint:
         """JSON from outside, as its model has it: with defaults and the validators' changes."""
         try:
             if self._has_foreign or self.needs_more_than_schema(value):
-                validated = self._validated(copy_with_notes(value))
+                validated = self._validated_copy(value)
             else:
                 validated = self._adapter.validate_json(encode(value))
         except ValidationError as error:
@@ -113,19 +114,26 @@ class Hint:
         if converted == value:
             return value
         try:
-            again = self._validated(copy_json(converted))
+            again = self._validated(copy_json(converted), [])
         except Exception:
             again = FAILED
         return add_notes(validated, converted, again, filled=True)
 
     def needs_more_than_schema(self, value: Any) -> bool:
         """Whether the JSON Schema may wrongly refuse this JSON, which only the hint can judge."""
-        return self._has_two_spellings or any(note["is"] != UNSET for _, note in notes_in(value))
+        return self._is_beyond_schema(notes_in(value))
 
-    def _validated(self, value: Any) -> Any:
-        if self._has_foreign or self.needs_more_than_schema(value):
+    def _is_beyond_schema(self, notes: Notes) -> bool:
+        return self._has_two_spellings or any(note["is"] != UNSET for _, note in notes)
+
+    def _validated(self, value: Any, notes: Notes) -> Any:
+        if self._has_foreign or self._is_beyond_schema(notes):
             return self._exact_adapter.validate_python(value)
-        return self._adapter.validate_python(as_plain(value))
+        return self._adapter.validate_python(copy_json(value) if notes else value)
+
+    def _validated_copy(self, value: Any) -> Any:
+        notes = notes_in(value)
+        return self._validated(with_notes(copy_json(value), notes), notes)
 
     @functools.cached_property
     def _exact_adapter(self) -> TypeAdapter[Any]:

@@ -90,7 +90,7 @@ def distinguishing(notes: Notes) -> list[Any]:
 
 def notes_in(value: Any) -> Notes:
     found: Notes = []
-    if Noted.any_exists:
+    if Noted.any_exists and type(value) not in SCALARS:
         _collect(value, [], found)
     return found
 

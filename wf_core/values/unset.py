@@ -6,11 +6,11 @@ A model's JSON form has every field, so its note lists the keys that only hold t
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, Final
+from typing import Any, Final, TypeGuard
 
 from pydantic import BaseModel, RootModel
 
-from wf_core.values.annotations import field_named
+from wf_core.values.annotations import fields_of
 from wf_core.values.members import members_of
 from wf_core.values.notes import SCALARS, Noted, noted
 
@@ -22,9 +22,8 @@ def with_unset_noted(value: object, converted: Any, *, filled: bool = False) -> 
     """`filled` says that the JSON came from outside without those keys, and they were added."""
     if not isinstance(converted, dict | list) or isinstance(value, Noted):
         return converted
-    for key, member in members_of(value, converted).items():
-        if type(member) not in SCALARS:
-            converted[key] = with_unset_noted(member, converted[key], filled=filled)
+    for key, member in _nested_members(value, converted):
+        converted[key] = with_unset_noted(member, converted[key], filled=filled)
     if not (keys := list(_unset_keys(value, converted))):
         return converted
     note = converted.note if isinstance(converted, Noted) else {"is": UNSET}
@@ -34,26 +33,30 @@ def with_unset_noted(value: object, converted: Any, *, filled: bool = False) -> 
 
 
 def _unset_keys(value: object, converted: Any) -> Iterator[str]:
-    if not _is_model(value) or not isinstance(converted, dict):
-        return
-    assert isinstance(value, BaseModel)
-    if not (unset := type(value).model_fields.keys() - value.model_fields_set):
-        return
-    for key in converted:
-        if (field := field_named(type(value), key)) and field.name in unset:
-            yield key
+    if _is_model(value) and isinstance(converted, dict):
+        given = value.model_fields_set
+        for field in fields_of(type(value)):
+            if field.name not in given:
+                yield from (key for key in field.keys if key in converted)
 
 
 def restore_unset(validated: object, value: Any) -> None:
     if not isinstance(value, dict | list):
         return
-    for key, member in members_of(validated, value).items():
-        if type(member) not in SCALARS:
-            restore_unset(member, value[key])
-    if _is_model(validated):
-        assert isinstance(validated, BaseModel)
-        fields = (field_named(type(validated), key) for key in _still_unset(value))
-        validated.model_fields_set.difference_update(field.name for field in fields if field)
+    for key, member in _nested_members(validated, value):
+        restore_unset(member, value[key])
+    if _is_model(validated) and (keys := set(_still_unset(value))):
+        fields = fields_of(type(validated))
+        validated.model_fields_set.difference_update(
+            field.name for field in fields if not keys.isdisjoint(field.keys)
+        )
+
+
+def _nested_members(value: object, converted: Any) -> list[tuple[Any, Any]]:
+    members = converted.values() if isinstance(converted, dict) else converted
+    if SCALARS.issuperset(map(type, members)):
+        return []
+    return list(members_of(value, converted).items())
 
 
 def was_filled_in(holder: object, key: str) -> bool:
@@ -66,5 +69,5 @@ def _still_unset(value: object) -> list[str]:
     return [key for key in note.get("unset", ()) if key not in note.get("changed", ())]
 
 
-def _is_model(value: object) -> bool:
+def _is_model(value: object) -> TypeGuard[BaseModel]:
     return isinstance(value, BaseModel) and not isinstance(value, RootModel)
