@@ -64,12 +64,8 @@ def unavailable(store: object, cause: str) -> StoreError:
 
 def _is_lasting(error: Exception) -> bool:
     """Whether the fault is one that no wait will end, such as a read-only file system."""
-    if isinstance(
-        error, PermissionError | NotADirectoryError | FileExistsError | IsADirectoryError
-    ):
+    paths = PermissionError | NotADirectoryError | FileExistsError | IsADirectoryError
+    if isinstance(error, paths | UnicodeEncodeError):
         return True
-    return isinstance(error, OSError) and error.errno in (
-        errno.EROFS,
-        errno.ENAMETOOLONG,
-        errno.ELOOP,
-    )
+    lasting = errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP
+    return isinstance(error, OSError) and error.errno in lasting

@@ -199,9 +199,16 @@ class Broken(MemoryStore):
         raise self.error
 
 
-def test_a_read_only_file_system_is_refused_at_the_first_write():
-    store = Broken(OSError(errno.EROFS, "Read-only file system"))
-    with pytest.raises(wf.WorkflowExecutionError, match="Read-only file system"):
+@pytest.mark.parametrize(
+    "error",
+    [
+        OSError(errno.EROFS, "Read-only file system"),
+        UnicodeEncodeError("ascii", "é", 0, 1, "a path that the locale cannot hold"),
+    ],
+)
+def test_a_fault_that_no_wait_will_end_is_refused_at_the_first_write(error):
+    store = Broken(error)
+    with pytest.raises(wf.WorkflowExecutionError, match=error.args[-1]):
         ASYNC.execute(WORKFLOW, ITEMS, {"work": echo}, store=store)
     assert store.writes == 1
 
