@@ -25,7 +25,7 @@ def test_a_dag_asks_is_answered_is_shown_and_is_started_over(tmp_path):
         run = Run(airflow, "busy", count=2).reach("deferred")
         run.answer(run.questions(2)).raise_for_status()
         assert (run.succeed().output(), run.repeats()) == ({"seen": [0, 1]}, 0)
-        assert "2 of 2" in airflow.client().get(f"/wf{run.path()}").raise_for_status().text
+        assert "completed" in airflow.client().get(f"/wf{run.path()}").raise_for_status().text
 
         run.command("start-over")
         assert len(run.questions(2)) == 2
