@@ -33,10 +33,10 @@ counted = single("counted", fan_out(on_error="collect"), outlets=[Asset("compani
 alerting = single("alerting", fan_out(on_error="collect"), fail_if_items_failed=True, retries=1)
 
 with DAG("rendering"):
-    state = {"token": {"trace": False}, "seen": {"reducer": "wf.std.append"}}
-    hiding = document(call("echo", to="state.seen", read="input.token"), state=state)
-    given = {"token": "hidden-{{ 6 * 7 }}", "shown": "{{ 6 * 7 }}"}
+    state = {"diagnosis": {"trace": False}, "seen": {"reducer": "wf.std.append"}}
+    hiding = document(call("echo", to="state.seen", read="input.diagnosis"), state=state)
+    given = {"diagnosis": "hidden-{{ 6 * 7 }}", "shown": "{{ 6 * 7 }}"}
     operator(hiding, handlers=[echo], workflow_input=given)
     WorkflowOperator.partial(task_id="mapped", workflow=hiding, handlers=[echo]).expand(
-        workflow_input=[{"token": "hidden-42", "shown": "42"}]
+        workflow_input=[{"diagnosis": "hidden-42", "shown": "42"}]
     )
