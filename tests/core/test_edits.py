@@ -235,6 +235,27 @@ def test_a_result_is_paid_for_again_only_if_it_no_longer_fits_its_model(model, c
     assert (wf.resume_workflow(build(Old), run).output, len(paid)) == ({"language": "a"}, calls)
 
 
+def test_items_keep_their_results_when_their_model_gains_a_default_and_their_list_grows():
+    paid = []
+
+    def build(model):
+        @node
+        def translate(text: str) -> None:
+            paid.append(text)
+
+        @flow.workflow
+        def job(pages: list[model]):
+            with flow.foreach(pages, key="text") as each:
+                translate(each.item.text)
+
+        return job
+
+    run = through_json(wf.execute_workflow(build(Old), {"pages": [{"text": "a"}]}))
+    grown = {"pages": [{"text": "a"}, {"text": "b"}]}
+    wf.resume_workflow(build(Defaulted), run, workflow_input=grown)
+    assert paid == ["a", "b"]
+
+
 def resumed(workflow, run, calls, *amendments, max_repeats=None):
     """A resume with the options that only a platform has."""
     invocation = Invocation.to_resume(workflow, run, {"work": calls}, {})

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Final
 
 from msgspec import Raw
 
@@ -20,11 +20,19 @@ from wf_core.values import MISSING, Json, encode_sorted, pack, unpack
 from wf_core.values.hints import Hint
 from wf_core.values.notes import distinguishing, notes_in
 
+_KEPT: Final = " kept"
+
 
 class Checker:
     def __init__(self, journal: Journal, log: Callable[[Checked], None]) -> None:
         self._journal = journal
         self._log = log
+        # The digests of the keys of objects that their models left as they were.
+        self._kept: set[str] = set()
+        for key in journal.checked:
+            if key.endswith(_KEPT):
+                self._kept.update(self._recorded(key))
+        self._newly_kept: list[str] = []
 
     def answer(self, hint: Hint | None, question_id: str, payload: Json) -> Json:
         if hint is None or hint.is_plain or question_id in self._journal.used_unchecked:
@@ -53,7 +61,10 @@ class Checker:
             if (field := self._field(f"{frame_id} {name}", value, made)) is not MISSING:
                 taken[name] = field
         if is_new:
+            if self._newly_kept:
+                self._record(whole + _KEPT, self._newly_kept)
             self._record(whole, None)
+        self._newly_kept = []
         return taken
 
     def _field(self, prefix: str, given: Any, checked: Any) -> Any:
@@ -61,7 +72,7 @@ class Checker:
         key = f"{prefix} {_digest([] if given is MISSING else [given])}"
         if not is_list or key in self._journal.checked:
             return self._part(key, given, checked)
-        if checked is given and not self._journal.checked:
+        if checked is given and not self._journal.checked and dict not in map(type, given):
             return given
         seen, elements = Counter[str](), []
         for element, made in zip(given, checked, strict=True):
@@ -72,7 +83,11 @@ class Checker:
     def _part(self, key: str, given: Any, checked: Any) -> Any:
         if (recorded := self._recorded(key)) is not MISSING:
             return recorded
+        mark = digest_of(key.encode()) if isinstance(given, dict) else None
+        if mark in self._kept:
+            return given
         if checked is given or (checked == given and not notes_in(checked)):
+            self._newly_kept += [mark] if mark else []
             return given
         self._record(key, checked)
         return checked
