@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue, conf
@@ -26,6 +26,8 @@ from wf_airflow.task.assignment import Assignment, Finished, Waiting
 from wf_core.machine.work import InterruptRequest
 from wf_core.models.results import Answer
 from wf_core.values import Json, encode
+
+_SOURCE_INDEX: Final = "wf.source"
 
 
 class WorkflowResumeSensor(JobOperator, BaseSensorOperator):
@@ -96,10 +98,11 @@ class WorkflowResumeSensor(JobOperator, BaseSensorOperator):
 
     def _assignment(self, context: Context) -> Assignment | Finished | Waiting:
         ti, answer = context["ti"], self.answer
-        if task_state(self._source_address(ti)) not in ENDED_STATES:
+        index = self._source_index(ti)
+        if task_state(Address.of(ti).beside(self.source, index)) not in ENDED_STATES:
             self.log.info('"%s" is to run again, so this waits for it.', self.source)
             return Waiting(None, time.time())
-        wf_run = self._source_run(ti)
+        wf_run = self._source_run(ti, index)
         location = msgspec.convert(wf_run["location"], Location)
         state = TextStore(OwnState(ti.id))
         if wf_run["status"] == "interrupted":
@@ -109,24 +112,24 @@ class WorkflowResumeSensor(JobOperator, BaseSensorOperator):
         self.log.info('"%s" completed its run without a question.', self.source)
         state.write(SEE_SOURCE, encode(location))
         ti.xcom_push(RUN_XCOM, wf_run)
-        output = self.run if self.run is not None else ti.xcom_pull(self.source, map_indexes=-1)
-        return Finished(output, wf_run)
+        return Finished(ti.xcom_pull(self.source, map_indexes=index), wf_run)
 
-    def _source_address(self, ti: Any) -> Address:
-        own = Address.of(ti)
-        index = self.run["location"]["map_index"] if self._is_handed_over else own.map_index
-        return own.beside(self.source, index)
+    def _source_index(self, ti: Any) -> int:
+        """It is fixed for each try, as `run` is another index's while a source is run again."""
+        if ti.map_index < 0:
+            return -1
+        state = OwnState(ti.id)
+        ti_id, index = state.get(_SOURCE_INDEX) or ("", -1)
+        if ti_id != str(ti.id):
+            # A source that stopped at a question has returned its `wf_run`, with its map index.
+            run = self.run if isinstance(self.run, dict) else {}
+            is_handed_over = run.get("status") == "interrupted" and "location" in run
+            index = run["location"]["map_index"] if is_handed_over else ti.map_index
+            state.set(_SOURCE_INDEX, [str(ti.id), index])
+        return int(index)
 
-    @property
-    def _is_handed_over(self) -> bool:
-        """A source that stopped at a question has returned its `wf_run`, with its own map index."""
-        is_object = isinstance(self.run, dict)
-        return is_object and self.run.get("status") == "interrupted" and "location" in self.run
-
-    def _source_run(self, ti: Any) -> Json:
-        if self._is_handed_over:
-            return dict(self.run)
-        wf_run: Json | None = ti.xcom_pull(self.source, key=RUN_XCOM, map_indexes=ti.map_index)
+    def _source_run(self, ti: Any, index: int) -> Json:
+        wf_run: Json | None = ti.xcom_pull(self.source, key=RUN_XCOM, map_indexes=index)
         if wf_run is None or wf_run["status"] not in ("interrupted", "completed"):
             raise AirflowFailException(
                 f'"{self.source}" has handed over no run. Clear it, so that it runs first.'

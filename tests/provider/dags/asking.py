@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import time
 
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, BaseNotifier
@@ -122,6 +123,33 @@ with DAG("sensing_late"):
     late = {"answer_timeout": 3, "default_answer": Answer(payload={"value": "default"})}
     source = operator(reviewed(1), on_interrupt="stop", on_question=Notifier(), **late)
     WorkflowResumeSensor(task_id="resume", source=source, poke_interval=1)
+
+
+def hold(context):
+    """The second try of a source starts only once there is an answer."""
+    while context["ti"].try_number > 1 and not (folder_of(context) / "answer").exists():
+        time.sleep(0.1)
+
+
+with DAG("sensing_shifted"):
+    sources = WorkflowOperator.partial(
+        task_id="run", workflow=reviewed(), handlers=[work], on_interrupt="stop", pre_execute=hold
+    ).expand(workflow_input=[{"items": [10]}, {"items": [11]}])
+    WorkflowResumeSensor.partial(
+        task_id="resume", source=sources, answer=from_file, deferrable=True, poke_interval=1
+    ).expand(run=sources.output)
+
+
+def all_but_the_first(interrupt, context):
+    note(context, step="asked")
+    return None if interrupt.payload["value"] == 0 else Answer(payload=interrupt.payload)
+
+
+with DAG("sensing_idle"):
+    steps = [ask("review", "state.seen"), {"id": "pause", "type": "wait", "seconds": 28}]
+    workflow = document(loop("each", steps, active=2, **PARK))
+    source = operator(workflow, on_interrupt="stop", pool="small")
+    WorkflowResumeSensor(task_id="resume", source=source, answer=all_but_the_first, poke_interval=1)
 
 with DAG("sensing_mapped"):
     sources = WorkflowOperator.partial(

@@ -235,6 +235,25 @@ def test_a_sensor_keeps_waiting_when_only_its_source_is_cleared(airflow):
     assert "is to run again, so this waits for it" in run.log("resume")
 
 
+def test_a_mapped_sensor_keeps_to_its_own_source_while_that_runs_again(airflow):
+    run = Run(airflow, "sensing_shifted")
+    run.reach("deferred", "resume", 0).reach("deferred", "resume", 1)
+    run.clear(["run", 0])
+    wait_for(lambda: "is to run again" in run.log("resume"), "a poke")
+    (run.folder / "answer").touch()
+    run.succeed()
+    after = [(call["index"], call["value"]) for call in run.calls(step="after")]
+    assert sorted(after) == [(0, 10), (1, 11)]
+
+
+def test_a_pooled_sensor_asks_for_answers_while_another_item_waits(airflow):
+    run = Run(airflow, "sensing_idle", count=2)
+    # The first poke asks about both items, and the next about the one that is left.
+    first, _, third = wait_for(lambda: run.calls()[2:] and run.calls()[:3], "a second poke")
+    assert third["at"] - first["at"] < 28
+    run.mark_failed("resume")
+
+
 def test_an_answer_for_a_failed_task_is_kept_and_the_reply_and_the_page_say_so(airflow, browser):
     run, note = Run(airflow, "busy", count=1).reach("deferred").mark_failed(), "The task has failed"
     with Visitor(browser, airflow) as visitor:
