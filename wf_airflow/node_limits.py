@@ -103,5 +103,13 @@ class HandlerGate:
         if lane is not None and lane.places is not None:
             lane.places.release()
         if error is not None and 0 < (pause := requested_wait(error)) <= self._longest_pause:
-            lane = self._lanes.setdefault(name, _Lane(NodeLimit()))
-            lane.paused_until = max(lane.paused_until, time.monotonic() + pause)
+            self.pause(name, pause)
+
+    def pause(self, handler_name: str, seconds: float) -> None:
+        lane = self._lanes.setdefault(handler_name, _Lane(NodeLimit()))
+        lane.paused_until = max(lane.paused_until, time.monotonic() + seconds)
+
+    def pauses(self) -> dict[str, float]:
+        """The Unix time at which each paused handler may be called again."""
+        left = {name: lane.paused_until - time.monotonic() for name, lane in self._lanes.items()}
+        return {name: time.time() + seconds for name, seconds in left.items() if seconds > 0}

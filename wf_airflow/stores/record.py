@@ -38,6 +38,8 @@ class TaskRecord(Struct, kw_only=True):
     in_flight: int = 0
     peak: int = 0
     items_per_second: float = 0.0
+    # Until when a `RetryAfter` has paused each handler.
+    pauses: dict[str, float] = {}
     shards: int = 0
     # Whether the task has returned the output. Until then, a Clear keeps a completed run.
     delivered: bool = False

@@ -8,7 +8,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Final
 
 from airflow.sdk.exceptions import AirflowRuntimeError
@@ -41,6 +41,7 @@ class Drive:
     stop: StopSignal
     time_slice: float | None
     address: Address
+    _should_defer: bool = field(default=False, init=False)
 
     async def run(
         self,
@@ -55,6 +56,7 @@ class Drive:
             driver = await stack.enter_async_context(self.execution.driving(gate))
             await self._attend(driver)
             await self.desk.notify(driver)
+            self.record.pauses = gate.pauses()
             await asyncio.to_thread(settle)
 
     async def _attend(self, driver: AsyncDriver) -> None:
@@ -81,7 +83,16 @@ class Drive:
             self.reporter.pulse()
             await self._stop_if_try_is_over()
             if driver.is_running:
+                delivered = self.desk.delivered
                 await self.desk.serve(driver)
+                # Only now is it known that no answer gives the run work to do.
+                if self._should_defer and self.desk.delivered == delivered:
+                    self._put_aside(driver)
+
+    def _put_aside(self, driver: AsyncDriver) -> None:
+        if (until := driver.idle_until()) is not None:
+            log.info("The run only waits, so the task gives its pool slots back.")
+            driver.put_aside(until)
 
     async def _stop_if_try_is_over(self) -> None:
         """A task that is marked failed loses its slots at once, but is told only seconds later."""
@@ -109,9 +120,7 @@ class Drive:
                 driver.drain()
                 slice_ends = math.inf
             until = driver.idle_until() if is_pooled(self.record.pool) else None
-            if idleness.should_defer(time.time(), until) and until is not None:
-                log.info("The run only waits, so the task gives its pool slots back.")
-                driver.put_aside(until)
+            self._should_defer = idleness.should_defer(time.time(), until)
             await asyncio.sleep(POLL_SECONDS)
         driver.abort()
 

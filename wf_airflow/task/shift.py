@@ -181,7 +181,10 @@ class Shift:
             name: replace(limit, per_second=limit.per_second and limit.per_second / shards)
             for name, limit in self._job.node_limits.items()
         }
-        return HandlerGate(limits, self._job.limits(None).max_retry_wait)
+        gate = HandlerGate(limits, self._job.limits(None).max_retry_wait)
+        for name, until in self._record.pauses.items():
+            gate.pause(name, until - time.time())
+        return gate
 
     def _update(self, head: Head) -> None:
         """Each commit has an expiry, as a killed task writes no last one. A wait has none."""

@@ -1,6 +1,9 @@
 import asyncio
 import time
 from bisect import bisect_left
+from types import SimpleNamespace
+
+import pytest
 
 from tests.support.documents import Gauge, call, document, loop
 from wf_airflow import NodeLimit
@@ -86,3 +89,12 @@ def test_the_end_of_a_time_slice_lets_a_call_have_its_retries():
 
     execution, _ = execute(work, None, 40, begin=drain_soon)
     assert (execution.status, sorted(attempts)) == ("running", [0, *range(12)])
+
+
+def test_a_pause_can_be_carried_over_to_the_next_gate():
+    first, second, before = HandlerGate({}, 600), HandlerGate({}, 600), time.time()
+    call = SimpleNamespace(step=SimpleNamespace(handler_name="work"))
+    first.leave(call, RetryAfter(300))
+    for name, until in first.pauses().items():
+        second.pause(name, until - time.time())
+    assert second.paused_until(call) == pytest.approx(before + 300, abs=5)
