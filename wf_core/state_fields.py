@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, Final
 
-from wf_core.models.schemas import FieldRules, StateSchema
+from pydantic import BaseModel
+
+from wf_core.models.schemas import FieldRules
 from wf_core.paths import Parts
 from wf_core.references import subschemas, with_fields_anchored
 from wf_core.schemas import EVERY, keyword, layers, members
@@ -15,7 +17,7 @@ MAX_FIELDS: Final = 20_000
 
 
 class StateFields:
-    def __init__(self, schema: StateSchema) -> None:
+    def __init__(self, schema: BaseModel) -> None:
         self.document: Json = with_fields_anchored(schema.model_dump())
         self._members: dict[Parts, dict[str, Parts]] = {}
         self.names = [name for name in self.members(()) if name != EVERY]

@@ -7,12 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from airflow.sdk import Context
 from airflow.sdk.bases.decorator import DecoratedOperator, task_decorator_factory
 
 from wf_airflow.declaring import budget_options, declare, link_holder
 from wf_airflow.operators.workflow import WorkflowOperator
-from wf_airflow.task.assignment import Assignment
 from wf_core import flow
 from wf_core.values import Json
 
@@ -22,9 +20,12 @@ class _WorkflowDecoratedOperator(DecoratedOperator, WorkflowOperator):
     template_fields: Sequence[str] = DecoratedOperator.template_fields
     template_fields_renderers = DecoratedOperator.template_fields_renderers
 
-    def _assignment(self, context: Context) -> Assignment:
+    def _rendered_input(self) -> Any:
         bound = inspect.signature(self.python_callable).bind(*self.op_args, **self.op_kwargs)
-        return Assignment(workflow_input=dict(bound.arguments))
+        return dict(bound.arguments)
+
+    def _replace_rendered_input(self, shown: Any) -> None:
+        self.op_args, self.op_kwargs = (), shown
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 from airflow.sdk import Context
@@ -94,14 +95,21 @@ class WorkflowOperator(JobOperator):
         super()._do_render_template_fields(parent, *args, **kwargs)
         if parent is not self or not self.job.plan.hidden or self._whole_input is not None:
             return
-        self._whole_input = self.workflow_input
-        try:
-            self.workflow_input = without(to_json(self._whole_input, "input"), self.job.plan.hidden)
-        except RuleError:  # The run will refuse this input, and say why.
-            self.workflow_input = None
+        self._whole_input = self._given_input()
+        hint, shown = self.job.plan.workflow._origin.input, {}
+        with suppress(RuleError):  # The run will refuse this input, and say why.
+            whole = to_json(self._whole_input, "input", hint.classes if hint else frozenset())
+            shown = without(whole, self.job.plan.hidden)
+        self._replace_rendered_input(shown)
+
+    def _rendered_input(self) -> Any:
+        return self.workflow_input
+
+    def _replace_rendered_input(self, shown: Any) -> None:
+        self.workflow_input = shown
 
     def _given_input(self) -> Any:
-        return self.workflow_input if self._whole_input is None else self._whole_input
+        return self._rendered_input() if self._whole_input is None else self._whole_input
 
     def execute(self, context: Context) -> Any:
         return self.wake(context)

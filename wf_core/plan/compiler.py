@@ -22,6 +22,7 @@ from wf_core.plan.spreading import spread
 from wf_core.plan.steps import Contract, Inputs, Link, Plan, escape
 from wf_core.plan.writes import Targets
 from wf_core.schemas import EVERY, Schema, members
+from wf_core.state_fields import StateFields
 from wf_core.validation import analyse
 from wf_core.validation.document import read_document
 from wf_core.validation.report import ValidationReport
@@ -107,7 +108,13 @@ class _Compiler:
         self._graph, self._regions, self._state = analysis.graph, analysis.regions, analysis.state
         self._check_subgraphs()
         report.raise_for_errors()
-        marked = (*self._state.hidden(), *hidden_input, *_sources(workflow, hidden_output))
+        inputs = StateFields(workflow.input_schema)
+        marked = (
+            *self._state.hidden(),
+            *inputs.hidden(),
+            *hidden_input,
+            *_sources(workflow, hidden_output),
+        )
         self._hidden = spread(marked, analysis, library.hidden_output)
         self._targets = Targets(self._state, reducers, self._hidden)
         declared = self._state.members(())
