@@ -54,9 +54,11 @@ class Ending:
         if self.job.fail_if_items_failed and is_whole and failures:
             cause = (
                 f"The run has finished, but has failed items: {failures:,}. A retry or a Clear "
-                "repeats only those."
+                "repeats those, and the steps after their loop that their results change."
             )
-            self._fail(WorkflowExecutionError(cause), retry=True)
+            self._fail(
+                WorkflowExecutionError(cause), retry=not self.exceptions.are_all_final(machine)
+            )
         if self.record.hands_over and execution.status == RunStatus.INTERRUPTED:
             published = self.publish(location=self._hand_over())
             return Finished(published, published)

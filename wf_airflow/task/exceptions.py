@@ -10,7 +10,8 @@ from wf_core.machine.machine import Machine
 
 class AirflowExceptions:
     def __init__(self) -> None:
-        self._final_types: set[str] = set()
+        # Its subclasses are added as handlers raise them.
+        self._final_types = {AirflowFailException.__name__}
 
     def interpret(self, error: BaseException) -> BaseException:
         """Gives the exception that the engine is to act on, or raises to end the try."""
@@ -24,6 +25,9 @@ class AirflowExceptions:
             self._final_types.add(type(error).__name__)
             return PermanentError()
         return error
+
+    def are_all_final(self, machine: Machine) -> bool:
+        return all(failure.error_type in self._final_types for failure in machine.tally.failures)
 
     def forbid_retry(self, machine: Machine) -> bool:
         """Whether an `AirflowFailException` is among what has failed the run."""

@@ -1,11 +1,13 @@
 """DAGs whose items fail, for what Airflow's users then expect."""
 
-from airflow.sdk import DAG, Asset, Connection
+from airflow.sdk import DAG, Asset, Connection, task
 from airflow.sdk.exceptions import AirflowFailException
 from probe import fan_out, note, operator, single
+from pydantic import BaseModel, Field
 
 from tests.support.documents import call, document, echo
 from wf_airflow import WorkflowOperator
+from wf_core import node
 
 
 def charge(payload, _ctx):
@@ -29,6 +31,13 @@ final = single(
     retries=2,
 )
 
+final_items = single(
+    "final_items",
+    fan_out(on_error="collect"),
+    handlers={"work": give_up},
+    fail_if_items_failed=True,
+    retries=2,
+)
 counted = single("counted", fan_out(on_error="collect"), outlets=[Asset("companies")])
 alerting = single("alerting", fan_out(on_error="collect"), fail_if_items_failed=True, retries=1)
 
@@ -39,4 +48,21 @@ with DAG("rendering"):
     operator(hiding, handlers=[echo], workflow_input=given)
     WorkflowOperator.partial(task_id="mapped", workflow=hiding, handlers=[echo]).expand(
         workflow_input=[{"diagnosis": "hidden-42", "shown": "42"}]
+    )
+
+    class Patient(BaseModel):
+        shown: str
+        diagnosis: str = Field(json_schema_extra={"trace": False})
+
+    @node
+    def same(text: str) -> str:
+        return text
+
+    @task.workflow
+    def decorated(patient: Patient):
+        return {"seen": [same(patient.diagnosis)]}
+
+    decorated(given)
+    decorated.override(task_id="decorated_each").expand(
+        patient=[{"diagnosis": "hidden-42", "shown": "42"}]
     )

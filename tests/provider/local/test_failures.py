@@ -33,6 +33,8 @@ def test_airflow_fail_exception_from_a_handler_means_no_retry_of_the_call_or_the
     run = Run(airflow, "final")
     assert (run.wait(), run.ti()["try_number"], len(run.calls())) == ("failed", 1, 1)
     assert "AirflowFailException: the account is closed" in run.log()
+    run = Run(airflow, "final_items", count=2)
+    assert (run.wait(), run.ti()["try_number"], len(run.calls())) == ("failed", 1, 2)
 
 
 def test_an_asset_event_has_the_counts_and_the_cost(airflow):
@@ -54,7 +56,7 @@ def test_a_task_can_fail_once_every_item_has_finished_and_repeat_only_the_failur
 
 def test_a_hidden_field_of_the_input_is_used_but_not_among_the_rendered_fields(airflow):
     run = Run(airflow, "rendering").succeed()
-    for task, index in (("run", -1), ("mapped", 0)):
+    for task, index in (("run", -1), ("mapped", 0), ("decorated", -1), ("decorated_each", 0)):
         rendered = json.dumps(run.ti(task, index)["rendered_fields"])
         assert ("42" in rendered, "hidden" in rendered) == (True, False)
         assert run.output(task, index=index)["seen"] == ["hidden-42"]
