@@ -83,25 +83,43 @@ def _frame_of(run: TaskRun, item: str) -> str:
 def _clear_with(session: Session, chosen: list[Address], intent: Intent, user: str) -> None:
     """The tasks downstream are cleared too, as the output that they took will change.
 
-    Unless this is a start over, the workflow tasks among them keep their results.
+    Unless this is a start over, the workflow tasks among them keep their results. A setup or a
+    teardown does not, as it is cleared to have its effect again.
     """
     for address in chosen:
         lock(session, address)
-        if task_state(session, address) in ("running", "restarting"):
+    instances = clearing.with_downstream(session, chosen)
+    for address in map(Address.of, instances):
+        is_running = task_state(session, address) in ("running", "restarting")
+        if is_running and (address in chosen or _is_calling(session, address)):
             raise RefusedError(
                 409,
                 f"{address} is running, and clearing it would lose its calls in flight. Wait "
                 "until it ends or defers, or mark it failed, which lets those calls finish.",
             )
-    instances = clearing.with_downstream(session, chosen)
+    afresh = clearing.setups_and_teardowns(session, chosen)
     for address in map(Address.of, instances):
         state = state_of(session, address)
         if address in chosen:
             _add_intent(state, intent)
-        elif intent.action != "start_over" and state.read(HEAD_SLOTS[0]):
+        elif (
+            intent.action != "start_over"
+            and address.task_id not in afresh
+            and state.read(HEAD_SLOTS[0])
+        ):
             _add_intent(state, Intent(uuid.uuid4().hex, "resume"))
     clearing.clear(session, instances)
     audit.record(session, intent.action, chosen[0], user, items=intent.frames)
+
+
+def _is_calling(session: Session, address: Address) -> bool:
+    """An ordinary task is not, and nor is a sensor between two pokes."""
+    with suppress(StoreError):  # A task whose run is damaged makes no call.
+        run = find_run(session, address)
+        return (
+            run is not None and run.address == address and run.head.status != RunStatus.INTERRUPTED
+        )
+    return False
 
 
 def _add_intent(state: RunStore, intent: Intent) -> None:

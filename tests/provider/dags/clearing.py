@@ -8,7 +8,7 @@ from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, task_group
 from probe import HOME, fan_out, operator, single
 
-from tests.support.documents import echo
+from tests.support.documents import call, document, echo
 
 
 def add_random_part(dice, name):
@@ -46,6 +46,16 @@ for seed in range(3):
     with DAG(f"generated_{seed}"):
         for part in range(4):
             add_random_part(random.Random(f"{seed} {part}"), f"part_{part}")
+
+with DAG("framed"):
+    once = document(call("work", read=None))
+    setup, teardown = operator(once, "setup"), operator(once, "teardown")
+    (
+        setup
+        >> operator(fan_out(on_error="collect"))
+        >> operator(fan_out(key="."), "second")
+        >> teardown.as_teardown(setups=setup)
+    )
 
 patient = single("patient", fan_out(), retries=1, retry_delay=timedelta(minutes=5))
 

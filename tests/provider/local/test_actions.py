@@ -61,6 +61,18 @@ def test_an_action_on_a_running_task_is_refused_and_a_clear_needs_no_retry_delay
     assert run.calls(**{"try": 2}) != []
 
 
+def test_an_action_waits_for_a_workflow_downstream_and_repeats_setups_and_teardowns(airflow):
+    run = Run(airflow, "framed", refuse=[5], items=[5])
+    assert run.wait() == "failed"
+    run.order(refuse=[], delay=4)
+    run.post("/retry-failed").raise_for_status()
+    run.process(after=1, task="second", **{"try": 2})
+    refused = run.post("/start-over")
+    assert (refused.status_code, "second" in refused.text) == (409, True)
+    run.order(delay=0)
+    assert [len(run.succeed().calls(task=task)) for task in ("setup", "teardown")] == [2, 2]
+
+
 def test_a_task_that_is_marked_failed_stops_calling_before_airflow_ends_it(airflow):
     run = Run(airflow, "plain", count=5000, delay=0.2)
     process = run.process(after=50)
