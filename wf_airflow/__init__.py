@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from wf_core.lazy import lazy_exports
+from wf_core import lazy_exports
 
 if TYPE_CHECKING:
     from wf_airflow.node_limits import NodeLimit

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from wf_core.lazy import lazy_exports
+from wf_core import lazy_exports
 
 HOMES = {
     "airflow.api_fastapi.app": "get_auth_manager",

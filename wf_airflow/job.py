@@ -13,15 +13,15 @@ from typing import Any, Final, Literal
 from wf_airflow import config
 from wf_airflow.budget import Budget
 from wf_airflow.node_limits import NodeLimit
-from wf_core.answers import record_of
 from wf_core.authoring.files import read_workflow
+from wf_core.compiler.compiler import compile_plan
+from wf_core.compiler.plan import Plan
 from wf_core.errors import InvalidWorkflowError, RuleError, suggest
-from wf_core.handlers import PreparedSubgraph, Reducers, Registry
+from wf_core.handlers.marks import PreparedSubgraph, Reducers, Registry
 from wf_core.machine.limits import RunLimits, require_amount
-from wf_core.models.results import Answer
 from wf_core.models.workflow import Workflow
-from wf_core.plan.compiler import compile_plan
-from wf_core.plan.steps import Plan
+from wf_core.questions.answers import record_of
+from wf_core.questions.models import Answer
 from wf_core.storage.stores import RunStore
 from wf_core.values import Json
 

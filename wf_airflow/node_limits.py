@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Final
 
+from wf_core.errors.reading import requested_wait
 from wf_core.machine.limits import require_count
 from wf_core.machine.work import Call
-from wf_core.raised import requested_wait
 
 # Starts are spread a little wider than the rate demands, as requests do not all travel alike.
 _MARGIN: Final = 1.04

@@ -1,18 +1,39 @@
 """A workflow engine: concurrent yet deterministic, and resumed without paying twice."""
 
-from typing import TYPE_CHECKING
+import sys
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from wf_core.lazy import lazy_exports
+
+def lazy_exports(owner: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
+    """Make a module's `__getattr__`, which imports each name when it is first used.
+
+    `homes` lists the names that each module or package supplies. This function is not public.
+    """
+    home_of = {name: home for home, names in homes.items() for name in names.split()}
+
+    def load(name: str) -> Any:
+        if name not in home_of:
+            raise AttributeError(f"module {owner!r} has no attribute {name!r}")
+        home = import_module(home_of[name], owner)
+        is_there = name in vars(home) or (home.__name__ != owner and hasattr(home, name))
+        value = getattr(home, name) if is_there else import_module(f"{home.__name__}.{name}")
+        setattr(sys.modules[owner], name, value)
+        return value
+
+    return load
+
 
 if TYPE_CHECKING:
     from wf_core import flow
     from wf_core.authoring.files import load_workflow
     from wf_core.authoring.nodes import node
     from wf_core.errors import PermanentError, RetryAfter, StopRun, WorkflowExecutionError
-    from wf_core.handlers import PreparedSubgraph, threaded
+    from wf_core.handlers.marks import PreparedSubgraph, threaded
+    from wf_core.handlers.results import NodeResult
     from wf_core.machine.frames import ExecutionFrame
     from wf_core.machine.limits import RunLimits
-    from wf_core.machine.work import InterruptRequest
     from wf_core.models.bindings import (
         InputExpressionBinding,
         InputPathBinding,
@@ -25,7 +46,6 @@ if TYPE_CHECKING:
         ReducerSpec,
         SiblingWritePolicy,
     )
-    from wf_core.models.results import Answer, NodeResult
     from wf_core.models.schemas import SchemaRef, StateField, StateSchema
     from wf_core.models.steps import (
         AssignNode,
@@ -44,6 +64,7 @@ if TYPE_CHECKING:
         WorkflowRef,
     )
     from wf_core.models.workflow import END, Edge, NodeDef, Workflow
+    from wf_core.questions.models import Answer, InterruptRequest
     from wf_core.runtime.api import (
         execute_workflow,
         execute_workflow_async,
@@ -62,36 +83,36 @@ else:
     __getattr__ = lazy_exports(
         __name__,
         {
-            ".authoring.files": "load_workflow",
-            ".authoring.nodes": "node",
-            ".": "flow",
-            ".errors": "PermanentError RetryAfter StopRun WorkflowExecutionError",
-            ".handlers": "PreparedSubgraph threaded",
-            ".machine.frames": "ExecutionFrame",
-            ".machine.limits": "RunLimits",
-            ".machine.work": "InterruptRequest",
+            ".": ("flow"),
+            ".authoring.files": ("load_workflow"),
+            ".authoring.nodes": ("node"),
+            ".errors": ("PermanentError RetryAfter StopRun WorkflowExecutionError"),
+            ".handlers.marks": ("PreparedSubgraph threaded"),
+            ".handlers.results": ("NodeResult"),
+            ".machine.frames": ("ExecutionFrame"),
+            ".machine.limits": ("RunLimits"),
             ".models.bindings": (
                 "InputExpressionBinding InputPathBinding InputValueBinding OutputBinding"
             ),
-            ".models.reducers": "ReducerDefinition ReducerRef ReducerSpec SiblingWritePolicy",
-            ".models.results": "Answer NodeResult",
-            ".models.schemas": "SchemaRef StateField StateSchema",
+            ".models.reducers": ("ReducerDefinition ReducerRef ReducerSpec SiblingWritePolicy"),
+            ".models.schemas": ("SchemaRef StateField StateSchema"),
             ".models.steps": (
                 "AssignNode ConditionNode EndNode ForeachConcurrentPolicy "
                 "ForeachItemErrorPolicy ForeachNode ForkNode GatherNode InterruptNode "
                 "JoinNode NodeUse SubgraphNode WaitNode WorkflowRef"
             ),
-            ".models.workflow": "END Edge NodeDef Workflow",
+            ".models.workflow": ("END Edge NodeDef Workflow"),
+            ".questions.models": ("Answer InterruptRequest"),
             ".runtime.api": (
                 "execute_workflow execute_workflow_async execute_workflow_result_async "
                 "resume_workflow resume_workflow_async resume_workflow_result_async"
             ),
-            ".runtime.context": "RuntimeContext",
-            ".runtime.run_state": "RunState TraceEntry dump_run_state load_run_state",
-            ".storage.format": "RunStatus",
-            ".storage.stores": "RunStore",
-            ".validation": "validate_workflow",
-            ".validation.report": "ValidationReport",
+            ".runtime.context": ("RuntimeContext"),
+            ".runtime.run_state": ("RunState TraceEntry dump_run_state load_run_state"),
+            ".storage.format": ("RunStatus"),
+            ".storage.stores": ("RunStore"),
+            ".validation": ("validate_workflow"),
+            ".validation.report": ("ValidationReport"),
         },
     )
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from wf_core import schemas
 from wf_core.authoring.blocks import checked_block
 from wf_core.authoring.draft import Draft, End, build, current_draft
 from wf_core.authoring.stand_ins import (
@@ -26,10 +25,10 @@ from wf_core.authoring.stand_ins import (
     mistake,
 )
 from wf_core.models.workflow import Workflow
-from wf_core.paths import format_path
-from wf_core.values import Json
+from wf_core.values import Json, schemas
 from wf_core.values.annotations import union_of
 from wf_core.values.hints import Hint
+from wf_core.values.paths import format_path
 
 __all__ = [
     "ask",

@@ -24,7 +24,7 @@ from tests.support.documents import (
 )
 from tests.support.generated import examples
 from wf_core import flow, node
-from wf_core.machine.records import Restarted
+from wf_core.journal.records import Restarted
 from wf_core.runtime.event_loop import OwnLoop
 from wf_core.runtime.invocation import Invocation
 

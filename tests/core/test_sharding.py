@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 import wf_core as wf
 from tests.support.documents import SYNC, Calls, call, document, loop
 from tests.support.generated import INPUT, World, examples, workflows
-from wf_core.machine.journal import Journal
+from wf_core.compiler.compiler import compile_plan
+from wf_core.journal.lookup import Journal
+from wf_core.journal.trace import Row
 from wf_core.machine.sharding import Shard, obstacle_to_sharding
-from wf_core.machine.trace import Row
-from wf_core.plan.compiler import compile_plan
 from wf_core.runtime.event_loop import OwnLoop
 from wf_core.runtime.execution import Execution, Past
 

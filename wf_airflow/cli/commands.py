@@ -22,7 +22,7 @@ from wf_airflow.server.database import RefusedError, transaction
 from wf_airflow.server.pools import create_pool, pool_reports
 from wf_core.authoring.files import read_answers
 from wf_core.errors import StoreError, WorkflowExecutionError
-from wf_core.models.results import Answer
+from wf_core.questions.models import Answer
 from wf_core.values import shorten
 
 

@@ -13,10 +13,10 @@ from wf_airflow.job import OPTION_NAMES, Callbacks, Document, Duration, Job
 from wf_airflow.node_limits import NodeLimit
 from wf_airflow.operators.base import JobOperator
 from wf_airflow.task.assignment import Assignment, Finished, Waiting
+from wf_core.compiler.redaction import without
 from wf_core.errors import RuleError
-from wf_core.handlers import PreparedSubgraph, Reducers, Registry
-from wf_core.models.results import Answer
-from wf_core.plan.hiding import without
+from wf_core.handlers.marks import PreparedSubgraph, Reducers, Registry
+from wf_core.questions.models import Answer
 from wf_core.storage.stores import RunStore
 from wf_core.values.conversion import to_json
 

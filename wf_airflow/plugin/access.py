@@ -14,7 +14,7 @@ from wf_airflow import internals
 from wf_airflow.address import Address
 from wf_airflow.server.database import RefusedError
 from wf_airflow.server.questions import Answerer
-from wf_core.models.answers import fault_of
+from wf_core.questions.given import fault_of
 
 M = TypeVar("M", bound=BaseModel)
 

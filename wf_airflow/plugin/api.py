@@ -16,7 +16,7 @@ from wf_airflow.plugin.listing import Listed
 from wf_airflow.server import actions, questions
 from wf_airflow.server.database import transaction
 from wf_airflow.server.runs import TaskRun, require_run, steadily
-from wf_core.models.answers import GivenAnswers
+from wf_core.questions.given import GivenAnswers
 from wf_core.storage.browsing import TRACE_STATUSES, Page, entry_of
 from wf_core.storage.format import VERSION
 from wf_core.values import Json, encode

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from wf_airflow.server.questions import OpenQuestion
-from wf_core.forms import Field, fields_of
-from wf_core.machine.work import InterruptRequest
+from wf_core.questions.forms import Field, fields_of
+from wf_core.questions.models import InterruptRequest
 from wf_core.values import encode_sorted
 
 MAX_QUESTIONS_SHOWN: Final = 200

@@ -21,7 +21,7 @@ from wf_airflow.server.pools import pool_use
 from wf_airflow.server.questions import QuestionBox, all_questions
 from wf_airflow.server.runs import TaskRun, UnreadableError, find_run, steadily
 from wf_core.errors import StoreError
-from wf_core.machine.frames import ROOT
+from wf_core.journal.keys import ROOT
 from wf_core.storage.browsing import TRACE_STATUSES, Filter, entry_of
 from wf_core.storage.summary import Outline, Summary
 from wf_core.values import Json

@@ -23,8 +23,7 @@ from wf_airflow.stores.record import RUN_XCOM, SEE_SOURCE
 from wf_airflow.stores.text import TextStore
 from wf_airflow.stores.worker import OwnState, task_state
 from wf_airflow.task.assignment import Assignment, Finished, Waiting
-from wf_core.machine.work import InterruptRequest
-from wf_core.models.results import Answer
+from wf_core.questions.models import Answer, InterruptRequest
 from wf_core.values import Json, encode
 
 _SOURCE_INDEX: Final = "wf.source"

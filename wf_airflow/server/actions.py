@@ -13,9 +13,9 @@ from wf_airflow.server import audit, clearing
 from wf_airflow.server.database import RefusedError, lock, state_of, task_state
 from wf_airflow.server.runs import TaskRun, UnreadableError, find_run, require_run, steadily
 from wf_airflow.stores.record import Intent, read_intents, write_intents
+from wf_core.compiler.plan import escape
 from wf_core.errors import StoreError
-from wf_core.machine.frames import ROOT
-from wf_core.plan.steps import escape
+from wf_core.journal.keys import ROOT
 from wf_core.storage.browsing import Filter
 from wf_core.storage.format import HEAD_SLOTS, RunStatus
 from wf_core.storage.stores import RunStore

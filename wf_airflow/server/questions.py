@@ -26,11 +26,10 @@ from wf_airflow.server.database import (
 )
 from wf_airflow.server.runs import TaskRun, find_run, require_run, steadily
 from wf_airflow.stores.inbox import BELL_XCOM, Inbox
-from wf_core.answers import already_answered, check_answer, record_of, says_the_same
 from wf_core.errors import RuleError, StoreError
-from wf_core.machine.records import Answered
-from wf_core.machine.work import InterruptRequest
-from wf_core.models.results import Answer
+from wf_core.journal.records import Answered
+from wf_core.questions.answers import already_answered, check_answer, record_of, says_the_same
+from wf_core.questions.models import Answer, InterruptRequest
 from wf_core.storage.format import RunStatus
 from wf_core.values import Json, shorten
 

@@ -6,7 +6,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from wf_core.machine.records import Answered
+from wf_core.journal.records import Answered
 from wf_core.storage.format import parse
 from wf_core.storage.stores import RunStore
 from wf_core.values import encode

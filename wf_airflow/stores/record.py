@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from wf_airflow.stores.location import Location
-from wf_core.machine.work import InterruptRequest
+from wf_core.questions.models import InterruptRequest
 from wf_core.storage.format import Head, parse
 from wf_core.storage.stores import RunStore
 from wf_core.values import Json, encode

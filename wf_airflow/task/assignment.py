@@ -8,8 +8,7 @@ from typing import Any
 
 from wf_airflow.stores.location import Location
 from wf_core.machine.sharding import Shard
-from wf_core.machine.work import InterruptRequest
-from wf_core.models.results import Answer
+from wf_core.questions.models import Answer, InterruptRequest
 from wf_core.values import Json
 
 

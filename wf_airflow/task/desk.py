@@ -17,12 +17,11 @@ from wf_airflow.links import tab_url
 from wf_airflow.stores.inbox import Inbox
 from wf_airflow.stores.record import TaskRecord
 from wf_airflow.task.assignment import Assignment
-from wf_core.answers import check_answer, record_of
 from wf_core.errors import RuleError
+from wf_core.journal.records import Answered
 from wf_core.machine.machine import Machine
-from wf_core.machine.records import Answered
-from wf_core.machine.work import InterruptRequest
-from wf_core.models.results import Answer
+from wf_core.questions.answers import check_answer, record_of
+from wf_core.questions.models import Answer, InterruptRequest
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.storage.privacy import Privacy
 

@@ -11,8 +11,8 @@ from wf_airflow.stores.record import RUN_XCOM, Intent, TaskRecord, read_intents
 from wf_airflow.task.assignment import Assignment
 from wf_airflow.task.places import Places
 from wf_core.errors import DamagedError, StoreError
-from wf_core.machine.frames import ROOT
-from wf_core.machine.records import Forgot, Restarted
+from wf_core.journal.keys import ROOT
+from wf_core.journal.records import Forgot, Restarted
 from wf_core.runtime.execution import replacing_run
 from wf_core.storage.format import HEAD_SLOTS, RunStatus
 from wf_core.storage.reader import StoredRun

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, Final
 
-from wf_core.paths import Parts, format_path
 from wf_core.values import Json, encode
+from wf_core.values.paths import Parts, format_path
 
 log = logging.getLogger(__name__)
 

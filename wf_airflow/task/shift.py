@@ -26,7 +26,7 @@ from wf_airflow.task.lifecycle import open_run
 from wf_airflow.task.places import Places
 from wf_airflow.task.reporting import Reporter, log_opening, warn_of_settings
 from wf_airflow.task.stopping import StopSignal
-from wf_core.machine.records import digest_of
+from wf_core.journal.keys import digest_of
 from wf_core.runtime.event_loop import run_on_own_loop
 from wf_core.runtime.execution import Execution, Past, checked_input
 from wf_core.runtime.resources import Resources

@@ -25,14 +25,14 @@ from wf_core.authoring.stand_ins import (
 )
 from wf_core.errors import InvalidWorkflowError
 from wf_core.models.workflow import END, Fallback, NodeDef, Origin, Workflow
-from wf_core.paths import format_path
-from wf_core.schemas import allows, keyword
 from wf_core.validation import analyse
 from wf_core.validation.document import read_document
 from wf_core.validation.report import ValidationReport
 from wf_core.values import Json
 from wf_core.values.annotations import classes_in
 from wf_core.values.hints import Hint
+from wf_core.values.paths import format_path
+from wf_core.values.schemas import allows, keyword
 
 # A step and one of its outcomes.
 End = tuple[str, str]

@@ -16,10 +16,10 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
 from wf_core.errors import InvalidWorkflowError
-from wf_core.handlers import Registry, handlers_for
-from wf_core.models.answers import GivenAnswers, fault_of
-from wf_core.models.results import Answer
+from wf_core.handlers.marks import Registry, handlers_for
 from wf_core.models.workflow import Origin, Workflow, refuse_oversized
+from wf_core.questions.given import GivenAnswers, fault_of
+from wf_core.questions.models import Answer
 from wf_core.validation import analyse
 from wf_core.validation.document import read_document
 from wf_core.validation.report import ValidationReport

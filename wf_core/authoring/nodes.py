@@ -12,8 +12,8 @@ from types import MethodType
 from typing import Any, Final, Self, TypeVar, cast, overload
 
 from wf_core.authoring.signatures import Parameters, as_field, hints_of, named_parameters
-from wf_core.handlers import Handler, TypedCall, is_async, mark, name_of, require_blocking
-from wf_core.models.results import NodeResult
+from wf_core.handlers.marks import Handler, TypedCall, is_async, mark, name_of, require_blocking
+from wf_core.handlers.results import NodeResult
 from wf_core.models.workflow import NodeDef
 from wf_core.runtime.context import RuntimeContext
 from wf_core.values import Json

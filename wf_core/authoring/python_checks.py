@@ -19,7 +19,7 @@ from wf_core.authoring import syntax
 from wf_core.authoring.nodes import NodeFunction
 from wf_core.authoring.stand_ins import Value, is_engines, mistake
 from wf_core.errors import InvalidWorkflowError
-from wf_core.handlers import handler_of
+from wf_core.handlers.marks import handler_of
 from wf_core.values import MISSING
 from wf_core.values.annotations import member_hint, outer_classes
 from wf_core.values.notes import SCALARS

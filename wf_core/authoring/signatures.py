@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
 
 from wf_core.errors import InvalidWorkflowError
-from wf_core.handlers import name_of
+from wf_core.handlers.marks import name_of
 from wf_core.values import Json, foreign
 from wf_core.values.annotations import classes_in, metadata_in
 from wf_core.values.hints import JSON_CLASSES, Hint

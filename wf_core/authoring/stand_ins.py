@@ -8,12 +8,10 @@ from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any, ClassVar, Final, NoReturn, TypedDict
 
-from wf_core import schemas
 from wf_core.authoring import conditions
 from wf_core.errors import InvalidWorkflowError, RuleError, suggest
 from wf_core.models.workflow import Fallback
-from wf_core.paths import Parts, format_path
-from wf_core.values import MISSING, Json, encode, look_up
+from wf_core.values import MISSING, Json, encode, look_up, schemas
 from wf_core.values.annotations import (
     Classes,
     Field,
@@ -23,6 +21,7 @@ from wf_core.values.annotations import (
     union_of,
 )
 from wf_core.values.conversion import ANY_STORABLE, to_json
+from wf_core.values.paths import Parts, format_path
 
 # The mistakes of the workflow that is being built, in case the user's own code catches one.
 mistakes_made: ContextVar[list[InvalidWorkflowError]] = ContextVar("mistakes_made")

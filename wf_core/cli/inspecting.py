@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from wf_core.cli.terminal import describe, printable
 from wf_core.errors import StoreError
-from wf_core.machine.work import InterruptRequest
+from wf_core.questions.models import InterruptRequest
 from wf_core.storage.browsing import Filter, Page, Trace, entry_of, failures_in
 from wf_core.storage.patience import PatientStore
 from wf_core.storage.reader import Place, StoredRun

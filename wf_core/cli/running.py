@@ -24,7 +24,7 @@ from wf_core.cli.terminal import ask, console, describe, say
 from wf_core.errors import InvalidWorkflowError, StoreError
 from wf_core.machine.limits import RunLimits
 from wf_core.machine.machine import Machine
-from wf_core.machine.work import InterruptRequest
+from wf_core.questions.models import InterruptRequest
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.event_loop import run_on_own_loop
 from wf_core.runtime.execution import Execution, checked_input

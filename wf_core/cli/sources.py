@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from wf_core.authoring.files import read_workflow
+from wf_core.compiler.compiler import compile_plan
+from wf_core.compiler.plan import Plan
 from wf_core.errors import InvalidWorkflowError, suggest
-from wf_core.handlers import Registry, handler_of, handlers_for
+from wf_core.handlers.marks import Registry, handler_of, handlers_for
 from wf_core.models.workflow import Workflow
-from wf_core.plan.compiler import compile_plan
-from wf_core.plan.steps import Plan
 from wf_core.validation import analyse
 from wf_core.validation.report import ValidationReport
 from wf_core.values import Json

@@ -9,12 +9,11 @@ from typing import Any
 
 from rich.console import Console
 
-from wf_core.answers import check_answer, record_of
 from wf_core.errors import RuleError
-from wf_core.forms import Field, fields_of
-from wf_core.machine.records import Answered
-from wf_core.machine.work import InterruptRequest
-from wf_core.models.results import Answer
+from wf_core.journal.records import Answered
+from wf_core.questions.answers import check_answer, record_of
+from wf_core.questions.forms import Field, fields_of
+from wf_core.questions.models import Answer, InterruptRequest
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 

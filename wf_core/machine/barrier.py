@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+from wf_core.compiler.writes import Target, Write
 from wf_core.errors import RuleError
-from wf_core.paths import overlap
-from wf_core.plan.writes import Target, Write
+from wf_core.values.paths import overlap
 
 
 class Claims:

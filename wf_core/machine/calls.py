@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Raw
 from msgspec.structs import replace
 
+from wf_core.compiler.plan import CallStep, Link
 from wf_core.errors import RuleError, suggest
+from wf_core.journal.keys import digest_of
+from wf_core.journal.records import Called, Failed, Keyed, Postponed
+from wf_core.journal.trace import Row, shown
 from wf_core.machine.failures import AbandonedError, StepError, describe_error, hidden_from
 from wf_core.machine.frames import Frame
-from wf_core.machine.records import Called, Failed, Keyed, Postponed, digest_of
-from wf_core.machine.trace import Row, shown
 from wf_core.machine.waits import wait_until
 from wf_core.machine.work import Call
-from wf_core.plan.steps import CallStep, Link
 from wf_core.values import decode, encode, encode_sorted, pack, shorten, unpack
 from wf_core.values.notes import Noted, distinguishing, notes_in
 

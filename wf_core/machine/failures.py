@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from msgspec import Raw, Struct
 
+from wf_core.compiler.plan import ForeachStep
+from wf_core.compiler.redaction import hidden_texts, masked, without
 from wf_core.errors import RuleError
+from wf_core.errors.reading import type_and_text
 from wf_core.machine.frames import Frame
 from wf_core.machine.work import Call
-from wf_core.plan.hiding import hidden_texts, masked, without
-from wf_core.plan.steps import ForeachStep
-from wf_core.raised import type_and_text
 from wf_core.values import decode, encode, shorten
 
 MAX_MESSAGE = 4000

@@ -9,19 +9,19 @@ from zlib import crc32
 
 from msgspec import Raw
 
+from wf_core.compiler.plan import ForeachStep, Link
+from wf_core.compiler.reads import Item
+from wf_core.compiler.redaction import without
+from wf_core.compiler.writes import ANY_ITEM, Write
 from wf_core.errors import RuleError
+from wf_core.journal.keys import item_labels
+from wf_core.journal.records import Forgot
 from wf_core.machine.barrier import Claims
 from wf_core.machine.failures import Failure
 from wf_core.machine.frames import Frame, Halt
 from wf_core.machine.groups import Group
-from wf_core.machine.keys import item_labels
 from wf_core.machine.lineage import Overlay
-from wf_core.machine.records import Forgot
 from wf_core.machine.window import Seat, Window
-from wf_core.plan.hiding import without
-from wf_core.plan.reads import Item
-from wf_core.plan.steps import ForeachStep, Link
-from wf_core.plan.writes import ANY_ITEM, Write
 from wf_core.values import Json, encode, encode_sorted, kind_of
 
 if TYPE_CHECKING:

@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING
 
+from wf_core.compiler.plan import ForkStep, GatherStep, Link, escape
+from wf_core.compiler.writes import Write
 from wf_core.errors import RuleError
 from wf_core.machine.barrier import Claims
 from wf_core.machine.failures import Failure
 from wf_core.machine.frames import Frame
 from wf_core.machine.groups import Group
 from wf_core.machine.lineage import Overlay
-from wf_core.plan.steps import ForkStep, GatherStep, Link, escape
-from wf_core.plan.writes import Write
 
 if TYPE_CHECKING:
     from wf_core.machine.machine import Machine

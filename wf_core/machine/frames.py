@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Final
 
 from msgspec import Struct
 
+from wf_core.compiler.plan import Step
+from wf_core.compiler.reads import Item
 from wf_core.machine.lineage import Lineage
-from wf_core.plan.reads import Item
-from wf_core.plan.steps import Step
 from wf_core.values import Json
 
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from wf_core.machine.window import Seat, Window
     from wf_core.machine.work import Work
 
-ROOT: Final = "root"
 _NOT_STARTED: Final[Iterator[None]] = iter(())
 
 

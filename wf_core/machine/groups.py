@@ -6,12 +6,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from wf_core.compiler.plan import Link
+from wf_core.compiler.writes import Write
 from wf_core.errors import RuleError
 from wf_core.machine.barrier import Claims
 from wf_core.machine.failures import AbandonedError, Failure
 from wf_core.machine.frames import Frame, FrameStatus
-from wf_core.plan.steps import Link
-from wf_core.plan.writes import Write
 
 if TYPE_CHECKING:
     from wf_core.machine.machine import Machine

@@ -7,14 +7,14 @@ from typing import Any
 
 from msgspec import Struct
 
+from wf_core.compiler.redaction import hidden_texts
+from wf_core.compiler.writes import Target, Write
 from wf_core.errors import RuleError
-from wf_core.paths import format_path
-from wf_core.plan.hiding import hidden_texts
-from wf_core.plan.writes import Target, Write
-from wf_core.reducers import Changes, Owned
-from wf_core.schemas import EVERY
+from wf_core.state.reducers import Changes, Owned
 from wf_core.values import MISSING, Json, look_up
 from wf_core.values.conversion import to_json
+from wf_core.values.paths import format_path
+from wf_core.values.schemas import EVERY
 
 
 class State:

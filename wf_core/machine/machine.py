@@ -14,18 +14,14 @@ from zlib import crc32
 
 from msgspec import Raw
 
+from wf_core.compiler.plan import BoundStep, Link, Plan, Step
+from wf_core.compiler.redaction import without
+from wf_core.compiler.writes import Write
 from wf_core.errors import RuleError
-from wf_core.machine import calls
-from wf_core.machine.checking import Checker
-from wf_core.machine.failures import Failure, StepError, describe_error, hidden_from
-from wf_core.machine.foreach import Loop
-from wf_core.machine.frames import ROOT, ExecutionFrame, Frame, FrameStatus, Halt
-from wf_core.machine.groups import Group
-from wf_core.machine.journal import Journal
-from wf_core.machine.limits import RunLimits, Stop
-from wf_core.machine.lineage import State
-from wf_core.machine.moves import earlier_key, edition_of
-from wf_core.machine.records import (
+from wf_core.journal.checked import Checker
+from wf_core.journal.keys import ROOT
+from wf_core.journal.lookup import Journal
+from wf_core.journal.records import (
     Answered,
     Charged,
     Failed,
@@ -36,15 +32,21 @@ from wf_core.machine.records import (
     Record,
     Restarted,
 )
+from wf_core.journal.trace import MICROS, Row
+from wf_core.machine import calls
+from wf_core.machine.failures import Failure, StepError, describe_error, hidden_from
+from wf_core.machine.foreach import Loop
+from wf_core.machine.frames import ExecutionFrame, Frame, FrameStatus, Halt
+from wf_core.machine.groups import Group
+from wf_core.machine.limits import RunLimits, Stop
+from wf_core.machine.lineage import State
+from wf_core.machine.moves import earlier_key, edition_of
 from wf_core.machine.scheduler import Scheduler
 from wf_core.machine.sharding import Shard
 from wf_core.machine.tally import Tally
-from wf_core.machine.trace import MICROS, Row
 from wf_core.machine.walk import WorkflowCall, walk
-from wf_core.machine.work import Call, InterruptRequest, Question
-from wf_core.plan.hiding import without
-from wf_core.plan.steps import BoundStep, Link, Plan, Step
-from wf_core.plan.writes import Write
+from wf_core.machine.work import Call, Question
+from wf_core.questions.models import InterruptRequest
 from wf_core.values import Json, encode, look_up
 
 

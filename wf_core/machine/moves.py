@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 
+from wf_core.compiler.plan import Plan
+from wf_core.journal.keys import digest_of
+from wf_core.journal.lookup import Journal
+from wf_core.journal.records import Began
 from wf_core.machine.frames import Frame
-from wf_core.machine.journal import Journal
-from wf_core.machine.records import Began, digest_of
-from wf_core.plan.steps import Plan
 
 
 def edition_of(plan: Plan) -> Began:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from wf_core.compiler.plan import ForeachStep, Plan, Step
 from wf_core.errors import suggest
-from wf_core.machine.records import digest_of
-from wf_core.plan.steps import ForeachStep, Plan, Step
+from wf_core.journal.keys import digest_of
 from wf_core.validation.graph import Graph
 from wf_core.validation.regions import Regions
 from wf_core.validation.report import ValidationReport

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from traceback import walk_tb
 from typing import Final
 
+from wf_core.compiler.plan import Step
 from wf_core.errors import RuleError
 from wf_core.machine.failures import FailedItem, Failure, StepError, cause_key
-from wf_core.plan.steps import Step
 
 MAX_EXAMPLES: Final = 50
 

@@ -6,15 +6,17 @@ from collections.abc import Generator, Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Final
 
+from wf_core.compiler.plan import InterruptStep, Link, WaitStep
 from wf_core.errors import RuleError, suggest
+from wf_core.journal.keys import digest_of
+from wf_core.journal.records import Answered, Asked, Failed, Timed
+from wf_core.journal.trace import shown
 from wf_core.machine.failures import AbandonedError, StepError
 from wf_core.machine.frames import Frame
-from wf_core.machine.records import Answered, Asked, Failed, Timed, digest_of
-from wf_core.machine.trace import shown
-from wf_core.machine.work import InterruptRequest, Question, Timer, Work
-from wf_core.paths import format_path
-from wf_core.plan.steps import InterruptStep, Link, WaitStep
+from wf_core.machine.work import Question, Timer, Work
+from wf_core.questions.models import InterruptRequest
 from wf_core.values import Json, copy_json, encode_sorted, shorten, unpack
+from wf_core.values.paths import format_path
 
 if TYPE_CHECKING:
     from wf_core.machine.machine import Machine

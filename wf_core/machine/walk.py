@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any, Final
 
+from wf_core.compiler.plan import BoundStep, ConditionStep, Link, Plan, Step, SubgraphStep
 from wf_core.errors import RuleError
+from wf_core.journal.trace import shown
 from wf_core.machine.calls import run_call
 from wf_core.machine.failures import AbandonedError, Failure, StepError
 from wf_core.machine.foreach import run_foreach
@@ -13,9 +15,7 @@ from wf_core.machine.fork import run_fork
 from wf_core.machine.frames import Frame
 from wf_core.machine.groups import Group
 from wf_core.machine.lineage import State
-from wf_core.machine.trace import shown
 from wf_core.machine.waits import run_interrupt, run_wait
-from wf_core.plan.steps import BoundStep, ConditionStep, Link, Plan, Step, SubgraphStep
 from wf_core.values import Json, copy_json, copy_with_notes
 from wf_core.values.conversion import to_json
 

@@ -7,10 +7,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from wf_core.compiler.plan import CallStep
+from wf_core.compiler.redaction import Hidden, without
 from wf_core.machine.frames import Frame
-from wf_core.plan.hiding import Hidden, without
-from wf_core.plan.steps import CallStep
-from wf_core.values import Json
+from wf_core.questions.models import InterruptRequest
 from wf_core.values.notes import Notes
 
 
@@ -38,23 +38,6 @@ class Call(Work):
     due: float = 0.0
     result: tuple[str, Any] | None = None
     error: BaseException | None = None
-
-
-class InterruptRequest(Struct, frozen=True):
-    """An open question. `needs` lists the paths of an answer's payload that the workflow reads."""
-
-    id: str
-    frame_id: str
-    node_id: str
-    kind: str
-    payload: Json
-    outcomes: list[str]
-    request_schema: Json
-    resume_schema: Json
-    assignees: list[str]
-    needs: list[str]
-    asked_at: float
-    refusal: str | None = None
 
 
 class Question(Work):

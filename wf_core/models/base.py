@@ -17,8 +17,8 @@ from pydantic import (
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from wf_core.errors import RuleError, suggest
-from wf_core.paths import format_path, parse_path
 from wf_core.values.conversion import to_json
+from wf_core.values.paths import format_path, parse_path
 
 
 class DocumentModel(BaseModel):

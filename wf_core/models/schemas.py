@@ -15,8 +15,8 @@ from pydantic import (
 
 from wf_core.models.base import DocumentModel, Name, json_form
 from wf_core.models.reducers import ReducerRef
-from wf_core.paths import parse_path
 from wf_core.values import Json
+from wf_core.values.paths import parse_path
 
 
 class SchemaRef(BaseModel):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Unpack
 
-from wf_core.handlers import Registry
+from wf_core.handlers.marks import Registry
 from wf_core.models.workflow import Workflow
 from wf_core.runtime.invocation import ExecuteOptions, Invocation, ResumeOptions
 from wf_core.runtime.run_state import RunState

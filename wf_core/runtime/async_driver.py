@@ -16,7 +16,7 @@ from contextlib import suppress
 from types import CoroutineType
 from typing import Any, Final, Protocol
 
-from wf_core.machine.records import Answered
+from wf_core.journal.records import Answered
 from wf_core.machine.work import Call
 from wf_core.runtime.attempts import (
     Retries,

@@ -11,15 +11,22 @@ import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from typing import Any, Final
 
+from wf_core.compiler.plan import CallStep
+from wf_core.compiler.redaction import masked
 from wf_core.errors import RetryAfter
+from wf_core.errors.reading import (
+    ENDS_CALL,
+    STOPS_RUN,
+    deciding,
+    members_of,
+    requested_wait,
+    text_of,
+)
+from wf_core.handlers.results import NodeResult
 from wf_core.machine.failures import describe_error, hidden_from, place_of
 from wf_core.machine.limits import Stop
 from wf_core.machine.machine import Machine
 from wf_core.machine.work import Call
-from wf_core.models.results import NodeResult
-from wf_core.plan.hiding import masked
-from wf_core.plan.steps import CallStep
-from wf_core.raised import ENDS_CALL, STOPS_RUN, deciding, members_of, requested_wait, text_of
 from wf_core.runtime.context import Environment
 from wf_core.values import Json, decode, shorten
 from wf_core.values.conversion import to_json

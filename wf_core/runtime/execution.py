@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Self
 
+from wf_core.compiler.plan import Plan
 from wf_core.errors import DamagedError, RuleError, WorkflowExecutionError
+from wf_core.journal.lookup import Journal
 from wf_core.machine.failures import traceback_of
-from wf_core.machine.journal import Journal
 from wf_core.machine.limits import RunLimits
 from wf_core.machine.machine import Machine
-from wf_core.plan.steps import Plan
 from wf_core.runtime.async_driver import AsyncDriver, Gate
 from wf_core.runtime.context import Environment
 from wf_core.runtime.event_loop import OwnLoop

@@ -10,18 +10,17 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self, TypedDict
 
-from wf_core.answers import already_answered, check_answer, record_of, says_the_same
+from wf_core.compiler.compiler import compile_plan
+from wf_core.compiler.plan import Plan
 from wf_core.errors import RuleError, StoreError, WorkflowExecutionError, suggest
-from wf_core.handlers import PreparedSubgraph, Reducers, Registry
-from wf_core.machine.frames import ROOT
+from wf_core.handlers.marks import PreparedSubgraph, Reducers, Registry
+from wf_core.journal.keys import ROOT
+from wf_core.journal.records import Answered, Forgot, Record
+from wf_core.journal.trace import Row
 from wf_core.machine.limits import RunLimits
-from wf_core.machine.records import Answered, Forgot, Record
-from wf_core.machine.trace import Row
-from wf_core.machine.work import InterruptRequest
-from wf_core.models.results import Answer
 from wf_core.models.workflow import Workflow
-from wf_core.plan.compiler import compile_plan
-from wf_core.plan.steps import Plan
+from wf_core.questions.answers import already_answered, check_answer, record_of, says_the_same
+from wf_core.questions.models import Answer, InterruptRequest
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.event_loop import OwnLoop
 from wf_core.runtime.execution import Execution, Past, checked_input, new_run, require_fits_model

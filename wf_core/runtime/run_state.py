@@ -11,16 +11,16 @@ from typing import Any, Final, Self
 import msgspec
 
 from wf_core.errors import StoreError
+from wf_core.journal.records import Record
+from wf_core.journal.trace import Row, moment
 from wf_core.machine.frames import ExecutionFrame
-from wf_core.machine.records import Record
-from wf_core.machine.trace import Row, moment
-from wf_core.machine.work import InterruptRequest
-from wf_core.paths import parse_path
-from wf_core.schemas import Schema
+from wf_core.questions.models import InterruptRequest
 from wf_core.storage.format import VERSION, RunStatus, damaged, parse, require_version
 from wf_core.storage.reader import Place
 from wf_core.values import Json, as_plain, decode, encode, pack, unpack
 from wf_core.values.notes import Notes, notes_in
+from wf_core.values.paths import parse_path
+from wf_core.values.schemas import Schema
 
 _FORMAT: Final = "wf-run"
 

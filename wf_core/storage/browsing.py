@@ -9,9 +9,9 @@ from functools import cached_property
 from itertools import islice
 from typing import Final, Generic, TypeVar
 
+from wf_core.journal.keys import is_inside
+from wf_core.journal.trace import Row, moment
 from wf_core.machine.failures import FailedItem
-from wf_core.machine.records import lies_under
-from wf_core.machine.trace import Row, moment
 from wf_core.storage.format import FULL_LEVEL, parse
 from wf_core.storage.reader import StoredRun
 from wf_core.storage.summary import Summary
@@ -60,7 +60,7 @@ class Filter:
             self.status in statuses
             and self.node_id in ("", row.node_id)
             and self.key in ("", row.key)
-            and (not self.frame or lies_under(row.key, {self.frame}))
+            and (not self.frame or is_inside(row.key, {self.frame}))
         )
 
 

@@ -10,8 +10,8 @@ from typing import Any, Final, Protocol, TypeVar
 import msgspec
 
 from wf_core.errors import FencedError, StoreError
-from wf_core.machine.records import Record
-from wf_core.machine.trace import Row
+from wf_core.journal.records import Record
+from wf_core.journal.trace import Row
 from wf_core.storage import format as stored
 from wf_core.storage.format import HEAD_SLOTS, OWNER, SEALED, Blob, Head, Segment
 from wf_core.storage.privacy import Privacy

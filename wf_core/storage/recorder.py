@@ -10,8 +10,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Final
 
+from wf_core.journal.trace import Row
 from wf_core.machine.machine import Machine
-from wf_core.machine.trace import Row
 from wf_core.storage.format import Head
 from wf_core.storage.patience import DEFAULT_PATIENCE, unavailable
 from wf_core.storage.view import View, progress_of

@@ -7,10 +7,10 @@ from typing import Final
 
 from msgspec import Struct, field
 
+from wf_core.compiler.plan import Plan
+from wf_core.journal.trace import Row
 from wf_core.machine.failures import FailedItem, cause_key
-from wf_core.machine.trace import Row
 from wf_core.models.steps import ForeachNode, InterruptNode, Node, NodeUse, SubgraphNode
-from wf_core.plan.steps import Plan
 from wf_core.values import shorten
 
 MAX_BUCKETS: Final = 240

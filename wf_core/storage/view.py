@@ -10,11 +10,11 @@ from typing import Any, Final
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
+from wf_core.journal.trace import Row
 from wf_core.machine.failures import FailedItem, traceback_of
 from wf_core.machine.frames import Frame, FrameStatus
 from wf_core.machine.machine import Machine
-from wf_core.machine.trace import Row
-from wf_core.machine.work import InterruptRequest
+from wf_core.questions.models import InterruptRequest
 from wf_core.storage.format import Progress
 from wf_core.storage.privacy import Privacy
 from wf_core.storage.summary import StepCount, Summary

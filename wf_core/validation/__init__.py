@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from wf_core.handlers import Handler, Reducers, Registry, handlers_for
+from wf_core.handlers.marks import Handler, Reducers, Registry, handlers_for
 from wf_core.models.workflow import Workflow
-from wf_core.state_fields import StateFields
+from wf_core.state.fields import StateFields
 from wf_core.validation.dataflow import Dataflow
 from wf_core.validation.declarations import check_schemas, check_state_fields
 from wf_core.validation.document import read_document

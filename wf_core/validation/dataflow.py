@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Final
 
-from wf_core import schemas
 from wf_core.errors import suggest
 from wf_core.models import steps
 from wf_core.models.bindings import InputBinding, OutputBinding, paths_read
 from wf_core.models.conditions import paths_checked
 from wf_core.models.schemas import SchemaRef
 from wf_core.models.workflow import NodeDef
-from wf_core.paths import Parts, format_path, parse_path
-from wf_core.state_fields import StateFields
+from wf_core.state.fields import StateFields
 from wf_core.validation.graph import Graph
 from wf_core.validation.regions import Regions
+from wf_core.values import schemas
+from wf_core.values.paths import Parts, format_path, parse_path
 
 FRAME_CONTEXT: Final = ("prior_outcome", "answered_by", "answered_at")
 LOOP_CONTEXT: Final = ("loop_item", "loop_index", "foreach")

@@ -7,16 +7,16 @@ from itertools import islice
 
 from pydantic import BaseModel, ValidationError
 
-from wf_core import schemas
 from wf_core.errors import suggest
-from wf_core.handlers import Reducers
+from wf_core.handlers.marks import Reducers
 from wf_core.models.reducers import ReducerRef
 from wf_core.models.schemas import LoopScope, SchemaRef
 from wf_core.models.steps import ForeachNode
-from wf_core.paths import Parts
-from wf_core.reducers import STANDARD
-from wf_core.state_fields import MAX_FIELDS, StateFields
+from wf_core.state.fields import MAX_FIELDS, StateFields
+from wf_core.state.reducers import STANDARD
 from wf_core.validation.graph import Graph
+from wf_core.values import schemas
+from wf_core.values.paths import Parts
 
 _OWN_KEYWORDS = {"reducers": "reducer", "reduce": "reducer", "scoped": "scope", "traced": "trace"}
 

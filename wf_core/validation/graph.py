@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from wf_core.errors import suggest
-from wf_core.handlers import Handler
+from wf_core.handlers.marks import Handler
 from wf_core.models import steps
 from wf_core.models.steps import Node
 from wf_core.models.workflow import END, Edge, NodeDef, Workflow

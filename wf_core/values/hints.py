@@ -10,16 +10,16 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from pydantic_core import PydanticSerializationError, core_schema
 
 from wf_core.errors import InvalidWorkflowError, RuleError
-from wf_core.paths import format_path
-from wf_core.raised import type_and_text
-from wf_core.schemas import keyword
+from wf_core.errors.reading import type_and_text
 from wf_core.values import Json, copy_json, encode, foreign
 from wf_core.values.annotations import classes_in, fields_of, metadata_in
 from wf_core.values.checked import checked_form
 from wf_core.values.conversion import ANY_STORABLE, Conversion, with_sets_sorted
 from wf_core.values.notes import SCALARS, Notes, notes_in, with_notes
 from wf_core.values.noting import FAILED, UNCHECKED, add_notes
+from wf_core.values.paths import format_path
 from wf_core.values.restoring import adapter_with_any_class, honouring_notes
+from wf_core.values.schemas import keyword
 from wf_core.values.unset import UNSET, restore_unset
 
 JSON_CLASSES: Final = SCALARS | {list, dict, object}

@@ -9,7 +9,7 @@ from tests.support.documents import Gauge, call, document, loop
 from wf_airflow import NodeLimit
 from wf_airflow.node_limits import HandlerGate
 from wf_core import RetryAfter, RunLimits
-from wf_core.plan.compiler import compile_plan
+from wf_core.compiler.compiler import compile_plan
 from wf_core.runtime.execution import Execution, Past
 
 

@@ -11,8 +11,8 @@ from tests.support.stores import MemoryStore
 from wf_airflow import internals
 from wf_airflow.stores.mirror import Mirrored
 from wf_airflow.stores.privacy import AirflowPrivacy
+from wf_core.compiler.compiler import compile_plan
 from wf_core.errors import StoreError
-from wf_core.plan.compiler import compile_plan
 from wf_core.runtime.invocation import Invocation
 from wf_core.storage.reader import Place
 

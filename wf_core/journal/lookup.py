@@ -18,7 +18,8 @@ from decimal import Decimal
 from msgspec import Raw
 from msgspec.structs import astuple, replace
 
-from wf_core.machine.records import (
+from wf_core.journal.keys import digest_of
+from wf_core.journal.records import (
     Answered,
     Asked,
     Began,
@@ -31,7 +32,6 @@ from wf_core.machine.records import (
     Moved,
     Record,
     Restarted,
-    digest_of,
 )
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
+from wf_core.compiler.reads import ItemPath
 from wf_core.models.bindings import InputBinding, OutputBinding, paths_read
 from wf_core.models.steps import ForeachNode
-from wf_core.paths import Parts, parse_path
-from wf_core.plan.reads import ItemPath
-from wf_core.schemas import EVERY
 from wf_core.validation.dataflow import FRAME_CONTEXT
 from wf_core.values import encode
+from wf_core.values.paths import Parts, parse_path
+from wf_core.values.schemas import EVERY
 
 # Paths into one value. The empty path hides all of it.
 Hidden = tuple[Parts, ...]

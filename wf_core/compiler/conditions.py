@@ -9,12 +9,12 @@ from decimal import Decimal
 from typing import Any, Final
 from uuid import UUID
 
+from wf_core.compiler.reads import Read, Reads, View
 from wf_core.errors import RuleError
 from wf_core.models import conditions
-from wf_core.paths import format_path, parse_path
-from wf_core.plan.reads import Read, Reads, View
 from wf_core.values import MISSING, identity, kind_of
 from wf_core.values.foreign import adapter_for
+from wf_core.values.paths import format_path, parse_path
 from wf_core.values.unset import was_filled_in
 
 Test = Callable[[View], bool]

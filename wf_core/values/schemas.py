@@ -7,10 +7,10 @@ from typing import Any, Final, NoReturn
 import jsonschema_rs
 
 from wf_core.errors import RuleError
-from wf_core.paths import Parts, format_path
-from wf_core.references import BASE_URI, fragment_of, resolve, subschemas
 from wf_core.values import MISSING, Json, as_plain, look_up, shorten
 from wf_core.values.notes import Noted
+from wf_core.values.paths import Parts, format_path
+from wf_core.values.references import BASE_URI, fragment_of, resolve, subschemas
 
 # In a path through a schema: every element of a list, or every undeclared key of an object.
 EVERY: Final = "\0*"

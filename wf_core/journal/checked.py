@@ -13,9 +13,10 @@ from typing import Any, Final
 
 from msgspec import Raw
 
-from wf_core.machine.journal import Journal
-from wf_core.machine.records import Checked, digest_of
-from wf_core.plan.steps import Plan
+from wf_core.compiler.plan import Plan
+from wf_core.journal.keys import digest_of
+from wf_core.journal.lookup import Journal
+from wf_core.journal.records import Checked
 from wf_core.values import MISSING, Json, encode_sorted, pack, unpack
 from wf_core.values.hints import Hint
 from wf_core.values.notes import distinguishing, notes_in

@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Final
 
-from wf_core import schemas
-from wf_core.machine.work import InterruptRequest
-from wf_core.paths import Parts, parse_path
-from wf_core.values import MISSING, Json, look_up
+from wf_core.questions.models import InterruptRequest
+from wf_core.values import MISSING, Json, look_up, schemas
+from wf_core.values.paths import Parts, parse_path
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from difflib import SequenceMatcher
 from typing import Final
 
 from wf_core.errors import InvalidWorkflowError
-from wf_core.handlers import Handler
+from wf_core.handlers.marks import Handler
 
 _FAKE_AFFIX: Final = re.compile(r"^_*(fake|mock|stub)_|_(fake|mock|stub)$")
 

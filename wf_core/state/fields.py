@@ -8,10 +8,10 @@ from typing import Any, Final
 from pydantic import BaseModel
 
 from wf_core.models.schemas import FieldRules
-from wf_core.paths import Parts
-from wf_core.references import subschemas, with_fields_anchored
-from wf_core.schemas import EVERY, keyword, layers, members
 from wf_core.values import MISSING, Json
+from wf_core.values.paths import Parts
+from wf_core.values.references import subschemas, with_fields_anchored
+from wf_core.values.schemas import EVERY, keyword, layers, members
 
 MAX_FIELDS: Final = 20_000
 

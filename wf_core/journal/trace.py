@@ -7,7 +7,7 @@ from typing import Annotated, Any, Final
 
 from msgspec import Meta, Raw, Struct
 
-from wf_core.plan.hiding import Hidden, without
+from wf_core.compiler.redaction import Hidden, without
 from wf_core.values import encode
 
 NOTHING: Final = Raw(b"{}")

@@ -14,9 +14,9 @@ from wf_core.models import bindings
 from wf_core.models.bindings import Expression, InputBinding
 from wf_core.models.steps import ForeachNode
 from wf_core.models.workflow import Fallback
-from wf_core.paths import Parts, parse_path
 from wf_core.validation.dataflow import FRAME_CONTEXT
 from wf_core.values import MISSING, Json, look_up
+from wf_core.values.paths import Parts, parse_path
 
 
 class Item(Struct, gc=False):

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
-from wf_core import reducers, schemas
+from wf_core.compiler.redaction import Hidden, below, hidden_in_output
 from wf_core.errors import RuleError
-from wf_core.handlers import Reducers
+from wf_core.handlers.marks import Reducers
 from wf_core.models.bindings import OutputBinding
 from wf_core.models.reducers import ReducerRef
 from wf_core.models.schemas import LoopScope
-from wf_core.paths import Parts, format_path, parse_path
-from wf_core.plan.hiding import Hidden, below, hidden_in_output
-from wf_core.reducers import Reducer
-from wf_core.schemas import Schema
-from wf_core.state_fields import StateFields
-from wf_core.values import MISSING, look_up
+from wf_core.state import reducers
+from wf_core.state.fields import StateFields
+from wf_core.state.reducers import Reducer
+from wf_core.values import MISSING, look_up, schemas
 from wf_core.values.notes import unwrapped
+from wf_core.values.paths import Parts, format_path, parse_path
+from wf_core.values.schemas import Schema
 
 # The scope of a field that is dropped when any item returns. No loop has this id.
 ANY_ITEM: Final = ""

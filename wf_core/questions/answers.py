@@ -6,15 +6,14 @@ from datetime import UTC, datetime
 
 from msgspec import Raw
 
+from wf_core.compiler.plan import Contract
 from wf_core.errors import RuleError, suggest
-from wf_core.machine.records import Answered
-from wf_core.machine.work import InterruptRequest
-from wf_core.models.results import Answer
-from wf_core.paths import parse_path
-from wf_core.plan.steps import Contract
-from wf_core.schemas import Schema
+from wf_core.journal.records import Answered
+from wf_core.questions.models import Answer, InterruptRequest
 from wf_core.values import MISSING, identity, look_up, pack, shorten, unpack
 from wf_core.values.conversion import ANY_STORABLE, to_json
+from wf_core.values.paths import parse_path
+from wf_core.values.schemas import Schema
 
 
 def record_of(question_id: str, answer: Answer) -> Answered:

@@ -7,18 +7,15 @@ import math
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
-from typing import TYPE_CHECKING, Final
-
-if TYPE_CHECKING:
-    from wf_core.runtime.run_state import RunState
+from typing import Any, Final
 
 _WAIT_WITHOUT_HEADER: Final = 1.0
 
 
 class WorkflowExecutionError(Exception):
-    """A run failed, or was refused before any call. `run` is the run, where there is one."""
+    """A run failed, or was refused before any call. `run` is its `RunState`, or None."""
 
-    def __init__(self, message: str, run: RunState | None = None) -> None:
+    def __init__(self, message: str, run: Any = None) -> None:
         super().__init__(message)
         self.run = run
 

@@ -1,24 +1,32 @@
-"""The last part of each item's frame id: its index, or its key."""
+"""How the keys and digests of journal records are made.
+
+A key is a path of names joined by colons, such as `root:each:7:fetch`: the frame's id, then the
+step's. A digest is a hash of what was asked for at that key.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from hashlib import blake2b
 from typing import Any, Final
 
+from wf_core.compiler.plan import ForeachStep, escape
+from wf_core.compiler.redaction import below
 from wf_core.errors import RuleError
-from wf_core.machine.records import digest_of
-from wf_core.paths import format_path
-from wf_core.plan.hiding import below
-from wf_core.plan.steps import ForeachStep, escape
 from wf_core.values import MISSING, encode_sorted, look_up, shorten
+from wf_core.values.paths import format_path
 
+ROOT: Final = "root"
 _MAX_LABEL: Final = 80
 
 
 def item_labels(
     step: ForeachStep, values: list[Any], is_traced: Callable[[str], bool]
 ) -> Sequence[int | str]:
-    """A hidden key goes by its digest, unless the run began with it in the open."""
+    """The last part of each item's frame id: its index, or its key.
+
+    A hidden key is replaced by its digest, unless the run began before the key was hidden.
+    """
     if step.key is None:
         return range(len(values))
     keys = [look_up(value, step.key) for value in values]
@@ -47,3 +55,14 @@ def _label(key: Any, *, secret: bool) -> str:
     if secret or len(text) > _MAX_LABEL:
         return f"{'' if secret else escape(text[:_MAX_LABEL])}~{digest_of(text.encode())}"
     return escape(text)
+
+
+def digest_of(data: bytes) -> str:
+    return blake2b(data, digest_size=12).hexdigest()
+
+
+def is_inside(key: str, frames: set[str]) -> bool:
+    """Whether the key is one of these frames, or is inside one."""
+    while key and key not in frames:
+        key = key.rpartition(":")[0]
+    return bool(key)

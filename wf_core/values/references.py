@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any, Final
 from urllib.parse import quote, unquote, urldefrag, urljoin
 
-from wf_core.paths import Parts
 from wf_core.values import MISSING, Json, copy_json, look_up
+from wf_core.values.paths import Parts
 
 # The address of a schema that gives itself none. Nothing is ever fetched from it.
 BASE_URI: Final = "file:///wf/schema"

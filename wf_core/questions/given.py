@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from wf_core.models.base import Outcome
-from wf_core.models.results import Answer
+from wf_core.questions.models import Answer
 
 
 class GivenAnswer(BaseModel):

@@ -6,28 +6,43 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from wf_core.compiler.conditions import compile_check
+from wf_core.compiler.handler_checks import refuse_misspelt, refuse_wrong_signatures
+from wf_core.compiler.plan import (
+    BoundStep,
+    CallStep,
+    ConditionStep,
+    Contract,
+    ForeachStep,
+    ForkStep,
+    GatherStep,
+    Inputs,
+    InterruptStep,
+    Link,
+    Plan,
+    Step,
+    SubgraphStep,
+    WaitStep,
+    escape,
+)
+from wf_core.compiler.reads import Reads, fields_set
+from wf_core.compiler.redaction import Hidden, below, hidden_at, hidden_in_payload
+from wf_core.compiler.spreading import spread
+from wf_core.compiler.writes import Targets
 from wf_core.errors import suggest
-from wf_core.handlers import PreparedSubgraph, Reducers, Registry, TypedCall, by_name
+from wf_core.handlers.marks import PreparedSubgraph, Reducers, Registry, TypedCall, by_name
 from wf_core.models import steps as models
 from wf_core.models.bindings import InputBinding, OutputBinding, paths_read
 from wf_core.models.schemas import SchemaRef
 from wf_core.models.workflow import Edge, NodeDef, Workflow
-from wf_core.paths import parse_path
-from wf_core.plan import steps
-from wf_core.plan.conditions import compile_check
-from wf_core.plan.handler_checks import refuse_misspelt, refuse_wrong_signatures
-from wf_core.plan.hiding import Hidden, below, hidden_at, hidden_in_payload
-from wf_core.plan.reads import Reads, fields_set
-from wf_core.plan.spreading import spread
-from wf_core.plan.steps import Contract, Inputs, Link, Plan, escape
-from wf_core.plan.writes import Targets
-from wf_core.schemas import EVERY, Schema, members
-from wf_core.state_fields import StateFields
+from wf_core.state.fields import StateFields
 from wf_core.validation import analyse
 from wf_core.validation.document import read_document
 from wf_core.validation.report import ValidationReport
 from wf_core.values import Json, encode_sorted
 from wf_core.values.hints import Hint
+from wf_core.values.paths import parse_path
+from wf_core.values.schemas import EVERY, Schema, members
 
 Subgraphs = Mapping[str, PreparedSubgraph]
 Loops = Sequence[models.ForeachNode]
@@ -162,7 +177,7 @@ class _Compiler:
 
     def _link(self, edge: Edge) -> Link:
         target = self.plan.steps.get(edge.to)
-        if isinstance(target, steps.GatherStep):
+        if isinstance(target, GatherStep):
             return Link(edge.outcome, edge.to, gather=target, slot=edge.slot or "")
         returns = any(loop.id == edge.to for loop in self._regions.loops_around(edge.from_))
         return Link(edge.outcome, edge.to, None if returns else target)
@@ -186,7 +201,7 @@ class _Compiler:
         outputs = self._targets.outputs(bindings, unwraps=bool(self._origin.handlers))
         return {"outputs": outputs, "result": _contract(name, schema, outputs.hidden)}
 
-    def _step(self, model: models.Node) -> steps.Step:
+    def _step(self, model: models.Node) -> Step:
         loops = self._regions.loops_around(model.id)
         reads = self._reads(loops)
         base: Json = {
@@ -206,7 +221,7 @@ class _Compiler:
                 return self._assign(model, loops, base)
             case models.ForeachNode():
                 collect_to = model.item_error.collect_to
-                return steps.ForeachStep(
+                return ForeachStep(
                     **base,
                     model=model,
                     over=reads.path(model.over),
@@ -215,29 +230,29 @@ class _Compiler:
                     collect_to=self._targets.at(collect_to) if collect_to else None,
                 )
             case models.ConditionNode():
-                return steps.ConditionStep(**base, test=compile_check(model.check, reads))
+                return ConditionStep(**base, test=compile_check(model.check, reads))
             case models.ForkNode():
-                return steps.ForkStep(**base, branches=list(dict.fromkeys(model.branches)))
+                return ForkStep(**base, branches=list(dict.fromkeys(model.branches)))
             case models.GatherNode():
-                return steps.GatherStep(**base, slots=model.slots)
+                return GatherStep(**base, slots=model.slots)
             case models.WaitNode():
                 until = reads.path(model.until) if model.until else None
                 is_hidden = bool(model.until and hidden_at(model.until, self._hidden, loops))
-                return steps.WaitStep(
+                return WaitStep(
                     **base, seconds=model.seconds or 0.0, until=until, is_hidden=is_hidden
                 )
             case models.EndNode():
-                return steps.Step(**base, links={"done": Link(model.outcome, None)})
+                return Step(**base, links={"done": Link(model.outcome, None)})
             case models.JoinNode():
-                return steps.Step(**base)
+                return Step(**base)
 
-    def _call(self, model: models.NodeUse, loops: Loops, base: Json) -> steps.CallStep:
+    def _call(self, model: models.NodeUse, loops: Loops, base: Json) -> CallStep:
         self._called.add(model.node)
         definition = self._graph.definitions.get(model.node) or NodeDef(name=model.node)
         handler = self._handlers[model.node]
         if not model.input and handler.typed and (bare := handler.typed.without_arguments()):
             handler = handler.with_typed(bare)
-        return steps.CallStep(
+        return CallStep(
             **base,
             **self._results("output", model.output, definition.output_schema),
             inputs=self._inputs(
@@ -250,9 +265,9 @@ class _Compiler:
             timeout=model.timeout_seconds or definition.timeout_seconds,
         )
 
-    def _interrupt(self, model: models.InterruptNode, loops: Loops, base: Json) -> steps.Step:
+    def _interrupt(self, model: models.InterruptNode, loops: Loops, base: Json) -> Step:
         form = [model.kind, sorted(model.outcomes), model.resume_schema.model_dump()]
-        return steps.InterruptStep(
+        return InterruptStep(
             **base,
             **self._results("payload", model.resume, model.resume_schema),
             inputs=self._inputs("request", model.request, model.request_schema, loops),
@@ -261,17 +276,17 @@ class _Compiler:
             signature=encode_sorted(form),
         )
 
-    def _assign(self, model: models.AssignNode, loops: Loops, base: Json) -> steps.Step:
+    def _assign(self, model: models.AssignNode, loops: Loops, base: Json) -> Step:
         inputs = self._inputs("payload", model.input, SchemaRef(), loops)
-        return steps.BoundStep(
+        return BoundStep(
             **base, **self._results("output", model.output, SchemaRef()), inputs=inputs
         )
 
-    def _subgraph(self, model: models.SubgraphNode, loops: Loops, base: Json) -> steps.Step:
+    def _subgraph(self, model: models.SubgraphNode, loops: Loops, base: Json) -> Step:
         inputs = self._inputs("payload", model.input, model.input_schema, loops)
         results = self._results("output", model.output, model.output_schema)
         plan = self._library.plan(model.workflow.name, inputs.hidden, results["outputs"].hidden)
-        return steps.SubgraphStep(**base, **results, inputs=inputs, plan=plan)
+        return SubgraphStep(**base, **results, inputs=inputs, plan=plan)
 
 
 def _contract(

@@ -7,18 +7,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from wf_core.compiler.conditions import Test
+from wf_core.compiler.reads import Read, View
+from wf_core.compiler.redaction import Hidden
+from wf_core.compiler.writes import Outputs, Target
 from wf_core.errors import RuleError
-from wf_core.handlers import Handler
+from wf_core.handlers.marks import Handler
 from wf_core.models import steps as models
 from wf_core.models.workflow import Workflow
-from wf_core.paths import Parts, format_path
-from wf_core.plan.conditions import Test
-from wf_core.plan.hiding import Hidden
-from wf_core.plan.reads import Read, View
-from wf_core.plan.writes import Outputs, Target
-from wf_core.schemas import Schema
 from wf_core.values import Json, kind_of
 from wf_core.values.hints import Hint
+from wf_core.values.paths import Parts, format_path
+from wf_core.values.schemas import Schema
 
 _RESERVED = re.compile(r"[%:#+\x00-\x1f]")
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Final
 
+from wf_core.compiler.redaction import Hidden, below, hidden_at, hidden_in_payload
 from wf_core.models import steps
 from wf_core.models.bindings import OutputBinding
-from wf_core.paths import Parts, parse_path
-from wf_core.plan.hiding import Hidden, below, hidden_at, hidden_in_payload
-from wf_core.schemas import EVERY
 from wf_core.validation import Analysis
+from wf_core.values.paths import Parts, parse_path
+from wf_core.values.schemas import EVERY
 
 # A cycle can wrap a value again and again. From this depth on, all that is deeper is hidden.
 _MAX_DEPTH: Final = 8

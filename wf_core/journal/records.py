@@ -6,8 +6,6 @@ A keyed record has the key of one visit to one step, and a digest of what was as
 
 from __future__ import annotations
 
-from hashlib import blake2b
-
 from msgspec import Raw, Struct
 
 
@@ -114,13 +112,3 @@ class Moved(_Record, tag="moved"):
 
 Keyed = Called | Failed | Asked | Timed | Postponed
 Record = Keyed | Answered | Checked | Charged | Forgot | Restarted | Began | Moved
-
-
-def digest_of(data: bytes) -> str:
-    return blake2b(data, digest_size=12).hexdigest()
-
-
-def lies_under(key: str, frames: set[str]) -> bool:
-    while key and key not in frames:
-        key = key.rpartition(":")[0]
-    return bool(key)

@@ -1,0 +1,1 @@
+"""What a run records: the journal, which a resume reads, and the trace, which people read."""
