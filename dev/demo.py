@@ -10,7 +10,7 @@ import sys
 from collections import Counter
 
 from dev.private_airflow import ROOT, PrivateAirflow
-from wf_airflow.address import Address
+from wf_airflow.state.address import Address
 
 FOLDER = ROOT / ".demo"
 

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 from wf_core import lazy_exports
 
 if TYPE_CHECKING:
-    from wf_airflow.node_limits import NodeLimit
     from wf_airflow.operators.sharded import sharded_workflow
     from wf_airflow.operators.workflow import WorkflowOperator
+    from wf_airflow.options.node_limit import NodeLimit
     from wf_airflow.sensors.resume import WorkflowResumeSensor
 else:
     __getattr__ = lazy_exports(
         __name__,
         {
-            ".node_limits": "NodeLimit",
+            ".options.node_limit": "NodeLimit",
             ".operators.sharded": "sharded_workflow",
             ".operators.workflow": "WorkflowOperator",
             ".sensors.resume": "WorkflowResumeSensor",

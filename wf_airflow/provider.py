@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from wf_airflow.config import OPTIONS, SECTION
+from wf_airflow.options.config import OPTIONS, SECTION
 
 
 def get_provider_info() -> dict[str, Any]:
@@ -24,7 +24,7 @@ def get_provider_info() -> dict[str, Any]:
         "description": "Runs a concurrent, resumable workflow inside one Airflow task.",
         "cli": ["wf_airflow.cli.definition.get_commands"],
         "config": {SECTION: {"description": "Defaults for workflow tasks.", "options": options}},
-        "extra-links": ["wf_airflow.links.WorkflowLink"],
+        "extra-links": ["wf_airflow.links.workflow.WorkflowLink"],
         "task-decorators": [
             {"name": "workflow", "class-name": "wf_airflow.decorators.workflow_task"}
         ],

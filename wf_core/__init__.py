@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from wf_core.errors import PermanentError, RetryAfter, StopRun, WorkflowExecutionError
     from wf_core.handlers.marks import PreparedSubgraph, threaded
     from wf_core.handlers.results import NodeResult
+    from wf_core.journal.progress import RunStatus
     from wf_core.machine.frames import ExecutionFrame
     from wf_core.machine.limits import RunLimits
     from wf_core.models.bindings import (
@@ -75,7 +76,6 @@ if TYPE_CHECKING:
     )
     from wf_core.runtime.context import RuntimeContext
     from wf_core.runtime.run_state import RunState, TraceEntry, dump_run_state, load_run_state
-    from wf_core.storage.format import RunStatus
     from wf_core.storage.stores import RunStore
     from wf_core.validation import validate_workflow
     from wf_core.validation.report import ValidationReport
@@ -89,6 +89,7 @@ else:
             ".errors": ("PermanentError RetryAfter StopRun WorkflowExecutionError"),
             ".handlers.marks": ("PreparedSubgraph threaded"),
             ".handlers.results": ("NodeResult"),
+            ".journal.progress": ("RunStatus"),
             ".machine.frames": ("ExecutionFrame"),
             ".machine.limits": ("RunLimits"),
             ".models.bindings": (
@@ -109,7 +110,6 @@ else:
             ),
             ".runtime.context": ("RuntimeContext"),
             ".runtime.run_state": ("RunState TraceEntry dump_run_state load_run_state"),
-            ".storage.format": ("RunStatus"),
             ".storage.stores": ("RunStore"),
             ".validation": ("validate_workflow"),
             ".validation.report": ("ValidationReport"),

@@ -24,9 +24,9 @@ from tests.support.documents import (
 )
 from tests.support.generated import examples
 from wf_core import flow, node
+from wf_core.compiler.compiler import compile_plan
 from wf_core.journal.records import Restarted
-from wf_core.runtime.event_loop import OwnLoop
-from wf_core.runtime.invocation import Invocation
+from wf_core.runtime.session import Session, SessionOptions
 
 ITEMS = ["a", "b", "a"]
 
@@ -256,16 +256,12 @@ def test_items_keep_their_results_when_their_model_gains_a_default_and_their_lis
     assert paid == ["a", "b"]
 
 
-def resumed(workflow, run, calls, *amendments, max_repeats=None):
+def resumed(workflow, run, calls, *resets, max_repeats=None):
     """A resume with the options that only a platform has."""
-    invocation = Invocation.to_resume(workflow, run, {"work": calls}, {})
-    execution = invocation.prepare()
-    execution.machine.max_repeats = max_repeats
-    for amendment in amendments:
-        execution.machine.amend(amendment)
-    execution.replay()
-    execution.run_sync(OwnLoop())
-    return invocation.conclude(execution, raising=False)
+    plan, options = compile_plan(workflow, {"work": calls}), SessionOptions(max_repeats=max_repeats)
+    session = Session(plan, run.workflow_input, options, run._history, resets=resets)
+    session.run_sync()
+    return session.run_state()
 
 
 def test_max_repeats_stops_changed_calls_but_not_a_step_that_was_put_before():

@@ -5,8 +5,7 @@ import pytest
 import wf_core as wf
 from tests.support.documents import APPEND, ask, call, document, echo, loop
 from tests.support.stores import MemoryStore
-from wf_core.runtime.event_loop import OwnLoop
-from wf_core.runtime.invocation import Invocation, place_in
+from wf_core.runtime.invocation import Invocation, stores_in
 
 SECRET = "made-up-id-123"
 PEOPLE = {"items": [{"name": "A", "id": SECRET}]}
@@ -18,11 +17,12 @@ def shown_by(workflow, handlers=(echo,), given=PEOPLE, **options):
     """The trace, the stored questions, failures and summary, the error and its traceback."""
     store = MemoryStore()
     invocation = Invocation.to_execute(workflow, given, handlers, {"store": store, **options})
-    (execution := invocation.begin()).run_sync(OwnLoop())
-    run, stored = invocation.conclude(execution, raising=False), place_in(store).open()
+    session = invocation.open()
+    session.run_sync()
+    run, stored = session.run_state(), stores_in(store).open()
     parts = [stored.attachment(name) for name in ("questions", "failures", "summary")]
     parts += [stored.trace_lines(segment) for segment in stored.segments()]
-    return repr([parts, stored.head, run.trace, run.error, execution.traceback()]), run
+    return repr([parts, stored.head, run.trace, run.error, session.traceback()]), run
 
 
 def assign(step_id, read, to):
@@ -36,7 +36,7 @@ def assign(step_id, read, to):
 @pytest.mark.parametrize("error", [ValueError, wf.StopRun])
 @pytest.mark.parametrize("read", ["context.loop_item", None])
 def test_a_failure_does_not_show_it(on_error, error, read, monkeypatch):
-    monkeypatch.setattr("wf_core.runtime.attempts.FIRST_BACKOFF", 0)
+    monkeypatch.setattr("wf_core.runtime.retries.FIRST_BACKOFF", 0)
 
     def work(_payload, ctx):
         raise error(f"cannot find {ctx.foreach['each'].item}")

@@ -3,28 +3,23 @@
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-import wf_core as wf
 from tests.support.documents import SYNC, Calls, call, document, loop
 from tests.support.generated import INPUT, World, examples, workflows
+from tests.support.stores import MemoryStore
 from wf_core.compiler.compiler import compile_plan
-from wf_core.journal.lookup import Journal
-from wf_core.journal.trace import Row
 from wf_core.machine.sharding import Shard, obstacle_to_sharding
-from wf_core.runtime.event_loop import OwnLoop
-from wf_core.runtime.execution import Execution, Past
+from wf_core.runtime.invocation import stores_in
+from wf_core.runtime.session import Session, SessionOptions
 
 
-def execute(plan, shard, *logs, is_verdict=False, given=INPUT):
-    entries = [entry for log in logs for entry in log]
-    journal = Journal((e for e in entries if type(e) is not Row), failures_stand=is_verdict)
-    past = Past("run", journal, {e.key: e.mark for e in entries if type(e) is Row and e.mark})
-    execution = Execution(plan, given, past, wf.RunLimits())
-    execution.machine.shard = shard
-    if is_verdict:
-        execution.machine.stop()
-    execution.replay()
-    execution.run_sync(OwnLoop())
-    return execution
+def execute(plan, shard, *upstream, store=None, replays_only=False, given=INPUT):
+    """A session on a store of its own, and its stored run."""
+    stores = stores_in(store or MemoryStore())
+    run = stores.open() or stores.new_run(plan.workflow.name, "run")
+    options = SessionOptions(shard=shard, replays_only=replays_only)
+    session = Session(plan, given, options, run, upstream_runs=upstream)
+    session.run_sync()
+    return session.run_state(), stores.open()
 
 
 @examples(150)
@@ -36,27 +31,27 @@ def test_any_number_of_shards_gives_the_unsharded_output_and_errors(generated, c
     assume(loops)
     loop_id, expected = data.draw(st.sampled_from(loops)), World(generated).play(SYNC)
 
-    last = planned = execute(plan, Shard(loop_id))
-    if planned.status == "completed":
-        shards = [
-            execute(plan, Shard(loop_id, n, count), planned.machine.log) for n in range(count)
-        ]
-        logs = [execution.machine.log for execution in (planned, *shards)]
-        last = execute(plan, None, *logs, is_verdict=any(s.status == "failed" for s in shards))
+    last, planned = execute(plan, Shard(loop_id))
+    if last.status == "completed":
+        shards = [execute(plan, Shard(loop_id, n, count), planned)[1] for n in range(count)]
+        has_failed = any(shard.head.status == "failed" for shard in shards)
+        last, _ = execute(plan, None, planned, *shards, replays_only=has_failed)
 
-    assert (last.status, last.machine.result.output or {}) == (expected.status, expected.output)
+    assert (last.status, last.output) == (expected.status, expected.output)
     assert len(world.finished) == len(set(world.finished))
 
 
 def test_keyed_items_stay_with_their_shard_when_the_list_changes():
-    calls, logs = Calls(), {0: (), 1: (), 2: ()}
+    calls, stores = Calls(), [MemoryStore() for _ in range(3)]
     workflow = document(loop("each", [call("work", to="state.seen")], active=2, key="."))
     plan = compile_plan(workflow, {"work": calls}, None, None)
     for items in (list(range(20)), list(range(20, -1, -1))):
-        for number, log in logs.items():
-            shard = execute(plan, Shard("each", number, 3), log, given={"items": items})
-            logs[number] = [*log, *shard.machine.log]
+        shards = [
+            execute(plan, Shard("each", number, 3), store=store, given={"items": items})[1]
+            for number, store in enumerate(stores)
+        ]
 
-    merge = execute(plan, None, *logs.values(), given={"items": items})
-    assert (merge.machine.result.output["seen"], sorted(calls)) == (items, list(range(21)))
-    assert (all(logs.values()), merge.machine.tally.calls_made) == (True, 0)
+    merged, merge = execute(plan, None, *shards, given={"items": items})
+    assert (merged.output["seen"], sorted(calls)) == (items, list(range(21)))
+    assert min(shard.head.progress.items for shard in shards) > 0
+    assert merge.head.progress.calls_made == 0

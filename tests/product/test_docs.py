@@ -11,8 +11,8 @@ import wf_airflow
 import wf_core
 from dev.private_airflow import BIN, ROOT
 from tests.support.manual import PAGES, blocks_of, write_files
-from wf_airflow import config
-from wf_airflow.job import OPTION_NAMES
+from wf_airflow.options import config
+from wf_airflow.options.job import OPTION_NAMES
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from airflow.sdk import BaseOperator
 
 import wf_airflow
 import wf_core
-from wf_airflow import config
 from wf_airflow.cli.definition import get_commands
+from wf_airflow.options import config
 from wf_airflow.plugin.app import create_app
 from wf_core import flow
 from wf_core.cli.app import app

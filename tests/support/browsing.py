@@ -6,7 +6,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-from wf_airflow.address import Address
+from wf_airflow.state.address import Address
 
 expect.set_options(timeout=30_000)
 

@@ -14,16 +14,14 @@ from pathlib import Path
 from msgspec.structs import asdict
 from sqlalchemy.orm import Session
 
-from wf_airflow import internals
-from wf_airflow.address import Address
+from wf_airflow import compat
 from wf_airflow.server import actions, cleaning
 from wf_airflow.server import questions as asking
 from wf_airflow.server.database import RefusedError, transaction
 from wf_airflow.server.pools import create_pool, pool_reports
-from wf_core.authoring.files import read_answers
-from wf_core.errors import StoreError, WorkflowExecutionError
-from wf_core.questions.models import Answer
-from wf_core.values import shorten
+from wf_airflow.state.address import Address
+from wf_core import Answer, WorkflowExecutionError
+from wf_core.platform import StoreError, read_answers, shorten
 
 
 def _command(work: Callable[[Session, Namespace], str | None]) -> Callable[[Namespace], None]:
@@ -55,12 +53,10 @@ def _address(args: Namespace) -> Address:
 @_command
 def questions(session: Session, args: Namespace) -> str:
     if args.task_id:
-        found = asking.box_of(session, _address(args)).questions()
+        found = asking.questions_of(session, _address(args)).questions()
     else:
         given = {name: getattr(args, name) for name in ("dag_id", "run_id") if getattr(args, name)}
-        conditions = (
-            getattr(internals.TaskInstance, name) == value for name, value in given.items()
-        )
+        conditions = (getattr(compat.TaskInstance, name) == value for name, value in given.items())
         found = asking.all_questions(session, lambda _dag_id: True, *conditions)
     if args.json:
         return json.dumps([asdict(q.address) | q.as_json() for q in found], indent=2)
@@ -92,7 +88,8 @@ def _alike(session: Session, args: Namespace) -> list[tuple[str, Answer]]:
             422, f"--payload is not JSON: {error}. Put it in single quotes."
         ) from None
     asked = {
-        q.request.id: q.request.outcomes for q in asking.box_of(session, _address(args)).questions()
+        q.request.id: q.request.outcomes
+        for q in asking.questions_of(session, _address(args)).questions()
     }
     if not (ids := args.ids or list(asked)):
         raise RefusedError(404, f"{_address(args)} has no open question.")
@@ -139,7 +136,7 @@ def clean(session: Session, args: Namespace) -> str:
         for stored in cleaning.abandoned_under(session, url):
             if not args.dry_run:
                 stored.remove()
-            print(f"{verb} {stored.place.data}")
+            print(f"{verb} {stored.stores.data}")
             count += 1
     if faults:
         raise StoreError("\n".join(faults))

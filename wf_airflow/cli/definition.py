@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from wf_airflow import internals
+from wf_airflow import compat
 
 
-def get_commands() -> list[internals.GroupCommand]:
-    arg: Any = internals.Arg
+def get_commands() -> list[compat.GroupCommand]:
+    arg: Any = compat.Arg
     names = {"dag_id": "The DAG's id", "run_id": "The DAG run's id", "task_id": "The task's id"}
     map_index = arg(("--map-index",), type=int, default=-1, help="For a mapped task")
     task = (*(arg((name,), help=text) for name, text in names.items()), map_index)
@@ -57,14 +57,14 @@ def get_commands() -> list[internals.GroupCommand]:
         ),
     }
     subcommands = [
-        internals.ActionCommand(
+        compat.ActionCommand(
             name=name,
             help=str(text),
-            func=internals.lazy_load_command(f"wf_airflow.cli.commands.{name.replace('-', '_')}"),
+            func=compat.lazy_load_command(f"wf_airflow.cli.commands.{name.replace('-', '_')}"),
             args=arguments,
         )
         for name, (text, *arguments) in commands.items()
     ]
     return [
-        internals.GroupCommand(name="wf", help="Look after workflow runs", subcommands=subcommands)
+        compat.GroupCommand(name="wf", help="Look after workflow runs", subcommands=subcommands)
     ]

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 from airflow.sdk.bases.decorator import DecoratedOperator, task_decorator_factory
 
-from wf_airflow.declaring import budget_options, declare, link_holder
 from wf_airflow.operators.workflow import WorkflowOperator
+from wf_airflow.options.declaring import budget_options, declare, link_holder
 from wf_core import flow
-from wf_core.values import Json
+from wf_core.platform import Json
 
 
 class _WorkflowDecoratedOperator(DecoratedOperator, WorkflowOperator):

@@ -9,12 +9,12 @@ from typing import Any, NoReturn
 from airflow.sdk import BaseOperator, Context
 from msgspec.structs import astuple
 
-from wf_airflow import config
-from wf_airflow.address import Address
-from wf_airflow.job import Job
-from wf_airflow.links import WorkflowLink
-from wf_airflow.task.assignment import Assignment, Finished, Waiting
-from wf_airflow.task.stopping import StopSignal, off_main_thread
+from wf_airflow.links.workflow import WorkflowLink
+from wf_airflow.options import config
+from wf_airflow.options.job import Job
+from wf_airflow.state.address import Address
+from wf_airflow.worker.role import Finished, RunRole, Waiting
+from wf_airflow.worker.signals import StopSignal, off_main_thread
 
 
 class JobOperator(BaseOperator):
@@ -40,15 +40,15 @@ class JobOperator(BaseOperator):
         self._stop.set()
 
     def _work(
-        self, context: Context, assign: Callable[[], Assignment | Finished | Waiting]
+        self, context: Context, get_role: Callable[[], RunRole | Finished | Waiting]
     ) -> Finished | Waiting:
         # Parsing a DAG file needs none of the runtime.
-        from wf_airflow.task.asset_events import add_figures
-        from wf_airflow.task.shift import Shift
+        from wf_airflow.worker.asset_events import add_figures
+        from wf_airflow.worker.runner import TaskRunner
 
         def work() -> Finished | Waiting:
-            if isinstance(result := assign(), Assignment):
-                result = Shift(self.job, context, result, self._stop).work()
+            if isinstance(result := get_role(), RunRole):
+                result = TaskRunner(self.job, context, result, self._stop).run()
             if isinstance(result, Finished):
                 add_figures(context, self.outlets, result.wf_run)
             return result

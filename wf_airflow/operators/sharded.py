@@ -8,15 +8,13 @@ import msgspec
 from airflow.sdk import Context, TaskGroup, TriggerRule
 from airflow.sdk.exceptions import AirflowFailException
 
-from wf_airflow.declaring import blaming, declare, with_defaults
-from wf_airflow.job import TASK_STATE, XCOM, Job
 from wf_airflow.operators.workflow import WorkflowOperator
-from wf_airflow.stores.location import Location
-from wf_airflow.stores.record import RUN_XCOM
-from wf_airflow.task.assignment import Assignment, Finished
-from wf_core.machine.limits import require_count
-from wf_core.machine.sharding import Shard, obstacle_to_sharding
-from wf_core.values import Json
+from wf_airflow.options.declaring import declare, naming_task, with_defaults
+from wf_airflow.options.job import TASK_STATE, XCOM, Job
+from wf_airflow.state.location import Location
+from wf_airflow.state.record import RUN_XCOM
+from wf_airflow.worker.role import Finished, RunRole
+from wf_core.platform import Json, Shard, obstacle_to_sharding, require_count
 
 # Arguments that concern the group's start or its result, and so only its first or last task.
 _PLAN_ONLY: Final = ("workflow_input", "trigger_rule", "inlets")
@@ -33,7 +31,7 @@ def sharded_workflow(*, group_id: str, foreach: str, shards: int, **arguments: A
     given = with_defaults({**arguments, **placement, "task_id": group_id})
     shared = declare({**arguments, **placement, "task_id": group_id})
     job: Job = shared["job"]
-    with blaming(given):
+    with naming_task(given):
         require_count("shards", shards)
         _check_sharding(job, foreach)
     del shared["task_id"]
@@ -52,7 +50,7 @@ def sharded_workflow(*, group_id: str, foreach: str, shards: int, **arguments: A
     last["trigger_rule"] = TriggerRule.ALL_DONE_MIN_ONE_SUCCESS
     merge = WorkflowMergeOperator(**shared | last, task_id="merge", shard_id=shard.task_id)
     merge.set_upstream([plan, shard])
-    job.heir = merge.task_id
+    job.successor = merge.task_id
     return group
 
 
@@ -81,13 +79,13 @@ class WorkflowPlanOperator(WorkflowOperator):
         self.foreach = foreach
         self.shards = shards
 
-    def _assignment(self, context: Context) -> Assignment:
-        return Assignment(
+    def _role(self, context: Context) -> RunRole:
+        return RunRole(
             workflow_input=self._given_input(), shard=Shard(self.foreach), shards=self.shards
         )
 
-    def _result(self, ending: Finished) -> list[int]:
-        return list(range(ending.wf_run["shards"]))
+    def _result(self, result: Finished) -> list[int]:
+        return list(range(result.wf_run["shards"]))
 
 
 class _AfterPlan(WorkflowOperator):
@@ -110,13 +108,13 @@ class WorkflowShardOperator(_AfterPlan):
         super().__init__(**kwargs)
         self.number = number
 
-    def _assignment(self, context: Context) -> Assignment:
+    def _role(self, context: Context) -> RunRole:
         plan = self._plan_run(context)
-        return Assignment(
-            bases=[_location(plan)], shard=Shard(self.foreach, self.number, plan["shards"])
+        return RunRole(
+            upstream_runs=[_location(plan)], shard=Shard(self.foreach, self.number, plan["shards"])
         )
 
-    def _result(self, ending: Finished) -> None:
+    def _result(self, result: Finished) -> None:
         return None
 
 
@@ -125,20 +123,20 @@ class WorkflowMergeOperator(_AfterPlan):
         super().__init__(**kwargs)
         self.shard_id = shard_id
 
-    def _assignment(self, context: Context) -> Assignment:
+    def _role(self, context: Context) -> RunRole:
         plan = self._plan_run(context)
-        bases, unfinished = [_location(plan)], []
+        upstream_runs, unfinished = [_location(plan)], []
         for number in range(plan["shards"]):
             shard = context["ti"].xcom_pull(self.shard_id, key=RUN_XCOM, map_indexes=number) or {}
             if shard.get("id") == plan["id"]:
-                bases.append(_location(shard))
+                upstream_runs.append(_location(shard))
             if (shard.get("id"), shard.get("status")) != (plan["id"], "completed"):
                 unfinished.append(str(number))
         cause = (
             f'"{self.shard_id}" has not completed at map index {", ".join(unfinished)}, where its '
             "log says why. Mend that, and clear it and this task."
         )
-        return Assignment(bases=bases, unfinished=cause if unfinished else None)
+        return RunRole(upstream_runs=upstream_runs, unfinished=cause if unfinished else None)
 
 
 def _location(wf_run: Json) -> Location:

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any, Literal
 
 from airflow.sdk import Context
 
-from wf_airflow.declaring import JobPartial, are_airflows, budget_options, declare, link_holder
-from wf_airflow.job import OPTION_NAMES, Callbacks, Document, Duration, Job
-from wf_airflow.node_limits import NodeLimit
 from wf_airflow.operators.base import JobOperator
-from wf_airflow.task.assignment import Assignment, Finished, Waiting
-from wf_core.compiler.redaction import without
-from wf_core.errors import RuleError
-from wf_core.handlers.marks import PreparedSubgraph, Reducers, Registry
-from wf_core.questions.models import Answer
-from wf_core.storage.stores import RunStore
-from wf_core.values.conversion import to_json
+from wf_airflow.options.declaring import (
+    JobPartial,
+    budget_options,
+    declare,
+    is_operator_resources,
+    link_holder,
+)
+from wf_airflow.options.job import OPTION_NAMES, Callbacks, Document, Duration, Job
+from wf_airflow.options.node_limit import NodeLimit
+from wf_airflow.worker.role import Finished, RunRole, Waiting
+from wf_core import Answer, PreparedSubgraph, RunStore
+from wf_core.platform import Reducers, Registry, shown_input
 
 
 class WorkflowOperator(JobOperator):
@@ -72,7 +73,7 @@ class WorkflowOperator(JobOperator):
         given = locals()
         is_declared = isinstance(kwargs.get("job"), Job)
         if is_declared:
-            kwargs["resources"] = resources if are_airflows(resources) else None
+            kwargs["resources"] = resources if is_operator_resources(resources) else None
         else:
             kwargs = declare({name: given[name] for name in OPTION_NAMES} | kwargs)
         super().__init__(**kwargs)
@@ -96,11 +97,7 @@ class WorkflowOperator(JobOperator):
         if parent is not self or not self.job.plan.hidden or self._whole_input is not None:
             return
         self._whole_input = self._given_input()
-        hint, shown = self.job.plan.workflow._origin.input, {}
-        with suppress(RuleError):  # The run will refuse this input, and say why.
-            whole = to_json(self._whole_input, "input", hint.classes if hint else frozenset())
-            shown = without(whole, self.job.plan.hidden)
-        self._replace_rendered_input(shown)
+        self._replace_rendered_input(shown_input(self.job.plan, self._whole_input))
 
     def _rendered_input(self) -> Any:
         return self.workflow_input
@@ -115,13 +112,13 @@ class WorkflowOperator(JobOperator):
         return self.wake(context)
 
     def wake(self, context: Context, event: object = None) -> Any:
-        ending = self._work(context, lambda: self._assignment(context))
-        if isinstance(ending, Waiting):
-            self._defer(context, ending)
-        return self._result(ending)
+        result = self._work(context, lambda: self._role(context))
+        if isinstance(result, Waiting):
+            self._defer(context, result)
+        return self._result(result)
 
-    def _assignment(self, context: Context) -> Assignment:
-        return Assignment(workflow_input=self._given_input())
+    def _role(self, context: Context) -> RunRole:
+        return RunRole(workflow_input=self._given_input())
 
-    def _result(self, ending: Finished) -> Any:
-        return ending.value
+    def _result(self, result: Finished) -> Any:
+        return result.value

@@ -7,7 +7,7 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
-from wf_airflow.address import PLUGIN_PREFIX, TAB_ROUTE
+from wf_airflow.state.address import PLUGIN_PREFIX, TAB_ROUTE
 
 _PAGES = PLUGIN_PREFIX.lstrip("/")
 

@@ -7,68 +7,69 @@ from typing import Annotated, Any, Final, TypeVar
 from urllib.parse import urlsplit
 
 from airflow.sdk import conf
-from fastapi import Depends, Request
-from pydantic import BaseModel, ValidationError
+from fastapi import Depends, Query, Request
+from pydantic import BaseModel, BeforeValidator, ValidationError
 
-from wf_airflow import internals
-from wf_airflow.address import Address
+from wf_airflow import compat
 from wf_airflow.server.database import RefusedError
 from wf_airflow.server.questions import Answerer
-from wf_core.questions.given import fault_of
+from wf_airflow.state.address import Address
+from wf_core.platform import fault_of
 
 M = TypeVar("M", bound=BaseModel)
 
 TASK_PATH: Final = "/dags/{dag_id}/dagRuns/{run_id}/tasks/{task_id}"
 MAX_BODY_BYTES: Final = 16_000_000
 
-_ENTITIES: Final = internals.DagAccessEntity
+_ENTITIES: Final = compat.DagAccessEntity
 READ_RUN: Final = ("GET", _ENTITIES.TASK_INSTANCE)
-STEER_RUN: Final = ("PUT", _ENTITIES.TASK_INSTANCE)
+EDIT_RUN: Final = ("PUT", _ENTITIES.TASK_INSTANCE)
 READ_QUESTIONS: Final = ("GET", _ENTITIES.HITL_DETAIL)
 ANSWER: Final = ("PUT", _ENTITIES.HITL_DETAIL)
 
-User = Annotated[internals.BaseUser, Depends(internals.get_user)]
+User = Annotated[compat.BaseUser, Depends(compat.get_user)]
 
 
 def needs(permission: Any) -> list[Any]:
     """A route's dependencies: Airflow's own check for the DAG in its path."""
-    return [Depends(internals.requires_access_dag(*permission))]
+    return [Depends(compat.requires_access_dag(*permission))]
 
 
-def may(user: internals.BaseUser, permission: Any, dag_id: str) -> bool:
-    details = internals.DagDetails(id=dag_id, team_name=internals.DagModel.get_team_name(dag_id))
-    return internals.get_auth_manager().is_authorized_dag(
+def may(user: compat.BaseUser, permission: Any, dag_id: str) -> bool:
+    details = compat.DagDetails(id=dag_id, team_name=compat.DagModel.get_team_name(dag_id))
+    return compat.get_auth_manager().is_authorized_dag(
         method=permission[0], access_entity=permission[1], details=details, user=user
     )
 
 
-def answerer_of(user: internals.BaseUser) -> Answerer:
+def answerer_of(user: compat.BaseUser) -> Answerer:
     """An assignee is a user's name, or an id as Airflow's own requests take it."""
 
     def is_among(assignees: list[str]) -> bool:
-        return user.get_name() in assignees or internals.get_auth_manager().is_authorized_hitl_task(
+        return user.get_name() in assignees or compat.get_auth_manager().is_authorized_hitl_task(
             assigned_users=set(assignees), user=user
         )
 
     return Answerer(user.get_name(), is_among)
 
 
-def _address(dag_id: str, run_id: str, task_id: str, map_index: str = "-1") -> Address:
-    """Airflow's UI leaves the placeholder in for a task that is not mapped."""
-    if map_index not in ("{MAP_INDEX}", "", "-1") and not (
-        map_index.isdecimal() and len(map_index) < 10
-    ):
-        raise RefusedError(
-            422, "map_index must be a whole number. Leave it out for an unmapped task."
-        )
-    return Address(dag_id, run_id, task_id, int(map_index) if map_index.isdecimal() else -1)
+def _unmapped_as_minus_one(map_index: object) -> object:
+    """Airflow's UI leaves its placeholder in the link of a task that is not mapped."""
+    return -1 if map_index in ("{MAP_INDEX}", "") else map_index
+
+
+MapIndex = Annotated[int, Query(ge=-1, lt=10**9), BeforeValidator(_unmapped_as_minus_one)]
+
+
+def _address(dag_id: str, run_id: str, task_id: str, map_index: MapIndex = -1) -> Address:
+    return Address(dag_id, run_id, task_id, map_index)
 
 
 Task = Annotated[Address, Depends(_address)]
 
 
 async def _body(request: Request) -> bytes:
-    """What a route that writes is sent. A browser lends the login cookie to other sites too."""
+    """Read the body of a request that writes. One that another site may have sent is refused."""
     headers = request.headers
     if not headers.get("authorization", "").lower().startswith("bearer "):
         hosts = (

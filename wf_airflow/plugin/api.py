@@ -2,33 +2,47 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Response
 from fastapi.responses import StreamingResponse
 from msgspec.structs import asdict
 from pydantic import BaseModel, Field
 
-from wf_airflow.address import Address
 from wf_airflow.plugin import access, exports
 from wf_airflow.plugin.access import Body, Task, User, needs
-from wf_airflow.plugin.listing import Listed
+from wf_airflow.plugin.listing import Paging, item_filter, item_page, trace_filter, trace_page
 from wf_airflow.server import actions, questions
 from wf_airflow.server.database import transaction
-from wf_airflow.server.runs import TaskRun, require_run, steadily
-from wf_core.questions.given import GivenAnswers
-from wf_core.storage.browsing import TRACE_STATUSES, Page, entry_of
-from wf_core.storage.format import VERSION
-from wf_core.values import Json, encode
+from wf_airflow.server.runs import TaskRun, require_run, retry_read
+from wf_airflow.state.address import Address
+from wf_core.platform import (
+    VERSION,
+    Filter,
+    GivenAnswers,
+    Json,
+    Page,
+    encode,
+    entry_of,
+)
 
 router = APIRouter(prefix=f"/api{access.TASK_PATH}")
 
 _HEAD_FIELDS = ("status", "outcome", "error", "stopped_by", "started_at", "updated_at", "wake_at")
-_RECORD_FIELDS = ("pool", "pool_slots", "budget", "in_flight", "peak", "expires_at")
+
+PagingQuery = Annotated[Paging, Depends()]
+TraceQuery = Annotated[Filter, Depends(trace_filter)]
+ItemQuery = Annotated[Filter, Depends(item_filter)]
 
 
 class GivenItems(BaseModel):
     items: list[str] = Field(min_length=1, max_length=1000)
+
+
+def _takes(model: type[BaseModel]) -> Json:
+    """Describe a route's body. FastAPI does not read it, as that has no limit on its size."""
+    schema = {"$id": f"urn:wf:{model.__name__}", **model.model_json_schema()}
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
 def _json(value: Any) -> Response:
@@ -37,7 +51,7 @@ def _json(value: Any) -> Response:
 
 def _read(address: Address, view: Callable[[TaskRun], Json]) -> Response:
     with transaction() as session:
-        return _json(steadily(lambda: view(require_run(session, address))))
+        return _json(retry_read(lambda: view(require_run(session, address))))
 
 
 def _paged(name: str, page: Page[Json]) -> Json:
@@ -50,37 +64,42 @@ def _paged(name: str, page: Page[Json]) -> Json:
 @router.get("", dependencies=needs(access.READ_RUN))
 def get_head(task: Task) -> Response:
     def view(run: TaskRun) -> Json:
+        settings, gauges = run.record.settings, run.record.gauges
         return {
             "id": run.head.run_id,
             "workflow": run.head.workflow_name,
             "format_version": VERSION,
-            "store": str(run.record.location),
+            "store": str(settings.location),
             **{name: getattr(run.head, name) for name in _HEAD_FIELDS},
             **asdict(run.head.progress),
-            **{name: getattr(run.record, name) for name in _RECORD_FIELDS},
+            "pool": settings.pool,
+            "pool_slots": settings.pool_slots,
+            "budget": settings.budget,
+            "in_flight": gauges.in_flight,
+            "peak": gauges.peak,
+            "expires_at": run.record.shared.expires_at,
         }
 
     return _read(task, view)
 
 
 @router.get("/trace", dependencies=needs(access.READ_RUN))
-def get_trace(task: Task, listing: Listed) -> Response:
-    return _read(task, lambda run: _paged("entries", listing.trace(run)))
+def get_trace(task: Task, wanted: TraceQuery, paging: PagingQuery) -> Response:
+    return _read(task, lambda run: _paged("entries", trace_page(run, wanted, paging)))
 
 
 @router.get("/items", dependencies=needs(access.READ_RUN))
-def get_items(task: Task, listing: Listed) -> Response:
-    return _read(task, lambda run: _paged("items", listing.items(run)))
+def get_items(task: Task, wanted: ItemQuery, paging: PagingQuery) -> Response:
+    return _read(task, lambda run: _paged("items", item_page(run, wanted, paging)))
 
 
 @router.get("/export", dependencies=needs(access.READ_RUN))
 def export_trace(
-    task: Task, listing: Listed, format: Literal["jsonl", "csv"] = "jsonl"
+    task: Task, wanted: TraceQuery, format: Literal["jsonl", "csv"] = "jsonl"
 ) -> Response:
-    wanted = listing.filter(TRACE_STATUSES)
     with ExitStack() as stack:
         session = stack.enter_context(transaction())
-        trace = steadily(lambda: require_run(session, task).trace())
+        trace = retry_read(lambda: require_run(session, task).trace())
         closing = stack.pop_all()
 
     def entries() -> Iterator[Json]:
@@ -100,11 +119,11 @@ def export_trace(
 def get_interrupts(task: Task) -> Response:
     with transaction() as session:
         return _json(
-            {"interrupts": [q.as_json() for q in questions.box_of(session, task).questions()]}
+            {"interrupts": [q.as_json() for q in questions.questions_of(session, task).questions()]}
         )
 
 
-@router.post("/answers", dependencies=needs(access.ANSWER))
+@router.post("/answers", dependencies=needs(access.ANSWER), openapi_extra=_takes(GivenAnswers))
 def post_answers(task: Task, body: Body, user: User) -> Response:
     given = access.parse_body(body, GivenAnswers).by_id()
     with transaction() as session:
@@ -125,20 +144,22 @@ def post_answers(task: Task, body: Body, user: User) -> Response:
     )
 
 
-@router.post("/retry-failed", dependencies=needs(access.STEER_RUN))
+@router.post("/retry-failed", dependencies=needs(access.EDIT_RUN))
 def post_retry_failed(task: Task, _body: Body, user: User) -> Response:
     with transaction() as session:
         return _json({"detail": actions.retry_failed(session, task, user.get_name())})
 
 
-@router.post("/restart-items", dependencies=needs(access.STEER_RUN))
+@router.post(
+    "/restart-items", dependencies=needs(access.EDIT_RUN), openapi_extra=_takes(GivenItems)
+)
 def post_restart_items(task: Task, body: Body, user: User) -> Response:
     items = access.parse_body(body, GivenItems).items
     with transaction() as session:
         return _json({"detail": actions.restart_items(session, task, items, user.get_name())})
 
 
-@router.post("/start-over", dependencies=needs(access.STEER_RUN))
+@router.post("/start-over", dependencies=needs(access.EDIT_RUN))
 def post_start_over(task: Task, _body: Body, user: User) -> Response:
     with transaction() as session:
         return _json({"detail": actions.start_over(session, task, user.get_name())})

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Final
 
 from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
@@ -14,7 +15,7 @@ from starlette.exceptions import HTTPException
 from wf_airflow.plugin import api, pages
 from wf_airflow.plugin.rendering import render
 from wf_airflow.server.database import RefusedError
-from wf_core.errors import StoreError
+from wf_core.platform import StoreError
 
 # The pages share Airflow's origin and could read its token, so they run only their own script.
 _HEADERS: Final = {
@@ -33,7 +34,7 @@ def create_app() -> FastAPI:
     app.include_router(pages.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     app.middleware("http")(_add_headers)
-    for kind in (RefusedError, StoreError, HTTPException):
+    for kind in (RefusedError, StoreError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _explain)
     return app
 
@@ -51,6 +52,9 @@ def _explain(request: Request, error: Exception) -> Response:
         status, message = error.status_code, error.detail
         if message == "Forbidden":
             message = "You do not have this permission on this DAG. Ask an administrator for it."
+    elif isinstance(error, RequestValidationError):
+        fault = error.errors()[0]
+        status, message = 422, f"The parameter {fault['loc'][1]} is refused. {fault['msg']}."
     else:
         status, message = getattr(error, "status", 409), str(error)
     if request.scope.get("endpoint") in (pages.task_page, pages.inbox_page):

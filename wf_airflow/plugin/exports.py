@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, Final
 
-from wf_core.values import Json, encode, encode_lines
+from wf_core.platform import Json, encode, encode_lines
 
 _CHUNK_ROWS: Final = 2000
 _FORMULA_STARTS: Final = ("=", "+", "-", "@", "\t", "\r", "\n")

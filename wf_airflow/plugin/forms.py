@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from wf_airflow.server.questions import OpenQuestion
-from wf_core.questions.forms import Field, fields_of
-from wf_core.questions.models import InterruptRequest
-from wf_core.values import encode_sorted
+from wf_core import InterruptRequest
+from wf_core.platform import Field, encode_sorted, fields_of
 
 MAX_QUESTIONS_SHOWN: Final = 200
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Final
 
 from wf_airflow.plugin.layout import lay_out
-from wf_core.storage.summary import Outline
+from wf_core.platform import Outline
 
 WIDTH: Final = 150
 HEIGHT: Final = 46

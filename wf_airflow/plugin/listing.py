@@ -1,54 +1,71 @@
-"""The lists that the routes and the pages share, and how a request filters them."""
+"""The lists that the routes and the pages share, and the query parameters of each."""
 
 from dataclasses import dataclass
-from typing import Annotated, Final
+from typing import Annotated, Literal
 
-from fastapi import Depends, Query
+from fastapi import Query
 from msgspec.structs import asdict
 
-from wf_airflow.server.database import RefusedError
 from wf_airflow.server.runs import TaskRun
-from wf_core.errors import suggest
-from wf_core.storage.browsing import TRACE_STATUSES, Filter, Page, entry_of, failures_in
-from wf_core.values import Json, decode
+from wf_core.platform import Filter, Json, Page, decode, entry_of, failures_in
 
-ITEM_STATUSES: Final = ("completed", "failed", "running", "waiting")
+TraceStatus = Literal["", "completed", "failed", "retried"]
+ItemStatus = Literal["", "completed", "failed", "running", "waiting"]
+
+StepId = Annotated[str, Query(description="Only this step, or for items this loop.")]
+FrameId = Annotated[str, Query(description="Only what is inside this frame, such as root:each:7.")]
+Search = Annotated[str, Query(max_length=500, description="Only what holds this text.")]
+Cause = Annotated[str, Query(description="With status=failed: only items that have this cause.")]
 
 
 @dataclass
-class Listing:
+class Paging:
     limit: Annotated[int, Query(ge=1, le=1000)] = 50
-    cursor: Annotated[str, Query(pattern=r"^\d{0,15}$")] = ""
-    node_id: str = ""
-    status: str = ""
-    q: Annotated[str, Query(max_length=500)] = ""
-    frame_id: str = ""
-    cause: str = ""
+    cursor: Annotated[str, Query(pattern=r"^\d{0,15}$", description="A `next_cursor`.")] = ""
 
     @property
     def start(self) -> int:
         return int(self.cursor or 0)
 
-    def filter(self, statuses: tuple[str, ...]) -> Filter:
-        if self.status and self.status not in statuses:
-            raise RefusedError(
-                422, f'There is no status "{self.status}". {suggest(self.status, statuses)}'
-            )
-        return Filter(self.node_id, self.status, self.q, self.frame_id, self.cause)
 
-    def trace(self, run: TaskRun) -> Page[Json]:
-        page = Page.of(run.trace().rows(self.filter(TRACE_STATUSES), self.start), self.limit)
-        return Page([entry_of(row) for row in page.entries], page.next_cursor)
-
-    def items(self, run: TaskRun) -> Page[Json]:
-        """Failed items have a list of their own, so finding them reads no trace."""
-        wanted, failures = self.filter(ITEM_STATUSES), run.stored.attachment("failures") or b""
-        if self.status == "failed":
-            page = Page.of(failures_in(failures, wanted, self.start), self.limit)
-            shown = [asdict(f) | {"status": "failed", "item": decode(f.item)} for f in page.entries]
-            return Page(shown, page.next_cursor)
-        failed = {failure.frame_id for _, failure in failures_in(failures, Filter())}
-        return Page.of(run.trace().items(wanted, run.summary(), failed, self.start), self.limit)
+def trace_filter(
+    node_id: StepId = "", status: TraceStatus = "", q: Search = "", frame_id: FrameId = ""
+) -> Filter:
+    return Filter(node_id, status, q, frame_id)
 
 
-Listed = Annotated[Listing, Depends()]
+def item_filter(
+    node_id: StepId = "",
+    status: ItemStatus = "",
+    q: Search = "",
+    frame_id: FrameId = "",
+    cause: Cause = "",
+) -> Filter:
+    return Filter(node_id, status, q, frame_id, cause)
+
+
+def page_filter(
+    node_id: StepId = "",
+    status: TraceStatus | ItemStatus = "",
+    q: Search = "",
+    frame_id: FrameId = "",
+    cause: Cause = "",
+) -> Filter:
+    """The filter of the Workflow tab, which shows either list."""
+    return Filter(node_id, status, q, frame_id, cause)
+
+
+def trace_page(run: TaskRun, wanted: Filter, paging: Paging) -> Page[Json]:
+    page = Page.of(run.trace().rows(wanted, paging.start), paging.limit)
+    return Page([entry_of(row) for row in page.entries], page.next_cursor)
+
+
+def item_page(run: TaskRun, wanted: Filter, paging: Paging) -> Page[Json]:
+    """A page of items. Failed ones have a list of their own, so finding them reads no trace."""
+    failures = run.stored.attachment("failures") or b""
+    if wanted.status == "failed":
+        page = Page.of(failures_in(failures, wanted, paging.start), paging.limit)
+        shown = [asdict(f) | {"status": "failed", "item": decode(f.item)} for f in page.entries]
+        return Page(shown, page.next_cursor)
+    failed = {failure.frame_id for _, failure in failures_in(failures, Filter())}
+    return Page.of(run.trace().items(wanted, run.summary(), failed, paging.start), paging.limit)

@@ -4,27 +4,37 @@ import functools
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal, get_args
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 
-from wf_airflow import internals
-from wf_airflow.address import ENDED_STATES
-from wf_airflow.budget import is_pooled
+from wf_airflow import compat
+from wf_airflow.options.budget import is_pooled
 from wf_airflow.plugin import access, graph, timeline
 from wf_airflow.plugin.access import Task, User, needs
 from wf_airflow.plugin.forms import forms_for
-from wf_airflow.plugin.listing import ITEM_STATUSES, Listed, Listing
+from wf_airflow.plugin.listing import (
+    ItemStatus,
+    Paging,
+    TraceStatus,
+    item_page,
+    page_filter,
+    trace_page,
+)
 from wf_airflow.plugin.rendering import render
 from wf_airflow.server.database import task_instance, transaction
 from wf_airflow.server.pools import pool_use
-from wf_airflow.server.questions import QuestionBox, all_questions
-from wf_airflow.server.runs import TaskRun, UnreadableError, find_run, steadily
-from wf_core.errors import StoreError
-from wf_core.journal.keys import ROOT
-from wf_core.storage.browsing import TRACE_STATUSES, Filter, entry_of
-from wf_core.storage.summary import Outline, Summary
-from wf_core.values import Json
+from wf_airflow.server.questions import RunQuestions, all_questions
+from wf_airflow.server.runs import TaskRun, UnreadableError, find_run, retry_read
+from wf_airflow.state.address import ENDED_STATES
+from wf_core.platform import (
+    ROOT,
+    Filter,
+    Json,
+    StoreError,
+    Summary,
+    entry_of,
+)
 
 router = APIRouter()
 
@@ -33,9 +43,15 @@ View = Literal["", "failures", "questions", "items", "trace", "item"]
 
 @router.get(access.TASK_PATH, dependencies=needs(access.READ_RUN))
 def task_page(
-    request: Request, task: Task, user: User, listing: Listed, view: View = "", live: bool = False
+    request: Request,
+    task: Task,
+    user: User,
+    wanted: Annotated[Filter, Depends(page_filter)],
+    paging: Annotated[Paging, Depends()],
+    view: View = "",
+    live: bool = False,
 ) -> Response:
-    """With `live`, it gives only what changes while the task runs."""
+    """The Workflow tab. With `live`, it gives only what changes while the task runs."""
 
     def draw() -> Response:
         state = task_instance(session, task).state
@@ -47,7 +63,8 @@ def task_page(
         values = _overview(run, user) | {
             "task_state": state,
             "polls": state not in ENDED_STATES,
-            "listing": listing,
+            "wanted": wanted,
+            "paging": paging,
         }
         progress = run.head.progress
         filled = {
@@ -60,42 +77,45 @@ def task_page(
         if live:
             return render(request, "live.html", values)
         try:
-            values |= _details(run, view or default, listing)
+            values |= _details(run, view or default, wanted, paging)
         except UnreadableError as error:
             values["unreadable"] = str(error)
         return render(request, "task.html", values)
 
     with transaction() as session:
         try:
-            return steadily(draw)
+            return retry_read(draw)
         except StoreError as error:
-            may_steer = access.may(user, access.STEER_RUN, task.dag_id)
+            may_edit = access.may(user, access.EDIT_RUN, task.dag_id)
             return render(
                 request,
                 "message.html",
-                {"message": str(error), "start_over": may_steer and task},
+                {"message": str(error), "start_over": may_edit and task},
                 409,
             )
 
 
-def _overview(run: TaskRun, user: internals.BaseUser) -> Json:
+def _overview(run: TaskRun, user: compat.BaseUser) -> Json:
     summary, dag_id = run.summary(), run.address.dag_id
     earlier: list[Summary] = []
     with suppress(UnreadableError):
-        earlier = [base.value("summary", Summary, Summary()) for base in run.bases()]
+        earlier = [base.summary() for base in run.upstream_runs()]
     visits, errors = Counter[tuple[str | None, str]](), Counter[tuple[str | None, str]]()
     for step in summary.steps:
         visits[step.subgraph, step.node_id] += step.visits
         errors[step.subgraph, step.node_id] += step.errors
     may_read = access.may(user, access.READ_QUESTIONS, dag_id)
-    questions = QuestionBox(run).questions() if may_read and run.head.progress.questions else []
+    questions = RunQuestions(run).questions() if may_read and run.head.progress.questions else []
     return {
         "task": run.address,
         "head": run.head,
         "progress": run.head.progress,
-        "record": run.record,
-        "heir": run.heir(),
-        "pool": pool_use(run.session, run.record.pool) if is_pooled(run.record.pool) else None,
+        "settings": run.record.settings,
+        "gauges": run.record.gauges,
+        "successor": run.successor(),
+        "pool": pool_use(run.session, run.record.settings.pool)
+        if is_pooled(run.record.settings.pool)
+        else None,
         "tracebacks": {
             key: cause.traceback
             for found in (*earlier, summary)
@@ -103,9 +123,7 @@ def _overview(run: TaskRun, user: internals.BaseUser) -> Json:
             if cause.traceback
         },
         "causes": sorted(summary.causes.items(), key=lambda pair: -pair[1].count),
-        "drawings": [
-            graph.draw(outline) for outline in run.stored.value("graph", list[Outline], [])
-        ],
+        "drawings": [graph.draw(outline) for outline in run.stored.graph()],
         "box": (graph.WIDTH, graph.HEIGHT),
         "visits": visits,
         "errors": errors,
@@ -116,19 +134,20 @@ def _overview(run: TaskRun, user: internals.BaseUser) -> Json:
         "forms": forms_for(questions),
         "answerer": access.answerer_of(user),
         "may_answer": functools.cache(functools.partial(access.may, user, access.ANSWER)),
-        "may_steer": access.may(user, access.STEER_RUN, dag_id),
+        "may_edit": access.may(user, access.EDIT_RUN, dag_id),
     }
 
 
-def _details(run: TaskRun, view: str, listing: Listing) -> Json:
+def _details(run: TaskRun, view: str, wanted: Filter, paging: Paging) -> Json:
     if view == "failures":
-        return {"page": replace(listing, status="failed").items(run), "statuses": ()}
+        return {"page": item_page(run, replace(wanted, status="failed"), paging), "statuses": ()}
     if view == "items":
-        return {"page": listing.items(run), "statuses": ITEM_STATUSES}
+        return {"page": item_page(run, wanted, paging), "statuses": get_args(ItemStatus)[1:]}
     if view == "trace":
-        return {"page": listing.trace(run), "statuses": TRACE_STATUSES}
+        return {"page": trace_page(run, wanted, paging), "statuses": get_args(TraceStatus)[1:]}
     if view == "item":
-        return {"page": listing.trace(run), "barrier": _barrier(run, listing.frame_id or ROOT)}
+        barrier = _barrier(run, wanted.frame or ROOT)
+        return {"page": trace_page(run, wanted, paging), "barrier": barrier}
     return {}
 
 

@@ -12,9 +12,9 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
-from wf_airflow.address import Address
 from wf_airflow.plugin.access import TASK_PATH
-from wf_core.values import Json, shorten
+from wf_airflow.state.address import Address
+from wf_core.platform import Json, shorten
 
 _UNITS: Final = (("d", 86400), ("h", 3600), ("min", 60))
 

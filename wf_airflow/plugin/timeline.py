@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Final
 
-from wf_core.storage.summary import Bucket, Summary, Timeline
+from wf_core.platform import Bucket, Summary, Timeline
 
 WIDTH: Final = 1000
 HEIGHT: Final = 84
@@ -57,7 +57,7 @@ def chart_of(summaries: list[Summary]) -> Chart | None:
     ]
     starts: dict[float, str] = {}
     for began, label in sorted(
-        execution for summary in summaries for execution in summary.executions
+        execution for summary in summaries for execution in summary.sessions
     ):
         bar = next((bar for bar in bars if bar.started + seconds > began), None)
         if bar is not None and label not in starts.values():

@@ -12,19 +12,20 @@ import msgspec
 from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue, conf
 from airflow.sdk.exceptions import AirflowFailException
 
-from wf_airflow import config, internals
-from wf_airflow.address import ENDED_STATES, Address
-from wf_airflow.budget import is_pooled
-from wf_airflow.declaring import JobPartial, blaming, budget_options, with_defaults
-from wf_airflow.job import Job
+from wf_airflow import compat
 from wf_airflow.operators.base import JobOperator
-from wf_airflow.stores.location import Location
-from wf_airflow.stores.record import RUN_XCOM, SEE_SOURCE
-from wf_airflow.stores.text import TextStore
-from wf_airflow.stores.worker import OwnState, task_state
-from wf_airflow.task.assignment import Assignment, Finished, Waiting
-from wf_core.questions.models import Answer, InterruptRequest
-from wf_core.values import Json, encode
+from wf_airflow.options import config
+from wf_airflow.options.budget import is_pooled
+from wf_airflow.options.declaring import JobPartial, budget_options, naming_task, with_defaults
+from wf_airflow.options.job import Job
+from wf_airflow.state.address import ENDED_STATES, Address
+from wf_airflow.state.location import Location
+from wf_airflow.state.record import RUN_XCOM, SEE_SOURCE
+from wf_airflow.state.supervisor import OwnState, task_state
+from wf_airflow.state.text import TextStore
+from wf_airflow.worker.role import Finished, RunRole, Waiting
+from wf_core import Answer, InterruptRequest
+from wf_core.platform import Json, encode
 
 _SOURCE_INDEX: Final = "wf.source"
 
@@ -65,14 +66,14 @@ class WorkflowResumeSensor(JobOperator, BaseSensorOperator):
         if self.reschedule:
             self.poke_interval = max(self.poke_interval, config.MIN_DEFERRAL_SECONDS.number())
         if not is_declared:
-            _become_heir(self.job, self.task_id)
+            _set_successor(self.job, self.task_id)
             self.set_upstream(source)
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
         partial = JobPartial.of(super().partial(**_declare(kwargs, is_mapped=True)))
         partial.kwargs |= budget_options(partial.kwargs["job"])
-        _become_heir(partial.kwargs["job"], partial.kwargs["task_id"])
+        _set_successor(partial.kwargs["job"], partial.kwargs["task_id"])
         return partial
 
     def execute(self, context: Context) -> Any:
@@ -83,19 +84,19 @@ class WorkflowResumeSensor(JobOperator, BaseSensorOperator):
         )
 
     def poke(self, context: Context) -> PokeReturnValue:
-        ending = self._work(context, lambda: self._assignment(context))
-        return PokeReturnValue(isinstance(ending, Finished), getattr(ending, "value", None))
+        result = self._work(context, lambda: self._role(context))
+        return PokeReturnValue(isinstance(result, Finished), getattr(result, "value", None))
 
     def wake(self, context: Context, started: float, event: object = None) -> Any:
-        ending = self._work(context, lambda: self._assignment(context))
-        if isinstance(ending, Waiting):
+        result = self._work(context, lambda: self._role(context))
+        if isinstance(result, Waiting):
             if self.answer is not None:
-                ending = _no_later_than(ending, time.time() + self.poke_interval)
+                result = _no_later_than(result, time.time() + self.poke_interval)
             left = timedelta(seconds=max(started + self.timeout - time.time(), 0.001))
-            self._defer(context, ending, kwargs={"started": started}, timeout=left)
-        return ending.value
+            self._defer(context, result, kwargs={"started": started}, timeout=left)
+        return result.value
 
-    def _assignment(self, context: Context) -> Assignment | Finished | Waiting:
+    def _role(self, context: Context) -> RunRole | Finished | Waiting:
         ti, answer = context["ti"], self.answer
         index = self._source_index(ti)
         if task_state(Address.of(ti).beside(self.source, index)) not in ENDED_STATES:
@@ -107,7 +108,7 @@ class WorkflowResumeSensor(JobOperator, BaseSensorOperator):
         if wf_run["status"] == "interrupted":
             state.delete(SEE_SOURCE)
             ask = (lambda question: answer(question, context)) if answer else None
-            return Assignment(bases=[location], is_sensor=True, ask=ask)
+            return RunRole(upstream_runs=[location], is_sensor=True, ask=ask)
         self.log.info('"%s" completed its run without a question.', self.source)
         state.write(SEE_SOURCE, encode(location))
         ti.xcom_push(RUN_XCOM, wf_run)
@@ -144,9 +145,9 @@ def _declare(arguments: Mapping[str, Any], *, is_mapped: bool) -> Json:
     """The arguments, with the source's job and pool, and the source as its task id."""
     given = with_defaults(arguments)
     source: Any = getattr(given.get("source"), "operator", given.get("source"))
-    source_is_mapped = isinstance(source, internals.MappedOperator)
+    source_is_mapped = isinstance(source, compat.MappedOperator)
     job = source.partial_kwargs.get("job") if source_is_mapped else getattr(source, "job", None)
-    with blaming(given):
+    with naming_task(given):
         if not isinstance(job, Job) or job.on_interrupt != "stop":
             raise ValueError('its source must be a workflow task with on_interrupt="stop".')
         if source_is_mapped != is_mapped:
@@ -176,10 +177,10 @@ def _defers(given: Json, pool: str) -> bool:
     return bool(deferrable)
 
 
-def _become_heir(job: Job, task_id: str) -> None:
-    if job.heir not in (None, task_id):
+def _set_successor(job: Job, task_id: str) -> None:
+    if job.successor not in (None, task_id):
         raise ValueError(
-            f'task "{task_id}": "{job.heir}" resumes this source already, and two sensors would '
-            "each pay for the rest of its run. Keep one."
+            f'task "{task_id}": "{job.successor}" resumes this source already, and two sensors '
+            "would each pay for the rest of its run. Keep one."
         )
-    job.heir = task_id
+    job.successor = task_id

@@ -1,4 +1,4 @@
-"""Retrying failed items, restarting items and starting over: an intent is stored, then a Clear."""
+"""Retry failed items, restart items and start over. Each stores an action, and clears the task."""
 
 from __future__ import annotations
 
@@ -8,18 +8,13 @@ from contextlib import suppress
 
 from sqlalchemy.orm import Session
 
-from wf_airflow.address import Address
 from wf_airflow.server import audit, clearing
 from wf_airflow.server.database import RefusedError, lock, state_of, task_state
-from wf_airflow.server.runs import TaskRun, UnreadableError, find_run, require_run, steadily
-from wf_airflow.stores.record import Intent, read_intents, write_intents
-from wf_core.compiler.plan import escape
-from wf_core.errors import StoreError
-from wf_core.journal.keys import ROOT
-from wf_core.storage.browsing import Filter
-from wf_core.storage.format import HEAD_SLOTS, RunStatus
-from wf_core.storage.stores import RunStore
-from wf_core.storage.summary import Outline
+from wf_airflow.server.runs import TaskRun, UnreadableError, find_run, require_run, retry_read
+from wf_airflow.state.actions import PendingAction, read_actions, write_actions
+from wf_airflow.state.address import Address
+from wf_core import RunStatus, RunStore
+from wf_core.platform import HEAD_SLOTS, ROOT, Filter, StoreError, escape
 
 
 def retry_failed(session: Session, address: Address, user: str) -> str:
@@ -27,18 +22,22 @@ def retry_failed(session: Session, address: Address, user: str) -> str:
     if not (count := run.head.progress.failures):
         raise RefusedError(409, f"{run.address} has no failed items, so there is nothing to retry.")
     # A merge makes no call while one of its shards has failed.
-    bases = (find_run(session, base.owner(address)) for base in run.record.bases)
-    failed = [base for base in bases if base and base.head.status == RunStatus.FAILED]
+    upstream_runs = (
+        find_run(session, base.owner(address)) for base in run.record.settings.upstream_runs
+    )
+    failed = [base for base in upstream_runs if base and base.head.status == RunStatus.FAILED]
     chosen = [each.address for each in (run, *failed)]
-    _clear_with(session, chosen, Intent(uuid.uuid4().hex, "retry_failed"), user)
+    _clear_with(session, chosen, PendingAction(uuid.uuid4().hex, "retry_failed"), user)
     return f"The failed items of {run.address} will be tried again: {count:,} in all."
 
 
 def restart_items(session: Session, address: Address, items: Sequence[str], user: str) -> str:
     """An item is its frame id, or else its index or key in the workflow's one outermost loop."""
     run = _current(session, address)
-    frames = steadily(lambda: [_frame_of(_current(session, address), item) for item in items])
-    _clear_with(session, [run.address], Intent(uuid.uuid4().hex, "restart_items", frames), user)
+    frames = retry_read(lambda: [_frame_of(_current(session, address), item) for item in items])
+    _clear_with(
+        session, [run.address], PendingAction(uuid.uuid4().hex, "restart_items", frames), user
+    )
     return f"The chosen items of {run.address} will start again: {len(frames):,} in all."
 
 
@@ -46,19 +45,23 @@ def start_over(session: Session, address: Address, user: str) -> str:
     """It begins at the task that began the run. A damaged run can be started over too."""
     with suppress(StoreError):
         run = require_run(session, address)
-        address = run.record.bases[0].owner(address) if run.record.bases else run.address
-    _clear_with(session, [address], Intent(uuid.uuid4().hex, "start_over"), user)
+        address = (
+            run.record.settings.upstream_runs[0].owner(address)
+            if run.record.settings.upstream_runs
+            else run.address
+        )
+    _clear_with(session, [address], PendingAction(uuid.uuid4().hex, "start_over"), user)
     return f"{address} will start over, and pay for its calls again."
 
 
 def _current(session: Session, address: Address) -> TaskRun:
     """The run in the task that has it now: a sensor or a merge, once that has taken it over."""
     run = require_run(session, address)
-    return run if run.head.status == RunStatus.FAILED else run.heir() or run
+    return run if run.head.status == RunStatus.FAILED else run.successor() or run
 
 
 def _frame_of(run: TaskRun, item: str) -> str:
-    outline = run.stored.value("graph", list[Outline], [])[:1]
+    outline = run.stored.graph()[:1]
     loops = [step_id for graph in outline for step_id, kind, _ in graph.steps if kind == "foreach"]
     spellings = [f"{ROOT}:{escape(loop)}:{escape(item)}" for loop in loops]
     try:
@@ -80,7 +83,7 @@ def _frame_of(run: TaskRun, item: str) -> str:
     return found[0]
 
 
-def _clear_with(session: Session, chosen: list[Address], intent: Intent, user: str) -> None:
+def _clear_with(session: Session, chosen: list[Address], pending: PendingAction, user: str) -> None:
     """The tasks downstream are cleared too, as the output that they took will change.
 
     Unless this is a start over, the workflow tasks among them keep their results. A setup or a
@@ -97,19 +100,19 @@ def _clear_with(session: Session, chosen: list[Address], intent: Intent, user: s
                 f"{address} is running, and clearing it would lose its calls in flight. Wait "
                 "until it ends or defers, or mark it failed, which lets those calls finish.",
             )
-    afresh = clearing.setups_and_teardowns(session, chosen)
+    run_anew = clearing.setups_and_teardowns(session, chosen)
     for address in map(Address.of, instances):
         state = state_of(session, address)
         if address in chosen:
-            _add_intent(state, intent)
+            _add_action(state, pending)
         elif (
-            intent.action != "start_over"
-            and address.task_id not in afresh
+            pending.action != "start_over"
+            and address.task_id not in run_anew
             and state.read(HEAD_SLOTS[0])
         ):
-            _add_intent(state, Intent(uuid.uuid4().hex, "resume"))
+            _add_action(state, PendingAction(uuid.uuid4().hex, "resume"))
     clearing.clear(session, instances)
-    audit.record(session, intent.action, chosen[0], user, items=intent.frames)
+    audit.record(session, pending.action, chosen[0], user, items=pending.frames)
 
 
 def _is_calling(session: Session, address: Address) -> bool:
@@ -122,5 +125,5 @@ def _is_calling(session: Session, address: Address) -> bool:
     return False
 
 
-def _add_intent(state: RunStore, intent: Intent) -> None:
-    write_intents(state, [*read_intents(state), intent])
+def _add_action(state: RunStore, pending: PendingAction) -> None:
+    write_actions(state, [*read_actions(state), pending])

@@ -9,8 +9,8 @@ from typing import Any, Final
 from msgspec.structs import asdict
 from sqlalchemy.orm import Session
 
-from wf_airflow import internals
-from wf_airflow.address import Address
+from wf_airflow import compat
+from wf_airflow.state.address import Address
 
 # On MySQL, an entry's `extra` holds 64 KB.
 _MAX_EXTRA_CHARACTERS: Final = 30_000
@@ -31,4 +31,4 @@ def record(
             size += len(json.dumps(member))
     for extra in extras:
         text = json.dumps(extra) if extra else None
-        session.add(internals.Log(f"wf_{event}", owner=user, extra=text, **asdict(address)))
+        session.add(compat.Log(f"wf_{event}", owner=user, extra=text, **asdict(address)))

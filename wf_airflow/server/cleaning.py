@@ -11,34 +11,34 @@ from airflow.sdk import ObjectStoragePath
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from wf_airflow import config, internals
-from wf_airflow.address import Address
+from wf_airflow import compat
+from wf_airflow.options import config
 from wf_airflow.server.database import XComs, state_of, task_instance, workflow_tasks
 from wf_airflow.server.runs import TaskRun, find_run
-from wf_airflow.stores.inbox import Inbox
-from wf_airflow.stores.location import Location, url_store
-from wf_airflow.stores.mirror import Mirrored
-from wf_airflow.stores.record import TaskRecord
-from wf_core.storage.format import HEAD_SLOTS, Head, RunStatus
-from wf_core.storage.reader import Place, StoredRun
-from wf_core.storage.stores import RunStore
+from wf_airflow.state.address import Address
+from wf_airflow.state.inbox import Inbox
+from wf_airflow.state.location import Location, url_store
+from wf_airflow.state.mirror import MirroredStore
+from wf_airflow.state.record import TaskRecord
+from wf_core import RunStatus, RunStore
+from wf_core.platform import HEAD_SLOTS, Head, RunStores, StoredRun
 
 _ENDED: Final = ("success", "failed")
 
 
 def candidates(session: Session) -> list[Address]:
     """While a DAG run goes on, one of its tasks may still need another's run."""
-    return workflow_tasks(session, internals.DagRun.state.in_(_ENDED))
+    return workflow_tasks(session, compat.DagRun.state.in_(_ENDED))
 
 
 def is_expired(head: Head, ended_at: float) -> bool:
     """`ended_at` is when the DAG run ended. A run that was left waiting is kept from then on."""
     record = TaskRecord.of(head)
-    if record.expires_at is not None:
-        return record.expires_at <= time.time()
+    if record.shared.expires_at is not None:
+        return record.shared.expires_at <= time.time()
     if head.status in (RunStatus.COMPLETED, RunStatus.FAILED):
         return False
-    retention = record.retention
+    retention = record.settings.retention
     if retention is None:  # Format 1 did not store it.
         retention = config.RETENTION_DAYS.number() * 86400
     return retention > 0 and max(head.updated_at, ended_at) + retention <= time.time()
@@ -52,19 +52,19 @@ def expired_run(session: Session, address: Address) -> TaskRun | None:
     if not is_expired(run.head, ended.timestamp() if ended else 0.0):
         return None
     # A run that was handed on goes with the one that took it.
-    return None if run.heir() else run
+    return None if run.successor() else run
 
 
 def remove(run: TaskRun) -> None:
     """Also removes the runs that it carried on, and the copies that were handed over."""
     session, near = run.session, run.address
-    for location in (*run.record.bases, run.record.location):
+    for location in (*run.record.settings.upstream_runs, run.record.settings.location):
         owner = location.owner(near)
         state = state_of(session, owner)
         data = state if location.kind == "task_state" else _store(session, near, location)
-        places = [Place(data, data), Place(state, state)] if location.kind == "xcom" else []
-        for place in places or [Place(Mirrored(state, data), data)]:
-            if (stored := place.open()) and stored.head.run_id == run.head.run_id:
+        found = [RunStores(data, data), RunStores(state, state)] if location.kind == "xcom" else []
+        for stores in found or [RunStores(MirroredStore(state, data), data)]:
+            if (stored := stores.open()) and stored.head.run_id == run.head.run_id:
                 stored.remove()
         Inbox(state, run.head.run_id).remove()
 
@@ -73,8 +73,8 @@ def _store(session: Session, near: Address, location: Location) -> RunStore:
     custom = None
     if location.kind == "custom":
         # Only the DAG file knows this store. This runs in a command, and never in the API server.
-        bundle = session.get_one(internals.DagModel, near.dag_id).bundle_name
-        task = internals.get_bagged_dag([bundle], near.dag_id).get_task(location.task_id)
+        bundle = session.get_one(compat.DagModel, near.dag_id).bundle_name
+        task = compat.get_bagged_dag([bundle], near.dag_id).get_task(location.task_id)
         custom = (getattr(task, "job", None) or task.partial_kwargs["job"]).store  # type: ignore[union-attr]
     return location.shared_store(near, partial(XComs, session), custom, is_writer=True)
 
@@ -82,7 +82,7 @@ def _store(session: Session, near: Address, location: Location) -> RunStore:
 def abandoned_under(session: Session, url: str) -> Iterator[StoredRun]:
     """Expired runs in object storage that Airflow no longer knows, as their DAG runs are gone."""
     root, known = ObjectStoragePath(url), {address.folder for address in workflow_tasks(session)}
-    model = internals.DagRun
+    model = compat.DagRun
     going_on = select(model.dag_id, model.run_id).where(model.state.not_in(_ENDED))
     # Their XComs may be gone, after a Clear or `airflow db clean`, while their runs are needed.
     needed = {
@@ -93,7 +93,7 @@ def abandoned_under(session: Session, url: str) -> Iterator[StoredRun]:
         folder = "/".join(path.split("/")[-5:-1])
         if folder not in known and _dag_run_of(folder) not in needed:
             store = url_store(f"{url.rstrip('/')}/{folder}")
-            if (run := Place(store, store).open()) and is_expired(run.head, 0.0):
+            if (run := RunStores(store, store).open()) and is_expired(run.head, 0.0):
                 yield run
 
 

@@ -11,10 +11,10 @@ from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, and_, delete, select, update
 from sqlalchemy.orm import Session
 
-from wf_airflow import internals
-from wf_airflow.address import Address
-from wf_airflow.stores.record import RUN_XCOM
-from wf_airflow.stores.text import TextStore
+from wf_airflow import compat
+from wf_airflow.state.address import Address
+from wf_airflow.state.record import RUN_XCOM
+from wf_airflow.state.text import TextStore
 
 
 class RefusedError(Exception):
@@ -26,16 +26,16 @@ class RefusedError(Exception):
 
 
 def transaction() -> AbstractContextManager[Session]:
-    return internals.create_session(scoped=False)
+    return compat.create_session(scoped=False)
 
 
 def is_at(model: Any, address: Address) -> ColumnElement[bool]:
     return and_(*(getattr(model, name) == value for name, value in asdict(address).items()))
 
 
-def task_instance(session: Session, address: Address) -> internals.TaskInstance:
-    model = internals.TaskInstance
-    ti: internals.TaskInstance | None = session.scalar(select(model).where(is_at(model, address)))
+def task_instance(session: Session, address: Address) -> compat.TaskInstance:
+    model = compat.TaskInstance
+    ti: compat.TaskInstance | None = session.scalar(select(model).where(is_at(model, address)))
     if ti is None:
         raise RefusedError(
             404,
@@ -46,20 +46,20 @@ def task_instance(session: Session, address: Address) -> internals.TaskInstance:
 
 def task_state(session: Session, address: Address) -> str | None:
     """As the database has it now, and not as the session first loaded it."""
-    model = internals.TaskInstance
+    model = compat.TaskInstance
     return session.scalar(select(model.state).where(is_at(model, address)))
 
 
 def lock(session: Session, address: Address) -> None:
     """Hold the task instance's row until the transaction ends. SQLite has no FOR UPDATE."""
-    model = internals.TaskInstance
+    model = compat.TaskInstance
     touch = update(model).where(is_at(model, address)).values(updated_at=model.updated_at)
     session.execute(touch.execution_options(synchronize_session=False))
 
 
 def workflow_tasks(session: Session, *conditions: ColumnElement[bool]) -> list[Address]:
     """The task instances that have begun a run. Conditions are on them, or on their DAG runs."""
-    ti, xcom = internals.TaskInstance, internals.XComModel
+    ti, xcom = compat.TaskInstance, compat.XComModel
     names = Address.__struct_fields__
     query = (
         select(*(getattr(ti, name) for name in names))
@@ -83,18 +83,18 @@ class _State:
         return "the task state store"
 
     def get(self, key: str) -> Any:
-        text = internals.get_state_backend().get(self._scope, key, session=self.session)
+        text = compat.get_state_backend().get(self._scope, key, session=self.session)
         return None if text is None else json.loads(text)
 
     def set(self, key: str, value: Any) -> None:
-        internals.get_state_backend().set(self._scope, key, json.dumps(value), session=self.session)
+        compat.get_state_backend().set(self._scope, key, json.dumps(value), session=self.session)
 
     def delete(self, key: str) -> None:
-        internals.get_state_backend().delete(self._scope, key, session=self.session)
+        compat.get_state_backend().delete(self._scope, key, session=self.session)
 
     @property
-    def _scope(self) -> internals.TaskScope:
-        return internals.TaskScope(**asdict(self.owner))
+    def _scope(self) -> compat.TaskScope:
+        return compat.TaskScope(**asdict(self.owner))
 
 
 @dataclass(frozen=True)
@@ -106,15 +106,15 @@ class XComs:
         return f'the XComs of "{self.owner.task_id}"'
 
     def get(self, key: str) -> Any:
-        return self.session.scalar(select(internals.XComModel.value).where(self._is(key)))
+        return self.session.scalar(select(compat.XComModel.value).where(self._is(key)))
 
     def set(self, key: str, value: Any) -> None:
-        internals.XComModel.set(
+        compat.XComModel.set(
             key, value, serialize=False, session=self.session, **asdict(self.owner)
         )
 
     def delete(self, key: str) -> None:
-        self.session.execute(delete(internals.XComModel).where(self._is(key)))
+        self.session.execute(delete(compat.XComModel).where(self._is(key)))
 
     def _is(self, key: str) -> ColumnElement[bool]:
-        return and_(is_at(internals.XComModel, self.owner), internals.XComModel.key == key)
+        return and_(is_at(compat.XComModel, self.owner), compat.XComModel.key == key)

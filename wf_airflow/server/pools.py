@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from wf_airflow import internals
-from wf_airflow.budget import DEFAULT_POOL, Budget, is_pooled
-from wf_airflow.links import WorkflowLink
-from wf_core.values import Json
+from wf_airflow import compat
+from wf_airflow.links.workflow import WorkflowLink
+from wf_airflow.options.budget import DEFAULT_POOL, Budget, is_pooled
+from wf_core.platform import Json
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,9 @@ class PoolReport:
 def pool_reports(session: Session) -> list[PoolReport]:
     """From the DAGs as Airflow has stored them, so no DAG file is run."""
     users, everyone = defaultdict(list), defaultdict(list)
-    dag = internals.DagModel
+    dag = compat.DagModel
     dag_ids = list(session.scalars(select(dag.dag_id).where(~dag.is_stale)))
-    for stored in internals.SerializedDagModel.get_latest_serialized_dags(
+    for stored in compat.SerializedDagModel.get_latest_serialized_dags(
         dag_ids=dag_ids, session=session
     ):
         data = stored.data or {}
@@ -91,7 +91,7 @@ def pool_reports(session: Session) -> list[PoolReport]:
             everyone[pool].append(PoolUser(f"{stored.dag_id}.{task['task_id']}", slots, budget))
             if is_ours:
                 users[pool].append(everyone[pool][-1])
-    pools = {pool.pool: pool for pool in internals.Pool.get_pools(session=session)}
+    pools = {pool.pool: pool for pool in compat.Pool.get_pools(session=session)}
     return [
         PoolReport(
             name,
@@ -105,12 +105,12 @@ def pool_reports(session: Session) -> list[PoolReport]:
 
 
 def create_pool(session: Session, report: PoolReport) -> None:
-    internals.Pool.create_or_update_pool(
+    compat.Pool.create_or_update_pool(
         report.name, report.slots_needed, "Workflow calls", include_deferred=False, session=session
     )
 
 
 def pool_use(session: Session, name: str) -> tuple[int, int] | None:
     """The pool's occupied slots, and all its slots."""
-    pool = session.scalar(select(internals.Pool).where(internals.Pool.pool == name))
+    pool = session.scalar(select(compat.Pool).where(compat.Pool.pool == name))
     return None if pool is None else (pool.occupied_slots(session=session), pool.slots)

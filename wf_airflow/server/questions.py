@@ -13,8 +13,7 @@ import msgspec
 from sqlalchemy import ColumnElement
 from sqlalchemy.orm import Session
 
-from wf_airflow import internals
-from wf_airflow.address import Address
+from wf_airflow import compat
 from wf_airflow.server import audit
 from wf_airflow.server.database import (
     RefusedError,
@@ -24,14 +23,21 @@ from wf_airflow.server.database import (
     task_state,
     workflow_tasks,
 )
-from wf_airflow.server.runs import TaskRun, find_run, require_run, steadily
-from wf_airflow.stores.inbox import BELL_XCOM, Inbox
-from wf_core.errors import RuleError, StoreError
-from wf_core.journal.records import Answered
-from wf_core.questions.answers import already_answered, check_answer, record_of, says_the_same
-from wf_core.questions.models import Answer, InterruptRequest
-from wf_core.storage.format import RunStatus
-from wf_core.values import Json, shorten
+from wf_airflow.server.runs import TaskRun, find_run, require_run, retry_read
+from wf_airflow.state.address import Address
+from wf_airflow.state.inbox import ANSWER_COUNT_XCOM, Inbox
+from wf_core import Answer, InterruptRequest, RunStatus
+from wf_core.platform import (
+    Answered,
+    Json,
+    RuleError,
+    StoreError,
+    already_answered,
+    check_answer,
+    record_of,
+    says_the_same,
+    shorten,
+)
 
 log = logging.getLogger(__name__)
 
@@ -72,39 +78,43 @@ class Answerer:
         return not question.assignees or self.is_among(question.assignees)
 
 
-class QuestionBox:
+class RunQuestions:
     """A run's questions, and the one inbox for them: its sensor's, if it stopped for a sensor."""
 
     def __init__(self, run: TaskRun) -> None:
         self.address = run.address
-        if run.record.answers_go_to_heir:
-            self.address = run.address.beside(run.record.heir or "", run.address.map_index)
-            run = run.heir() or run
+        if run.record.settings.successor_takes_answers:
+            self.address = run.address.beside(
+                run.record.settings.successor or "", run.address.map_index
+            )
+            run = run.successor() or run
         self._run = run
         has_failed = task_state(run.session, self.address) in ("failed", "upstream_failed")
         self.note = _KEPT_FOR_FAILED_TASK if has_failed else None
         self._inbox = Inbox(state_of(run.session, self.address), run.head.run_id)
-        self._asked = {q.id: q for q in run.stored.value("questions", list[InterruptRequest], [])}
+        self._asked = {q.id: q for q in run.stored.questions()}
         self._answered = {answer.id: answer for answer in self._inbox.read_new()}
 
     def questions(self) -> list[OpenQuestion]:
         record = self._run.record
-        closed = {*self._answered, *record.closing}
+        closed = {*self._answered, *record.shared.closing}
         return [
-            OpenQuestion(self._run.address, question, record.deadline_of(question), self.note)
+            OpenQuestion(
+                self._run.address, question, record.settings.deadline_of(question), self.note
+            )
             for question in self._asked.values()
             if question.id not in closed
         ]
 
     def take(self, answers: list[tuple[str, Answer]], answerer: Answerer) -> Mapping[str, Answered]:
-        """Store all the answers, or refuse them all. Gives the answer that stands for each id."""
+        """Store all the answers, or refuse them all. Gives the first answer for each id."""
         new = []
         for question_id, answer in answers:
             if record := self._check(question_id, answer, answerer):
                 new.append(record)
                 self._answered[question_id] = record
         if new:
-            XComs(self._run.session, self.address).set(BELL_XCOM, self._inbox.add(new))
+            XComs(self._run.session, self.address).set(ANSWER_COUNT_XCOM, self._inbox.add(new))
             self._require_still_open({record.id for record in new})
             given = [{"id": record.id, "outcome": record.outcome} for record in new]
             audit.record(self._run.session, "answer", self.address, answerer.name, answers=given)
@@ -112,8 +122,8 @@ class QuestionBox:
 
     def _require_still_open(self, ids: set[str]) -> None:
         """Checking many answers takes a while, in which a deadline may have passed."""
-        now = box_of(self._run.session, self._run.address)
-        if late := ids - (now._asked.keys() - set(now._run.record.closing)):
+        now = questions_of(self._run.session, self._run.address)
+        if late := ids - (now._asked.keys() - set(now._run.record.shared.closing)):
             raise RefusedError(
                 409, f'"{min(late)}" has just closed, so no answer is stored. Send the rest again.'
             )
@@ -145,7 +155,7 @@ class QuestionBox:
                 raise refusal(404, _WITHDRAWN)
             if question is None:
                 raise refusal(404, "no such question is open. List the task's questions again.")
-            if question_id in self._run.record.closing:
+            if question_id in self._run.record.shared.closing:
                 raise refusal(409, "its deadline has passed, or its sensor has answered it.")
             check_answer(question, record)
         except RuleError as error:
@@ -153,33 +163,33 @@ class QuestionBox:
         return record
 
 
-def box_of(session: Session, address: Address) -> QuestionBox:
-    return steadily(lambda: QuestionBox(require_run(session, address)))
+def questions_of(session: Session, address: Address) -> RunQuestions:
+    return retry_read(lambda: RunQuestions(require_run(session, address)))
 
 
 def answer(
     session: Session, address: Address, answers: list[tuple[str, Answer]], answerer: Answerer
 ) -> tuple[Mapping[str, Answered], str | None]:
-    """Gives the answers that stand, and what the sender should know of them.
+    """Gives the first answer to each question, and what the sender should know of them.
 
     The first answer wins: the inbox is read again, and written, under its task's lock.
     """
-    lock(session, box_of(session, address).address)
-    box = box_of(session, address)
-    return box.take(answers, answerer), box.note
+    lock(session, questions_of(session, address).address)
+    asked = questions_of(session, address)
+    return asked.take(answers, answerer), asked.note
 
 
 def all_questions(
     session: Session, may_see: Callable[[str], bool], *conditions: ColumnElement[bool]
 ) -> list[OpenQuestion]:
     """The open questions of unfinished DAG runs, oldest first."""
-    is_unfinished = internals.DagRun.state.in_(["queued", "running"])
+    is_unfinished = compat.DagRun.state.in_(["queued", "running"])
     found: dict[str, OpenQuestion] = {}
     for address in workflow_tasks(session, is_unfinished, *conditions):
         if may_see(address.dag_id):
             try:
                 found |= {
-                    q.request.id: q for q in steadily(partial(_questions_at, session, address))
+                    q.request.id: q for q in retry_read(partial(_questions_at, session, address))
                 }
             except StoreError as error:  # One damaged run must not hide the others.
                 log.warning("The questions of %s cannot be listed: %s", address, error)
@@ -188,4 +198,4 @@ def all_questions(
 
 def _questions_at(session: Session, address: Address) -> list[OpenQuestion]:
     run = find_run(session, address)
-    return QuestionBox(run).questions() if run and run.head.progress.questions else []
+    return RunQuestions(run).questions() if run and run.head.progress.questions else []

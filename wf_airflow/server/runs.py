@@ -12,18 +12,22 @@ from urllib.parse import unquote
 import msgspec
 from sqlalchemy.orm import Session
 
-from wf_airflow import config
-from wf_airflow.address import Address
+from wf_airflow.options import config
 from wf_airflow.server.database import RefusedError, XComs, state_of, task_instance
-from wf_airflow.stores.location import Location
-from wf_airflow.stores.record import RUN_XCOM, SEE_SOURCE, TaskRecord
-from wf_core.errors import StoreError
-from wf_core.storage.browsing import Trace
-from wf_core.storage.format import Head, parse
-from wf_core.storage.patience import PatientStore
-from wf_core.storage.reader import Place, StoredRun
-from wf_core.storage.stores import RunStore
-from wf_core.storage.summary import Summary
+from wf_airflow.state.address import Address
+from wf_airflow.state.location import Location
+from wf_airflow.state.record import RUN_XCOM, SEE_SOURCE, TaskRecord
+from wf_core import RunStore
+from wf_core.platform import (
+    Head,
+    RetryingStore,
+    RunStores,
+    StoredRun,
+    StoreError,
+    Summary,
+    Trace,
+    parse,
+)
 
 T = TypeVar("T")
 
@@ -41,42 +45,51 @@ class TaskRun:
     def head(self) -> Head:
         return self.stored.head
 
-    def bases(self) -> list[StoredRun]:
+    def upstream_runs(self) -> list[StoredRun]:
         """The runs that this one carries on, as far as they are still stored."""
-        stores = (DataStore(self.session, self.address, base) for base in self.record.bases)
-        found = (Place(store, store).open() for store in stores)
+        stores = (
+            DataStore(self.session, self.address, base)
+            for base in self.record.settings.upstream_runs
+        )
+        found = (RunStores(store, store).open() for store in stores)
         return [run for run in found if run and run.head.run_id == self.head.run_id]
 
     def trace(self) -> Trace:
-        return Trace([*self.bases(), self.stored])
+        return Trace([*self.upstream_runs(), self.stored])
 
     def summary(self) -> Summary:
-        return self.stored.value("summary", Summary, Summary())
+        return self.stored.summary()
 
-    def heir(self) -> TaskRun | None:
+    def successor(self) -> TaskRun | None:
         """The same run in the sensor or merge task, once that has taken it over."""
-        if self.record.heir is None:
+        if self.record.settings.successor is None:
             return None
         for map_index in {self.address.map_index, -1}:
-            heir = find_run(self.session, self.address.beside(self.record.heir, map_index))
-            if heir and heir.address != self.address and heir.head.run_id == self.head.run_id:
-                return heir
+            successor = find_run(
+                self.session, self.address.beside(self.record.settings.successor, map_index)
+            )
+            if (
+                successor
+                and successor.address != self.address
+                and successor.head.run_id == self.head.run_id
+            ):
+                return successor
         return None
 
 
 def find_run(session: Session, address: Address) -> TaskRun | None:
     state = state_of(session, address)
-    stored = Place(state, state).open()
+    stored = RunStores(state, state).open()
     if (source := state.read(SEE_SOURCE)) is not None:
         address = parse(source, Location, "The sensor's state").owner(address)
         state = state_of(session, address)
-        stored = Place(state, state).open()
+        stored = RunStores(state, state).open()
     if (stored := stored or _beside_data(session, address)) is None:
         return None
     record = TaskRecord.of(stored.head)
-    if record.location.kind != "task_state":
-        data = DataStore(session, address, record.location)
-        stored = replace(stored, place=replace(stored.place, data=data))
+    if record.settings.location.kind != "task_state":
+        data = DataStore(session, address, record.settings.location)
+        stored = replace(stored, stores=replace(stored.stores, data=data))
     return TaskRun(session, address, stored, record)
 
 
@@ -95,11 +108,11 @@ def _beside_data(session: Session, address: Address) -> StoredRun | None:
             location.kind == "xcom" or is_trusted(location.url)
         ):
             store = DataStore(session, address, location)
-            return Place(store, store).open()
+            return RunStores(store, store).open()
     return None
 
 
-def steadily(read: Callable[[], T]) -> T:
+def retry_read(read: Callable[[], T]) -> T:
     """A running task removes old blobs, so a read that overlaps two commits is made again."""
     for _ in range(_READ_ATTEMPTS - 1):
         try:
@@ -150,7 +163,7 @@ class DataStore:
                 f"This run is in {self._location.url}, where the API server may not read. Add that "
                 "to [wf_airflow] trusted_stores to see its trace and failures."
             )
-        self._store = self._store or PatientStore(self._open(), patience=0)
+        self._store = self._store or RetryingStore(self._open(), retry_seconds=0)
         return self._store.read(name)
 
     def write(self, name: str, data: bytes = b"") -> NoReturn:

@@ -12,10 +12,10 @@ from uuid import UUID
 
 from airflow.sdk.exceptions import AirflowRuntimeError
 
-from wf_airflow import internals
-from wf_airflow.address import Address
-from wf_airflow.links import tab_url
-from wf_airflow.stores.worker import SDK_LOCK, send_from_trigger, status_of
+from wf_airflow import compat
+from wf_airflow.links.workflow import tab_url
+from wf_airflow.state.address import Address
+from wf_airflow.state.supervisor import SDK_LOCK, send_from_trigger, status_of
 
 _ACKNOWLEDGE: Final = "Check for answers now"
 
@@ -23,7 +23,7 @@ _ACKNOWLEDGE: Final = "Check for answers now"
 def open_request(ti: Any) -> None:
     address = Address.of(ti)
     with SDK_LOCK:
-        internals.upsert_hitl_detail(
+        compat.upsert_hitl_detail(
             ti_id=ti.id,
             options=[_ACKNOWLEDGE],
             subject="A workflow is waiting for answers",
@@ -36,7 +36,7 @@ def open_request(ti: Any) -> None:
 
 
 async def close_request(ti_id: str) -> None:
-    reply = internals.UpdateHITLDetail(
+    reply = compat.UpdateHITLDetail(
         ti_id=UUID(ti_id), chosen_options=[_ACKNOWLEDGE], params_input={}
     )
     try:

@@ -10,9 +10,9 @@ from typing import Any, Final
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from wf_airflow.address import Address
-from wf_airflow.stores.inbox import BELL_XCOM
-from wf_airflow.stores.worker import XComs
+from wf_airflow.state.address import Address
+from wf_airflow.state.inbox import ANSWER_COUNT_XCOM
+from wf_airflow.state.supervisor import XComs
 from wf_airflow.triggers.required_action import close_request
 
 POLL_SECONDS: Final = 2.0
@@ -60,7 +60,7 @@ class WorkflowTrigger(BaseTrigger):
         if self.answers_seen is None:
             return False
         try:
-            count = await XComs(Address(*self.address)).aget(BELL_XCOM)
+            count = await XComs(Address(*self.address)).aget(ANSWER_COUNT_XCOM)
         except Exception:
             # A trigger that raises fails its task, and the API server may only be restarting.
             self.log.warning("Could not look for answers, and will look again.", exc_info=True)

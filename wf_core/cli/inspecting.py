@@ -8,10 +8,9 @@ from msgspec.structs import asdict
 
 from wf_core.cli.terminal import describe, printable
 from wf_core.errors import StoreError
-from wf_core.questions.models import InterruptRequest
 from wf_core.storage.browsing import Filter, Page, Trace, entry_of, failures_in
-from wf_core.storage.patience import PatientStore
-from wf_core.storage.reader import Place, StoredRun
+from wf_core.storage.reader import RunStores, StoredRun
+from wf_core.storage.retrying import RetryingStore
 from wf_core.storage.stores import open_store
 from wf_core.values import decode, encode
 
@@ -19,8 +18,8 @@ _FAILURES_SHOWN = 50
 
 
 def stored_run(where: str) -> StoredRun:
-    store = PatientStore(open_store(where, is_writer=False), patience=0)
-    if (run := Place(store, store).open()) is None:
+    store = RetryingStore(open_store(where, is_writer=False), retry_seconds=0)
+    if (run := RunStores(store, store).open()) is None:
         raise StoreError(f"{where} holds no run. Name the folder that has the file head-0.")
     return run
 
@@ -29,7 +28,7 @@ def print_json(where: str, search: str) -> None:
     """The trace comes last, a row at a time, so that a long one is never all in memory."""
     run, wanted, out = stored_run(where), Filter(text=search), sys.stdout.buffer
     head = run.head
-    output = None if head.sealed else run.attachment("output")
+    output = None if head.is_encrypted else run.attachment("output")
     opening = {
         "id": head.run_id,
         "workflow": head.workflow_name,
@@ -38,7 +37,7 @@ def print_json(where: str, search: str) -> None:
         "error": head.error,
         "progress": asdict(head.progress),
         "output": output and decode(output),
-        "questions": run.value("questions", list[InterruptRequest], []),
+        "questions": run.questions(),
         "failures": [found for _, found in failures_in(run.attachment("failures") or b"", wanted)],
     }
     rows = Trace([run]).rows(wanted)
@@ -59,7 +58,7 @@ def print_text(where: str, search: str, *, with_trace: bool) -> None:
         f"Cost: {done.cost:g}",
         *filter(None, [head.error]),
     ]
-    if questions := run.value("questions", list[InterruptRequest], []):
+    if questions := run.questions():
         lines += ["\nOpen questions:", *(f"  {describe(question)}" for question in questions)]
     failures = Page.of(failures_in(run.attachment("failures") or b"", wanted), _FAILURES_SHOWN)
     if failures.entries:

@@ -22,16 +22,15 @@ from wf_core.cli.inspecting import stored_run
 from wf_core.cli.sources import load
 from wf_core.cli.terminal import ask, console, describe, say
 from wf_core.errors import InvalidWorkflowError, StoreError
+from wf_core.journal.progress import RunStatus
 from wf_core.machine.limits import RunLimits
-from wf_core.machine.machine import Machine
-from wf_core.questions.models import InterruptRequest
+from wf_core.machine.monitor import Monitor
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.event_loop import run_on_own_loop
-from wf_core.runtime.execution import Execution, checked_input
-from wf_core.runtime.invocation import Invocation, RunOptions, checked_answers, place_in
-from wf_core.storage.format import RunStatus
+from wf_core.runtime.inputs import checked_input
+from wf_core.runtime.invocation import Invocation, RunOptions, checked_answers, stores_in
+from wf_core.runtime.session import Session
 from wf_core.storage.stores import open_store
-from wf_core.values import unpack
 
 RUNS: Final = Path(".wf-runs")
 _EXIT_STATUSES: Final = {RunStatus.COMPLETED: 0, RunStatus.FAILED: 1, RunStatus.INTERRUPTED: 3}
@@ -60,23 +59,24 @@ class Runner:
         store = store or str(
             self._folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() // 1000 % 10**6:06}"
         )
-        place = place_in(open_store(store))
-        if place.open() is not None:
+        stores = stores_in(open_store(store))
+        if stores.open() is not None:
             raise StoreError(f"{store} holds a run already. Use `wf resume`, or another --store.")
-        return self._carry_out(Invocation(self._plan, workflow_input, self._options, place), store)
+        return self._carry_out(Invocation(self._plan, workflow_input, self._options, stores), store)
 
     def resume(self, store: str | None, answers: Path | None, *, retry_failed: bool) -> int:
         if (store := store or max(map(str, self._folder.glob("*/")), default=None)) is None:
             raise StoreError(f"There is no run under {self._folder}. Name one with --store.")
         run = stored_run(store)
-        if (stored_input := run.attachment("input")) is None:
+        stored_input = run.workflow_input()
+        if stored_input is None:
             raise StoreError(f"The run in {store} was stopped before it began. Start a new one.")
-        asked = run.value("questions", list[InterruptRequest], [])
+        asked = run.questions()
         invocation = Invocation(
             self._plan,
-            checked_input(self._plan, unpack(stored_input)),
+            checked_input(self._plan, stored_input),
             self._options,
-            place_in(open_store(store)),
+            stores_in(open_store(store)),
             answers=checked_answers(
                 read_answers(answers) if answers else [], asked, lambda: run.journal({})
             ),
@@ -85,42 +85,43 @@ class Runner:
         return self._carry_out(invocation, store)
 
     def _carry_out(self, invocation: Invocation, store: str) -> int:
-        execution = invocation.begin()
+        session = invocation.open()
         say(f"The run is stored in {store}")
-        run_on_own_loop(self._drive(invocation, execution))
-        machine, status = execution.machine, execution.status
-        if failures := len(machine.tally.failures):
+        run_on_own_loop(_drive(session))
+        monitor, error = session.monitor, session.error()
+        failures = monitor.progress().failures
+        if failures:
             say(f"Failures: {failures:,}. See them with: wf inspect {shlex.quote(store)}")
-        if status == RunStatus.COMPLETED:
-            print(json.dumps(machine.result.output, indent=2))
+        if monitor.result is not None:
+            print(json.dumps(monitor.result.output, indent=2))
             return 0
-        if (error := execution.error()) is not None:
-            if traceback := execution.traceback():
-                say(traceback)
-            say(str(error))
-        for question in machine.shown_questions():
+        if error is not None:
+            say("\n".join(filter(None, [session.traceback(), str(error)])))
+        for question in monitor.shown_questions():
             say(f"Open: {describe(question)}")
         command = f"wf resume {shlex.join([*self._arguments, '--store', store])}"
-        if machine.questions() and not sys.stdin.isatty():
+        if monitor.questions() and not sys.stdin.isatty():
             say('Write the answers as [{"interrupt_id": …, "outcome": …, "payload": {…}}].')
             command += " --answers FILE"
-        say(f"{'Go on' if error is None else 'Once that is mended, go on'} with: {command}")
-        return _EXIT_STATUSES.get(status, _INTERRUPTED)
+        say(f"{'Go on' if error is None else 'Once that is fixed, go on'} with: {command}")
+        return _EXIT_STATUSES.get(monitor.status, _INTERRUPTED)
 
-    async def _drive(self, invocation: Invocation, execution: Execution) -> None:
-        machine = execution.machine
-        async with invocation.driving(execution) as driver:
-            while True:
-                with _on_ctrl_c(_stopper(driver, machine)):
-                    await _run_with_progress(driver, machine)
-                if execution.status != RunStatus.INTERRUPTED or not sys.stdin.isatty():
-                    return
-                try:
-                    with _on_ctrl_c(signal.default_int_handler):
-                        driver.answer([ask(machine.shown_questions()[0], getpass.getuser())])
-                except (KeyboardInterrupt, EOFError):
-                    say("")
-                    return
+
+async def _drive(session: Session) -> None:
+    """Drive the run. At a terminal, ask its questions there."""
+    monitor = session.monitor
+    async with session.driving() as driver:
+        while True:
+            with _on_ctrl_c(_stopper(driver, monitor)):
+                await _run_with_progress(driver, monitor)
+            if monitor.status != RunStatus.INTERRUPTED or not sys.stdin.isatty():
+                return
+            try:
+                with _on_ctrl_c(signal.default_int_handler):
+                    driver.answer([ask(monitor.shown_questions()[0], getpass.getuser())])
+            except (KeyboardInterrupt, EOFError):
+                say("")
+                return
 
 
 def _read_input(given: str) -> Any:
@@ -134,11 +135,11 @@ def _read_input(given: str) -> Any:
         ) from None
 
 
-def _stopper(driver: AsyncDriver, machine: Machine) -> Callable[..., None]:
+def _stopper(driver: AsyncDriver, monitor: Monitor) -> Callable[..., None]:
     loop = asyncio.get_running_loop()
 
     def stop() -> None:
-        if machine.scheduler.closed:
+        if monitor.stop is not None:
             driver.abort()
         else:
             say("Stopping once the calls in flight have finished. Ctrl-C again gives them up.")
@@ -159,22 +160,23 @@ def _on_ctrl_c(handler: Callable[..., Any]) -> Iterator[None]:
         signal.signal(signal.SIGINT, earlier)
 
 
-async def _run_with_progress(driver: AsyncDriver, machine: Machine) -> None:
+async def _run_with_progress(driver: AsyncDriver, monitor: Monitor) -> None:
     columns = (
         BarColumn(),
         MofNCompleteColumn(),
         TextColumn("{task.description}"),
         TimeRemainingColumn(),
     )
-    running, tally = asyncio.create_task(driver.run()), machine.tally
+    running = asyncio.create_task(driver.run())
     with Progress(
         *columns, console=console, disable=not console.is_terminal, transient=True
     ) as bar:
         task = bar.add_task("")
         while not running.done():
-            counts = f"items, {tally.items_failed:,} failed, {tally.calls_made:,} calls"
+            done = monitor.progress()
+            counts = f"items, {done.items_failed:,} failed, {done.calls_made:,} calls"
             bar.update(
-                task, total=tally.items or None, completed=tally.items_done, description=counts
+                task, total=done.items or None, completed=done.items_done, description=counts
             )
             await asyncio.wait([running], timeout=0.1)
     await running

@@ -177,6 +177,11 @@ class Plan:
         steps = (step for plan in self.with_subgraphs() for step in plan.steps.values())
         return [step for step in steps if isinstance(step, CallStep)]
 
+    def may_ask(self) -> bool:
+        """Whether a run of this plan may ask a question."""
+        steps = (step for plan in self.with_subgraphs() for step in plan.steps.values())
+        return any(isinstance(step, InterruptStep) for step in steps)
+
     def with_subgraphs(self) -> list[Plan]:
         """This plan, and each that it can reach."""
         plans = [self]

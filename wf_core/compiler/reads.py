@@ -42,7 +42,7 @@ class View(Protocol):
     answered_at: str | None
 
     @property
-    def lineage(self) -> Fields: ...
+    def state(self) -> Fields: ...
 
 
 Read = Callable[[View], Any]
@@ -85,7 +85,7 @@ class Reads:
         if not keys:
             return lambda view: fields_set(view, [*self._fields, *view.input])
         if root == "state":
-            return lambda view: look_up(view.lineage.read(keys[0]), rest)
+            return lambda view: look_up(view.state.read(keys[0]), rest)
         if keys[0] in FRAME_CONTEXT:
             get = attrgetter(keys[0])
             # An answer may come from nobody in particular, but always at some time.
@@ -154,7 +154,7 @@ class Reads:
 
 def fields_set(view: View, fields: Sequence[str]) -> Json:
     """Those of the state's `fields` that have a value."""
-    return {f: value for f in fields if (value := view.lineage.read(f)) is not MISSING}
+    return {f: value for f in fields if (value := view.state.read(f)) is not MISSING}
 
 
 def _object(tree: Json | Read) -> Read:

@@ -6,17 +6,18 @@ step's. A digest is a hash of what was asked for at that key.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from typing import Any, Final
 
-from wf_core.compiler.plan import ForeachStep, escape
+from wf_core.compiler.plan import ForeachStep, Plan, escape
 from wf_core.compiler.redaction import below
 from wf_core.errors import RuleError
+from wf_core.journal.records import Began
 from wf_core.values import MISSING, encode_sorted, look_up, shorten
 from wf_core.values.paths import format_path
 
-ROOT: Final = "root"
 _MAX_LABEL: Final = 80
 
 
@@ -66,3 +67,13 @@ def is_inside(key: str, frames: set[str]) -> bool:
     while key and key not in frames:
         key = key.rpartition(":")[0]
     return bool(key)
+
+
+def revision_of(plan: Plan) -> Began:
+    """The record with which a session begins. It tells later ones whether the steps were edited."""
+    graphs = (
+        inner.workflow.model_dump_json(include={"start", "nodes", "edges"})
+        for inner in plan.with_subgraphs()
+    )
+    uses = Counter(step.handler_name for step in plan.calls())
+    return Began(digest_of("".join(graphs).encode()), dict(uses))

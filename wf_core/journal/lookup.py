@@ -1,11 +1,11 @@
-"""Finds the records that stand in for a call, a question or a wait.
+"""Finds what is recorded for a call, a question or a wait, so that a resume can use it again.
 
 A visit to a step is given all that was recorded under its key with its digest, oldest first. So no
 edit and no later failure hides a result: it is there again when the edit is undone.
 
 A visit that finds nothing may belong to a step that an edit has moved. It then takes over the
-records of another key that have its digest and its item, if they were made under another edition of
-the workflow. Without an edit nothing moves, so two equal calls stay two calls.
+records of another key that have its digest and its item, if they were made under another revision
+of the workflow. Without an edit nothing moves, so two equal calls stay two calls.
 """
 
 from __future__ import annotations
@@ -40,9 +40,9 @@ class ForgottenFailure(Failed):
 
 
 class Journal:
-    """The records of earlier executions, ready to be recalled.
+    """The records of earlier sessions, indexed by key.
 
-    With `failures_stand`, failed calls are another execution's to repeat, and here they count.
+    With `keeps_failures`, no failed call is made again: that is left to the shard that made it.
     `began_in_format_1` keeps the rules by which such a run's digests were made.
     """
 
@@ -50,10 +50,10 @@ class Journal:
         self,
         records: Iterable[Record] = (),
         *,
-        failures_stand: bool = False,
+        keeps_failures: bool = False,
         began_in_format_1: bool = False,
     ) -> None:
-        self.failures_stand = failures_stand
+        self.keeps_failures = keeps_failures
         self.began_in_format_1 = began_in_format_1
         self.cost = Decimal()
         self.answers: dict[str, Answered] = {}
@@ -61,19 +61,21 @@ class Journal:
         self.used_unchecked: set[str] = set()
         self.checked: dict[str, Raw] = {}
         self.salts: dict[str, bytes] = {}
-        self.askings: Counter[str] = Counter()
+        self.times_asked: Counter[str] = Counter()
         # How many recorded calls no longer match, and so are paid for again.
         self.changed = 0
-        self.has_other_editions = False
+        self.has_other_revisions = False
+        # Whether this session was asked to try all failed items again.
+        self.retries_failures = False
         # The keyed records that no visit has taken yet, by their position in the journal.
         self._records: list[Keyed | None] = []
         self._positions: dict[str, tuple[int, ...]] = {}
         # For a frame, the position before which its failures, or all its records, do not count.
         self._forgotten: dict[str, int] = {}
         self._restarted: dict[str, int] = {}
-        # Each edition, and the position that it starts at. Format 1 recorded none.
-        self._editions = [Began("", {})]
-        self._edition_starts = [0]
+        # Each revision, and the position that it starts at. Format 1 recorded none.
+        self._revisions = [Began("", {})]
+        self._revision_starts = [0]
         self._first_keys: dict[tuple[str, str], str] = {}
         # The labels that a moved record's item had before.
         self._earlier_items: dict[tuple[str, str], set[str | None]] = defaultdict(set)
@@ -88,19 +90,21 @@ class Journal:
         if type(record) is Called or isinstance(record, Keyed):
             self._append(record)
             if isinstance(record, Asked):
-                self.askings[record.key] += 1
+                self.times_asked[record.key] += 1
         elif isinstance(record, Answered):
             self.answers.setdefault(record.id, record)
-            if len(self._editions) == 1 and self.began_in_format_1:
+            if len(self._revisions) == 1 and self.began_in_format_1:
                 self.used_unchecked.add(record.id)
         elif isinstance(record, Checked):
             self.checked.setdefault(record.key, record.value)
         elif isinstance(record, Charged):
             self.cost += Decimal(repr(record.amount))
         elif isinstance(record, Began):
-            self.has_other_editions |= position > 0 and record.edition != self._editions[-1].edition
-            self._editions.append(record)
-            self._edition_starts.append(position)
+            self.has_other_revisions |= (
+                position > 0 and record.revision != self._revisions[-1].revision
+            )
+            self._revisions.append(record)
+            self._revision_starts.append(position)
         elif isinstance(record, Moved):
             earlier = self._earlier_items.pop((record.key, record.digest), set())
             for moved in self.move(record):
@@ -109,11 +113,11 @@ class Journal:
         elif isinstance(record, Restarted):
             self._restarted.update(dict.fromkeys(record.frames, position))
             self.salts.update(dict.fromkeys(record.frames, record.salt.encode()))
-        elif isinstance(record, Forgot) and not self.failures_stand:
+        elif isinstance(record, Forgot) and not self.keeps_failures:
             self._forgotten.update(dict.fromkeys(record.frames, position))
 
     def recall(self, key: str, digest: str) -> Sequence[Keyed]:
-        """What is recorded for this visit. A visit happens once, so its records are let go."""
+        """Take what is recorded for this visit. A visit happens once, so that is then dropped."""
         if (positions := self._positions.pop(key, None)) is None:
             return ()
         if len(positions) == 1 and not self._restarted:  # The usual case, which is kept quick.
@@ -122,7 +126,7 @@ class Journal:
                 self._records[positions[0]] = None
                 return (only,)
         found, others = [], []
-        for position, record in self._standing(key, positions):
+        for position, record in self._valid_records(key, positions):
             if record.digest == digest:
                 found.append(record)
                 self._records[position] = None
@@ -133,19 +137,19 @@ class Journal:
         return found
 
     def keys_to_move(self, digest: str, item: str | None) -> Iterator[str]:
-        """The keys at which another edition recorded this digest for this item."""
+        """The keys at which another revision recorded this digest for this item."""
         if self._movable is None:
             self._movable = defaultdict(dict)
             for position, record in enumerate(self._records):
-                if record is not None and self._is_of_other_edition(position):
+                if record is not None and self._is_of_other_revision(position):
                     earlier = self._earlier_items.get((record.key, record.digest), ())
                     for labels in (record.item, *earlier):
                         self._movable[record.digest, labels][record.key] = None
         keys = self._movable.get((digest, item), {})
         for key in keys:
-            standing = self._standing(key, self._positions.get(key, ()))
-            positions = [position for position, record in standing if record.digest == digest]
-            if positions and self._is_of_other_edition(positions[-1]):
+            valid = self._valid_records(key, self._positions.get(key, ()))
+            positions = [position for position, record in valid if record.digest == digest]
+            if positions and self._is_of_other_revision(positions[-1]):
                 yield key
 
     def move(self, move: Moved) -> Sequence[Keyed]:
@@ -159,22 +163,22 @@ class Journal:
         """A name for a call that stays with it when it moves, and that no other call then gets."""
         return self._first_keys.get((key, digest), key)
 
-    def note_mismatch(self, key: str, handler_name: str) -> None:
+    def count_if_changed(self, key: str, handler_name: str) -> None:
         """Count the call that is recorded at this key, now that something else is asked there."""
         if key not in self._positions:
             return
-        standing = self._standing(key, self._positions[key])
-        if positions := [position for position, record in standing if type(record) is Called]:
-            before, now = self._edition_at(positions[-1]).uses, self._editions[-1].uses
+        valid = self._valid_records(key, self._positions[key])
+        if positions := [position for position, record in valid if type(record) is Called]:
+            before, now = self._revision_at(positions[-1]).uses, self._revisions[-1].uses
             # A new use of the handler has taken this step's id, and the old one has only moved.
             is_displaced = 0 < before.get(handler_name, 0) < now[handler_name]
             self.changed += not is_displaced
 
-    def note_payment(self, key: str, digest: str) -> None:
+    def count_if_paid_before(self, key: str, digest: str) -> None:
         """Count a live call that was paid for as another item's: its list has been reordered."""
         if self._unused is None:
-            standing = (self._standing(*entry) for entry in self._positions.items())
-            records = (record for found in standing for _, record in found)
+            valid = (self._valid_records(*entry) for entry in self._positions.items())
+            records = (record for found in valid for _, record in found)
             self._unused = Counter(record.digest for record in records if type(record) is Called)
         if digest in self._unused and self._unused[digest] and key not in self._positions:
             self._unused[digest] -= 1
@@ -185,23 +189,23 @@ class Journal:
         self._positions[record.key] = (*earlier, position) if earlier else (position,)
         self._records.append(record)
 
-    def _standing(self, key: str, positions: Sequence[int]) -> list[tuple[int, Keyed]]:
+    def _valid_records(self, key: str, positions: Sequence[int]) -> list[tuple[int, Keyed]]:
         """The records at these positions, as the restarts and retries since have left them."""
         restarted = _latest(self._restarted, key) if self._restarted else 0
-        standing = []
+        valid = []
         for position in positions:
             if (record := self._records[position]) is None or position < restarted:
                 continue
             if type(record) is Failed and position < _latest(self._forgotten, key):
                 record = ForgottenFailure(*astuple(record))
-            standing.append((position, record))
-        return standing
+            valid.append((position, record))
+        return valid
 
-    def _edition_at(self, position: int) -> Began:
-        return self._editions[bisect_right(self._edition_starts, position) - 1]
+    def _revision_at(self, position: int) -> Began:
+        return self._revisions[bisect_right(self._revision_starts, position) - 1]
 
-    def _is_of_other_edition(self, position: int) -> bool:
-        return self._edition_at(position).edition != self._editions[-1].edition
+    def _is_of_other_revision(self, position: int) -> bool:
+        return self._revision_at(position).revision != self._revisions[-1].revision
 
 
 def _latest(positions: dict[str, int], key: str) -> int:

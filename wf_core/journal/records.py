@@ -6,7 +6,12 @@ A keyed record has the key of one visit to one step, and a digest of what was as
 
 from __future__ import annotations
 
+from typing import Final
+
 from msgspec import Raw, Struct
+
+# The id of the frame that runs the whole workflow.
+ROOT: Final = "root"
 
 
 class _Record(Struct, array_like=True, gc=False):
@@ -95,9 +100,9 @@ class Restarted(_Record, tag="restarted"):
 
 
 class Began(_Record, tag="began"):
-    """An execution began. `edition` is a digest of its steps, and `uses` counts them by handler."""
+    """A session began. `revision` is a digest of its steps, and `uses` counts them by handler."""
 
-    edition: str
+    revision: str
     uses: dict[str, int]
 
 
@@ -112,3 +117,6 @@ class Moved(_Record, tag="moved"):
 
 Keyed = Called | Failed | Asked | Timed | Postponed
 Record = Keyed | Answered | Checked | Charged | Forgot | Restarted | Began | Moved
+
+# Has every failed call of a run made again.
+RETRY_FAILED: Final = Forgot([ROOT])

@@ -1,1 +1,4 @@
-"""Decides what happens next. It has no I/O, clock, thread or event loop: a driver feeds it."""
+"""Decides what happens next in a run. It has no I/O, clock, thread or event loop.
+
+Start with `scheduler.py`, which explains how the parts work together.
+"""

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import re
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from wf_core.compiler.plan import ForeachStep
-from wf_core.compiler.redaction import hidden_texts, masked, without
+from wf_core.compiler.redaction import masked, without
 from wf_core.errors import RuleError
 from wf_core.errors.reading import type_and_text
+from wf_core.journal.progress import FailedItem
 from wf_core.machine.frames import Frame
-from wf_core.machine.work import Call
-from wf_core.values import decode, encode, shorten
+from wf_core.values import encode, shorten
 
 MAX_MESSAGE = 4000
-
-_PARTICULARS = re.compile(r"""\d[\w.-]*|'[^']*'|"[^"]*"|\w+://\S+""")
 
 
 class StepError(Exception):
@@ -45,16 +42,6 @@ def describe_error(
     return kind, shorten(mask(masked(text, hidden)[: 4 * MAX_MESSAGE]), MAX_MESSAGE)
 
 
-def hidden_from(call: Call) -> list[str]:
-    """The hidden values that a handler was given, which it may have put into its error."""
-    hidden = call.step.inputs.hidden
-    texts = hidden_texts(decode(call.payload), hidden) if hidden else []
-    for frame in call.frame.ancestry():
-        if frame.item and isinstance(loop := frame.parent and frame.parent.step, ForeachStep):
-            texts += hidden_texts(frame.item.value, loop.hidden)
-    return texts
-
-
 def traceback_of(cause: BaseException | None, hidden: Sequence[str]) -> str | None:
     """Where the user's code raised. A recorded failure, or a broken rule, has none."""
     if cause is None or cause.__traceback__ is None or isinstance(cause, RuleError | StepError):
@@ -65,15 +52,11 @@ def traceback_of(cause: BaseException | None, hidden: Sequence[str]) -> str | No
     return masked("".join(traceback.format_exception(type(cause), cause, start)), hidden)
 
 
-def cause_key(node_id: str, error_type: str, message: str) -> str:
-    """The same for failures of one step whose messages differ only in numbers and quoted values."""
-    return f"{node_id} {error_type} {_PARTICULARS.sub('…', message[:200])}"
-
-
-def place_of(frame: Frame, node_id: str) -> str:
+def describe_step(frame: Frame, node_id: str) -> str:
+    """Name a step and the items around it, for a message."""
     items = [around.item for around in frame.ancestry() if around.kind == "item" and around.item]
-    place = "".join(f', item {item.index} of "{item.loop_id}"' for item in reversed(items))
-    return f'step "{node_id}"{place}{f" (frame {frame.id})" if frame.parent else ""}'
+    where = "".join(f', item {item.index} of "{item.loop_id}"' for item in reversed(items))
+    return f'step "{node_id}"{where}{f" (frame {frame.id})" if frame.parent else ""}'
 
 
 @dataclass(eq=False)
@@ -101,6 +84,7 @@ class Failure(Exception):
         )
 
     def order(self) -> list[int]:
+        """Sorts failures by item and branch, and not by when they happened."""
         return [*(frame.position for frame in self.frame.ancestry()), *self.position]
 
     def as_item(self, frame: Frame, *, handled: bool) -> FailedItem:
@@ -115,16 +99,4 @@ class Failure(Exception):
 
     def __str__(self) -> str:
         kind = "" if self.error_type == RuleError.__name__ else f"{self.error_type}: "
-        return f"{place_of(self.frame, self.node_id)}: {kind}{self.message}"
-
-
-class FailedItem(Struct, gc=False):
-    """A failure as people are shown it. `handled` says that a loop skipped or collected it."""
-
-    frame_id: str
-    index: int | None
-    node_id: str
-    error_type: str
-    message: str
-    handled: bool
-    item: Raw = Raw(b"null")
+        return f"{describe_step(self.frame, self.node_id)}: {kind}{self.message}"

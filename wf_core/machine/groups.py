@@ -3,103 +3,119 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from wf_core.compiler.plan import Link
-from wf_core.compiler.writes import Write
 from wf_core.errors import RuleError
-from wf_core.machine.barrier import Claims
-from wf_core.machine.failures import AbandonedError, Failure
+from wf_core.machine.context import StepContext
+from wf_core.machine.effects import ForEach, Spawn
+from wf_core.machine.failures import Failure
 from wf_core.machine.frames import Frame, FrameStatus
-
-if TYPE_CHECKING:
-    from wf_core.machine.machine import Machine
+from wf_core.machine.scheduler import Scheduler
+from wf_core.machine.stops import Stop
 
 
 class Group:
-    """Children that a frame waits for.
+    """Runs child frames, and wakes their parent when they are done.
 
-    A failure that no loop will handle fails the run at once. Any other must not depend on timing:
-    the siblings before the failed one run to their end, and the first failure in order stands.
+    A failure that no loop will handle stops the run at once. Any other must not depend on timing.
+    So the children before the failed one run to their end, those after it are abandoned, and the
+    first failure in order counts.
     """
 
-    def __init__(self, machine: Machine, frame: Frame) -> None:
-        self.machine = machine
-        self.frame = frame
-        self.children: dict[Frame, None] = {}
-        self.failure: Failure | None = None
+    def __init__(self, scheduler: Scheduler, context: StepContext, effect: Spawn | ForEach) -> None:
+        self._scheduler = scheduler
+        self._context = context
+        self._effect = effect
+        self._frame = effect.frame
+        self._children: dict[Frame, None] = {}
         # Children past this position are abandoned, or never start.
-        self.cutoff = sys.maxsize
+        self._cutoff = sys.maxsize
 
-    def spawn(self, child: Frame, link: Link) -> None:
-        child.siblings = self
-        self.children[child] = None
-        self.machine.spawn(child, link)
+    def block_parent(self) -> bool:
+        """Have the parent wait for the children. False if there is nothing to wait for."""
+        self._frame.waiting_for = self
+        self._frame.status = FrameStatus.BLOCKED
+        if self._may_wake_parent():
+            self._frame.waiting_for = None
+        return self._frame.waiting_for is self
 
-    def wait(self) -> Iterator[None]:
-        """Block the frame until the children are done, and raise the failure that stands."""
-        while not self.is_done():
-            self.frame.waiting_for = self
-            self.frame.status = FrameStatus.BLOCKED
-            yield
-        if self.frame.abandoned:
-            raise AbandonedError
-        if self.failure is not None:
-            raise self.failure
+    def child_ended(self, child: Frame) -> None:
+        del self._children[child]
+        self._take_result(child)
+        self._wake_parent_if_done()
 
-    def is_done(self) -> bool:
-        return not self.children and (self.failure is None or self.frame.guarded)
+    def fail_step(self, position: int, error: RuleError) -> None:
+        """Fail the parent's own step, because of what the child at `position` did."""
+        if self._effect.failure is None or self._frame.failure_is_handled:
+            self._fail(position, self._context.failure_of(self._frame, error, position))
 
-    def wrote(self, child: Frame, writes: Sequence[Write]) -> None:
-        """A child's lineage has taken these writes."""
+    def _take_result(self, child: Frame) -> None:
+        raise NotImplementedError
 
-    def ended(self, child: Frame, end: Link | Failure | None) -> None:
-        """A child has left by a link, failed, or been abandoned."""
-        del self.children[child]
-        self.settle_child(child, None if child.abandoned else end)
-        self.wake_if_done()
+    def _spawn(self, child: Frame) -> None:
+        child.group = self
+        self._children[child] = self._context.stats.open_frames[child] = None
+        self._scheduler.add_frame(child)
 
-    def settle_child(self, child: Frame, end: Link | Failure | None) -> None:
-        if isinstance(end, Failure):
-            self.fail(child.position, end)
+    def _may_wake_parent(self) -> bool:
+        has_failed_run = self._effect.failure is not None and not self._frame.failure_is_handled
+        return not self._children and not has_failed_run
 
-    def wake_if_done(self) -> None:
-        if self.frame.waiting_for is self and self.is_done():
-            self.machine.scheduler.wake(self.frame)
+    def _wake_parent_if_done(self) -> None:
+        if not self._children and self._frame.waiting_for is self and self._may_wake_parent():
+            self._scheduler.wake(self._frame)
 
-    def fail(self, position: int, failure: Failure) -> None:
-        if not self.frame.guarded:
-            self.failure = failure
-            self.machine.fail(failure)
-        elif position <= self.cutoff:
-            self.failure = failure
-            self.cut(position)
+    def _fail(self, position: int, failure: Failure) -> None:
+        if not self._frame.failure_is_handled:
+            self._effect.failure = failure
+            fail_run(self._scheduler, self._context, failure)
+        elif position <= self._cutoff:
+            self._effect.failure = failure
+            self._abandon_after(position)
 
-    def break_rule(self, position: int, error: RuleError) -> None:
-        """The step itself fails, over what the child at `position` did."""
-        if self.failure is None or self.frame.guarded:
-            self.fail(position, self.machine.failure_of(self.frame, error, position))
-
-    def claim(self, claims: Claims, position: int, writes: Sequence[Write]) -> bool:
-        try:
-            claims.take(position, writes)
-        except RuleError as error:
-            self.break_rule(position, error)
-            return False
-        return True
-
-    def cut(self, position: int) -> None:
-        """Abandon the children past `position`. Their calls in flight finish first."""
-        self.cutoff = position
-        doomed = [child for child in self.children if child.position > position]
-        for frame in doomed:
-            if frame.abandoned:
+    def _abandon_after(self, position: int) -> None:
+        """Abandon the later children, and all frames inside them. Calls in flight finish first."""
+        self._cutoff = position
+        frames = [child for child in self._children if child.position > position]
+        for frame in frames:
+            if frame.is_abandoned:
                 continue
-            frame.abandoned = True
-            if isinstance(inner := frame.waiting_for, Group):
-                inner.cutoff = -1
-                doomed += inner.children
-                inner.wake_if_done()
+            frame.is_abandoned = True
+            inner = frame.waiting_for
+            if isinstance(inner, Group):
+                inner._cutoff = -1
+                frames += inner._children
+                inner._wake_parent_if_done()
             elif inner is not None and frame.status is not FrameStatus.RUNNING:
-                self.machine.scheduler.wake(frame)
+                self._scheduler.wake(frame)
+
+
+class SpawnGroup(Group):
+    """Carries out a `Spawn` effect."""
+
+    def __init__(self, scheduler: Scheduler, context: StepContext, effect: Spawn) -> None:
+        super().__init__(scheduler, context, effect)
+        self._on_completed = effect.on_completed
+        for child in effect.children:
+            self._spawn(child)
+
+    def _take_result(self, child: Frame) -> None:
+        if child.is_abandoned:
+            return
+        if isinstance(child.result, Failure):
+            self._fail(child.position, child.result)
+        elif self._on_completed is not None:
+            try:
+                another = self._on_completed(child, self._cutoff)
+            except Failure as failure:
+                self._fail(failure.frame.position, failure)
+            else:
+                if another is not None:
+                    self._spawn(another)
+
+
+def fail_run(scheduler: Scheduler, context: StepContext, failure: Failure) -> None:
+    """Stop the run for a failure that nothing will handle."""
+    for frame in failure.frame.ancestry():
+        frame.status = FrameStatus.FAILED
+    context.stats.failures.append(failure.as_item(failure.frame, handled=False))
+    scheduler.stop(Stop.at_failure(failure))

@@ -1,20 +1,18 @@
-"""What bounds a run, and the stop that comes of reaching a bound."""
+"""The limits of a run."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
 
 from wf_core.values import seconds_of
 
 
 @dataclass(frozen=True)
 class RunLimits:
-    """What bounds a run.
+    """The limits of a run.
 
-    `max_active_calls` is the node-call budget, and `max_steps` is per frame. `max_retry_wait` is
+    `max_active_calls` is the call budget, and `max_steps` is per frame. `max_retry_wait` is
     how many seconds in all one call may wait on `RetryAfter`.
     """
 
@@ -41,28 +39,3 @@ def require_count(name: str, given: object) -> None:
 def require_amount(name: str, given: object) -> None:
     if not isinstance(given, int | float) or not 0 <= given < math.inf:
         raise ValueError(f"{name} is {given!r}. Give a finite number of at least 0.")
-
-
-@dataclass(frozen=True)
-class Stop:
-    """Why a run was stopped. It is resumable, but trying again unchanged would not help."""
-
-    kind: Literal["stop_run", "max_cost", "max_repeats"]
-    message: str
-    cause: BaseException | None = None
-    hidden_texts: Sequence[str] = ()
-
-    @classmethod
-    def at_max_cost(cls, cost: float, max_cost: float) -> Self:
-        message = f"it has spent {cost:g}, and max_cost is {max_cost:g}. Raise max_cost to go on."
-        return cls("max_cost", message)
-
-    @classmethod
-    def at_max_repeats(cls, changed: int, max_repeats: int) -> Self:
-        return cls(
-            "max_repeats",
-            f"the workflow or its input has changed, so at least {changed:,} recorded calls would "
-            f"be paid for again, and max_repeats is {max_repeats:,}. Undo the change, or give the "
-            "loop a key if its list was reordered. To pay for them, clear the task with this same "
-            "input, or raise max_repeats.",
-        )

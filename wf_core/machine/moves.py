@@ -2,26 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
-from wf_core.compiler.plan import Plan
-from wf_core.journal.keys import digest_of
 from wf_core.journal.lookup import Journal
-from wf_core.journal.records import Began
 from wf_core.machine.frames import Frame
 
 
-def edition_of(plan: Plan) -> Began:
-    graphs = (
-        inner.workflow.model_dump_json(include={"start", "nodes", "edges"})
-        for inner in plan.with_subgraphs()
-    )
-    uses = Counter(step.handler_name for step in plan.calls())
-    return Began(digest_of("".join(graphs).encode()), dict(uses))
-
-
 def earlier_key(journal: Journal, frame: Frame, digest: str) -> str | None:
-    """Where an earlier edition recorded what this frame now asks for, if it did."""
+    """Where an earlier revision recorded what this frame now asks for, if it did."""
     items = [around for around in frame.ancestry() if around.kind == "item"]
     # The loop may have been given a key since.
     by_index = "".join(f":{item.position}" for item in items)

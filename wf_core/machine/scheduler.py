@@ -1,63 +1,129 @@
-"""The queues that decide which frame moves next.
+"""The scheduler: it decides which frame moves next.
 
-Control flow and replay cost nothing, and always go ahead. Live work (a call, a new question, a new
-wait) needs its item to be active, then takes its turn, and is held while a question halts it.
+How it works
+------------
+
+A frame is a generator. The machine runs it until it yields an effect, and runs it again when that
+effect has happened. Moving from step to step costs nothing, and neither does replaying a recorded
+call, so those always go ahead. The rules below hold only for *live work*: a call, a new question
+or a new wait.
+
+1. **Live work needs an active item** (`enqueue`). A concurrent loop has a window, in which at most
+   `max_active` items are active. An item that only replays needs none of those, and asks to be
+   active when its records run out.
+2. **An item is active only while it has live work** (`_deactivate`). When it waits for an answer
+   or a time, another item can start at once.
+3. **A waiting item stays outstanding** (`_mark_outstanding`). While `max_outstanding` items are
+   outstanding, no new one is admitted (`_refill`).
+4. **Items that come back go before new ones** (`_refill`), and one that was just answered goes
+   first of all (`_hold_until_active`).
+5. **An inner loop works only while its outer item is active** (`_refill`), and each active inner
+   item keeps that one active (`_activate`).
+6. **An open question pauses its scope** (`block`): the whole run, or only its item if the loop has
+   `interrupt: park`. There, no live work starts (`_take_turn`), no item is admitted (`_refill`)
+   and no wait ends (`next_timer`).
+7. **Live work starts in the order that it was asked for** (`_take_turn`).
+8. **After a stop, nothing new starts** (`run_ready`, `first_call`). Calls in flight still end, and
+   their results are recorded.
+
+Other rules of concurrent loops
+-------------------------------
+
+- Results are combined in item order, whatever order items end in: `Loop` in `loops.py`.
+- Which failure counts when several items fail, and which items are abandoned: `groups.py`.
+- How many items may fail: `failure_limit.py`.
+- What an item sees of the state: `graph/state.py`. Which writes conflict: `graph/barrier.py`.
+- How many calls may be in flight over all loops (the budget): `runtime/async_driver.py`.
+- When `max_cost` and `max_repeats` stop a run: `Machine.may_pay`.
 """
 
 from __future__ import annotations
 
 import heapq
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from wf_core.machine.frames import Frame, FrameStatus
-from wf_core.machine.window import Seat, Window
-from wf_core.machine.work import Call, Question, Timer, Work
+from wf_core.machine.effects import Call, Question, Timer
+from wf_core.machine.frames import Effect, Frame, FrameStatus, Window, WindowEntry
+from wf_core.machine.stops import Stop
 
 
 class Scheduler:
-    def __init__(self) -> None:
-        self.ready: deque[Frame] = deque()
-        # Each admits the items of one loop that an earlier execution had started.
-        self.replays: list[Iterator[bool]] = []
-        self.unfilled: dict[Window, None] = {}
-        self.idle: list[Seat] = []
-        self.questions: dict[str, Question] = {}
-        self.closed = False
-        self._live: deque[Work] = deque()
-        self._timers: list[Timer] = []
+    """Keeps the queues of frames and of live work. `advance` runs a frame to its next effect."""
 
-    def settle(self) -> None:
-        """Move until all that is left is calls, answers and time."""
-        ready = self.ready
+    def __init__(self, advance: Callable[[Frame], None]) -> None:
+        self.stopped: Stop | None = None
+        self.questions: dict[str, Question] = {}
+        self._advance = advance
+        self._ready: deque[Frame] = deque()
+        self._live: deque[Effect] = deque()
+        self._timers: list[Timer] = []
+        # Each admits, one at a time, the items of a loop that an earlier session had started.
+        self._replays: list[Iterator[bool]] = []
+        self._to_refill: dict[Window, None] = {}
+        # Items that may have no live work left.
+        self._maybe_idle: list[WindowEntry] = []
+
+    def run_ready(self) -> None:
+        """Move frames until all that is left needs a call's result, an answer or a time."""
+        ready = self._ready
         while True:
             if ready:
                 frame = ready.popleft()
-                next(frame.steps, None)
-                if (seat := frame.seat) is not None and seat.active and not seat.holds:
-                    self.idle.append(seat)
-            elif self.replays:
-                if not next(self.replays[-1], False):
-                    self.replays.pop()
-            elif self.closed:
+                self._advance(frame)
+                entry = frame.entry
+                if entry is not None and entry.is_active and not entry.users:
+                    self._maybe_idle.append(entry)
+            elif self._replays:
+                if not next(self._replays[-1], False):
+                    self._replays.pop()
+            elif self.stopped is not None:
                 return
-            elif self.unfilled:
-                self.unfilled.popitem()[0].refill()
-            elif self.idle:
-                if (seat := self.idle.pop()).active and not seat.holds:
-                    seat.window.deactivate(seat)
+            elif self._to_refill:
+                window, _ = self._to_refill.popitem()
+                self._refill(window)
+            elif self._maybe_idle:
+                entry = self._maybe_idle.pop()
+                if entry.is_active and not entry.users:
+                    self._deactivate(entry)
             elif not self._live or not self._take_turn(self._live[0]):
                 return
 
-    def _take_turn(self, work: Work) -> bool:
-        """Deal with the first live work, unless it is a call that is ready for the driver."""
-        frame = work.frame
-        if frame.waiting_for is work:
-            if self.questions and (halt := frame.halt.in_force()):
-                self._let_go(frame)
+    def stop(self, stop: Stop) -> None:
+        if self.stopped is None or stop.replaces(self.stopped):
+            self.stopped = stop
+
+    # Frames and their live work.
+
+    def add_frame(self, frame: Frame) -> None:
+        self._ready.append(frame)
+
+    def enqueue(self, effect: Effect) -> None:
+        """Queue a frame's live work."""
+        frame, entry = effect.frame, effect.frame.entry
+        frame.waiting_for = effect
+        frame.status = FrameStatus.PENDING
+        if entry is not None:
+            if not entry.is_active:
+                self._hold_until_active(entry, effect, goes_first=frame.just_answered)
+                return
+            entry.users += 1
+            frame.keeps_item_active = True
+        if frame.just_answered:
+            self._live.appendleft(effect)
+        else:
+            self._live.append(effect)
+
+    def _take_turn(self, effect: Effect) -> bool:
+        """Deal with the first live work. False if it is a call, which only a driver can start."""
+        frame = effect.frame
+        if frame.waiting_for is effect:
+            paused_by = frame.pause_scope.paused_by() if self.questions else None
+            if paused_by is not None:
+                self._release_item(frame)
                 frame.status = FrameStatus.BLOCKED
-                halt.held[work] = None
-            elif type(work) is Call:
+                paused_by.held[effect] = None
+            elif type(effect) is Call:
                 return False
             else:
                 self.wake(frame)
@@ -65,83 +131,155 @@ class Scheduler:
         return True
 
     def first_call(self) -> Call | None:
-        call = self._live[0] if self._live and not self.closed else None
-        return call if type(call) is Call else None
+        effect = self._live[0] if self._live and self.stopped is None else None
+        return effect if type(effect) is Call else None
 
-    def start(self, call: Call) -> None:
-        self._live.popleft()
-        call.frame.status = FrameStatus.RUNNING
-        call.frame.just_answered = False
+    def start_first_call(self) -> None:
+        frame = self._live.popleft().frame
+        frame.status = FrameStatus.RUNNING
+        frame.just_answered = False
         if self._live:
-            self.settle()
+            self.run_ready()
 
-    def offer(self, work: Work) -> None:
-        frame, seat = work.frame, work.frame.seat
-        frame.waiting_for = work
-        frame.status = FrameStatus.PENDING
-        if seat is not None:
-            if not seat.active:
-                seat.hold(work, first=frame.just_answered)
-                return
-            seat.holds += 1
-            frame.holds_seat = True
-        if frame.just_answered:
-            self._live.appendleft(work)
+    def block(self, effect: Question | Timer) -> None:
+        """Have a frame wait for an answer or a time."""
+        frame = effect.frame
+        frame.waiting_for = effect
+        frame.just_answered = False
+        _mark_outstanding(frame.entry)
+        if isinstance(effect, Timer):
+            frame.status = FrameStatus.BLOCKED
+            heapq.heappush(self._timers, effect)
         else:
-            self._live.append(work)
+            frame.status = FrameStatus.INTERRUPTED
+            frame.pause_scope.open_questions += 1
+            self.questions[effect.request.id] = effect
 
-    def resume(self, held: Iterable[Work | Window]) -> None:
+    def wake(self, frame: Frame) -> None:
+        """End a frame's wait. Its effect may stay in a queue, where it is skipped."""
+        effect, frame.waiting_for = frame.waiting_for, None
+        self._ready.append(frame)
+        if type(effect) is not Question:
+            self._release_item(frame)
+            return
+        del self.questions[effect.request.id]
+        scope = frame.pause_scope
+        scope.open_questions -= 1
+        if not scope.open_questions:
+            held, scope.held = scope.held, {}
+            self._resume(held)
+
+    def next_timer(self) -> Timer | None:
+        """The first wait that would move the run when it is due."""
+        while self._timers and self.stopped is None:
+            timer = self._timers[0]
+            if timer.frame.waiting_for is timer:
+                paused_by = timer.frame.pause_scope.paused_by()
+                if paused_by is None:
+                    return timer
+                paused_by.held[timer] = None
+            heapq.heappop(self._timers)
+        return None
+
+    def _resume(self, held: Iterable[Effect | Window]) -> None:
         for waiter in held:
             if isinstance(waiter, Window):
-                self.unfilled[waiter] = None
+                self._to_refill[waiter] = None
             elif waiter.frame.waiting_for is not waiter:
                 continue
             elif isinstance(waiter, Timer):
                 heapq.heappush(self._timers, waiter)
             else:
-                self.offer(waiter)
+                self.enqueue(waiter)
 
-    def block(self, work: Question | Timer) -> None:
-        """The frame waits for an answer or a time."""
-        frame = work.frame
-        frame.waiting_for = work
-        frame.just_answered = False
-        if frame.seat is not None:
-            frame.seat.stand()
-        if isinstance(work, Timer):
-            frame.status = FrameStatus.BLOCKED
-            heapq.heappush(self._timers, work)
-        else:
-            frame.status = FrameStatus.INTERRUPTED
-            frame.halt.questions += 1
-            self.questions[work.request.id] = work
+    def _release_item(self, frame: Frame) -> None:
+        if frame.keeps_item_active and frame.entry is not None:
+            frame.keeps_item_active = False
+            frame.entry.users -= 1
+            self._maybe_idle.append(frame.entry)
 
-    def wake(self, frame: Frame) -> None:
-        """End a frame's wait. Its work may stay in a queue, where it is passed over."""
-        work, frame.waiting_for = frame.waiting_for, None
-        self.ready.append(frame)
-        if isinstance(work, Question):
-            del self.questions[work.request.id]
-            frame.halt.questions -= 1
-            if not frame.halt.questions:
-                held, frame.halt.held = frame.halt.held, {}
-                self.resume(held)
-        else:
-            self._let_go(frame)
+    # Windows.
 
-    def _let_go(self, frame: Frame) -> None:
-        if frame.holds_seat and (seat := frame.seat) is not None:
-            frame.holds_seat = False
-            seat.holds -= 1
-            self.idle.append(seat)
+    def add_window(self, window: Window, replay: Iterator[bool] | None) -> None:
+        self._to_refill[window] = None
+        if replay is not None:
+            self._replays.append(replay)
 
-    def next_timer(self) -> Timer | None:
-        """The first wait that would move the run when it is due."""
-        while self._timers and not self.closed:
-            timer = self._timers[0]
-            if timer.frame.waiting_for is timer:
-                if not (halt := timer.frame.halt.in_force()):
-                    return timer
-                halt.held[timer] = None
-            heapq.heappop(self._timers)
-        return None
+    def leave_window(self, entry: WindowEntry) -> None:
+        """Take an item that has ended out of its window."""
+        entry.held = None
+        if entry.is_active:
+            self._deactivate(entry)
+        if entry.is_outstanding:
+            entry.window.outstanding -= 1
+            self._to_refill[entry.window] = None
+
+    def _refill(self, window: Window) -> None:
+        """Make items active, up to `max_active`."""
+        outer = window.frame.entry
+        while window.active < window.max_active and (
+            window.returning
+            or (window.outstanding < window.max_outstanding and window.has_item_to_add())
+        ):
+            paused_by = window.frame.pause_scope.paused_by()
+            if paused_by is not None:
+                paused_by.held[window] = None
+                return
+            if outer is not None and not outer.is_active:
+                self._hold_until_active(outer, window, goes_first=window.has_answered_item)
+                return
+            waiting = window.returning or window.replayed
+            if not waiting:
+                entry = WindowEntry(window)
+                window.source.admit_next(entry)
+            else:
+                entry = waiting.popleft()
+                if entry.held is None:  # It has ended since it asked.
+                    continue
+            self._activate(entry)
+        window.has_answered_item = False
+
+    def _hold_until_active(
+        self, entry: WindowEntry, waiter: Effect | Window, *, goes_first: bool
+    ) -> None:
+        if entry.held is None:
+            entry.held, window = {}, entry.window
+            if goes_first:
+                _mark_outstanding(entry)
+                window.returning.appendleft(entry)
+                window.has_answered_item = True
+            elif entry.is_outstanding:
+                window.returning.append(entry)
+            else:
+                window.replayed.append(entry)
+            self._to_refill[window] = None
+        entry.held[waiter] = None
+
+    def _activate(self, entry: WindowEntry) -> None:
+        _mark_outstanding(entry)
+        entry.is_active = True
+        entry.window.active += 1
+        outer = entry.window.frame.entry
+        if outer is not None:
+            outer.users += 1
+        if entry.held is not None:
+            held, entry.held = entry.held, None
+            self._resume(held)
+            self._maybe_idle.append(entry)
+
+    def _deactivate(self, entry: WindowEntry) -> None:
+        entry.is_active = False
+        entry.window.active -= 1
+        self._to_refill[entry.window] = None
+        outer = entry.window.frame.entry
+        if outer is not None:
+            outer.users -= 1
+            self._maybe_idle.append(outer)
+
+
+def _mark_outstanding(entry: WindowEntry | None) -> None:
+    """Make an item, and the items around it, outstanding."""
+    while entry is not None and not entry.is_outstanding:
+        entry.is_outstanding = True
+        entry.window.outstanding += 1
+        entry = entry.window.frame.entry

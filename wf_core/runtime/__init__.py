@@ -1,1 +1,1 @@
-"""The drivers, which make the machine's calls, and the functions that run a workflow."""
+"""Runs a workflow: the session, the two drivers that make its calls, and the Python API."""

@@ -1,10 +1,9 @@
-"""The async runtime: a task for each place in the node-call budget that is in use."""
+"""The async driver: it overlaps calls, and keeps the number in flight within the budget."""
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
-import inspect
 import logging
 import math
 import sys
@@ -17,30 +16,28 @@ from types import CoroutineType
 from typing import Any, Final, Protocol
 
 from wf_core.journal.records import Answered
-from wf_core.machine.work import Call
-from wf_core.runtime.attempts import (
-    Retries,
-    await_within_timeout,
-    hand_back,
-    interrupts_process,
-    payload_of,
-    read_result,
-    timed_out,
-    with_variables,
-)
+from wf_core.machine.effects import Call
+from wf_core.machine.stops import Stop, StopReason
 from wf_core.runtime.context import Environment, RuntimeContext
+from wf_core.runtime.event_loop import with_variables
+from wf_core.runtime.executor import (
+    CallExecutor,
+    await_within_timeout,
+    timed_out,
+)
+from wf_core.runtime.payloads import payload_of, read_result
 from wf_core.runtime.threads import CallThreads
-from wf_core.storage.recorder import Recorder
+from wf_core.storage.background import BackgroundWriter
 
 log = logging.getLogger(__name__)
 
-# A thread that has timed out keeps its place for as long again as its timeout, and at least this.
+# A thread that has timed out counts as in flight for its timeout again, and at least this long.
 MIN_THREAD_GRACE_SECONDS: Final = 2.0
 _THREAD_POLL_SECONDS: Final = 0.005
 
 
-class Gate(Protocol):
-    """A platform's say in when each attempt starts. A call that waits here holds its place."""
+class Limiter(Protocol):
+    """Lets a platform delay each attempt. A call that waits here counts against the budget."""
 
     async def enter(self, call: Call) -> None: ...
 
@@ -50,16 +47,18 @@ class Gate(Protocol):
         """The time before which the call's handler has asked not to be called."""
 
 
-class AsyncDriver:
-    def __init__(self, environment: Environment, gate: Gate | None = None) -> None:
-        self.places = 0
+class AsyncDriver(CallExecutor):
+    """Runs an asyncio task for each call in flight. A call in back-off is not in flight."""
+
+    def __init__(
+        self, environment: Environment, writer: BackgroundWriter | None, limiter: Limiter | None
+    ) -> None:
+        super().__init__(environment, writer)
+        self.in_flight = 0
         self.peak = 0
         self.is_running = False
-        self._environment = environment
-        self._machine = environment.machine
-        self._budget = self._machine.limits.max_active_calls or sys.maxsize
-        self.recorder: Recorder | None = None
-        self._gate = gate
+        self._budget = environment.limits.max_active_calls or sys.maxsize
+        self._limiter = limiter
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
         self._tasks: dict[Call, asyncio.Task[None]] = {}
@@ -69,7 +68,6 @@ class AsyncDriver:
         self._threads = CallThreads()
         self._line_for_thread = asyncio.Lock()
         self._timed_out: set[asyncio.Future[Any]] = set()
-        self._variables = contextvars.copy_context()
         self._flushing: tuple[Future[None], asyncio.Future[None]] | None = None
         self._last_begun: Call | None = None
         self._wakes_at = math.inf
@@ -85,13 +83,12 @@ class AsyncDriver:
             while not self._aborted:
                 if self._crash is not None:
                     raise self._crash
-                machine.now = time.time()
-                machine.tick()
+                machine.tick(time.time())
                 self._fill()
                 due = machine.next_due()
                 self._wakes_at = math.inf if due is None else due
                 delay = self._wakes_at - time.time()
-                is_idle = not self._tasks and machine.scheduler.first_call() is None
+                is_idle = not self._tasks and not machine.has_call()
                 if is_idle and (due is None or delay > max_sleep):
                     return
                 self._changed.clear()
@@ -103,28 +100,28 @@ class AsyncDriver:
             await self._cancel_calls()
 
     def answer(self, answers: Iterable[Answered]) -> None:
-        self._machine.now = time.time()
         for answer in answers:
-            self._machine.answer(answer)
+            self._machine.answer(answer, time.time())
         self._changed.set()
 
     def idle_until(self) -> float | None:
         """If all that the run does is wait for times, the first of those. Otherwise None."""
-        machine, gate = self._machine, self._gate
-        if not self.is_running or machine.scheduler.closed or len(self._idle) < len(self._tasks):
+        machine, limiter = self._machine, self._limiter
+        if not self.is_running or machine.is_stopped or len(self._idle) < len(self._tasks):
             return None
-        dues = [max(call.due, gate.paused_until(call) if gate else 0) for call in self._tasks]
+        dues = [max(call.due, limiter.paused_until(call) if limiter else 0) for call in self._tasks]
         if (due := machine.next_due()) is not None:
             dues.append(due)
         return min(dues) if dues and min(dues) > time.time() and not self._timed_out else None
 
-    def put_aside(self, until: float) -> None:
-        self._machine.put_aside(until)
+    def suspend(self, until: float) -> None:
+        """Stop, as nothing can move before this time. Calls between attempts go on after it."""
+        self._machine.stop(Stop(StopReason.IDLE, until=until))
         self._changed.set()
 
     def stop(self) -> None:
         """Start nothing more, and let the calls in flight finish."""
-        self._machine.stop()
+        self._machine.stop(Stop(StopReason.REQUESTED))
         self._changed.set()
 
     def drain(self) -> None:
@@ -139,7 +136,7 @@ class AsyncDriver:
 
     async def _cancel_calls(self) -> None:
         if self._tasks:
-            self._machine.stop()
+            self._machine.stop(Stop(StopReason.REQUESTED))
             for task in self._tasks.values():
                 task.cancel()
             await asyncio.wait(list(self._tasks.values()))
@@ -149,8 +146,9 @@ class AsyncDriver:
         self._threads = CallThreads()
 
     def _fill(self) -> None:
+        """Start calls up to the budget: first those that come back from back-off."""
         machine = self._machine
-        while self.places < self._budget:
+        while self.in_flight < self._budget:
             if self._returning:
                 if (turn := self._returning.popleft()).done():
                     continue
@@ -159,25 +157,25 @@ class AsyncDriver:
                 self._tasks[call] = self._loop.create_task(self._work(call))
             else:
                 break
-            self.places += 1
-        if self.places > self.peak:
-            self.peak = self.places
+            self.in_flight += 1
+        if self.in_flight > self.peak:
+            self.peak = self.in_flight
         if not self._admits and not self._tasks:
-            machine.stop()
-        while self._idle and machine.scheduler.closed:
+            machine.stop(Stop(StopReason.REQUESTED))
+        while self._idle and machine.is_stopped:
             self._tasks[self._idle.pop()].cancel()
         if not self._tasks or (machine.next_due() or math.inf) < self._wakes_at:
             self._changed.set()
 
     async def _work(self, call: Call) -> None:
-        """Keeps its place from one call to the next, which then starts with no delay."""
+        """Make this call, and then further ones, which so start with no delay."""
         task, machine = self._tasks[call], self._machine
         await self._make(call, yields=False)
         while True:
             del self._tasks[call]
-            keeps_place = self._admits and self.places <= self._budget and not self._returning
-            if task.cancelling() or not keeps_place or (following := machine.next_call()) is None:
-                return self._free_place()
+            may_go_on = self._admits and self.in_flight <= self._budget and not self._returning
+            if task.cancelling() or not may_go_on or (following := machine.next_call()) is None:
+                return self._leave_budget()
             # If no call has begun since the last one here, that may never have let the loop run.
             yields, call = self._last_begun is call, following
             self._tasks[call] = task
@@ -185,101 +183,83 @@ class AsyncDriver:
             await self._make(call, yields=yields)
 
     async def _make(self, call: Call, *, yields: bool) -> None:
-        """Holds a place in the budget, except during back-off."""
-        machine = self._machine
-        retries: Retries | None = None
-        threaded = call.step.handler.threaded
-        attempt = self._attempt_on_thread if threaded else self._attempt
-        is_free = self.recorder is None and self._gate is None and not threaded
         try:
             if yields:
                 await asyncio.sleep(0)
             self._last_begun = call
-            while is_free or await self._may_start(call):
-                started = time.time()
-                call.started = call.started or started
-                call.attempts += 1
-                context = RuntimeContext(self._environment, call)
-                if (error := await attempt(call, context, started)) is None:
-                    break
-                machine.now = time.time()
-                retries = retries or Retries(self._environment, call)
-                delay = retries.delay_after(error)
-                if delay is None or not await self._back_off(call, delay):
-                    break
+            await self._execute(call)
         except asyncio.CancelledError:
-            if not machine.scheduler.closed:
+            if not self._machine.is_stopped:
                 call.error = RuntimeError("the handler was cancelled. Let it finish, or raise.")
         except BaseException as crash:
-            self._abandon(crash)
+            self._stop_for_crash(crash)
         try:
-            machine.now = time.time()
-            hand_back(machine, call, retries)
+            self._machine.end_call(call, time.time())
         except BaseException as crash:
-            self._abandon(crash)
+            self._stop_for_crash(crash)
 
-    def _abandon(self, crash: BaseException) -> None:
+    def _stop_for_crash(self, crash: BaseException) -> None:
         self._crash = crash if self._crash is None else self._crash
         self.stop()
 
-    def _free_place(self) -> None:
-        self.places -= 1
+    def _leave_budget(self) -> None:
+        self.in_flight -= 1
         self._fill()
 
     async def _may_start(self, call: Call) -> bool:
-        """Wait for the store, the gate and a thread. Says whether the run still wants the call."""
-        machine, recorder, gate = self._machine, self.recorder, self._gate
+        machine, writer, limiter = self._machine, self._writer, self._limiter
+        if writer is None and limiter is None and not call.step.handler.threaded:
+            return True
         while True:
-            if recorder is not None and (commit := recorder.awaited(self.peak)):
-                await self._idly(call, self._wait_for(commit))
+            commit = None if writer is None else writer.commit_to_wait_for(self.peak)
+            if commit is not None:
+                await self._wait_as_idle(call, self._wait_for(commit))
                 if not machine.may_pay():
                     return False
-            if gate is not None:
-                await self._idly(call, gate.enter(call))
+            if limiter is not None:
+                await self._wait_as_idle(call, limiter.enter(call))
             has_thread = not call.step.handler.threaded or self._threads.has_free_thread()
-            is_stalled = recorder is not None and recorder.is_stalled
+            is_stalled = writer is not None and writer.is_stalled
             is_wanted = machine.may_pay()
             if is_wanted and has_thread and not is_stalled:
                 return True
-            self._leave_gate(call, None)
+            self._attempt_ended(call, None)
             if not is_wanted:
                 return False
             if not has_thread:
-                await self._idly(call, self._wait_for_thread())
+                await self._wait_as_idle(call, self._wait_for_thread())
 
     async def _wait_for_thread(self) -> None:
-        """The limit on threads may be the whole container's, so nothing says when there is room."""
+        """Poll for a free thread. The limit may be the container's, so no event says when."""
         async with self._line_for_thread:
             while not self._threads.has_free_thread():
                 await asyncio.sleep(_THREAD_POLL_SECONDS)
 
-    def _leave_gate(self, call: Call, error: BaseException | None) -> None:
-        if self._gate is not None:
-            self._gate.leave(call, error)
+    def _attempt_ended(self, call: Call, error: BaseException | None) -> None:
+        if self._limiter is not None:
+            self._limiter.leave(call, error)
 
     async def flush(self) -> None:
         """Wait until all that has happened so far is stored."""
-        if self.recorder is not None:
-            await self._wait_for(self.recorder.flush())
+        if self._writer is not None:
+            await self._wait_for(self._writer.flush())
 
     async def _wait_for(self, commit: Future[None]) -> None:
         if self._flushing is None or self._flushing[0] is not commit:
             self._flushing = commit, asyncio.wrap_future(commit)
         await asyncio.shield(self._flushing[1])
 
-    async def _idly(self, call: Call, awaitable: Awaitable[None]) -> None:
+    async def _wait_as_idle(self, call: Call, awaitable: Awaitable[None]) -> None:
         self._idle.add(call)
-        if self._machine.scheduler.closed:
+        if self._machine.is_stopped:
             self._changed.set()
         try:
             await awaitable
         finally:
             self._idle.discard(call)
 
-    async def _back_off(self, call: Call, delay: float) -> bool:
-        """Wait without a place, then take one ahead of new calls. Says whether to try again."""
-        if not self._machine.may_pay():
-            return False
+    async def _back_off(self, call: Call, delay: float) -> None:
+        """Wait outside the budget, and then come back ahead of new calls."""
         turn = self._loop.create_future()
 
         def queue_up() -> None:
@@ -287,39 +267,30 @@ class AsyncDriver:
             self._fill()
 
         timer = self._loop.call_later(delay, queue_up)
-        self._free_place()
+        self._leave_budget()
         try:
-            await self._idly(call, turn)
+            await self._wait_as_idle(call, turn)
         finally:
             timer.cancel()
             if turn.cancelled():
-                self.places += 1  # So that it leaves as every call does.
-        return self._machine.may_pay() and not call.frame.abandoned
+                self.in_flight += 1  # So that it leaves as every call does.
 
-    async def _attempt(
+    def _attempt(
         self, call: Call, context: RuntimeContext, started: float
-    ) -> BaseException | None:
-        """Sets the call's result, or gives what the handler raised."""
-        timeout, variables = call.step.timeout, self._variables.copy()
-        failure: BaseException | None = None
-        try:
-            returned = variables.run(call.step.handler.call, payload_of(call), context)
-            if type(returned) is not dict and inspect.isawaitable(returned):
-                if timeout is not None or not isinstance(returned, CoroutineType):
-                    returned = await_within_timeout(call, returned)
-                returned = await with_variables(variables, returned)
-            elif timeout is not None and time.time() - started > timeout:
-                raise timed_out(call)  # A blocking call cannot be cut short, only refused.
-            call.result = read_result(call.step, returned)
-        except BaseException as error:
-            if isinstance(error, asyncio.CancelledError) and self._tasks[call].cancelling():
-                raise
-            if interrupts_process(error):
-                raise
-            failure = error
-        finally:
-            self._leave_gate(call, failure)
-        return failure
+    ) -> Awaitable[BaseException | None]:
+        if call.step.handler.threaded:
+            return self._attempt_on_thread(call, context, started)
+        return self._attempt_here(call, context, started)
+
+    def _await_handler(
+        self, call: Call, returned: Awaitable[Any], variables: contextvars.Context
+    ) -> Awaitable[Any]:
+        if call.step.timeout is not None or not isinstance(returned, CoroutineType):
+            return with_variables(variables, await_within_timeout(call, returned))
+        return with_variables(variables, returned)
+
+    def _is_cancellation(self, call: Call, error: BaseException) -> bool:
+        return isinstance(error, asyncio.CancelledError) and bool(self._tasks[call].cancelling())
 
     async def _attempt_on_thread(
         self, call: Call, context: RuntimeContext, started: float
@@ -342,17 +313,17 @@ class AsyncDriver:
                 ended.cancel()
                 raise
         if not job.done():
-            self._hold_place_for(call, ended)
+            self._count_timed_out(call, ended)
             return timed_out(call)
         if isinstance(result := job.result(), BaseException):
-            self._leave_gate(call, result)
+            self._attempt_ended(call, result)
             return result
-        self._leave_gate(call, None)
+        self._attempt_ended(call, None)
         call.result = result
         return None
 
-    def _hold_place_for(self, call: Call, thread: asyncio.Future[Any]) -> None:
-        """A thread that has timed out is still in flight. It may never end, so it is given up."""
+    def _count_timed_out(self, call: Call, thread: asyncio.Future[Any]) -> None:
+        """Count a thread that has timed out as in flight, but not for ever: it may never end."""
 
         def release(_thread: object) -> None:
             timer.cancel()
@@ -363,10 +334,10 @@ class AsyncDriver:
                     "Give the handler's own requests a timeout.",
                     call.step.handler_name,
                 )
-            self._leave_gate(call, None)
-            self._free_place()
+            self._attempt_ended(call, None)
+            self._leave_budget()
 
-        self.places += 1
+        self.in_flight += 1
         self._timed_out.add(thread)
         grace = max(call.step.timeout or 0, MIN_THREAD_GRACE_SECONDS)
         timer = self._loop.call_later(grace, thread.cancel)

@@ -6,12 +6,11 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
-from hashlib import blake2b
 from typing import Any
 
-from wf_core.machine.limits import require_amount
+from wf_core.machine.effects import Call
+from wf_core.machine.limits import RunLimits, require_amount
 from wf_core.machine.machine import Machine
-from wf_core.machine.work import Call
 from wf_core.values import copy_json
 
 
@@ -25,20 +24,19 @@ class LoopContext:
 
 @dataclass(frozen=True)
 class Environment:
-    """What all the calls of one execution share.
-
-    `interpret` lets a platform say what one of its own exceptions means, when a handler raises it.
-    """
+    """What all the calls of one session share. `SessionOptions` describes the fields."""
 
     machine: Machine
-    platform: Any = None
-    resources: Mapping[str, Any] = field(default_factory=dict)
-    interpret: Callable[[BaseException], BaseException] | None = None
+    limits: RunLimits
+    platform: Any
+    resources: Mapping[str, Any]
+    mask: Callable[[str], str]
+    interpret: Callable[[BaseException], BaseException] | None
     charging: threading.Lock = field(default_factory=threading.Lock)
 
 
 class RuntimeContext:
-    """The second argument of a handler."""
+    """Tells a handler about its call. It is the handler's `ctx` argument."""
 
     __slots__ = ("_call", "_environment", "prior_outcome", "retry_count")
 
@@ -76,11 +74,7 @@ class RuntimeContext:
     @property
     def idempotency_key(self) -> str:
         """The same for every attempt and resume of this call, and different for any other."""
-        machine, call = self._environment.machine, self._call
-        identity = (
-            f"{machine.run_id} {machine.journal.first_key(call.key, call.digest)} {call.digest}"
-        )
-        return blake2b(identity.encode() + call.frame.salt, digest_size=16).hexdigest()
+        return self._environment.machine.idempotency_key(self._call)
 
     def charge(self, amount: float | Decimal) -> None:
         """Report what this attempt has spent. It counts even if the attempt then fails."""

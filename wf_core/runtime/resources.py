@@ -1,4 +1,4 @@
-"""Shared clients, opened once for all the calls of an execution."""
+"""Shared clients, opened once for all the calls of a session."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from inspect import isawaitable
 from typing import Any
 
 from wf_core.errors import MissingResourceError, suggest
-from wf_core.runtime.event_loop import OwnLoop
+from wf_core.runtime.event_loop import OwnLoop, require_no_running_loop
 
 
 class Resources(dict[str, Any]):
@@ -24,16 +24,16 @@ class Resources(dict[str, Any]):
         raise MissingResourceError(f'there is no resource "{name}". {remedy}')
 
     async def open(self, sources: Mapping[str, Any], stack: AsyncExitStack) -> None:
-        """Each is a context manager, sync or async, or a function that gives one or a client."""
+        """Open each source: a context manager, or a function that gives one or a client."""
         for name, source in sources.items():
             self[name] = await _enter(_made_by(source), stack)
 
     def open_sync(self, sources: Mapping[str, Any], stack: ExitStack, loop: OwnLoop) -> None:
-        """The same. What is async is entered on `loop`, where the async handlers will run."""
+        """Open them from sync code. An async one is entered on `loop`, where handlers run."""
         for name, source in sources.items():
             resource = _made_by(source)
             if isinstance(resource, AbstractAsyncContextManager) or isawaitable(resource):
-                loop.require_usable(f'The resource "{name}"', resource)
+                require_no_running_loop(f'The resource "{name}"', resource)
                 resource = _enter_on(loop, resource, stack)
             elif isinstance(resource, AbstractContextManager):
                 resource = stack.enter_context(resource)

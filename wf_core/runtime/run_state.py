@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -11,12 +10,13 @@ from typing import Any, Final, Self
 import msgspec
 
 from wf_core.errors import StoreError
+from wf_core.journal.progress import RunStatus
 from wf_core.journal.records import Record
 from wf_core.journal.trace import Row, moment
 from wf_core.machine.frames import ExecutionFrame
 from wf_core.questions.models import InterruptRequest
-from wf_core.storage.format import VERSION, RunStatus, damaged, parse, require_version
-from wf_core.storage.reader import Place
+from wf_core.storage.format import VERSION, damaged, parse, require_version
+from wf_core.storage.reader import RunStores
 from wf_core.values import Json, as_plain, decode, encode, pack, unpack
 from wf_core.values.notes import Notes, notes_in
 from wf_core.values.paths import parse_path
@@ -71,10 +71,19 @@ class History:
     run_id: str
     first_version: int
     workflow_input: bytes
-    records: Callable[[], list[Record]]
-    rows: Callable[[], list[Row]]
     frames: list[ExecutionFrame]
-    place: Place | None = None
+    # The journal records and the trace rows, or the stores that hold them.
+    entries: list[Record | Row] | RunStores
+
+    def records(self) -> list[Record]:
+        if isinstance(self.entries, RunStores):
+            return list(self.entries.reopen().journal({}))
+        return [entry for entry in self.entries if not isinstance(entry, Row)]
+
+    def rows(self) -> list[Row]:
+        if isinstance(self.entries, RunStores):
+            return list(self.entries.reopen().trace())
+        return [entry for entry in self.entries if isinstance(entry, Row)]
 
 
 @dataclass(kw_only=True)
@@ -166,20 +175,20 @@ def load_run_state(data: Any) -> RunState:
     """Read what `dump_run_state` gave. It needs no workflow, and evaluates nothing."""
     if not isinstance(data, dict) or data.get("format") != _FORMAT:
         raise StoreError("This is not a dumped run. Pass the data that dump_run_state gave.")
-    place = "The dumped run"
-    require_version(data.get("version"), place)
+    where = "The dumped run"
+    require_version(data.get("version"), where)
     try:
-        dump = parse(encode(data), _Dump, place)
+        dump = parse(encode(data), _Dump, where)
     except (TypeError, UnicodeError, RecursionError) as error:
-        raise damaged(place, str(error)) from None
+        raise damaged(where, str(error)) from None
     for question in dump.interrupts:
         try:
             Schema(question.resume_schema)
             list(map(parse_path, question.needs))
         except ValueError:
-            raise damaged(place, f'the question "{question.id}" cannot be answered') from None
+            raise damaged(where, f'the question "{question.id}" cannot be answered') from None
     given = pack(unpack(encode((dump.workflow_input, dump.input_notes))))
     history = History(
-        dump.run_id, dump.first_version, given, dump.journal.copy, dump.trace.copy, dump.frames
+        dump.run_id, dump.first_version, given, dump.frames, [*dump.journal, *dump.trace]
     )
     return RunState(_history=history, **{name: getattr(dump, name) for name in _SHARED})

@@ -1,79 +1,56 @@
-"""The sync runtime: one handler call at a time, in the same order on every run."""
+"""The sync driver: one handler call at a time, in the same order on every run."""
 
 from __future__ import annotations
 
 import contextvars
-import inspect
 import time
+from collections.abc import Awaitable
 from typing import Any
 
-from wf_core.machine.work import Call
-from wf_core.runtime.attempts import (
-    Retries,
-    await_within_timeout,
-    hand_back,
-    interrupts_process,
-    payload_of,
-    read_result,
-    timed_out,
-)
-from wf_core.runtime.context import Environment, RuntimeContext
-from wf_core.runtime.event_loop import OwnLoop
-from wf_core.storage.recorder import Recorder
+from wf_core.machine.effects import Call
+from wf_core.runtime.context import Environment
+from wf_core.runtime.event_loop import OwnLoop, require_no_running_loop
+from wf_core.runtime.executor import CallExecutor, await_within_timeout
+from wf_core.storage.background import BackgroundWriter
 
 
-class SyncDriver:
-    def __init__(self, environment: Environment, recorder: Recorder | None, loop: OwnLoop) -> None:
-        self._environment = environment
-        self._machine = environment.machine
-        self._recorder = recorder
+class SyncDriver(CallExecutor):
+    """Its coroutines block and never suspend, so they run without an event loop."""
+
+    def __init__(
+        self, environment: Environment, writer: BackgroundWriter | None, loop: OwnLoop
+    ) -> None:
+        super().__init__(environment, writer)
         self._loop = loop
 
     def run(self) -> None:
         """Drive the machine until nothing can move."""
         machine = self._machine
         while True:
-            machine.now = time.time()
-            machine.tick()
-            if (call := machine.next_call()) is not None:
-                self._make(call)
-            elif (due := machine.next_due()) is not None:
-                time.sleep(min(max(due - time.time(), 0), 3600))
-            else:
+            machine.tick(time.time())
+            call = machine.next_call()
+            if call is not None:
+                next(self._execute(call).__await__(), None)
+                machine.end_call(call, time.time())
+                continue
+            due = machine.next_due()
+            if due is None:
                 return
+            time.sleep(min(max(due - time.time(), 0), 3600))
 
-    def _make(self, call: Call) -> None:
-        machine = self._machine
-        retries: Retries | None = None
-        while True:
-            if self._recorder is not None and (commit := self._recorder.awaited(1)):
-                commit.result()
-                if self._recorder.error is not None:
-                    break
-            started = time.time()
-            call.started = call.started or started
-            call.attempts += 1
-            try:
-                call.result = self._attempt(call, started)
-            except BaseException as error:
-                if interrupts_process(error):
-                    raise
-                machine.now = time.time()
-                retries = retries or Retries(self._environment, call)
-                if (delay := retries.delay_after(error)) is not None and machine.may_pay():
-                    time.sleep(delay)
-                    continue
-            break
-        machine.now = time.time()
-        hand_back(machine, call, retries)
+    async def _may_start(self, call: Call) -> bool:
+        if self._writer is None:
+            return True
+        commit = self._writer.commit_to_wait_for(peak_calls=1)
+        if commit is not None:
+            commit.result()
+        return self._writer.error is None
 
-    def _attempt(self, call: Call, started: float) -> tuple[str, Any]:
-        context = RuntimeContext(self._environment, call)
-        variables = contextvars.copy_context()
-        returned = variables.run(call.step.handler.call, payload_of(call), context)
-        if type(returned) is not dict and inspect.isawaitable(returned):
-            self._loop.require_usable(f'the handler "{call.step.handler_name}"', returned)
-            returned = self._loop.run(await_within_timeout(call, returned), variables)
-        elif call.step.timeout is not None and time.time() - started > call.step.timeout:
-            raise timed_out(call)  # A blocking call cannot be cut short, only refused.
-        return read_result(call.step, returned)
+    async def _back_off(self, call: Call, delay: float) -> None:
+        time.sleep(delay)
+
+    async def _await_handler(
+        self, call: Call, returned: Awaitable[Any], variables: contextvars.Context
+    ) -> Any:
+        require_no_running_loop(f'the handler "{call.step.handler_name}"', returned)
+        return self._loop.run(await_within_timeout(call, returned), variables)

@@ -10,23 +10,22 @@ from itertools import islice
 from typing import Final, Generic, TypeVar
 
 from wf_core.journal.keys import is_inside
+from wf_core.journal.progress import FailedItem
 from wf_core.journal.trace import Row, moment
-from wf_core.machine.failures import FailedItem
+from wf_core.storage.display import ListedFailure
 from wf_core.storage.format import FULL_LEVEL, parse
 from wf_core.storage.reader import StoredRun
 from wf_core.storage.summary import Summary
-from wf_core.storage.view import ListedFailure
 from wf_core.values import Json, decode, encode
 
 T = TypeVar("T")
 
-TRACE_STATUSES: Final = ("completed", "failed", "retried")
 _ADMISSION: Final = re.compile(rb',"foreach",[^\n]*?,"loop",')
 
 
 @dataclass(frozen=True)
 class Filter:
-    """`text` is searched for in any letter case. `frame` takes in the frames under it."""
+    """Chooses entries. `text` matches in any letter case, and `frame` includes inner frames."""
 
     node_id: str = ""
     status: str = ""
@@ -60,13 +59,16 @@ class Filter:
             self.status in statuses
             and self.node_id in ("", row.node_id)
             and self.key in ("", row.key)
-            and (not self.frame or is_inside(row.key, {self.frame}))
+            and self.takes_frame(row.key)
         )
+
+    def takes_frame(self, key: str) -> bool:
+        return not self.frame or is_inside(key, {self.frame})
 
 
 @dataclass(frozen=True)
 class Page(Generic[T]):
-    """A cursor is the number of a row, which stays the same as the run grows."""
+    """One page of a list. A cursor is a row's number, which stays as the run grows."""
 
     entries: list[T]
     next_cursor: int | None
@@ -105,10 +107,9 @@ class Trace:
             if not _ADMISSION.search(line):
                 continue
             row = parse(line, Row, "The trace")
-            if (row.step_type, row.outcome) != ("foreach", "loop") or wanted.node_id not in (
-                "",
-                row.node_id,
-            ):
+            is_admission = (row.step_type, row.outcome) == ("foreach", "loop")
+            is_wanted = wanted.node_id in ("", row.node_id) and wanted.takes_frame(row.key)
+            if not is_admission or not is_wanted:
                 continue
             own_number = number - self._rows_before_last
             if own_number < summary.readmitted.get(row.key, own_number):
@@ -143,15 +144,14 @@ class Trace:
 
 
 def failures_in(lines: bytes, wanted: Filter, cursor: int = 0) -> Iterator[tuple[int, FailedItem]]:
-    """`lines` is a run's `failures` attachment."""
+    """The failures in `lines`, a run's `failures` attachment, with their numbers."""
     for number, line in islice(enumerate(lines.splitlines()), cursor, None):
         if wanted.may_match(line):
             listed = parse(line, ListedFailure, "The list of failures")
-            if wanted.cause in ("", listed.cause) and wanted.node_id in (
-                "",
-                listed.failure.node_id,
-            ):
-                yield number, listed.failure
+            failure = listed.failure
+            is_wanted = wanted.cause in ("", listed.cause) and wanted.takes_frame(failure.frame_id)
+            if is_wanted and wanted.node_id in ("", failure.node_id):
+                yield number, failure
 
 
 def entry_of(row: Row) -> Json:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 import zlib
-from enum import StrEnum
 from typing import Annotated, Final, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from wf_core.errors import DamagedError, StoreError
+from wf_core.journal.progress import Progress, RunStatus
 from wf_core.values import Json, encode
 
 VERSION: Final = 2
@@ -22,8 +22,8 @@ MAX_PIECE_BYTES: Final = 4_000_000
 # The level of a segment that is merged no further.
 FULL_LEVEL: Final = -1
 
-# Attachments that hold real values, and so are sealed as the journal is.
-SEALED: Final = frozenset({"input", "output", "secrets"})
+# Attachments that hold real values, and so are encrypted as the journal is.
+ENCRYPTED: Final = frozenset({"input", "output", "secrets"})
 # Attachments that are kept beside the head, where a platform gives heads a store of their own.
 BESIDE_HEAD: Final = frozenset({"questions", "summary", "graph"})
 
@@ -34,14 +34,6 @@ Name = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{8}-[0-9]{1,9}h?$")]
 # A blob that is split adds "+" and its number of pieces, which have the numbers from its own on.
 BlobName = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{8}-[0-9]{1,9}h?(\+[0-9]{1,6})?$")]
 T = TypeVar("T")
-
-
-class RunStatus(StrEnum):
-    PENDING = "pending"
-    RUNNING = "running"
-    COMPLETED = "completed"
-    FAILED = "failed"
-    INTERRUPTED = "interrupted"
 
 
 class Blob(Struct, array_like=True):
@@ -59,7 +51,7 @@ class Blob(Struct, array_like=True):
 
 
 class Segment(Blob):
-    """A stretch of the journal, in its first `journal_size` bytes, and of the trace."""
+    """A part of the journal, in its first `journal_size` bytes, and of the trace."""
 
     journal_size: int
     rows: int
@@ -67,21 +59,9 @@ class Segment(Blob):
     level: int
 
 
-class Progress(Struct):
-    """The items are those of the outermost loops. The calls are the latest execution's."""
-
-    items: int = 0
-    items_done: int = 0
-    items_failed: int = 0
-    calls_made: int = 0
-    calls_reused: int = 0
-    calls_changed: int = 0
-    failures: int = 0
-    questions: int = 0
-    cost: float = 0.0
-
-
 class Head(Struct, kw_only=True):
+    """Says how a run stands, and lists its blobs. It is written last, which commits those."""
+
     run_id: str
     workflow_name: str
     # The format that the run began in. A few rules follow it, so that its calls keep matching.
@@ -91,7 +71,7 @@ class Head(Struct, kw_only=True):
     error: str | None = None
     stopped_by: str | None = None
     wake_at: float | None = None
-    clogged: list[str] = []
+    loops_at_max_outstanding: list[str] = msgspec.field(default_factory=list, name="clogged")
     progress: Progress = msgspec.field(default_factory=Progress)
     started_at: float
     updated_at: float = 0.0
@@ -99,11 +79,11 @@ class Head(Struct, kw_only=True):
     epoch: int = 0
     sequence: int = -1
     writer: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{0,8}$")] = ""
-    # The number in the writer's next new name, or None once it has tidied up.
+    # The number in the writer's next new name, or None once it has cleaned up.
     next_name: int | None = None
     # Names that may hold something, although they are no longer listed.
     garbage: list[Name] = []
-    sealed: bool = False
+    is_encrypted: bool = msgspec.field(default=False, name="sealed")
     size: int = 0
     segments: list[Segment] = []
     attachments: dict[str, Blob] = {}
@@ -115,35 +95,35 @@ def pack_head(head: Head) -> bytes:
     return b"wf-run %d %d %08x\n%b" % (VERSION, len(body), zlib.crc32(body), body)
 
 
-def unpack_head(data: bytes, place: str) -> Head | None:
-    """None if the head is not whole. A torn write may leave any bytes behind."""
+def unpack_head(data: bytes, where: str) -> Head | None:
+    """Read a head, or give None if it is not whole. A torn write may leave any bytes behind."""
     if (header := _HEADER.match(data)) is None:
         return None
     if int(header[1]) > VERSION:
-        require_version(int(header[1]), place)
+        require_version(int(header[1]), where)
     body = data[header.end() :]
     if (len(body), zlib.crc32(body)) != (int(header[2]), int(header[3], 16)):
         return None
-    return parse(body, Head, place)
+    return parse(body, Head, where)
 
 
-def require_version(version: object, place: str) -> None:
+def require_version(version: object, where: str) -> None:
     if type(version) is not int or not 1 <= version <= VERSION:
         raise StoreError(
-            f"{place} has format version {version!r}, and this release reads up to {VERSION}. "
+            f"{where} has format version {version!r}, and this release reads up to {VERSION}. "
             "Upgrade wf-airflow to open it."
         )
 
 
-def parse(data: bytes, kind: type[T], place: str) -> T:
+def parse(data: bytes, kind: type[T], where: str) -> T:
     try:
         return msgspec.json.decode(data, type=kind)
     except (ValueError, RecursionError) as error:
-        raise damaged(place, str(error)) from None
+        raise damaged(where, str(error)) from None
 
 
-def damaged(place: str, cause: str) -> DamagedError:
+def damaged(where: str, cause: str) -> DamagedError:
     return DamagedError(
-        f"{place} is damaged: {cause}. Restore it from a backup, or start the run over, which "
+        f"{where} is damaged: {cause}. Restore it from a backup, or start the run over, which "
         "pays for its calls again."
     )

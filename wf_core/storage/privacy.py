@@ -6,30 +6,30 @@ from typing import Any
 
 
 class Privacy:
-    """Does nothing. A platform overrides what it can do."""
+    """Encrypts and masks secrets. This base class does neither, and a platform overrides it."""
 
-    seals = False
+    encrypts = False
 
-    def seal(self, data: bytes) -> bytes:
+    def encrypt(self, data: bytes) -> bytes:
         """Encrypt what holds real values: the journal, the input and the output."""
         return data
 
-    def unseal(self, data: bytes) -> bytes:
+    def decrypt(self, data: bytes) -> bytes:
         return data
 
-    def screen(self, encoded: bytes) -> bool:
+    def may_hold_secret(self, encoded: bytes) -> bool:
         """Whether this JSON, which people will be shown, may hold something to mask."""
         return False
 
-    def note(self, encoded: bytes) -> None:
-        """Look over JSON that is stored with its real values."""
+    def scan(self, encoded: bytes) -> None:
+        """Look for secrets in JSON that is stored with its real values."""
 
     def mask(self, value: Any) -> Any:
         return value
 
-    def secrets_met(self) -> list[str]:
-        """The secrets that `note` has found, which a later execution must mask as well."""
+    def secrets_found(self) -> list[str]:
+        """The secrets that `scan` has found, which a later session must mask as well."""
         return []
 
     def remember(self, secrets: list[str]) -> None:
-        """Take what `secrets_met` gave in an earlier execution."""
+        """Take what `secrets_found` gave in an earlier session."""

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import secrets
+import time
+import uuid
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, Final, Protocol, TypeVar
 
 import msgspec
 
-from wf_core.errors import FencedError, StoreError
+from wf_core.errors import DamagedError, FencedError, StoreError
 from wf_core.journal.records import Record
 from wf_core.journal.trace import Row
+from wf_core.questions.models import InterruptRequest
 from wf_core.storage import format as stored
-from wf_core.storage.format import HEAD_SLOTS, OWNER, SEALED, Blob, Head, Segment
+from wf_core.storage.format import ENCRYPTED, HEAD_SLOTS, OWNER, VERSION, Blob, Head, Segment
 from wf_core.storage.privacy import Privacy
 from wf_core.storage.stores import RunStore
+from wf_core.storage.summary import Outline, Summary
+from wf_core.values import Json, unpack
 
 T = TypeVar("T")
 
@@ -44,8 +51,8 @@ class Mirror(Protocol):
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where a run is kept. A platform may keep the head apart from the data.
+class RunStores:
+    """The stores that hold one run. A platform may keep the head apart from the data.
 
     `owner` is this process's id as the run's writer. It is None for a reader, and where the store
     of the heads itself refuses an earlier writer.
@@ -81,21 +88,71 @@ class Place:
             earlier_slots = slots
         raise stored.damaged(str(self), "its head is missing or unreadable")
 
+    def reopen(self) -> StoredRun:
+        """The same as `open`, for a run that is known to have been stored."""
+        run = self.open()
+        if run is None:
+            raise StoreError(f"{self} has been removed. Restore it, or start a new run.")
+        return run
+
+    def new_run(self, workflow_name: str, run_id: str | None = None) -> StoredRun:
+        """A run for stores that hold none. It is stored once a writer takes it."""
+        head = Head(
+            run_id=run_id or uuid.uuid4().hex,
+            workflow_name=workflow_name,
+            first_version=VERSION,
+            started_at=time.time(),
+            is_encrypted=self.privacy.encrypts,
+        )
+        return StoredRun(self, head)
+
+    def replacing_run(self, workflow_name: str, run_id: str | None) -> StoredRun:
+        """A new run that replaces the stored one, damaged or not, once a writer takes it."""
+        run = self.new_run(workflow_name, run_id)
+        with suppress(DamagedError):
+            earlier = self.open()
+            if earlier is not None:
+                run.head.epoch, run.head.sequence = earlier.head.epoch, earlier.head.sequence
+                run.head.garbage = earlier.names()
+        return run
+
+    def claim(self) -> RunStores:
+        """Become the one writer. Open the run only after this, through the stores that it gives."""
+        owner = secrets.token_hex(4)
+        self.heads.write(OWNER, owner.encode())
+        return replace(self, owner=owner)
+
 
 @dataclass(frozen=True)
 class StoredRun:
-    place: Place
+    """A run as it was at one commit."""
+
+    stores: RunStores
     head: Head
 
     def attachment(self, name: str) -> bytes | None:
         if (blob := self.head.attachments.get(name)) is None:
             return None
         data = self._read(blob)
-        return zlib.decompress(self._unseal(data) if name in SEALED else data)
+        return zlib.decompress(self._decrypt(data) if name in ENCRYPTED else data)
 
     def value(self, name: str, kind: type[T], default: T) -> T:
         data = self.attachment(name)
-        return default if data is None else stored.parse(data, kind, str(self.place))
+        return default if data is None else stored.parse(data, kind, str(self.stores))
+
+    def questions(self) -> list[InterruptRequest]:
+        return self.value("questions", list[InterruptRequest], [])
+
+    def summary(self) -> Summary:
+        return self.value("summary", Summary, Summary())
+
+    def graph(self) -> list[Outline]:
+        return self.value("graph", list[Outline], [])
+
+    def workflow_input(self) -> Json | None:
+        """The stored input. None if the run was stopped before it began."""
+        data = self.attachment("input")
+        return None if data is None else unpack(data)
 
     def segments(self) -> list[Segment]:
         return [*self.value("index", list[Segment], []), *self.head.segments]
@@ -114,20 +171,20 @@ class StoredRun:
         while number is not None:
             numbers = range(number, number + _UNCOUNTED_NAMES)
             names += [f"{self.head.writer}-{n}{end}" for n in numbers for end in ("", "h")]
-            has_more = any(self.place.store_of(name).read(name) is not None for name in names[-2:])
+            has_more = any(self.stores.store_of(name).read(name) is not None for name in names[-2:])
             number = numbers.stop if has_more else None
         return names
 
     def remove(self) -> None:
         for name in self.names():
-            self.place.store_of(name).delete(name)
+            self.stores.store_of(name).delete(name)
         for name in (*HEAD_SLOTS, OWNER):
-            self.place.heads.delete(name)
+            self.stores.heads.delete(name)
 
     def parts(self, segment: Segment) -> tuple[bytes, bytes]:
         """The journal and the trace of a segment, as JSON Lines."""
         data, split = self._read(segment), segment.journal_size
-        return zlib.decompress(self._unseal(data[:split])), zlib.decompress(data[split:])
+        return zlib.decompress(self._decrypt(data[:split])), zlib.decompress(data[split:])
 
     def trace_lines(self, segment: Segment) -> bytes:
         return zlib.decompress(self._read(segment)[segment.journal_size :])
@@ -141,7 +198,7 @@ class StoredRun:
 
     def journal(self, traced: dict[str, int]) -> Iterator[Record]:
         """The records. On the way, `traced` gets the mark of each control step in the trace."""
-        self.place.privacy.remember(self.value("secrets", list[str], []))
+        self.stores.privacy.remember(self.value("secrets", list[str], []))
         for segment in self.segments():
             journal, trace = self.parts(segment)
             traced.update((row.key, row.mark) for row in self._decode(_MARKS, trace) if row.mark)
@@ -151,26 +208,26 @@ class StoredRun:
         try:
             return decoder.decode_lines(lines)
         except (ValueError, RecursionError) as error:
-            raise stored.damaged(str(self.place), str(error)) from None
+            raise stored.damaged(str(self.stores), str(error)) from None
 
     def _read(self, blob: Blob) -> bytes:
         pieces = []
         for name in blob.piece_names():
-            if (piece := self.place.store_of(name).read(name)) is None:
-                self.place.require_owner()
-                raise stored.damaged(str(self.place), f'its part "{name}" is missing')
+            if (piece := self.stores.store_of(name).read(name)) is None:
+                self.stores.require_owner()
+                raise stored.damaged(str(self.stores), f'its part "{name}" is missing')
             pieces.append(piece)
         data = b"".join(pieces)
         if (len(data), zlib.crc32(data)) != (blob.size, blob.checksum):
-            raise stored.damaged(str(self.place), f'the checksum of "{blob.name}" is wrong')
+            raise stored.damaged(str(self.stores), f'the checksum of "{blob.name}" is wrong')
         return data
 
-    def _unseal(self, data: bytes) -> bytes:
-        if not self.head.sealed:
+    def _decrypt(self, data: bytes) -> bytes:
+        if not self.head.is_encrypted:
             return data
-        if not self.place.privacy.seals:
+        if not self.stores.privacy.encrypts:
             raise StoreError(
-                f"{self.place} has an encrypted journal, and there is no key here. "
+                f"{self.stores} has an encrypted journal, and there is no key here. "
                 "Resume it where it was made, with the same key."
             )
-        return self.place.privacy.unseal(data)
+        return self.stores.privacy.decrypt(data)

@@ -8,18 +8,18 @@ from typing import Final
 from msgspec import Struct, field
 
 from wf_core.compiler.plan import Plan
+from wf_core.journal.progress import FailedItem, StepCount, cause_key
 from wf_core.journal.trace import Row
-from wf_core.machine.failures import FailedItem, cause_key
 from wf_core.models.steps import ForeachNode, InterruptNode, Node, NodeUse, SubgraphNode
 from wf_core.values import shorten
 
 MAX_BUCKETS: Final = 240
 MAX_CAUSES: Final = 50
-MAX_EXECUTIONS: Final = 200
+MAX_SESSIONS: Final = 200
 
 
 class Bucket(Struct, array_like=True, gc=False):
-    """A stretch of time. `busy` is the microseconds that calls spent in it, summed."""
+    """One interval of time. `busy` is the microseconds that calls spent in it, summed."""
 
     busy: int = 0
     calls: int = 0
@@ -33,7 +33,7 @@ class Bucket(Struct, array_like=True, gc=False):
 
 
 class Timeline(Struct):
-    """Bucket n starts n × `width` microseconds into the epoch. Idle time has no buckets."""
+    """Calls over time. Bucket n starts n × `width` microseconds after 1970, if it was busy."""
 
     width: int = 1024
     buckets: dict[int, Bucket] = {}
@@ -77,13 +77,6 @@ class Timeline(Struct):
                 self.buckets.setdefault(number // 2, Bucket()).add(bucket)
 
 
-class StepCount(Struct, array_like=True):
-    subgraph: str | None
-    node_id: str
-    visits: int
-    errors: int
-
-
 class Cause(Struct):
     """Failures of one step whose messages differ only in numbers and quoted values."""
 
@@ -95,15 +88,17 @@ class Cause(Struct):
 
 
 class Summary(Struct):
+    """All that the Workflow tab draws above its lists."""
+
     steps: list[StepCount] = []
     causes: dict[str, Cause] = {}
     timeline: Timeline = field(default_factory=Timeline)
-    # When each execution began, and what the platform calls it.
-    executions: list[tuple[float, str]] = []
+    # When each session began, and what the platform calls it.
+    sessions: list[tuple[float, str]] = field(default_factory=list, name="executions")
     # The status of each item that had not ended when the trace had `rows` rows.
     open_items: dict[str, str] = {}
     rows: int = 0
-    # For each item that was started afresh, the number of its latest admission's row.
+    # For each item that was restarted, the number of its latest admission's row.
     readmitted: dict[str, int] = {}
 
     def add_failure(self, failure: FailedItem) -> str:

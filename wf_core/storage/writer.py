@@ -15,22 +15,21 @@ import math
 import secrets
 import time
 import zlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Final, Self
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Final
 
 from wf_core.storage.format import (
     BESIDE_HEAD,
+    ENCRYPTED,
     FULL_LEVEL,
     HEAD_SLOTS,
     MAX_PIECE_BYTES,
-    OWNER,
-    SEALED,
     Blob,
     Segment,
     pack_head,
 )
-from wf_core.storage.reader import Place, StoredRun
+from wf_core.storage.reader import StoredRun
 from wf_core.values import encode
 
 # Small segments are merged this many at a time, until they hold about `FULL_BYTES` of JSON.
@@ -41,8 +40,8 @@ INDEX_AFTER: Final = 16
 
 
 @dataclass
-class Stretch:
-    """Journal and trace, as JSON Lines."""
+class SegmentData:
+    """The journal and the trace of one segment, as JSON Lines."""
 
     journal: bytes
     trace: bytes
@@ -54,10 +53,10 @@ class Stretch:
 
 
 class RunWriter:
-    """Takes a run over. Its stores do their own retrying, so here a failed write is final."""
+    """Takes a run over, and writes it. Its stores retry by themselves, so a failure is final."""
 
     def __init__(self, run: StoredRun) -> None:
-        self.place = run.place
+        self.stores = run.stores
         self.head = head = run.head
         self._attached: dict[str, int] = {}
         # A name passes through these as the two slots stop listing it.
@@ -69,41 +68,34 @@ class RunWriter:
         was_finished = head.next_name is None
         (self._unlisted if was_finished else self._inherited).extend(run.unlisted_names())
         head.epoch += 1
-        head.writer, head.next_name = run.place.owner or secrets.token_hex(4), 0
+        head.writer, head.next_name = run.stores.owner or secrets.token_hex(4), 0
         self.commit()
         self.commit()
         self._index = run.value("index", list[Segment], [])
         self._small = [
-            Stretch(*run.parts(segment), segment.rows, segment.errors)
+            SegmentData(*run.parts(segment), segment.rows, segment.errors)
             for segment in head.segments
             if segment.level != FULL_LEVEL
         ]
 
-    @classmethod
-    def as_owner(cls, place: Place, open_run: Callable[[Place], StoredRun]) -> Self:
-        """Become the owner, and only then open the run to write to."""
-        owner = secrets.token_hex(4)
-        place.heads.write(OWNER, owner.encode())
-        return cls(open_run(replace(place, owner=owner)))
-
     @property
     def run(self) -> StoredRun:
-        return StoredRun(self.place, self.head)
+        return StoredRun(self.stores, self.head)
 
-    def append(self, stretch: Stretch) -> None:
+    def append(self, data: SegmentData) -> None:
         segments = self.head.segments
-        count, level = self._to_merge(len(stretch))
-        parts = [stretch]
+        count, level = self._to_merge(len(data))
+        parts = [data]
         for _ in range(count):
             parts.insert(0, self._small.pop())
             self._retire(segments.pop())
-        merged = Stretch(
+        merged = SegmentData(
             b"".join(part.journal for part in parts),
             b"".join(part.trace for part in parts),
             sum(part.rows for part in parts),
             sum(part.errors for part in parts),
         )
-        journal = self._seal(zlib.compress(merged.journal, 1))
+        journal = self._encrypt(zlib.compress(merged.journal, 1))
         blob = self._put(journal + zlib.compress(merged.trace, 1), beside_head=False)
         sizes = blob.size, blob.checksum, len(journal), merged.rows, merged.errors
         segments.append(Segment(blob.name, *sizes, level))
@@ -115,7 +107,7 @@ class RunWriter:
             self.attach({"index": encode(self._index)})
 
     def _to_merge(self, size: int) -> tuple[int, int]:
-        """How many of the last segments to merge with a new stretch, and the level that gives."""
+        """How many of the last segments to merge with a new one, and the level that gives."""
         if sum(map(len, self._small)) + size >= FULL_BYTES:
             return len(self._small), FULL_LEVEL
         levels = [segment.level for segment in self.head.segments]
@@ -135,17 +127,17 @@ class RunWriter:
                 self._retire(old)
             if data is not None:
                 packed = zlib.compress(data, 1)
-                packed = self._seal(packed) if name in SEALED else packed
+                packed = self._encrypt(packed) if name in ENCRYPTED else packed
                 self.head.attachments[name] = self._put(packed, beside_head=name in BESIDE_HEAD)
 
     def commit(self) -> None:
         """Write the head, so that what was appended and attached counts."""
-        self.place.require_owner()
+        self.stores.require_owner()
         head = self.head
         head.sequence += 1
         head.updated_at = time.time()
         head.garbage = [*self._replaced, *self._in_one_slot, *self._unlisted, *self._inherited]
-        self.place.heads.write(HEAD_SLOTS[head.sequence % 2], pack_head(head))
+        self.stores.heads.write(HEAD_SLOTS[head.sequence % 2], pack_head(head))
         for name in self._in_one_slot:
             (self._unlisted if name.startswith(head.writer) else self._inherited).append(name)
         self._in_one_slot, self._replaced = self._replaced, []
@@ -153,17 +145,17 @@ class RunWriter:
     def commit_last(self) -> None:
         """A commit that no other may follow, so the mirror must have it too."""
         self.commit()
-        if self.place.mirror is not None:
-            self.place.mirror.catch_up()
+        if self.stores.mirror is not None:
+            self.stores.mirror.catch_up()
 
     def remove_unlisted(self) -> None:
-        if self.place.mirror is not None and not self.place.mirror.is_current:
+        if self.stores.mirror is not None and not self.stores.mirror.is_current:
             return
         while self._unlisted:
-            self.place.store_of(self._unlisted[-1]).delete(self._unlisted[-1])
+            self.stores.store_of(self._unlisted[-1]).delete(self._unlisted[-1])
             self._unlisted.pop()
 
-    def tidy(self) -> None:
+    def clean_up(self) -> None:
         """After the last commit: make both slots agree, and remove what they do not list."""
         self.commit()
         self.remove_unlisted()
@@ -172,8 +164,8 @@ class RunWriter:
         self._unlisted, self._inherited = [*self._unlisted, *self._inherited], []
         self.remove_unlisted()
 
-    def _seal(self, data: bytes) -> bytes:
-        return self.place.privacy.seal(data) if self.head.sealed else data
+    def _encrypt(self, data: bytes) -> bytes:
+        return self.stores.privacy.encrypt(data) if self.head.is_encrypted else data
 
     def _put(self, data: bytes, *, beside_head: bool) -> Blob:
         number, count = self.head.next_name or 0, math.ceil(len(data) / MAX_PIECE_BYTES)
@@ -182,7 +174,7 @@ class RunWriter:
         self.head.next_name = number + count
         for position, piece in enumerate(blob.piece_names()):
             start = position * MAX_PIECE_BYTES
-            self.place.store_of(piece).write(piece, data[start : start + MAX_PIECE_BYTES])
+            self.stores.store_of(piece).write(piece, data[start : start + MAX_PIECE_BYTES])
         self.head.size += len(data)
         return blob
 

@@ -17,8 +17,8 @@ import wf_core as wf
 from tests.support.documents import ASYNC, SYNC, Calls, call, document, echo, loop
 from tests.support.generated import examples
 from tests.support.stores import MemoryStore
-from wf_core.runtime.invocation import place_in
-from wf_core.storage import patience, recorder
+from wf_core.runtime.invocation import stores_in
+from wf_core.storage import background, retrying
 
 WORKFLOW = document(loop("each", [call("work", to="state.seen")]))
 ITEMS = {"items": list(range(12))}
@@ -128,7 +128,7 @@ def test_a_blob_is_written_once_and_none_is_left_behind():
 
     fixed = {"head-0", "head-1", "owner"}
     assert {name for name, count in names.items() if count > 1} == fixed
-    assert set(store.blobs) == fixed | set(place_in(store).open().listed_names())
+    assert set(store.blobs) == fixed | set(stores_in(store).open().listed_names())
 
 
 def test_a_mistaken_start_does_not_stop_the_process_that_has_the_run():
@@ -162,7 +162,7 @@ def test_a_folder_is_synced_after_each_file_or_folder_is_added_to_it(tmp_path, m
 
 
 def test_slow_calls_stop_too_while_the_store_takes_no_writes(runtime, monkeypatch):
-    monkeypatch.setattr(recorder, "MAX_STALL_SECONDS", 0.15)
+    monkeypatch.setattr(background, "MAX_STALL_SECONDS", 0.15)
     refusals, during_outage = [], []
 
     def is_down():
@@ -214,7 +214,7 @@ def test_a_fault_that_no_wait_will_end_is_refused_at_the_first_write(error):
 
 
 def test_logs_and_errors_name_only_the_class_of_a_users_store(monkeypatch, caplog):
-    monkeypatch.setattr(patience, "DEFAULT_PATIENCE", 1.0)
+    monkeypatch.setattr(retrying, "DEFAULT_RETRY_SECONDS", 1.0)
     monkeypatch.setattr(time, "sleep", lambda _seconds: None)
     with caplog.at_level(logging.DEBUG), pytest.raises(wf.WorkflowExecutionError) as raised:
         SYNC.execute(WORKFLOW, ITEMS, {"work": echo}, store=Broken(OSError("no route")))

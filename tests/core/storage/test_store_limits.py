@@ -10,7 +10,7 @@ import pytest
 import wf_core as wf
 from tests.support.documents import SYNC, Calls, call, document, echo, loop
 from tests.support.stores import MemoryStore
-from wf_core.runtime.invocation import place_in
+from wf_core.runtime.invocation import stores_in
 from wf_core.storage import stores, writer
 from wf_core.storage.stores import FileSystemStore
 
@@ -24,7 +24,7 @@ def test_no_stored_value_is_as_large_as_mysqls_limit():
     SYNC.execute(workflow, given, {"work": echo}, store=store)
     assert sum(map(len, store.blobs.values())) > 12_000_000
     assert max(map(len, store.blobs.values())) * 4 / 3 < 16_000_000
-    assert place_in(store).open().value("input", dict, None) == given
+    assert stores_in(store).open().value("input", dict, None) == given
 
 
 def test_split_blobs_are_read_back_and_removed_even_if_a_kill_left_them_unlisted(monkeypatch):
@@ -42,7 +42,7 @@ def test_split_blobs_are_read_back_and_removed_even_if_a_kill_left_them_unlisted
     SYNC.execute(WORKFLOW, LARGE, {"work": echo}, store=store)
     run = SYNC.execute(WORKFLOW, LARGE, {"work": (calls := Calls())}, store=store)
     assert (calls, run.output["seen"]) == ([], LARGE["items"])
-    place_in(store).open().remove()
+    stores_in(store).open().remove()
     assert store.blobs == {}
 
 

@@ -23,8 +23,8 @@ from tests.support.documents import (
 )
 from tests.support.stores import FaultyStore, MemoryStore, check_store_contract
 from wf_core.errors import RuleError
-from wf_core.runtime.invocation import place_in
-from wf_core.storage import patience, writer
+from wf_core.runtime.invocation import stores_in
+from wf_core.storage import retrying, writer
 from wf_core.storage.stores import open_store
 from wf_core.values.hints import Hint
 
@@ -95,7 +95,7 @@ def test_when_strict_a_crash_repeats_only_calls_in_flight():
 
 @pytest.mark.parametrize("hangs", [False, True])
 def test_a_store_that_stays_down_stops_the_calls_and_fails_the_run(monkeypatch, hangs):
-    monkeypatch.setattr(patience, "DEFAULT_PATIENCE", 0.3)
+    monkeypatch.setattr(retrying, "DEFAULT_RETRY_SECONDS", 0.3)
     calls, released = Calls(), threading.Event()
 
     class Down(MemoryStore):
@@ -129,7 +129,7 @@ def test_damage_to_any_part_is_an_error_and_never_a_fresh_start():
                 assert "is damaged" in str(error)  # noqa: PT017 - only some damage is refused
                 refused.add(name)
             assert 0 not in calls
-    assert refused >= {"head-0", "head-1", *(s.name for s in place_in(store).open().segments())}
+    assert refused >= {"head-0", "head-1", *(s.name for s in stores_in(store).open().segments())}
 
 
 def test_a_newer_format_is_refused():

@@ -9,10 +9,10 @@ from probe import FILES, OwnStore, fan_out, note, operator, single
 
 from tests.support.documents import call, document
 from tests.support.stores import check_store_contract
-from wf_airflow.address import Address
-from wf_airflow.stores.location import Folder, url_store
-from wf_airflow.stores.text import TextStore
-from wf_airflow.stores.worker import OwnState, XComs
+from wf_airflow.state.address import Address
+from wf_airflow.state.location import Folder, url_store
+from wf_airflow.state.supervisor import OwnState, XComs
+from wf_airflow.state.text import TextStore
 
 S3 = "s3://moto@runs/prefix"
 

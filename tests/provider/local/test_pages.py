@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from tests.support.browsing import Visitor
 from tests.support.live import Run
 from wf_core.errors import StoreError
-from wf_core.runtime.invocation import place_in
+from wf_core.runtime.invocation import stores_in
 from wf_core.storage.stores import FolderStore
 
 
@@ -164,6 +164,6 @@ def test_secrets_are_masked_wherever_people_look_but_reach_the_resumed_run(airfl
     assert all(secret in (airflow.home / "verified").read_text() for secret in secrets[:2])
 
     (folder,) = airflow.home.glob("runs/dag_id=secrets/*/*/*")
-    stored = place_in(FolderStore(folder)).open()
+    stored = stores_in(FolderStore(folder)).open()
     with pytest.raises(StoreError, match="encrypted journal"):
         list(stored.journal({}))

@@ -174,7 +174,7 @@ with DAG("fifty") as dag:
         store = Untouchable() if number % 2 else "s3://no_such_connection@bucket/runs"
         job = {"workflow": document(call("a", read=None)), "handlers": {"a": print}}
         WorkflowOperator(task_id=f"t{number}", store=store, **job)
-print(len(dag.tasks), *sorted({"s3fs", "wf_airflow.task.shift"} & sys.modules.keys()))
+print(len(dag.tasks), *sorted({"s3fs", "wf_airflow.worker.runner"} & sys.modules.keys()))
 """
 
 

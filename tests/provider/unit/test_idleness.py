@@ -2,7 +2,7 @@
 
 import pytest
 
-from wf_airflow.task.idleness import Idleness
+from wf_airflow.worker.idleness import Idleness
 
 
 def deferred_at(busy, idle):

@@ -7,32 +7,30 @@ import pytest
 
 from tests.support.documents import Gauge, call, document, loop
 from wf_airflow import NodeLimit
-from wf_airflow.node_limits import HandlerGate
+from wf_airflow.worker.limiter import HandlerLimiter
 from wf_core import RetryAfter, RunLimits
 from wf_core.compiler.compiler import compile_plan
-from wf_core.runtime.execution import Execution, Past
+from wf_core.runtime.session import Session, SessionOptions
 
 
 def execute(work, limit, count, max_cost=None, begin=lambda driver: None, **step):
     workflow = document(loop("each", [call("work", **step)], active=16))
     plan = compile_plan(workflow, {"work": work}, None, None)
-    execution = Execution(
-        plan, {"items": list(range(count))}, Past(), RunLimits(12, max_cost=max_cost)
-    )
+    options = SessionOptions(limits=RunLimits(12, max_cost=max_cost))
+    session = Session(plan, {"items": list(range(count))}, options)
 
     async def drive():
-        execution.replay()
-        async with execution.driving(HandlerGate({"work": limit} if limit else {}, 60)) as driver:
+        async with session.driving(HandlerLimiter({"work": limit} if limit else {}, 60)) as driver:
             begin(driver)
             await driver.run()
         return driver.peak
 
-    return execution, asyncio.run(drive())
+    return session, asyncio.run(drive())
 
 
 def run_limited(*arguments, **step):
-    execution, peak = execute(*arguments, **step)
-    assert (execution.status, execution.error()) == ("completed", None)
+    session, peak = execute(*arguments, **step)
+    assert (session.monitor.status, session.error()) == ("completed", None)
     return peak
 
 
@@ -44,15 +42,15 @@ def test_twenty_a_second_is_never_exceeded_and_nearly_reached(record_property):
     assert 18 <= most <= 20
 
 
-def test_a_call_that_waits_on_its_limit_keeps_its_place_and_its_timeout_has_not_begun():
+def test_a_call_that_waits_on_its_limit_counts_against_the_budget_and_its_timeout_has_not_begun():
     gauge = Gauge()
 
     async def work(_payload, _ctx):
         with gauge:
             await asyncio.sleep(0.2)
 
-    places = run_limited(work, NodeLimit(max_active=2), 14, timeout_seconds=0.9)
-    assert (gauge.peak, places) == (2, 12)
+    peak = run_limited(work, NodeLimit(max_active=2), 14, timeout_seconds=0.9)
+    assert (gauge.peak, peak) == (2, 12)
 
 
 def test_retry_after_from_one_call_pauses_its_handlers_other_calls():
@@ -72,8 +70,8 @@ def test_max_cost_stops_the_calls_that_wait_on_a_limit():
         await asyncio.sleep(0)
         ctx.charge(1)
 
-    execution, _ = execute(work, NodeLimit(max_active=1), 20, max_cost=3)
-    assert (execution.machine.journal.cost, execution.machine.tally.calls_made) == (3, 3)
+    session, _ = execute(work, NodeLimit(max_active=1), 20, max_cost=3)
+    assert (session.monitor.progress().cost, session.monitor.progress().calls_made) == (3, 3)
 
 
 def test_the_end_of_a_time_slice_lets_a_call_have_its_retries():
@@ -87,12 +85,12 @@ def test_the_end_of_a_time_slice_lets_a_call_have_its_retries():
     def drain_soon(driver):
         asyncio.get_running_loop().call_soon(driver.drain)
 
-    execution, _ = execute(work, None, 40, begin=drain_soon)
-    assert (execution.status, sorted(attempts)) == ("running", [0, *range(12)])
+    session, _ = execute(work, None, 40, begin=drain_soon)
+    assert (session.monitor.status, sorted(attempts)) == ("running", [0, *range(12)])
 
 
-def test_a_pause_can_be_carried_over_to_the_next_gate():
-    first, second, before = HandlerGate({}, 600), HandlerGate({}, 600), time.time()
+def test_a_pause_can_be_carried_over_to_the_next_limiter():
+    first, second, before = HandlerLimiter({}, 600), HandlerLimiter({}, 600), time.time()
     call = SimpleNamespace(step=SimpleNamespace(handler_name="work"))
     first.leave(call, RetryAfter(300))
     for name, until in first.pauses().items():

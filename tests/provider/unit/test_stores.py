@@ -8,13 +8,13 @@ import pytest
 
 from tests.support.documents import call, document, loop
 from tests.support.stores import MemoryStore
-from wf_airflow import internals
-from wf_airflow.stores.mirror import Mirrored
-from wf_airflow.stores.privacy import AirflowPrivacy
+from wf_airflow import compat
+from wf_airflow.state.mirror import MirroredStore
+from wf_airflow.worker.privacy import AirflowPrivacy
 from wf_core.compiler.compiler import compile_plan
 from wf_core.errors import StoreError
 from wf_core.runtime.invocation import Invocation
-from wf_core.storage.reader import Place
+from wf_core.storage.reader import RunStores
 
 
 def test_the_copy_of_a_head_is_written_seldom_opens_at_any_moment_and_ends_current():
@@ -27,28 +27,28 @@ def test_the_copy_of_a_head_is_written_seldom_opens_at_any_moment_and_ends_curre
 
         def delete(self, name):
             super().delete(name)
-            rows.append(len(list(Place(self, self).open().trace())))
+            rows.append(len(list(RunStores(self, self).open().trace())))
 
     def work(payload, _ctx):
         time.sleep(0.002)
         return payload
 
-    heads = Mirrored(state, bucket := Bucket(), rewrite_seconds=0.1)
+    heads = MirroredStore(state, bucket := Bucket(), rewrite_seconds=0.1)
     plan = compile_plan(document(loop("each", [call("work")])), [work])
-    place = Place(heads, bucket, mirror=heads)
-    Invocation(plan, {"items": list(range(100))}, {"strict": True}, place).run_sync()
+    stores = RunStores(heads, bucket, mirror=heads)
+    Invocation(plan, {"items": list(range(100))}, {"strict": True}, stores).run_sync()
 
     gaps = [b - a for times in written_at.values() for a, b in itertools.pairwise(times)]
     assert min(gaps) >= 0.1
-    assert rows[0] < len(list(Place(bucket, bucket).open().trace())) == 201
-    assert Place(bucket, bucket).open().head == Place(state, state).open().head
+    assert rows[0] < len(list(RunStores(bucket, bucket).open().trace())) == 201
+    assert RunStores(bucket, bucket).open().head == RunStores(state, state).open().head
 
 
 @pytest.fixture
 def fernet_key(monkeypatch):
-    internals.get_fernet.cache_clear()
+    compat.get_fernet.cache_clear()
     yield lambda key: monkeypatch.setenv("AIRFLOW__CORE__FERNET_KEY", key)
-    internals.get_fernet.cache_clear()
+    compat.get_fernet.cache_clear()
 
 
 @pytest.mark.parametrize("key", ["not a key", "{FERNET_KEY}"])
@@ -60,5 +60,5 @@ def test_a_fernet_key_that_is_unset_or_malformed_is_named(fernet_key, key):
 
 def test_an_empty_fernet_key_is_allowed_with_a_warning(fernet_key, caplog):
     fernet_key("")
-    assert not AirflowPrivacy().seals
+    assert not AirflowPrivacy().encrypts
     assert "[core] fernet_key is empty" in caplog.text

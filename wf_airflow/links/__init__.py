@@ -1,0 +1,1 @@
+"""Extra links on a task instance."""

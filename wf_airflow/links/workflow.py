@@ -1,0 +1,23 @@
+"""The link from a task instance to its Workflow tab."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from airflow.sdk import BaseOperatorLink, conf
+
+from wf_airflow.state.address import Address
+
+
+def tab_url(address: Address) -> str:
+    """Without `[api] base_url`, it is a path on whichever host serves the UI."""
+    return f"{(conf.get('api', 'base_url', fallback='') or '').rstrip('/')}/{address.tab_path}"
+
+
+class WorkflowLink(BaseOperatorLink):
+    @property
+    def name(self) -> str:
+        return "Workflow"
+
+    def get_link(self, operator: Any, *, ti_key: Any) -> str:
+        return tab_url(Address.of(ti_key))

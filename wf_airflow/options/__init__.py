@@ -1,0 +1,1 @@
+"""What a DAG file or Airflow's configuration declares about a workflow task."""

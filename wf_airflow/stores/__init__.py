@@ -1,1 +1,0 @@
-"""Where Airflow keeps runs, and what it keeps beside them."""

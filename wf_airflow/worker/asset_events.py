@@ -1,0 +1,24 @@
+"""Tells the DAGs that consume a task's assets how its run went."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Final
+
+from airflow.sdk import Asset, AssetAlias, Context
+
+from wf_airflow import compat
+from wf_core.platform import Json
+
+_FIGURES: Final = ("items", "items_done", "items_failed", "failures", "cost")
+
+
+def add_figures(context: Context, outlets: Sequence[Any], wf_run: Json) -> None:
+    """What a handler has put into an event's `extra` under the same key stays."""
+    figures, events = {name: wf_run[name] for name in _FIGURES}, context["outlet_events"]
+    for outlet in outlets:
+        if isinstance(outlet, AssetAlias):
+            for event in events[outlet].asset_alias_events:
+                event.extra = figures | event.extra
+        elif isinstance(outlet, Asset | compat.AssetRef):
+            events[outlet].extra = figures | events[outlet].extra

@@ -1,0 +1,115 @@
+"""Opens a task's run: it gathers the facts for `resume_rules.py`, and does what that decides."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from wf_airflow.options.job import Job
+from wf_airflow.state.actions import PendingAction, read_actions
+from wf_airflow.state.record import RUN_XCOM, SharedState, TaskRecord
+from wf_airflow.worker.resume_rules import Decision, Facts, Verdict, decide
+from wf_airflow.worker.role import RunRole
+from wf_airflow.worker.stores import TaskStores
+from wf_core import RunStatus
+from wf_core.platform import HEAD_SLOTS, DamagedError, Head, StoredRun, StoreError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class OpenedRun:
+    """The run to go on with, which may be a new one."""
+
+    run: StoredRun
+    shared: SharedState
+    decision: Decision
+    has_actions: bool
+    # Whether this is the same try as last time, after a deferral or between a sensor's pokes.
+    is_wake: bool = False
+
+
+def open_run(
+    job: Job, ti: Any, stores: TaskStores, role: RunRole, upstream_runs: list[StoredRun]
+) -> OpenedRun:
+    actions = read_actions(stores.state)
+    upstream = upstream_runs[0].head if upstream_runs else None
+    run = damage = None
+    try:
+        run = stores.own.open()
+    except DamagedError as error:
+        damage = error
+    if run is None:
+        decision = decide(Facts(found="damaged" if damage else "nothing", actions=actions))
+    else:
+        decision = decide(_facts_of(run.head, job, ti, stores, role, upstream, actions))
+    if damage is not None and decision.verdict is Verdict.REFUSE_DAMAGED:
+        raise damage
+
+    done = [action.id for action in actions]
+    if run is None or decision.verdict in (Verdict.START_NEW, Verdict.START_WITH_SAME_KEYS):
+        run_id = upstream.run_id if upstream else None
+        if run is not None and decision.verdict is Verdict.START_WITH_SAME_KEYS:
+            log.warning("Airflow wiped the XComs that held this run. Pass xcom_holder to keep it.")
+            run_id = run.head.run_id
+        if decision.reason:
+            log.info("Starting a new run: %s.", decision.reason)
+        shared = SharedState(shards=role.shards, actions_done=done)
+        if upstream is not None:
+            shared.notified_until = TaskRecord.of(upstream).shared.notified_until
+        new_run = stores.own.replacing_run(job.plan.workflow.name, run_id)
+        return OpenedRun(new_run, shared, decision, bool(actions))
+
+    record = TaskRecord.of(run.head)
+    if decision.verdict is Verdict.REFUSE_CHANGED_STORE:
+        raise StoreError(
+            f'This run is kept in "{record.settings.location}", but the task now has the store '
+            f'"{stores.location}". Set the store back until the run ends, or start it over.'
+        )
+    shared = replace(record.shared, actions_done=done, closing=[], delivered=False)
+    return OpenedRun(run, shared, decision, bool(actions), record.settings.ti_id == str(ti.id))
+
+
+def _facts_of(
+    head: Head,
+    job: Job,
+    ti: Any,
+    stores: TaskStores,
+    role: RunRole,
+    upstream: Head | None,
+    actions: list[PendingAction],
+) -> Facts:
+    record = TaskRecord.of(head)
+    last, shared = record.settings, record.shared
+    is_not_a_later_try = last.ti_id != str(ti.id) and ti.try_number <= last.try_number
+    is_in_own_xcoms = last.location.kind == "xcom" and last.location.holder is None
+    store_has_changed = last.location != stores.location
+    return Facts(
+        found="completed" if head.status == RunStatus.COMPLETED else "unfinished",
+        has_failed_items=head.progress.failures > 0,
+        has_output="output" in head.attachments,
+        is_delivered=shared.delivered,
+        successor_has_completed=upstream is None and _successor_has_completed(job, ti, head),
+        is_from_deleted_dag_run=is_not_a_later_try and not stores.state.read(HEAD_SLOTS[0]),
+        xcoms_were_wiped=(
+            is_in_own_xcoms and (store_has_changed or not stores.own.data.read(HEAD_SLOTS[0]))
+        ),
+        store_has_changed=store_has_changed,
+        actions=[action for action in actions if action.id not in shared.actions_done],
+        was_cleared=ti.max_tries != last.max_tries,
+        upstream_has_new_run=upstream is not None and upstream.run_id != head.run_id,
+        has_upstream_runs=upstream is not None,
+        is_plan_or_shard=role.shard is not None,
+        on_clear=job.on_clear,
+        fail_if_items_failed=job.fail_if_items_failed,
+    )
+
+
+def _successor_has_completed(job: Job, ti: Any, head: Head) -> bool:
+    if job.successor is None:
+        return False
+    wf_run = ti.xcom_pull(task_ids=job.successor, key=RUN_XCOM, map_indexes=ti.map_index) or {}
+    return (wf_run.get("id"), wf_run.get("status")) == (head.run_id, RunStatus.COMPLETED)

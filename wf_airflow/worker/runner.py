@@ -1,0 +1,205 @@
+"""Runs one try of a workflow task, or one wake of it. Start here to read the worker's code."""
+
+from __future__ import annotations
+
+import logging
+import time
+from dataclasses import replace
+from typing import Any
+
+from airflow.sdk import Context
+
+from wf_airflow.links.workflow import WorkflowLink, tab_url
+from wf_airflow.options import config
+from wf_airflow.options.job import Job, seconds
+from wf_airflow.state.actions import write_actions
+from wf_airflow.state.inbox import ANSWER_COUNT_XCOM, Inbox
+from wf_airflow.state.record import TaskRecord, TaskSettings
+from wf_airflow.state.supervisor import XComs
+from wf_airflow.worker.answers import AnswerService
+from wf_airflow.worker.exceptions import AirflowExceptions
+from wf_airflow.worker.limiter import HandlerLimiter
+from wf_airflow.worker.loop import TaskLoop
+from wf_airflow.worker.opening import open_run
+from wf_airflow.worker.outcome import TaskOutcome
+from wf_airflow.worker.progress import ProgressReporter, log_settings
+from wf_airflow.worker.resume_rules import Verdict
+from wf_airflow.worker.role import Finished, RunRole, Waiting
+from wf_airflow.worker.signals import StopSignal
+from wf_airflow.worker.stores import TaskStores
+from wf_core import RunLimits, RunStatus
+from wf_core.platform import (
+    Head,
+    Json,
+    SaveOptions,
+    Session,
+    SessionOptions,
+    StopReason,
+    checked_input,
+    decode,
+    digest_of_job,
+    run_on_own_loop,
+)
+
+log = logging.getLogger(__name__)
+
+
+class TaskRunner:
+    """Opens a task's run, drives it as far as it goes, and says what the task does next.
+
+    It calls Airflow's SDK throughout, so it must not run on the main thread. See `signals.py`.
+    """
+
+    def __init__(self, job: Job, context: Context, role: RunRole, stop: StopSignal) -> None:
+        self._job = job
+        self._context = context
+        self._ti: Any = context["ti"]
+        self._role = role
+        self._stop = stop
+        self._stores = stores = TaskStores(job, context, is_sensor=role.is_sensor)
+        self._upstream_runs = [stores.upstream_run(location) for location in role.upstream_runs]
+        self._opened = open_run(job, self._ti, stores, role, self._upstream_runs)
+        self._run = self._opened.run
+        self._record = TaskRecord(self._settings(), shared=self._opened.shared)
+        self._inbox = Inbox(stores.state, self._run.head.run_id)
+        self._exceptions = AirflowExceptions()
+        self._is_waiting = False
+
+    def run(self) -> Finished | Waiting:
+        outcome = TaskOutcome(
+            self._ti, self._job, self._role, self._stores, self._run, self._record, self._exceptions
+        )
+        log_settings(self._record.settings)
+        self._push_plain_xcoms()
+        if self._opened.decision.verdict is Verdict.RETURN_OUTPUT:
+            log.info("The run has completed already, so its stored output is returned.")
+            return Finished(decode(self._run.attachment("output") or b"{}"), outcome.publish())
+        workflow_input = checked_input(self._job.plan, self._input())
+        session = self._open_session(workflow_input)
+        outcome.publish(RunStatus.RUNNING)
+        answers = self._drive(session, workflow_input)
+        if self._opened.has_actions:
+            write_actions(self._stores.state, [])
+        result = outcome.conclude(session, answers)
+        if session.monitor.status == RunStatus.COMPLETED and not self._stop.since:
+            self._record.shared.delivered = True
+            session.save_head()
+        return result
+
+    def _settings(self) -> TaskSettings:
+        job, ti, task = self._job, self._ti, self._ti.task
+        retention = seconds(job.retention)
+        return TaskSettings(
+            location=self._stores.location,
+            upstream_runs=self._role.upstream_runs,
+            successor=None if job.successor == ti.task_id else job.successor,
+            hands_over=job.on_interrupt == "stop" and not self._role.is_sensor,
+            ti_id=str(ti.id),
+            try_number=ti.try_number,
+            max_tries=ti.max_tries,
+            pool=task.pool,
+            pool_slots=task.pool_slots,
+            budget=job.budget.within(task.pool, task.pool_slots),
+            answer_timeout=seconds(job.answer_timeout),
+            retention=config.RETENTION_DAYS.number() * 86400 if retention is None else retention,
+        )
+
+    def _push_plain_xcoms(self) -> None:
+        """Push the XComs that the server and the trigger read, bypassing any XCom backend."""
+        xcoms = XComs(self._stores.address)
+        xcoms.set(WorkflowLink().xcom_key, tab_url(self._stores.address))
+        # Airflow logs an error each time that the trigger looks for an XCom that is not there.
+        # The inbox is read after this, so an answer that has come already is not missed.
+        if not self._opened.is_wake and self._job.plan.may_ask():
+            xcoms.set(ANSWER_COUNT_XCOM, 0)
+
+    def _input(self) -> Any:
+        """The input to run with. A wake uses the stored one, as templates are rendered again."""
+        stored = None
+        if self._upstream_runs:
+            stored = self._upstream_runs[0].workflow_input()
+        elif self._opened.is_wake:
+            stored = self._run.workflow_input()
+        return self._role.workflow_input if stored is None else stored
+
+    def _open_session(self, workflow_input: Json) -> Session:
+        job, role, head = self._job, self._role, self._run.head
+        head.platform = head.platform or self._record.as_json()
+        # A Clear with the very workflow and input that `max_repeats` stopped agrees to pay.
+        shown = self._record.shared.repeats_shown
+        may_repeat = shown is not None and shown == digest_of_job(job.plan, workflow_input)
+        label = f"try {self._ti.try_number}"
+        options = SessionOptions(
+            limits=self._limits(),
+            saving=SaveOptions(job.strict, self._stores.retry_seconds, label, self._update_head),
+            platform=self._context,
+            open_resources=job.resources,
+            mask=self._stores.privacy.mask,
+            interpret=self._exceptions.interpret,
+            shard=role.shard,
+            max_repeats=None if may_repeat else int(job.max_repeats),
+            replays_only=role.unfinished is not None,
+        )
+        return Session(
+            job.plan,
+            workflow_input,
+            options,
+            self._run,
+            upstream_runs=self._upstream_runs,
+            resets=self._opened.decision.resets,
+            answers=self._inbox.read_new(),
+        )
+
+    def _limits(self) -> RunLimits:
+        """The run's limits. A shard gets its share of what is left of `max_cost`."""
+        limits, shards = self._job.limits(self._record.settings.budget), self._role.shard_count
+        if limits.max_cost is None or shards == 1:
+            return limits
+        spent = self._upstream_runs[0].head.progress.cost
+        return replace(limits, max_cost=spent + max(limits.max_cost - spent, 0) / shards)
+
+    def _limiter(self) -> HandlerLimiter:
+        shards = self._role.shard_count
+        limits = {
+            name: replace(limit, per_second=limit.per_second and limit.per_second / shards)
+            for name, limit in self._job.node_limits.items()
+        }
+        limiter = HandlerLimiter(limits, self._limits().max_retry_wait)
+        for name, until in self._record.shared.pauses.items():
+            limiter.pause(name, until - time.time())
+        return limiter
+
+    def _drive(self, session: Session, workflow_input: Json) -> AnswerService:
+        job, record, head, stores = self._job, self._record, self._run.head, self._stores
+        monitor, privacy, limiter = session.monitor, stores.privacy, self._limiter()
+        counted = [self._run] if head.progress.items else self._upstream_runs
+        reporter = ProgressReporter(
+            monitor, head, record, privacy, [run.head.progress for run in counted]
+        )
+        answers = AnswerService(
+            job, self._context, self._role, monitor, record, self._inbox, privacy
+        )
+        task_loop = TaskLoop(
+            session, answers, reporter, record, self._stop, seconds(job.time_slice), stores.address
+        )
+
+        async def drive() -> None:
+            async with session.driving(limiter) as driver:
+                await task_loop.run(driver)
+                # What follows goes into the head with the last commit.
+                record.shared.pauses = limiter.pauses()
+                if monitor.stop and monitor.stop.reason is StopReason.MAX_REPEATS:
+                    record.shared.repeats_shown = digest_of_job(job.plan, workflow_input)
+                has_ended = monitor.status in (RunStatus.COMPLETED, RunStatus.FAILED)
+                self._is_waiting = not has_ended and not self._stop.since
+
+        run_on_own_loop(drive())
+        reporter.close(stores.address)
+        return answers
+
+    def _update_head(self, head: Head) -> None:
+        """Put the record into the head. Each commit has an expiry, as it may be the last."""
+        retention = self._record.settings.retention
+        expires_at = time.time() + retention if retention and not self._is_waiting else None
+        self._record.shared.expires_at = expires_at
+        head.platform = self._record.as_json()

@@ -1,0 +1,75 @@
+"""Keeps a task's work off the main thread, where Airflow's signals arrive.
+
+SIGTERM calls `on_kill`, and `execution_timeout` raises, on the main thread. Either would corrupt an
+SDK call or be swallowed by a coroutine there, so that thread only waits and passes the word on.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Final, TypeVar
+
+from airflow.sdk.exceptions import AirflowException
+
+from wf_core.platform import FencedError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# Airflow sends SIGKILL 5 s after SIGTERM. Calls in flight get half of that, and saving the rest.
+DRAIN_SECONDS: Final = 2.5
+GRACE_SECONDS: Final = 4.5
+POLL_SECONDS: Final = 0.05
+# The supervisor learns that the try is over at its next heartbeat, and then ends this process.
+AWAIT_KILL_SECONDS: Final = 60.0
+
+
+class StopSignal:
+    """A plain flag, as a signal handler may take no lock."""
+
+    since: float | None = None
+    # Whether Airflow has ended this try already, by a Clear or by marking the task.
+    is_try_over = False
+
+    def set(self) -> None:
+        self.since = self.since or time.monotonic()
+
+    def older_than(self, seconds: float) -> bool:
+        return self.since is not None and time.monotonic() >= self.since + seconds
+
+
+def off_main_thread(work: Callable[[], T], stop: StopSignal) -> T:
+    """Gives what `work` does. After a stop it raises, as returning would count as success."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except BaseException as error:
+            result.set_exception(error)
+
+    def wait_for_work() -> None:
+        while not result.done() and not stop.older_than(GRACE_SECONDS):
+            wait([result], POLL_SECONDS)
+
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=[run], name="wf-task", daemon=True).start()
+    try:
+        wait_for_work()
+    except BaseException:
+        stop.set()
+        wait_for_work()
+        raise
+    if stop.is_try_over or (result.done() and isinstance(result.exception(), FencedError)):
+        # Reporting a failure now would make Airflow hold the next try for `retry_delay`.
+        log.info("Airflow has ended this try, so no more calls start. It will end this process.")
+        time.sleep(AWAIT_KILL_SECONDS)
+    if stop.since is not None:
+        raise AirflowException("The task was told to stop. Its next try resumes what it has saved.")
+    return result.result()

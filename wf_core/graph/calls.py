@@ -1,0 +1,121 @@
+"""The node step: it uses the recorded result of its call, or else has the call made."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from wf_core.compiler.plan import CallStep, Link
+from wf_core.errors import RuleError, suggest
+from wf_core.graph.frames import GraphFrame
+from wf_core.journal.keys import digest_of
+from wf_core.journal.records import Called, Failed, Keyed, Postponed
+from wf_core.journal.trace import shown
+from wf_core.machine.calls import call_row, continue_attempts, record_failure
+from wf_core.machine.context import StepContext
+from wf_core.machine.effects import Call, Steps
+from wf_core.machine.failures import AbandonedError
+from wf_core.values import encode, encode_sorted, pack, shorten, unpack
+from wf_core.values.notes import Noted, distinguishing, notes_in
+
+
+def run_call(context: StepContext, frame: GraphFrame, step: CallStep, key: str) -> Steps[Link]:
+    journal, payload = context.journal, step.inputs.payload(frame)
+    notes = notes_in(payload) if Noted.any_exists else []
+    arguments = encode_sorted(payload)
+    if notes and not journal.began_in_format_1:
+        extra = distinguishing(notes)
+        arguments += encode_sorted(extra) if extra else b""
+    digest = digest_of(step.signature + frame.item_digest + arguments)
+    records = context.recall(frame, key, digest) if journal.has_records else ()
+    if records:
+        link = _replay(context, frame, step, key, records)
+        if link is not None:
+            return link
+    elif journal.has_records:
+        journal.count_if_changed(key, step.handler_name)
+    call = Call(frame, step, key, digest, encode(payload), notes)
+    if records and type(records[-1]) is Postponed:
+        yield from continue_attempts(context, call, records[-1])
+    yield call
+    if call.result is not None:
+        return _take_result(context, frame, call, *call.result)
+    if call.error is not None:
+        raise record_failure(context, call, call.error, None) from call.error
+    raise AbandonedError
+
+
+def _replay(
+    context: StepContext, frame: GraphFrame, step: CallStep, key: str, records: Sequence[Keyed]
+) -> Link | None:
+    """Take the newest result that can be used. None means that the call must be made."""
+    last, unwritable = records[-1], None
+    for record in reversed(records):
+        if type(record) is not Called:
+            continue
+        output = unpack(record.output)
+        try:
+            link = _checked_link(step, record.outcome, output)
+        except RuleError:
+            continue
+        is_traced_here = record is last and record.key == key
+        row = None if is_traced_here else context.row(key, frame, step, link, context.now)
+        try:
+            frame.write(step, output, row)
+        except RuleError as error:
+            unwritable = unwritable or error
+            continue
+        context.stats.calls_reused += 1
+        if row is not None:
+            row.output = shown(output, step.outputs.hidden)
+            context.trace_once(row, frame)
+        if isinstance(last, Failed):  # The result is used now, so it no longer counts as failed.
+            context.log.append(replace(record, key=key, item=frame.item_labels))
+        return link
+    failure = context.recorded_failure(frame, last)
+    if failure is not None:
+        context.stats.calls_reused += 1
+        raise failure
+    if type(last) is Called:
+        # The result still fits its handler, so an edit to the workflow is at fault.
+        if unwritable is not None and not context.journal.retries_failures:
+            raise RuleError(
+                f"{unwritable} The call's recorded result is kept. To make the call again "
+                "instead, retry the failed items."
+            )
+        context.journal.changed += 1
+    return None
+
+
+def _take_result(
+    context: StepContext, frame: GraphFrame, call: Call, outcome: str, output: Any
+) -> Link:
+    step, stored = call.step, Raw(pack(output))
+    record = Called(call.key, call.digest, outcome, stored, frame.item_labels)
+    try:
+        link = _checked_link(step, outcome, output)
+        row = call_row(context, call, link)
+        frame.write(step, output, row)
+    except RuleError as error:
+        raise record_failure(context, call, error, record) from error
+    is_shown_whole = not step.outputs.hidden and not Noted.any_exists
+    row.output = stored if is_shown_whole else shown(output, step.outputs.hidden)
+    # The row goes first: a result that is stored is then always traced.
+    context.log.append(row)
+    context.log.append(record)
+    return link
+
+
+def _checked_link(step: CallStep, outcome: str, output: Any) -> Link:
+    """The edge that a result takes. Raises `RuleError` if it does not fit its handler."""
+    link = step.links.get(outcome)
+    if link is None:
+        raise RuleError(
+            f'the handler "{step.handler_name}" gave the outcome "{shorten(outcome, 80)}", which '
+            f"it does not declare. {suggest(outcome, step.links)}"
+        )
+    step.result.check(output)
+    return link

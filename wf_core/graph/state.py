@@ -1,0 +1,116 @@
+"""The state as one frame sees it, and the one path by which it is written."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from wf_core.compiler.redaction import hidden_texts
+from wf_core.compiler.writes import Target, Write
+from wf_core.errors import RuleError
+from wf_core.state.reducers import Changes, Owned
+from wf_core.values import MISSING, Json, look_up
+from wf_core.values.conversion import to_json
+from wf_core.values.paths import format_path
+from wf_core.values.schemas import EVERY
+
+
+class State:
+    """A workflow's committed state. A write lands at once."""
+
+    __slots__ = ("_owned", "values")
+
+    def __init__(self, values: Json) -> None:
+        self.values = values
+        self._owned = Owned()
+
+    def read(self, field: str) -> Any:
+        return self.values.get(field, MISSING)
+
+    def apply(self, writes: Sequence[Write]) -> None:
+        """Reduce the writes into the state, all or none."""
+        changes = Changes()
+        unchecked: dict[Target, None] = {}
+        try:
+            for target, value in writes:
+                self._reduce(target, value, changes)
+                if target.whole is not None:
+                    unchecked[target] = None
+            for target in unchecked:
+                self._check(target, changes)
+        except RuleError:
+            changes.undo()
+            self._owned = Owned()
+            raise
+
+    def _reduce(self, target: Target, value: Any, changes: Changes) -> None:
+        holder, owned, name = self.values, self._owned, target.field
+        try:
+            for inner in target.parts[1:]:
+                owned = owned[name]
+                changes.put(holder, name, owned.claim_to_write(holder.get(name), inner))
+                holder, name = holder[name], inner
+            reduced = target.reducer.reduce(holder.get(name), value, owned[name], changes)
+        except RuleError as error:
+            refusal = target.refusal(error)
+            refusal.hidden_texts = hidden_texts(
+                [value, holder.get(name)], tuple((EVERY, *p) for p in target.hidden)
+            )
+            raise refusal from error.__cause__
+        changes.put(holder, name, reduced)
+
+    def _check(self, target: Target, changes: Changes) -> None:
+        if target.reducer.custom:
+            holder, name = look_up(self.values, target.parts[:-1]), target.parts[-1]
+            if isinstance(holder, dict) and name in holder:
+                changes.put(holder, name, to_json(holder[name], target.name))
+        if target.whole and (value := look_up(self.values, target.whole[0])) is not MISSING:
+            target.whole[1].check(value, format_path(("state", *target.whole[0])))
+
+
+class Overlay(Struct, eq=False):
+    """An item's or a branch's writes, over a parent that does not change while it lives.
+
+    They are only listed. A field is reduced when the frame reads it, or when its schema must see
+    the reduced value.
+    """
+
+    _parent: State | Overlay
+    writes: list[Write] = []
+    _view: State | None = None
+    _reduced: dict[str, int] = {}
+
+    def read(self, field: str) -> Any:
+        if (start := self._reduced.get(field, 0)) < len(self.writes):
+            self._reduce([write for write in self.writes[start:] if write[0].field == field])
+            self._reduced[field] = len(self.writes)
+        if self._view is not None and field in self._view.values:
+            return self._view.values[field]
+        return self._parent.read(field)
+
+    def apply(self, writes: Sequence[Write]) -> None:
+        """Keep the writes, all or none."""
+        for target, _ in writes:
+            if target.whole is not None and not target.reducer.custom:
+                self._check_whole(writes)
+                break
+        self.writes += writes
+
+    def _check_whole(self, writes: Sequence[Write]) -> None:
+        fields = {target.field for target, _ in writes if target.whole is not None}
+        for field in fields:
+            self.read(field)
+        self._reduce([write for write in writes if write[0].field in fields])
+        self._reduced.update(dict.fromkeys(fields, len(self.writes) + len(writes)))
+
+    def _reduce(self, writes: Sequence[Write]) -> None:
+        if not writes:
+            return
+        if self._view is None:
+            self._view = State({})
+        for field in {target.field for target, _ in writes} - self._view.values.keys():
+            if (inherited := self._parent.read(field)) is not MISSING:
+                self._view.values[field] = inherited
+        self._view.apply(writes)

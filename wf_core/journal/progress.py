@@ -1,0 +1,68 @@
+"""How a run stands, as plain data that can be stored and shown."""
+
+from __future__ import annotations
+
+import re
+from enum import StrEnum
+from typing import Final
+
+from msgspec import Raw, Struct
+
+_DETAILS: Final = re.compile(r"""\d[\w.-]*|'[^']*'|"[^"]*"|\w+://\S+""")
+
+
+class RunStatus(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
+
+
+class Progress(Struct):
+    """A run's counts. Items are those of the outermost loops, and calls the latest session's."""
+
+    items: int = 0
+    items_done: int = 0
+    items_failed: int = 0
+    calls_made: int = 0
+    calls_reused: int = 0
+    calls_changed: int = 0
+    failures: int = 0
+    questions: int = 0
+    cost: float = 0.0
+
+
+class FailedItem(Struct, gc=False):
+    """A failure as people are shown it. `handled` says that a loop skipped or collected it."""
+
+    frame_id: str
+    index: int | None
+    node_id: str
+    error_type: str
+    message: str
+    handled: bool
+    item: Raw = Raw(b"null")
+
+
+class StepCount(Struct, array_like=True):
+    """How often one step has finished, and how often it has failed."""
+
+    subgraph: str | None
+    node_id: str
+    visits: int
+    errors: int
+
+
+class Traceback(Struct, frozen=True):
+    """Where a user's code raised. `cause` is the failure's `cause_key`."""
+
+    cause: str
+    node_id: str
+    text: str
+    is_handled: bool
+
+
+def cause_key(node_id: str, error_type: str, message: str) -> str:
+    """Group failures: those of one step that differ only in numbers and quotes share a key."""
+    return f"{node_id} {error_type} {_DETAILS.sub('…', message[:200])}"

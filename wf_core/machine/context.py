@@ -1,0 +1,104 @@
+"""What a step may use besides effects: the time, the journal and the trace."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from zlib import crc32
+
+from wf_core.compiler.plan import Link, Step
+from wf_core.errors import RuleError
+from wf_core.journal.checked import Checker
+from wf_core.journal.lookup import Journal
+from wf_core.journal.records import Failed, Keyed, Moved, Record
+from wf_core.journal.trace import MICROS, Row
+from wf_core.machine.failures import Failure, StepError
+from wf_core.machine.frames import Frame
+from wf_core.machine.moves import earlier_key
+from wf_core.machine.stats import Stats
+
+
+class StepContext:
+    """Lets steps read what earlier sessions recorded, and record what they learn.
+
+    It knows nothing of the scheduler, so a step cannot make any frame move.
+
+    :param traced: The mark of each step without a call that earlier sessions have traced.
+    :param mask: Takes a platform's secrets out of a failure's message.
+    """
+
+    def __init__(
+        self,
+        run_id: str,
+        journal: Journal,
+        traced: Mapping[str, int],
+        max_steps: int,
+        mask: Callable[[str], str],
+    ) -> None:
+        self.run_id = run_id
+        self.journal = journal
+        self.traced = traced
+        self.max_steps = max_steps
+        self.mask = mask
+        self.now = 0.0
+        # New journal records and trace rows, in order, until they are stored.
+        self.log: deque[Record | Row] = deque()
+        self.stats = Stats()
+        self.checker = Checker(journal, self.log.append)
+        # Why an answer could not be used, by its question's id.
+        self.refusals: dict[str, str] = {}
+
+    def record(self, record: Record) -> None:
+        """Log a record that this session must act on too."""
+        self.journal.add(record)
+        self.log.append(record)
+
+    def recall(self, frame: Frame, key: str, digest: str) -> Sequence[Keyed]:
+        """All that is recorded for this visit to a step, oldest first."""
+        records = self.journal.recall(key, digest)
+        if records or not self.journal.has_other_revisions:
+            return records
+        earlier = earlier_key(self.journal, frame, digest)
+        if earlier is None:
+            return records
+        move = Moved(earlier, digest, key, frame.item_labels)
+        self.log.append(move)
+        return self.journal.move(move)
+
+    def recorded_failure(self, frame: Frame, record: Keyed | None) -> StepError | None:
+        """The failure to replay, if any. One that would fail the run is tried again instead."""
+        if type(record) is Failed and (frame.failure_is_handled or self.journal.keeps_failures):
+            return StepError(record.error_type, record.message)
+        return None
+
+    def failure_of(self, frame: Frame, error: RuleError | StepError, *position: int) -> Failure:
+        """Count and trace the error of the step that a frame is at."""
+        failure = Failure.of(frame, error, self.mask)
+        failure.position = position
+        self.stats.add_example(failure)
+        assert frame.step is not None
+        self.stats.errors[frame.step] += 1
+        if isinstance(error, RuleError):  # A call or a question has traced its own.
+            row = self.row(f"{frame.id}:!", frame, frame.step, None, self.now)
+            row.error = f"{failure.error_type}: {failure.message}"
+            self.trace_once(row, frame)
+        return failure
+
+    def row(
+        self, key: str, frame: Frame, step: Step, link: Link | None, started: float, mark: int = 0
+    ) -> Row:
+        """A trace row for a step that ends now. The caller adds its values, and logs it."""
+        outcome, to = (link.outcome, link.to) if link else (None, None)
+        began = int(started * MICROS)
+        took = int((self.now - started) * MICROS) if self.now > started else 0
+        return Row(key, mark, frame.id, step.id, step.type, step.subgraph, outcome, to, began, took)
+
+    def trace_once(self, row: Row, frame: Frame) -> bool:
+        """Log a row, unless an earlier session logged the same. Says whether it was new."""
+        words = f"{row.outcome} {row.next_node_id} {row.error} {row.answered_at}".encode()
+        mark = crc32(frame.item_digest + frame.salt + words)
+        row.mark = crc32(row.state_changes, crc32(row.output, mark)) or 1
+        is_new = self.traced.get(row.key) != row.mark
+        if is_new:
+            self.log.append(row)
+        return is_new

@@ -1,0 +1,145 @@
+"""Effects: what a step can ask the machine to do.
+
+A step yields an effect, and is resumed once that has happened. The outcome is then in the effect.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from msgspec.structs import replace
+
+from wf_core.compiler.plan import CallStep, ForeachStep
+from wf_core.compiler.redaction import Hidden, hidden_texts, without
+from wf_core.errors import RuleError
+from wf_core.machine.failures import AbandonedError, Failure
+from wf_core.machine.frames import Effect, Frame
+from wf_core.questions.models import InterruptRequest
+from wf_core.values import Json, decode
+from wf_core.values.notes import Notes
+
+T = TypeVar("T")
+# The code of a step, or of a whole frame.
+Steps = Generator[Effect, None, T]
+
+
+class Call(Effect):
+    """Call a handler. The driver fills in `result` or `error`, and how the attempts went."""
+
+    step: CallStep
+    key: str
+    digest: str
+    payload: bytes
+    notes: Notes
+    started: float | None = None
+    attempts: int = 0
+    earlier_errors: tuple[str, ...] = ()
+    # The retries that it has used, the seconds that it has waited on `RetryAfter`, and when its
+    # next attempt is due.
+    retries_used: int = 0
+    waited: float = 0.0
+    due: float = 0.0
+    result: tuple[str, Any] | None = None
+    error: BaseException | None = None
+    # What its latest attempt raised, which need not be the end of it.
+    last_error: BaseException | None = None
+
+    def hidden_texts(self) -> list[str]:
+        """The hidden values that the handler was given, which it may have put into its error."""
+        hidden = self.step.inputs.hidden
+        texts = hidden_texts(decode(self.payload), hidden) if hidden else []
+        for frame in self.frame.ancestry():
+            loop = frame.parent and frame.parent.step
+            if frame.item and isinstance(loop, ForeachStep):
+                texts += hidden_texts(frame.item.value, loop.hidden)
+        return texts
+
+
+class Turn(Effect):
+    """Wait until this frame may start something new, such as a question or a wait."""
+
+
+class Question(Effect):
+    """Wait for the answer to a question."""
+
+    request: InterruptRequest
+    hidden: Hidden
+
+    def shown(self) -> InterruptRequest:
+        """The question as people see it. Only programs get the fields that are not traced."""
+        if not self.hidden:
+            return self.request
+        return replace(self.request, payload=without(self.request.payload, self.hidden) or {})
+
+
+class Timer(Effect):
+    """Wait until a time."""
+
+    due: float
+
+    def __lt__(self, other: Timer) -> bool:
+        return (self.due, self.frame.id) < (other.due, other.frame.id)
+
+
+class Spawn(Effect):
+    """Run child frames, and wait for them. `failure` is then the first of theirs, in order.
+
+    `on_completed` gets each child that completes, and the last position that may still run. It
+    may return one more child to run, or raise a `Failure`.
+    """
+
+    children: list[Frame]
+    on_completed: Callable[[Any, int], Frame | None] | None = None
+    failure: Failure | None = None
+
+
+class LoopBody(Protocol):
+    """What a loop's items do, and what becomes of their results. A `RuleError` fails the loop."""
+
+    def start(self, frame: Any) -> None:
+        """Give an item's frame its `steps`."""
+
+    def result_of(self, frame: Any) -> Any:
+        """What to keep of an item that has just completed."""
+
+    def add_result(self, index: int, result: Any) -> None:
+        """Take what `result_of` gave. Results and failures come in item order."""
+
+    def add_failure(self, index: int, frame_id: str, failure: Failure) -> None:
+        """Take a failure that the loop skips or collects."""
+
+
+class ForEach(Effect):
+    """Run a frame for each value, and wait for them. `labels` are the last parts of their ids."""
+
+    step: ForeachStep
+    key: str
+    values: list[Any]
+    labels: Sequence[int | str]
+    body: LoopBody
+    failure: Failure | None = None
+
+
+class Conflict(Effect):
+    """Fail the parent's step, because this frame's writes conflict with a sibling's."""
+
+    error: RuleError
+
+
+def perform(effect: Effect) -> Steps[None]:
+    """Wait for an effect. Raises if the frame was abandoned meanwhile, or a child has failed."""
+    yield effect
+    if effect.frame.is_abandoned:
+        raise AbandonedError
+    if isinstance(effect, Spawn | ForEach) and effect.failure is not None:
+        raise effect.failure
+
+
+@dataclass(frozen=True)
+class WorkflowResult:
+    """What the frame of a workflow returns."""
+
+    outcome: str
+    output: Json

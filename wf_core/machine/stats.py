@@ -1,0 +1,43 @@
+"""Counts of what a session has done, replayed steps included."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from traceback import walk_tb
+from typing import Final
+
+from wf_core.compiler.plan import Step
+from wf_core.errors import RuleError
+from wf_core.journal.progress import FailedItem, cause_key
+from wf_core.machine.failures import Failure, StepError
+from wf_core.machine.frames import ExecutionFrame, Frame
+
+MAX_EXAMPLES: Final = 50
+
+
+@dataclass(slots=True)
+class Stats:
+    """A session's counts. The items are those of the outermost loops."""
+
+    items: int = 0
+    items_done: int = 0
+    items_failed: int = 0
+    calls_made: int = 0
+    calls_reused: int = 0
+    visits: defaultdict[Step, int] = field(default_factory=lambda: defaultdict(int))
+    errors: defaultdict[Step, int] = field(default_factory=lambda: defaultdict(int))
+    failures: list[FailedItem] = field(default_factory=list)
+    # The first live failure of each cause, for each line that raised it. These have tracebacks.
+    examples: dict[tuple[str, object], Failure] = field(default_factory=dict)
+    open_frames: dict[Frame, None] = field(default_factory=dict)
+    ended_frames: list[ExecutionFrame] = field(default_factory=list)
+
+    def add_example(self, failure: Failure) -> None:
+        cause = failure.cause
+        if cause is None or isinstance(cause, RuleError | StepError):
+            return
+        if len(self.examples) < MAX_EXAMPLES:
+            lines = tuple((frame.f_code, line) for frame, line in walk_tb(cause.__traceback__))
+            key = cause_key(failure.node_id, failure.error_type, failure.message)
+            self.examples.setdefault((key, lines), failure)

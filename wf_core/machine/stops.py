@@ -1,0 +1,77 @@
+"""Why a run starts no more work."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Final, Self
+
+from wf_core.machine.failures import Failure
+
+
+class StopReason(StrEnum):
+    # The run is not finished, and goes on when it is resumed.
+    REQUESTED = "requested"
+    IDLE = "idle"
+    STORE_FAILED = "store_failed"
+    # This shard's part of the run is finished.
+    SHARD_DONE = "shard_done"
+    # A step has failed, and no loop handles that.
+    FAILURE = "failure"
+    # The run fails, and trying again unchanged would not help. These are stored as `stopped_by`.
+    STOP_RUN = "stop_run"
+    MAX_COST = "max_cost"
+    MAX_REPEATS = "max_repeats"
+
+
+_FINAL: Final = (StopReason.STOP_RUN, StopReason.MAX_COST, StopReason.MAX_REPEATS)
+
+
+@dataclass(frozen=True)
+class Stop:
+    """A reason to stop, with its details. `until` is when an idle run can move again."""
+
+    reason: StopReason
+    message: str = ""
+    cause: BaseException | None = None
+    hidden_texts: Sequence[str] = ()
+    failure: Failure | None = None
+    until: float | None = None
+
+    @property
+    def is_final(self) -> bool:
+        """Whether trying again unchanged would not help."""
+        return self.reason in _FINAL
+
+    @property
+    def fails_run(self) -> bool:
+        return self.is_final or self.failure is not None
+
+    def replaces(self, earlier: Stop) -> bool:
+        """Whether to report this stop instead. Calls in flight can still fail a stopped run."""
+        if self.failure is not None and earlier.failure is not None:
+            return self.failure.order() < earlier.failure.order()
+        return self._rank() > earlier._rank()
+
+    def _rank(self) -> tuple[bool, bool, bool]:
+        return self.is_final, self.fails_run, self.reason is StopReason.SHARD_DONE
+
+    @classmethod
+    def at_failure(cls, failure: Failure) -> Self:
+        return cls(StopReason.FAILURE, str(failure), failure.cause, failure.hidden_texts, failure)
+
+    @classmethod
+    def at_max_cost(cls, cost: float, max_cost: float) -> Self:
+        message = f"it has spent {cost:g}, and max_cost is {max_cost:g}. Raise max_cost to go on."
+        return cls(StopReason.MAX_COST, message)
+
+    @classmethod
+    def at_max_repeats(cls, changed: int, max_repeats: int) -> Self:
+        return cls(
+            StopReason.MAX_REPEATS,
+            f"the workflow or its input has changed, so at least {changed:,} recorded calls would "
+            f"be paid for again, and max_repeats is {max_repeats:,}. Undo the change, or give the "
+            "loop a key if its list was reordered. To pay for them, clear the task with this same "
+            "input, or raise max_repeats.",
+        )

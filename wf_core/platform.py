@@ -1,0 +1,124 @@
+"""All that a platform, such as Airflow, may import from the engine besides its public names.
+
+This is not public: both packages are released together. A name that is not here can be moved or
+changed without a look at the provider.
+
+- To declare a task, compile a `Plan`.
+- To run it, make a `Session`, and watch that through its `Monitor`.
+- To show or answer a run where no workflow is at hand, open its `StoredRun`.
+"""
+
+from wf_core.authoring.files import read_answers, read_workflow
+from wf_core.compiler.compiler import compile_plan
+from wf_core.compiler.plan import Plan, escape
+from wf_core.errors import (
+    DamagedError,
+    FencedError,
+    InvalidWorkflowError,
+    RuleError,
+    StoreError,
+    suggest,
+)
+from wf_core.errors.reading import requested_wait
+from wf_core.handlers.marks import Reducers, Registry
+from wf_core.journal.progress import FailedItem, Progress
+from wf_core.journal.records import RETRY_FAILED, ROOT, Answered, Forgot, Restarted
+from wf_core.machine.effects import Call
+from wf_core.machine.limits import require_amount, require_count
+from wf_core.machine.monitor import Monitor
+from wf_core.machine.sharding import Shard, obstacle_to_sharding
+from wf_core.machine.stops import StopReason
+from wf_core.questions.answers import already_answered, check_answer, record_of, says_the_same
+from wf_core.questions.forms import Field, fields_of
+from wf_core.questions.given import GivenAnswers, fault_of
+from wf_core.runtime.async_driver import AsyncDriver
+from wf_core.runtime.event_loop import run_on_own_loop
+from wf_core.runtime.inputs import checked_input, digest_of_job, shown_input
+from wf_core.runtime.session import Session, SessionOptions
+from wf_core.storage.background import SaveOptions
+from wf_core.storage.browsing import Filter, Page, Trace, entry_of, failures_in
+from wf_core.storage.format import HEAD_SLOTS, VERSION, Head, damaged, parse, unpack_head
+from wf_core.storage.privacy import Privacy
+from wf_core.storage.reader import RunStores, StoredRun
+from wf_core.storage.retrying import RetryingStore
+from wf_core.storage.stores import REWRITE_SECONDS, FileSystemStore, FolderStore
+from wf_core.storage.summary import Bucket, Outline, Summary, Timeline
+from wf_core.values import Json, decode, encode, encode_lines, encode_sorted, shorten
+from wf_core.values.paths import Parts, format_path
+
+__all__ = [
+    "HEAD_SLOTS",
+    "RETRY_FAILED",
+    "REWRITE_SECONDS",
+    "ROOT",
+    "VERSION",
+    "Answered",
+    "AsyncDriver",
+    "Bucket",
+    "Call",
+    "DamagedError",
+    "FailedItem",
+    "FencedError",
+    "Field",
+    "FileSystemStore",
+    "Filter",
+    "FolderStore",
+    "Forgot",
+    "GivenAnswers",
+    "Head",
+    "InvalidWorkflowError",
+    "Json",
+    "Monitor",
+    "Outline",
+    "Page",
+    "Parts",
+    "Plan",
+    "Privacy",
+    "Progress",
+    "Reducers",
+    "Registry",
+    "Restarted",
+    "RetryingStore",
+    "RuleError",
+    "RunStores",
+    "SaveOptions",
+    "Session",
+    "SessionOptions",
+    "Shard",
+    "StopReason",
+    "StoreError",
+    "StoredRun",
+    "Summary",
+    "Timeline",
+    "Trace",
+    "already_answered",
+    "check_answer",
+    "checked_input",
+    "compile_plan",
+    "damaged",
+    "decode",
+    "digest_of_job",
+    "encode",
+    "encode_lines",
+    "encode_sorted",
+    "entry_of",
+    "escape",
+    "failures_in",
+    "fault_of",
+    "fields_of",
+    "format_path",
+    "obstacle_to_sharding",
+    "parse",
+    "read_answers",
+    "read_workflow",
+    "record_of",
+    "requested_wait",
+    "require_amount",
+    "require_count",
+    "run_on_own_loop",
+    "says_the_same",
+    "shorten",
+    "shown_input",
+    "suggest",
+    "unpack_head",
+]

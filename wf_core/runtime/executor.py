@@ -1,0 +1,120 @@
+"""The attempt loop, which both drivers use to make a call."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+import signal
+import time
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable
+from typing import Any
+
+from wf_core.errors.reading import members_of
+from wf_core.machine.effects import Call
+from wf_core.runtime.context import Environment, RuntimeContext
+from wf_core.runtime.payloads import payload_of, read_result
+from wf_core.runtime.retries import delay_after
+from wf_core.storage.background import BackgroundWriter
+
+
+class CallExecutor(ABC):
+    """Makes the attempts of a call. A driver supplies only its way of waiting."""
+
+    def __init__(self, environment: Environment, writer: BackgroundWriter | None) -> None:
+        self._environment = environment
+        self._machine = environment.machine
+        self._writer = writer
+        self._variables = contextvars.copy_context()
+
+    async def _execute(self, call: Call) -> None:
+        """Set the call's `result` or `error`, or neither if the run stops first."""
+        while await self._may_start(call):
+            started = time.time()
+            call.started = call.started or started
+            call.attempts += 1
+            error = await self._attempt(call, RuntimeContext(self._environment, call), started)
+            if error is None:
+                return
+            call.last_error = error
+            delay = delay_after(self._environment, call, error)
+            if delay is None or not self._machine.may_pay():
+                return
+            await self._back_off(call, delay)
+            if not self._machine.may_pay() or call.frame.is_abandoned:
+                return
+
+    async def _attempt_here(
+        self, call: Call, context: RuntimeContext, started: float
+    ) -> BaseException | None:
+        """Call the handler on this thread. Sets the call's result, or gives what was raised."""
+        timeout, variables = call.step.timeout, self._variables.copy()
+        failure: BaseException | None = None
+        try:
+            returned = variables.run(call.step.handler.call, payload_of(call), context)
+            if type(returned) is not dict and inspect.isawaitable(returned):
+                returned = await self._await_handler(call, returned, variables)
+            elif timeout is not None and time.time() - started > timeout:
+                raise timed_out(call)  # A blocking call cannot be cut short, only refused.
+            call.result = read_result(call.step, returned)
+        except BaseException as error:
+            if self._is_cancellation(call, error) or interrupts_process(error):
+                raise
+            failure = error
+        finally:
+            self._attempt_ended(call, failure)
+        return failure
+
+    @abstractmethod
+    async def _may_start(self, call: Call) -> bool:
+        """Wait until an attempt may start. Says whether the run still wants the call."""
+
+    @abstractmethod
+    async def _back_off(self, call: Call, delay: float) -> None: ...
+
+    @abstractmethod
+    def _await_handler(
+        self, call: Call, returned: Awaitable[Any], variables: contextvars.Context
+    ) -> Awaitable[Any]:
+        """Await what a handler returned, within its timeout and with its context variables."""
+
+    def _attempt(
+        self, call: Call, context: RuntimeContext, started: float
+    ) -> Awaitable[BaseException | None]:
+        return self._attempt_here(call, context, started)
+
+    def _attempt_ended(self, call: Call, error: BaseException | None) -> None:
+        return None
+
+    def _is_cancellation(self, call: Call, error: BaseException) -> bool:
+        """Whether the driver itself has cancelled the call."""
+        return False
+
+
+def timed_out(call: Call) -> TimeoutError:
+    return TimeoutError(
+        f'the handler "{call.step.handler_name}" took over {call.step.timeout:g} s. '
+        "Raise timeout_seconds, or give the step retries."
+    )
+
+
+async def await_within_timeout(call: Call, awaitable: Awaitable[Any]) -> Any:
+    try:
+        async with asyncio.timeout(call.step.timeout) as timeout:
+            return await awaitable
+    except TimeoutError as error:
+        if timeout.expired():
+            raise timed_out(call) from error
+        raise
+
+
+def interrupts_process(error: BaseException) -> bool:
+    """Whether it is no fault of the handler's: Ctrl-C, or what a signal raised inside its code."""
+    if isinstance(error, Exception):
+        return False
+    if any(isinstance(member, KeyboardInterrupt) for member in members_of(error)):
+        return True
+    on_signal = {getattr(signal.getsignal(s), "__code__", None) for s in signal.valid_signals()}
+    return any(frame.f_code in on_signal for frame, _ in traceback.walk_tb(error.__traceback__))

@@ -1,0 +1,47 @@
+"""The payload that a handler is given, and how what it returns is read."""
+
+from __future__ import annotations
+
+from typing import Any, Final
+
+from wf_core.compiler.plan import CallStep
+from wf_core.handlers.results import NodeResult
+from wf_core.machine.effects import Call
+from wf_core.values import Json, decode
+from wf_core.values.conversion import to_json
+from wf_core.values.notes import with_notes
+
+_ENVELOPE: Final = frozenset({"outcome", "output"})
+
+
+def payload_of(call: Call) -> Json:
+    """A fresh copy for each attempt. Only a handler with type hints can use the notes."""
+    payload: Json = decode(call.payload)
+    return with_notes(payload, call.notes) if call.notes and call.step.handler.typed else payload
+
+
+def read_result(step: CallStep, returned: Any) -> tuple[str, Any]:
+    """The outcome, and the output in its JSON form."""
+    outcome, output = "ok", returned
+    if isinstance(returned, dict):
+        if "outcome" in returned and _routes(step, returned):
+            outcome, output = returned["outcome"], returned.get("output", {})
+    elif isinstance(returned, NodeResult):
+        outcome, output = returned.outcome, returned.output
+    if step.handler.typed is not None:
+        return str.__str__(outcome), step.handler.typed.store(output)
+    return str.__str__(outcome), {} if output is None else to_json(output, "output")
+
+
+def _routes(step: CallStep, returned: Json) -> bool:
+    """Whether a dict that has the key `outcome` picks an edge, and is not just data."""
+    outcome, typed = returned["outcome"], step.handler.typed
+    if not isinstance(outcome, str) or not returned.keys() <= _ENVELOPE:
+        return False
+    if typed is not None and typed.wraps_result:
+        return False
+    is_whole_envelope = "output" in returned
+    if outcome in step.links:
+        return is_whole_envelope or typed is None or list(step.links) != ["ok"]
+    # It fails as an undeclared outcome if it cannot be meant as data, or if data could not go on.
+    return (is_whole_envelope and typed is None) or "ok" not in step.links

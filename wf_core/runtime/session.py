@@ -1,0 +1,278 @@
+"""A session: one process opens a run, replays it, drives it as far as it goes, and closes it.
+
+The Python API, the `wf` command and Airflow all run a workflow through this class.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+from wf_core.compiler.plan import Plan
+from wf_core.errors import WorkflowExecutionError
+from wf_core.graph.state import State
+from wf_core.graph.walk import root_frame
+from wf_core.journal.keys import revision_of
+from wf_core.journal.lookup import Journal
+from wf_core.journal.progress import RunStatus
+from wf_core.journal.records import RETRY_FAILED, Answered, Forgot, Record, Restarted
+from wf_core.journal.trace import Row
+from wf_core.machine.context import StepContext
+from wf_core.machine.failures import traceback_of
+from wf_core.machine.limits import RunLimits
+from wf_core.machine.machine import Machine
+from wf_core.machine.sharding import Shard
+from wf_core.machine.stops import Stop, StopReason
+from wf_core.questions.answers import already_answered, says_the_same
+from wf_core.runtime.async_driver import AsyncDriver, Limiter
+from wf_core.runtime.context import Environment
+from wf_core.runtime.event_loop import OwnLoop
+from wf_core.runtime.inputs import refusing_input
+from wf_core.runtime.resources import Resources
+from wf_core.runtime.run_state import History, RunState
+from wf_core.runtime.sync_driver import SyncDriver
+from wf_core.storage.background import Attachments, BackgroundWriter, SaveOptions
+from wf_core.storage.display import Display
+from wf_core.storage.format import VERSION, Head
+from wf_core.storage.reader import StoredRun
+from wf_core.storage.summary import MAX_SESSIONS, outlines
+from wf_core.storage.writer import RunWriter
+from wf_core.values import Json, as_plain, encode, pack
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionOptions:
+    """How a session runs.
+
+    :param platform: What handlers get as `ctx.platform`.
+    :param resources: Clients that are open already.
+    :param open_resources: Clients that are opened for this session, and closed after it.
+    :param mask: Takes a platform's secrets out of a failure's message.
+    :param interpret: Says what a platform's own exception means when a handler raises it.
+    :param replays_only: Make no call, and let recorded failures fail the run.
+    """
+
+    limits: RunLimits = field(default_factory=RunLimits)
+    saving: SaveOptions = field(default_factory=SaveOptions)
+    platform: Any = None
+    resources: Mapping[str, Any] | None = None
+    open_resources: Mapping[str, Any] = field(default_factory=dict)
+    mask: Callable[[str], str] = str
+    interpret: Callable[[BaseException], BaseException] | None = None
+    shard: Shard | None = None
+    max_repeats: int | None = None
+    replays_only: bool = False
+
+
+class Session:
+    """Making one takes the run over and replays it. No call is made until it is driven.
+
+    :param workflow_input: What `checked_input` gave.
+    :param run: A stored run, the history of one in memory, or None for a new one in memory.
+    :param upstream_runs: The stored runs that this one carries on, starting with the first.
+    :param resets: What is to be made again although it is recorded.
+    :param answers: Answers that have come since the last session.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        workflow_input: Json,
+        options: SessionOptions,
+        run: StoredRun | History | None = None,
+        *,
+        upstream_runs: Sequence[StoredRun] = (),
+        resets: Iterable[Forgot | Restarted] = (),
+        answers: Iterable[Answered] = (),
+    ) -> None:
+        self._plan = plan
+        self._options = options
+        self._run = run
+        self._input = pack(workflow_input)
+        self._writer = RunWriter(run) if isinstance(run, StoredRun) else None
+        self._background: BackgroundWriter | None = None
+        self._opened_resources = Resources(options.resources or {})
+        self._context = context = _read_past(run, upstream_runs, options)
+        with refusing_input(plan):
+            self._root = root_frame(context, plan, workflow_input)
+        self._machine = Machine(
+            context, self._root, options.limits, options.shard, options.max_repeats
+        )
+        self.monitor = self._machine.monitor
+
+        context.record(revision_of(plan))
+        for reset in resets:
+            context.journal.retries_failures |= reset == RETRY_FAILED
+            context.record(reset)
+        for answer in answers:
+            self._machine.answer(answer, time.time())
+        if options.replays_only:
+            self._machine.stop(Stop(StopReason.REQUESTED))
+        self._machine.start(time.time())
+
+    def run_sync(self) -> None:
+        """Drive the run, one call at a time. However that ends, the run is stored."""
+        with OwnLoop() as loop, ExitStack() as stack:
+            self._opened_resources.open_sync(self._options.open_resources, stack, loop)
+            self._start_saving(on_error=lambda: None)
+            stack.callback(self._finish_saving)
+            SyncDriver(self._environment(), self._background, loop).run()
+
+    @asynccontextmanager
+    async def driving(self, limiter: Limiter | None = None) -> AsyncIterator[AsyncDriver]:
+        """Give a driver to run, once or more. However the block ends, the run is stored."""
+        loop = asyncio.get_running_loop()
+
+        def stop_driver() -> None:
+            driver.stop()
+
+        async with AsyncExitStack() as stack:
+            await self._opened_resources.open(self._options.open_resources, stack)
+            self._start_saving(on_error=lambda: loop.call_soon_threadsafe(stop_driver))
+            if self._background is not None:
+                stack.push_async_callback(asyncio.to_thread, self._finish_saving)
+            driver = AsyncDriver(self._environment(), self._background, limiter)
+            yield driver
+
+    def save_head(self) -> None:
+        """Commit once more after the run has been driven, for what `before_commit` now adds."""
+        if self._writer is not None:
+            self._options.saving.before_commit(self._writer.head)
+            self._writer.commit_last()
+
+    @property
+    def has_store_failed(self) -> bool:
+        """Whether nothing more can be stored, so that any further result would be lost."""
+        return self._background is not None and self._background.error is not None
+
+    @property
+    def wake_at(self) -> float | None:
+        """When the run can move again without an answer."""
+        stop = self.monitor.stop
+        return self._machine.next_due() if stop is None else stop.until
+
+    def error(self) -> WorkflowExecutionError | None:
+        stop = self.monitor.stop
+        if stop is None or not stop.fails_run:
+            return None
+        verb = "stopped:" if stop.is_final else "failed at"
+        name = self._plan.workflow.name
+        error = WorkflowExecutionError(f'Workflow "{name}" {verb} {stop.message}')
+        error.__cause__ = stop.cause
+        return error
+
+    def traceback(self) -> str | None:
+        """The traceback of the exception that failed the run, without hidden values."""
+        stop = self.monitor.stop
+        return None if stop is None else traceback_of(stop.cause, stop.hidden_texts)
+
+    def refusal_of(self, answer: Answered) -> str | None:
+        """Why an answer that this session was given is not used, if it is not."""
+        first = self._context.journal.answers[answer.id]
+        if not says_the_same(first, answer):
+            return already_answered(first)
+        return self._context.refusals.get(answer.id)
+
+    def run_state(self) -> RunState:
+        """The run as the Python API returns it."""
+        monitor, error = self.monitor, self.error()
+        assert isinstance(self._root.state, State)
+        return RunState(
+            workflow_name=self._plan.workflow.name,
+            status=monitor.status,
+            state=as_plain(self._root.state.values),
+            output=monitor.result.output if monitor.result else {},
+            outcome=monitor.result.outcome if monitor.result else None,
+            error=str(error) if error else None,
+            cost=monitor.progress().cost,
+            interrupts=monitor.questions(),
+            _history=self._history(),
+        )
+
+    def _history(self) -> History:
+        context, run = self._context, self._run
+        first_version = 1 if context.journal.began_in_format_1 else VERSION
+        entries = run.stores if isinstance(run, StoredRun) else [*_entries_of(run), *context.log]
+        return History(context.run_id, first_version, self._input, self.monitor.frames(), entries)
+
+    def _environment(self) -> Environment:
+        options = self._options
+        resources = options.resources
+        if options.open_resources or resources is None:
+            resources = self._opened_resources
+        return Environment(
+            self._machine,
+            options.limits,
+            options.platform,
+            resources,
+            options.mask,
+            options.interpret,
+        )
+
+    def _start_saving(self, on_error: Callable[[], object]) -> None:
+        writer, saving = self._writer, self._options.saving
+        if writer is None:
+            return
+        run, head, privacy = writer.run, writer.head, writer.stores.privacy
+        summary = run.summary()
+        summary.sessions = [*summary.sessions, (time.time(), saving.label)][-MAX_SESSIONS:]
+        summary.rows = sum(segment.rows for segment in run.segments())
+        privacy.scan(self._input)
+        self._display = Display(self.monitor, privacy, summary, self._context.traced)
+        head.status, head.workflow_name = RunStatus.RUNNING, self._plan.workflow.name
+        head.outcome = head.error = head.stopped_by = head.wake_at = None
+        attachments: Attachments = {"graph": encode(outlines(self._plan)), "output": None}
+        if run.attachment("input") != self._input:
+            attachments["input"] = self._input
+
+        def stop() -> None:
+            self._machine.stop(Stop(StopReason.STORE_FAILED))
+            on_error()
+
+        self._background = BackgroundWriter(
+            self._context.log, writer, self._display, saving, attachments, stop
+        )
+
+    def _finish_saving(self) -> None:
+        if self._background is not None:
+            self._background.close(self._describe_end)
+
+    def _describe_end(self, head: Head) -> Attachments:
+        monitor, error = self.monitor, self.error()
+        result, stop = monitor.result, monitor.stop
+        head.status, head.outcome = monitor.status, result.outcome if result else None
+        head.error = self._display.masked(str(error)) if error else None
+        head.stopped_by = stop.reason.value if stop and stop.is_final else None
+        head.wake_at = self.wake_at
+        head.loops_at_max_outstanding = monitor.loops_at_max_outstanding()
+        return {"output": encode(result.output) if result else None}
+
+
+def _entries_of(history: History | None) -> list[Record | Row]:
+    return [] if history is None else [*history.records(), *history.rows()]
+
+
+def _read_past(
+    run: StoredRun | History | None, upstream_runs: Sequence[StoredRun], options: SessionOptions
+) -> StepContext:
+    """Load what earlier sessions have recorded."""
+    run_id, first_version = uuid.uuid4().hex, VERSION
+    records: Iterable[Record] = ()
+    traced: dict[str, int] = {}
+    if isinstance(run, StoredRun):
+        runs = [*upstream_runs, run]
+        run_id, first_version = run.head.run_id, runs[0].head.first_version
+        records = chain.from_iterable(each.journal(traced) for each in runs)
+    elif run is not None:
+        run_id, first_version, records = run.run_id, run.first_version, run.records()
+        traced.update((row.key, row.mark) for row in run.rows() if row.mark)
+    journal = Journal(
+        records, keeps_failures=options.replays_only, began_in_format_1=first_version == 1
+    )
+    return StepContext(run_id, journal, traced, options.limits.max_steps, options.mask)

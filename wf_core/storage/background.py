@@ -1,0 +1,198 @@
+"""The background writer: it commits whatever a run has logged, so that calls need not wait."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Final
+
+from wf_core.journal.records import Record
+from wf_core.journal.trace import Row
+from wf_core.storage.display import Display
+from wf_core.storage.format import Head
+from wf_core.storage.retrying import DEFAULT_RETRY_SECONDS, unavailable
+from wf_core.storage.writer import RunWriter, SegmentData
+from wf_core.values import encode, encode_lines
+
+# A commit follows the last after this long, or twice that if only a few entries have gathered.
+GATHER_SECONDS: Final = 0.04
+_FEW_ENTRIES: Final = 16
+# New calls wait while more than a few calls' entries have been unsaved for this long.
+MAX_LAG_SECONDS: Final = 0.1
+_UNSAVED_PER_CALL: Final = 6
+# However few the entries, no call starts once the writer has not caught up for this long.
+MAX_STALL_SECONDS: Final = 2.0
+# An idle run still writes its head, and so learns if it has been fenced off.
+HEARTBEAT_SECONDS: Final = 2.0
+_ENTRIES_PER_SEGMENT: Final = 20_000
+
+
+Attachments = dict[str, bytes | None]
+
+
+@dataclass(frozen=True)
+class SaveOptions:
+    """How a run is saved. `before_commit` may update the head, on the writer's thread."""
+
+    strict: bool = False
+    retry_seconds: float = DEFAULT_RETRY_SECONDS
+    label: str = ""
+    before_commit: Callable[[Head], None] = lambda _head: None
+
+
+class BackgroundWriter:
+    """Stores the entries of `log`, on a thread of its own.
+
+    If nothing more can be stored, it sets `error` and calls `on_error` from that thread.
+    """
+
+    def __init__(
+        self,
+        log: deque[Record | Row],
+        writer: RunWriter,
+        display: Display,
+        options: SaveOptions,
+        attachments: Attachments,
+        on_error: Callable[[], object],
+    ) -> None:
+        self.error: Exception | None = None
+        self._log = log
+        self._writer = writer
+        self._display = display
+        self._options = options
+        self._attachments = attachments
+        self._on_error = on_error
+        self._lock = threading.Lock()
+        self._wake = threading.Event()
+        self._flush: Future[None] | None = None
+        self._flushing: Future[None] | None = None
+        self._finish: Callable[[Head], Attachments] | None = None
+        self._closed: Future[None] = Future()
+        self._taken = 0
+        self._moved_at = time.monotonic()
+        self._stalls_at = self._moved_at + MAX_STALL_SECONDS
+        self._free_until = self._moved_at + MAX_LAG_SECONDS
+        run = contextvars.copy_context().run
+        self._thread = threading.Thread(
+            target=run, args=[self._work], name="wf-writer", daemon=True
+        )
+        self._watcher = threading.Thread(target=self._watch, name="wf-watcher", daemon=True)
+        self._thread.start()
+        self._watcher.start()
+
+    @property
+    def is_stalled(self) -> bool:
+        return time.monotonic() >= self._stalls_at
+
+    def commit_to_wait_for(self, peak_calls: int) -> Future[None] | None:
+        """The commit that a call must wait for before it starts, if too much is unsaved."""
+        if self.is_stalled:
+            return self.flush()
+        gathered = len(self._log)
+        most = 0 if self._options.strict else _UNSAVED_PER_CALL * max(peak_calls, 16)
+        is_recent = most and time.monotonic() < self._free_until
+        if is_recent or gathered + self._taken <= most:
+            return None
+        return (gathered <= most and self._flushing) or self.flush()
+
+    def flush(self) -> Future[None]:
+        """Gives a future that is done once all that is logged is stored, or cannot be."""
+        with self._lock:
+            if self._closed.done():
+                return self._closed
+            if self._flush is None:
+                self._flush = Future()
+                self._wake.set()
+            return self._flush
+
+    def close(self, finish: Callable[[Head], Attachments]) -> None:
+        """Store the rest, with what `finish` does to the head. Raises if it cannot be stored."""
+        self._finish = finish
+        self._wake.set()
+        self._watcher.join()
+        if self.error is not None:
+            raise self.error
+
+    def _work(self) -> None:
+        try:
+            while (finish := self._finish) is None:
+                self._commit(None)
+                self._writer.remove_unlisted()
+                if not self._wake.wait(GATHER_SECONDS) and len(self._log) < _FEW_ENTRIES:
+                    self._wake.wait(GATHER_SECONDS)
+                self._wake.clear()
+            self._commit(finish)
+            self._writer.clean_up()
+        except Exception as error:
+            self._end(error)
+        else:
+            self._end(None)
+
+    def _watch(self) -> None:
+        """End the run if the store never answers, which would otherwise block it for ever."""
+        limit = self._options.retry_seconds * 1.5 + 1
+        while self._thread.is_alive():
+            self._thread.join(min(limit / 4, 5))
+            if self._thread.is_alive() and time.monotonic() > self._moved_at + limit:
+                self._end(unavailable(self._writer.stores.data, f"no answer for {limit:g} s"))
+                return
+
+    def _end(self, error: Exception | None) -> None:
+        with self._lock:
+            if self._closed.done():
+                return
+            self.error = error
+            if error is not None:
+                self._on_error()
+            for future in filter(None, (self._flushing, self._flush, self._closed)):
+                future.set_result(None)
+            self._flushing = self._flush = None
+
+    def _commit(self, finish: Callable[[Head], Attachments] | None) -> None:
+        head, log = self._writer.head, self._log
+        with self._lock:
+            is_wanted = self._flush is not None
+            self._flushing, self._flush = self._flush or Future(), None
+        self._moved_at = began = time.monotonic()
+        is_due = time.time() > head.updated_at + HEARTBEAT_SECONDS or is_wanted or finish
+        if log or self._attachments or is_due or self._display.has_other_questions():
+            # Questions are read before the log, so that none is shown before its record is stored.
+            attachments = self._attachments | {"questions": self._display.questions()}
+            self._attachments = {}
+            head.progress = self._display.progress()
+            self._store_log()
+            attachments |= self._display.attachments(final=finish is not None)
+            attachments |= finish(head) if finish else {}
+            self._options.before_commit(head)
+            secrets = self._writer.stores.privacy.secrets_found()
+            self._writer.attach(attachments | {"secrets": encode(secrets) if secrets else None})
+            if self.error is not None:
+                raise self.error
+            self._writer.commit()
+        # However slow the store, each commit is followed by some time at full speed.
+        self._taken, self._stalls_at = 0, time.monotonic() + MAX_STALL_SECONDS
+        self._free_until = max(began + MAX_LAG_SECONDS, time.monotonic() + GATHER_SECONDS)
+        with self._lock:
+            if self._flushing is not None:
+                self._flushing.set_result(None)
+                self._flushing = None
+
+    def _store_log(self) -> None:
+        log = self._log
+        self._taken = left = len(log)
+        while left:
+            entries = [log.popleft() for _ in range(min(left, _ENTRIES_PER_SEGMENT))]
+            left -= len(entries)
+            rows = [entry for entry in entries if type(entry) is Row]
+            journal = encode_lines([entry for entry in entries if type(entry) is not Row])
+            self._writer.stores.privacy.scan(journal)
+            errors = sum(row.error is not None for row in rows)
+            self._writer.append(
+                SegmentData(journal, self._display.trace_lines(rows), len(rows), errors)
+            )
+            self._moved_at = time.monotonic()

@@ -1,0 +1,71 @@
+"""Retries the operations of a store that is slow or down."""
+
+from __future__ import annotations
+
+import errno
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Final, TypeVar
+
+from wf_core.errors import StoreError
+from wf_core.storage.stores import RunStore
+
+T = TypeVar("T")
+
+DEFAULT_RETRY_SECONDS: Final = 120.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RetryingStore:
+    """Tries each operation again for `retry_seconds` seconds. A `StoreError` is taken as final."""
+
+    store: RunStore
+    retry_seconds: float
+
+    def __str__(self) -> str:
+        return str(self.store)
+
+    def read(self, name: str) -> bytes | None:
+        return self._retry(lambda: self.store.read(name))
+
+    def write(self, name: str, data: bytes) -> None:
+        self._retry(lambda: self.store.write(name, data))
+
+    def delete(self, name: str) -> None:
+        self._retry(lambda: self.store.delete(name))
+
+    def _retry(self, operation: Callable[[], T]) -> T:
+        deadline, pause = time.monotonic() + self.retry_seconds, 0.02
+        while True:
+            try:
+                return operation()
+            except StoreError:
+                raise
+            except Exception as error:
+                cause = f"{type(error).__name__}: {error}"
+                if _is_permanent(error) or time.monotonic() + pause > deadline:
+                    raise unavailable(self.store, cause) from error
+                if pause > 0.5:
+                    log.warning("The store %s failed, and is tried again. %s", self.store, cause)
+                time.sleep(pause)
+                pause = min(pause * 2, 5.0)
+
+
+def unavailable(store: object, cause: str) -> StoreError:
+    return StoreError(
+        f"The store {store} is not available ({cause}). What it holds is kept: fix it, and "
+        "resume the run."
+    )
+
+
+def _is_permanent(error: Exception) -> bool:
+    """Whether the fault is one that no wait will end, such as a read-only file system."""
+    paths = PermissionError | NotADirectoryError | FileExistsError | IsADirectoryError
+    if isinstance(error, paths | UnicodeEncodeError):
+        return True
+    lasting = errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP
+    return isinstance(error, OSError) and error.errno in lasting
