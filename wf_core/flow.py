@@ -1,7 +1,7 @@
 """The builder: write a workflow as a Python function, and get an ordinary `Workflow`.
 
 The function runs once, when it is decorated. Calling a `@node` function in it adds a step and gives
-a stand-in for the result. The blocks here take the place of `for`, `if` and `while`.
+a placeholder for the result. The blocks here replace `for`, `if` and `while`.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from wf_core.authoring.blocks import checked_block
 from wf_core.authoring.draft import Draft, End, build, current_draft
-from wf_core.authoring.stand_ins import (
+from wf_core.authoring.placeholders import (
     Block,
     Bundle,
     Condition,
@@ -48,7 +48,10 @@ __all__ = [
 
 
 def workflow(function: Callable[..., Any]) -> Workflow:
-    """Its parameters are the input, and the dict that it returns is the output."""
+    """Build a workflow from a function.
+
+    Its parameters are the input, and the dict that it returns is the output.
+    """
     return build(function)
 
 
@@ -180,7 +183,8 @@ def exists(value: Any) -> Any:
 
 def outcome(result: Any) -> Any:
     """The outcome that came with the result of a handler that declares several."""
-    if (found := _source(result).outcome) is None:
+    found = _source(result).outcome
+    if found is None:
         raise mistake("this is not the result of a handler with @node(outcomes=[…]).")
     return found
 
@@ -252,7 +256,7 @@ def branch() -> Iterator[None]:
 
 @dataclass(frozen=True, eq=False)
 class Reply(Bundle):
-    """Stand-ins for the parts of an answer."""
+    """Placeholders for the parts of an answer."""
 
     _remedy = "this is the whole reply. Pass its .payload, or its .outcome."
 

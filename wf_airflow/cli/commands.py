@@ -91,7 +91,8 @@ def _alike(session: Session, args: Namespace) -> list[tuple[str, Answer]]:
         q.request.id: q.request.outcomes
         for q in asking.questions_of(session, _address(args)).questions()
     }
-    if not (ids := args.ids or list(asked)):
+    ids = args.ids or list(asked)
+    if not ids:
         raise RefusedError(404, f"{_address(args)} has no open question.")
     answers = []
     for question_id in ids:
@@ -124,7 +125,8 @@ def clean(session: Session, args: Namespace) -> str:
     verb, count, faults = "Would remove" if args.dry_run else "Removed", 0, []
     for address in cleaning.candidates(session):
         try:
-            if run := cleaning.expired_run(session, address):
+            run = cleaning.expired_run(session, address)
+            if run:
                 if not args.dry_run:
                     cleaning.remove(run)
                     session.commit()
@@ -155,9 +157,11 @@ def pools(session: Session, args: Namespace) -> None:
         print(f"{report.name}: {'missing' if report.slots is None else f'{report.slots} slots'}")
         for user in report.users:
             print(f"  {user.task}: slots {user.slots}, call budget {user.budget or 'unlimited'}")
-        if warning := report.warning():
+        warning = report.warning()
+        if warning:
             print(f"  Warning: {warning}")
     if not reports:
         print("No DAG has a workflow task.")
-    if faults := [fault for report in reports for fault in report.faults()]:
+    faults = [fault for report in reports for fault in report.faults()]
+    if faults:
         raise RefusedError(409, "\n".join(faults))

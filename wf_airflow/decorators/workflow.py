@@ -30,7 +30,9 @@ class _WorkflowDecoratedOperator(DecoratedOperator, WorkflowOperator):
 
 @dataclass(frozen=True)
 class WorkflowTask:
-    """Has the methods of any TaskFlow task.
+    """What `@task.workflow` gives.
+
+    Has the methods of any TaskFlow task.
 
     A task's slots follow from its DAG's `default_args` too, so they are worked out when it is
     called or expanded, and only then is Airflow's own decorator made.

@@ -10,11 +10,16 @@ from wf_airflow.state.address import Address
 
 
 def tab_url(address: Address) -> str:
-    """Without `[api] base_url`, it is a path on whichever host serves the UI."""
+    """The address of a task instance's Workflow tab.
+
+    Without `[api] base_url`, it is a path on whichever host serves the UI.
+    """
     return f"{(conf.get('api', 'base_url', fallback='') or '').rstrip('/')}/{address.tab_path}"
 
 
 class WorkflowLink(BaseOperatorLink):
+    """The extra link from a task instance to its Workflow tab."""
+
     @property
     def name(self) -> str:
         return "Workflow"

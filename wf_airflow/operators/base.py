@@ -18,6 +18,8 @@ from wf_airflow.worker.signals import StopSignal, off_main_thread
 
 
 class JobOperator(BaseOperator):
+    """The base of every task that runs a workflow. It runs the job, and defers when that waits."""
+
     operator_extra_links = (WorkflowLink(),)
     ui_color = "#e3f2fd"
 
@@ -32,7 +34,10 @@ class JobOperator(BaseOperator):
 
     @classmethod
     def get_serialized_fields(cls) -> frozenset[str]:
-        """The budget is stored with the DAG, for `airflow wf pools`."""
+        """The fields that Airflow stores with the DAG.
+
+        The budget is stored with the DAG, for `airflow wf pools`.
+        """
         inherited = super().get_serialized_fields()  # type: ignore[no-untyped-call]
         return frozenset({*inherited, "call_budget"})
 
@@ -47,7 +52,8 @@ class JobOperator(BaseOperator):
         from wf_airflow.worker.runner import TaskRunner
 
         def work() -> Finished | Waiting:
-            if isinstance(result := get_role(), RunRole):
+            result = get_role()
+            if isinstance(result, RunRole):
                 result = TaskRunner(self.job, context, result, self._stop).run()
             if isinstance(result, Finished):
                 add_figures(context, self.outlets, result.wf_run)

@@ -46,7 +46,7 @@ def sharded_workflow(*, group_id: str, foreach: str, shards: int, **arguments: A
     plan = WorkflowPlanOperator(**shared | first, task_id="plan", shards=shards)
     shared["plan_id"] = plan.task_id
     shard = WorkflowShardOperator.partial(**shared, task_id="shard").expand(number=plan.output)
-    # It runs after a failed shard too, to say which of the failures stands.
+    # It runs after a failed shard too, to say which of the failures counts.
     last["trigger_rule"] = TriggerRule.ALL_DONE_MIN_ONE_SUCCESS
     merge = WorkflowMergeOperator(**shared | last, task_id="merge", shard_id=shard.task_id)
     merge.set_upstream([plan, shard])
@@ -55,6 +55,8 @@ def sharded_workflow(*, group_id: str, foreach: str, shards: int, **arguments: A
 
 
 class ShardedGroup(TaskGroup):
+    """The plan, the shards and the merge. Its `output` is the workflow's."""
+
     @property
     def output(self) -> Any:
         merge: Any = self.get_child_by_label("merge")
@@ -62,7 +64,8 @@ class ShardedGroup(TaskGroup):
 
 
 def _check_sharding(job: Job, foreach: str) -> None:
-    if obstacle := obstacle_to_sharding(job.plan, foreach):
+    obstacle = obstacle_to_sharding(job.plan, foreach)
+    if obstacle:
         raise ValueError(f'"{foreach}" cannot be sharded: {obstacle}')
     if job.store in (TASK_STATE, XCOM) or str(job.store).startswith("memory://"):
         raise ValueError(
@@ -74,6 +77,8 @@ def _check_sharding(job: Job, foreach: str) -> None:
 
 
 class WorkflowPlanOperator(WorkflowOperator):
+    """Runs the workflow up to the loop, and returns the numbers of the shards."""
+
     def __init__(self, *, foreach: str, shards: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.foreach = foreach
@@ -104,6 +109,8 @@ class _AfterPlan(WorkflowOperator):
 
 
 class WorkflowShardOperator(_AfterPlan):
+    """Runs one share of the loop's items."""
+
     def __init__(self, *, number: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.number = number
@@ -119,6 +126,8 @@ class WorkflowShardOperator(_AfterPlan):
 
 
 class WorkflowMergeOperator(_AfterPlan):
+    """Replays all shards, and runs the rest of the workflow."""
+
     def __init__(self, *, shard_id: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.shard_id = shard_id
@@ -134,7 +143,7 @@ class WorkflowMergeOperator(_AfterPlan):
                 unfinished.append(str(number))
         cause = (
             f'"{self.shard_id}" has not completed at map index {", ".join(unfinished)}, where its '
-            "log says why. Mend that, and clear it and this task."
+            "log says why. Fix that, and clear it and this task."
         )
         return RunRole(upstream_runs=upstream_runs, unfinished=cause if unfinished else None)
 

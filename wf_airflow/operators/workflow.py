@@ -84,7 +84,10 @@ class WorkflowOperator(JobOperator):
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
-        """Airflow fixes a mapped task's slots before `__init__` runs, so they are set here."""
+        """Begin a mapped task.
+
+        Airflow fixes a mapped task's slots before `__init__` runs, so they are set here.
+        """
         declared = kwargs if "job" in kwargs else declare(kwargs)
         return JobPartial.of(super().partial(**declared, **budget_options(declared["job"])))
 

@@ -17,6 +17,8 @@ def is_pooled(pool: str | None) -> bool:
 
 @dataclass(frozen=True)
 class Budget:
+    """How many calls a task may have in flight, and how many of those one pool slot allows."""
+
     calls: int | None
     calls_per_slot: int
 

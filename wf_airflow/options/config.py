@@ -10,6 +10,8 @@ SECTION: Final = "wf_airflow"
 
 @dataclass(frozen=True)
 class Option:
+    """One option of the `[wf_airflow]` section."""
+
     name: str
     type: str
     default: str

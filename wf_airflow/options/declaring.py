@@ -76,7 +76,10 @@ def budget_options(job: Job) -> Json:
 
 
 def is_operator_resources(resources: Any) -> bool:
-    """Every operator has an argument of this name, for amounts of CPU and memory."""
+    """Whether `resources` is Airflow's own argument, and not ours.
+
+    Every operator has an argument of this name, for amounts of CPU and memory.
+    """
     return not isinstance(resources, Mapping) or all(
         name in _AIRFLOW_RESOURCES and isinstance(amount, int | float)
         for name, amount in resources.items()
@@ -111,7 +114,10 @@ def _check_holder(job: Job, given: Json) -> None:
 
 
 def refuse_mapped_options(task_id: str, mapped: Any) -> None:
-    """`mapped` is what `expand` or `expand_kwargs` was given."""
+    """Refuse to map anything but the input.
+
+    `mapped` is what `expand` or `expand_kwargs` was given.
+    """
     for arguments in mapped if isinstance(mapped, list | tuple) else [mapped]:
         for name in (*OPTION_NAMES, "pool", "pool_slots"):
             if isinstance(arguments, Mapping) and name in arguments:

@@ -83,7 +83,8 @@ class Job:
         self.budget = Budget(self.call_budget, self.calls_per_slot)
         self.limits(None)
         for name, choices in _CHOICES.items():
-            if (given := getattr(self, name)) not in choices:
+            given = getattr(self, name)
+            if given not in choices:
                 raise ValueError(f"{name} is {given!r}. {suggest(str(given), choices)}")
         for name in ("time_slice", "retention", "answer_timeout", "max_repeats"):
             require_amount(name, seconds(getattr(self, name)) or 0)

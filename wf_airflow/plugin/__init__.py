@@ -13,6 +13,8 @@ _PAGES = PLUGIN_PREFIX.lstrip("/")
 
 
 class LazyApp:
+    """An ASGI app that imports the real one at its first request."""
+
     @cached_property
     def _app(self) -> Any:
         from wf_airflow.plugin.app import create_app
@@ -24,6 +26,8 @@ class LazyApp:
 
 
 class WorkflowPlugin(AirflowPlugin):
+    """Adds the routes, the Workflow tab and the inbox to Airflow."""
+
     name = "wf_airflow"
     fastapi_apps = [{"app": LazyApp(), "url_prefix": PLUGIN_PREFIX, "name": "Workflows"}]
     external_views = [

@@ -43,7 +43,10 @@ def may(user: compat.BaseUser, permission: Any, dag_id: str) -> bool:
 
 
 def answerer_of(user: compat.BaseUser) -> Answerer:
-    """An assignee is a user's name, or an id as Airflow's own requests take it."""
+    """The user, as someone who answers questions.
+
+    An assignee is a user's name, or an id as Airflow's own requests take it.
+    """
 
     def is_among(assignees: list[str]) -> bool:
         return user.get_name() in assignees or compat.get_auth_manager().is_authorized_hitl_task(

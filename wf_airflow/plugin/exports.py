@@ -19,7 +19,10 @@ def as_json_lines(entries: Iterable[Json]) -> Iterator[bytes]:
 
 
 def as_csv(entries: Iterable[Json]) -> Iterator[bytes]:
-    """It opens with a byte-order mark, by which spreadsheets know UTF-8."""
+    """Write entries as CSV.
+
+    It opens with a byte-order mark, by which spreadsheets know UTF-8.
+    """
     for number, chunk in enumerate(_chunks(entries)):
         writer = csv.writer(text := io.StringIO())
         if number == 0:
@@ -29,7 +32,10 @@ def as_csv(entries: Iterable[Json]) -> Iterator[bytes]:
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
+    """A value as a CSV cell.
+
+    A spreadsheet would run text that starts like a formula.
+    """
     if isinstance(value, dict | list):
         return encode(value).decode()
     is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)

@@ -49,7 +49,10 @@ class Drawing:
 
 
 def draw(outline: Outline) -> Drawing:
-    """A very large graph is set out as a grid of its steps, with no arrows."""
+    """Give each step a box, and each edge an arrow.
+
+    A very large graph is set out as a grid of its steps, with no arrows.
+    """
     number = {step_id: n for n, (step_id, _, _) in enumerate(outline.steps)}
     labels: defaultdict[Pair, list[str]] = defaultdict(list)
     for source, outcome, target in outline.edges if len(number) <= MAX_STEPS_DRAWN else ():
@@ -59,21 +62,21 @@ def draw(outline: Outline) -> Drawing:
     forward = tuple(pair for pair in labels if pair not in back)
     grid: dict[int, Point] = {n: (n % 6, n // 6) for n in number.values()}
     cells, routes = lay_out(forward) if forward else (grid, {})
-    places = {vertex: _cell(*cell) for vertex, cell in cells.items()}
-    floor = max(y for _, y in places.values()) + HEIGHT
-    arrows = [_forward(routes[pair], places, ", ".join(labels[pair])) for pair in forward]
+    points = {vertex: _cell(*cell) for vertex, cell in cells.items()}
+    floor = max(y for _, y in points.values()) + HEIGHT
+    arrows = [_forward(routes[pair], points, ", ".join(labels[pair])) for pair in forward]
     lanes = {
         target: lane
         for lane, target in enumerate(
-            sorted({t for _, t in back}, key=places.__getitem__, reverse=True)
+            sorted({t for _, t in back}, key=points.__getitem__, reverse=True)
         )
     }
     arrows += [
-        _backward(places[s], places[t], floor + 14 + 10 * lanes[t], ", ".join(labels[s, t]))
+        _backward(points[s], points[t], floor + 14 + 10 * lanes[t], ", ".join(labels[s, t]))
         for s, t in back
     ]
-    boxes = [Box(*step, *places[n]) for n, step in enumerate(outline.steps)]
-    width = max(x for x, _ in places.values()) + WIDTH + _MARGIN
+    boxes = [Box(*step, *points[n]) for n, step in enumerate(outline.steps)]
+    width = max(x for x, _ in points.values()) + WIDTH + _MARGIN
     return Drawing(
         outline.subgraph,
         width,
@@ -104,10 +107,10 @@ def _cell(column: float, row: float) -> Point:
     return _MARGIN + column * _COLUMN, _MARGIN + row * _ROW
 
 
-def _forward(route: list[int], places: dict[int, Point], label: str) -> Arrow:
+def _forward(route: list[int], points: dict[int, Point], label: str) -> Arrow:
     legs = [
         ((x1 + WIDTH, y1 + HEIGHT / 2), (x2, y2 + HEIGHT / 2))
-        for (x1, y1), (x2, y2) in pairwise(map(places.__getitem__, route))
+        for (x1, y1), (x2, y2) in pairwise(map(points.__getitem__, route))
     ]
     curves = (
         f"{x1} {y1}C{(x1 + x2) / 2} {y1} {(x1 + x2) / 2} {y2} {x2} {y2}"
@@ -118,7 +121,10 @@ def _forward(route: list[int], places: dict[int, Point], label: str) -> Arrow:
 
 
 def _backward(source: Point, target: Point, lane: float, label: str) -> Arrow:
-    """It leaves and enters by the gaps between columns, so that it crosses no step."""
+    """The arrow of an edge that closes a cycle.
+
+    It leaves and enters by the gaps between columns, so that it crosses no step.
+    """
     (x1, y1), (x2, y2) = (
         (source[0] + WIDTH, source[1] + HEIGHT - 8),
         (target[0] + WIDTH / 2, target[1] + HEIGHT),

@@ -42,7 +42,10 @@ def lay_out(edges: tuple[Edge, ...]) -> tuple[dict[int, Cell], dict[Edge, list[i
 
 
 def _columns(edges: tuple[Edge, ...]) -> dict[int, int]:
-    """A vertex comes after all those that lead to it."""
+    """Give each vertex its column.
+
+    A vertex comes after all those that lead to it.
+    """
     sources = defaultdict(list)
     for source, target in edges:
         sources[target].append(source)

@@ -55,7 +55,8 @@ def task_page(
 
     def draw() -> Response:
         state = task_instance(session, task).state
-        if (run := find_run(session, task)) is None:
+        run = find_run(session, task)
+        if run is None:
             message = "This task runs no workflow, or it has not started yet."
             return render(
                 request, "message.html", {"message": message, "polls": state not in ENDED_STATES}

@@ -27,7 +27,7 @@ class Chart:
     bar_seconds: float
     peak: float
     bars: list[Bar]
-    # Where each lies and how wide it is, and the seconds that it stands for.
+    # Where each is and how wide it is, and the seconds that it stands for.
     breaks: list[tuple[float, float, float]]
     starts: list[tuple[float, str]]
 
@@ -41,7 +41,8 @@ def chart_of(summaries: list[Summary]) -> Chart | None:
     seconds, columns, breaks, column = timeline.width / 1e6, {}, [], 0
     numbers = sorted(timeline.buckets)
     for before, number in zip([numbers[0] - 1, *numbers], numbers, strict=False):
-        if (idle := number - before - 1) > _BREAK:
+        idle = number - before - 1
+        if idle > _BREAK:
             breaks.append((column, idle * seconds))
         columns[number] = column + min(idle, _BREAK)
         column = columns[number] + 1
@@ -56,9 +57,7 @@ def chart_of(summaries: list[Summary]) -> Chart | None:
         for n in numbers
     ]
     starts: dict[float, str] = {}
-    for began, label in sorted(
-        execution for summary in summaries for execution in summary.sessions
-    ):
+    for began, label in sorted(session for summary in summaries for session in summary.sessions):
         bar = next((bar for bar in bars if bar.started + seconds > began), None)
         if bar is not None and label not in starts.values():
             starts[bar.x] = label

@@ -115,7 +115,10 @@ class WorkflowResumeSensor(JobOperator, BaseSensorOperator):
         return Finished(ti.xcom_pull(self.source, map_indexes=index), wf_run)
 
     def _source_index(self, ti: Any) -> int:
-        """It is fixed for each try, as `run` is another index's while a source is run again."""
+        """The map index of the source that this sensor carries on.
+
+        It is fixed for each try, as `run` is another index's while a source is run again.
+        """
         if ti.map_index < 0:
             return -1
         state = OwnState(ti.id)

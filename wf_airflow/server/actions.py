@@ -19,7 +19,8 @@ from wf_core.platform import HEAD_SLOTS, ROOT, Filter, StoreError, escape
 
 def retry_failed(session: Session, address: Address, user: str) -> str:
     run = _current(session, address)
-    if not (count := run.head.progress.failures):
+    count = run.head.progress.failures
+    if not count:
         raise RefusedError(409, f"{run.address} has no failed items, so there is nothing to retry.")
     # A merge makes no call while one of its shards has failed.
     upstream_runs = (
@@ -32,7 +33,10 @@ def retry_failed(session: Session, address: Address, user: str) -> str:
 
 
 def restart_items(session: Session, address: Address, items: Sequence[str], user: str) -> str:
-    """An item is its frame id, or else its index or key in the workflow's one outermost loop."""
+    """Have chosen items run again from their start.
+
+    An item is its frame id, or else its index or key in the workflow's one outermost loop.
+    """
     run = _current(session, address)
     frames = retry_read(lambda: [_frame_of(_current(session, address), item) for item in items])
     _clear_with(
@@ -42,7 +46,10 @@ def restart_items(session: Session, address: Address, items: Sequence[str], user
 
 
 def start_over(session: Session, address: Address, user: str) -> str:
-    """It begins at the task that began the run. A damaged run can be started over too."""
+    """Have the run discarded, and a new one started.
+
+    It begins at the task that began the run. A damaged run can be started over too.
+    """
     with suppress(StoreError):
         run = require_run(session, address)
         address = (
@@ -84,7 +91,9 @@ def _frame_of(run: TaskRun, item: str) -> str:
 
 
 def _clear_with(session: Session, chosen: list[Address], pending: PendingAction, user: str) -> None:
-    """The tasks downstream are cleared too, as the output that they took will change.
+    """Store an action for the chosen tasks, and clear them.
+
+    The tasks downstream are cleared too, as the output that they took will change.
 
     Unless this is a start over, the workflow tasks among them keep their results. A setup or a
     teardown does not, as it is cleared to have its effect again.
@@ -116,7 +125,10 @@ def _clear_with(session: Session, chosen: list[Address], pending: PendingAction,
 
 
 def _is_calling(session: Session, address: Address) -> bool:
-    """An ordinary task is not, and nor is a sensor between two pokes."""
+    """Whether a running task may have calls in flight.
+
+    An ordinary task is not, and nor is a sensor between two pokes.
+    """
     with suppress(StoreError):  # A task whose run is damaged makes no call.
         run = find_run(session, address)
         return (

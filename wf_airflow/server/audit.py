@@ -19,7 +19,10 @@ _MAX_EXTRA_CHARACTERS: Final = 30_000
 def record(
     session: Session, event: str, address: Address, user: str, **listed: Sequence[Any]
 ) -> None:
-    """What is listed goes into the entry's `extra`. A long list takes several entries."""
+    """Add an entry to the audit log.
+
+    What is listed goes into the entry's `extra`. A long list takes several entries.
+    """
     extras: list[dict[str, list[Any]]] = [{}]
     size = 0
     for name, members in listed.items():

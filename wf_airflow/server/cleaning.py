@@ -27,12 +27,18 @@ _ENDED: Final = ("success", "failed")
 
 
 def candidates(session: Session) -> list[Address]:
-    """While a DAG run goes on, one of its tasks may still need another's run."""
+    """The workflow tasks of DAG runs that have ended.
+
+    While a DAG run goes on, one of its tasks may still need another's run.
+    """
     return workflow_tasks(session, compat.DagRun.state.in_(_ENDED))
 
 
 def is_expired(head: Head, ended_at: float) -> bool:
-    """`ended_at` is when the DAG run ended. A run that was left waiting is kept from then on."""
+    """Whether a run's retention has passed.
+
+    `ended_at` is when the DAG run ended. A run that was left waiting is kept from then on.
+    """
     record = TaskRecord.of(head)
     if record.shared.expires_at is not None:
         return record.shared.expires_at <= time.time()
@@ -56,7 +62,10 @@ def expired_run(session: Session, address: Address) -> TaskRun | None:
 
 
 def remove(run: TaskRun) -> None:
-    """Also removes the runs that it carried on, and the copies that were handed over."""
+    """Remove a run from its stores.
+
+    Also removes the runs that it carried on, and the copies that were handed over.
+    """
     session, near = run.session, run.address
     for location in (*run.record.settings.upstream_runs, run.record.settings.location):
         owner = location.owner(near)
@@ -64,7 +73,8 @@ def remove(run: TaskRun) -> None:
         data = state if location.kind == "task_state" else _store(session, near, location)
         found = [RunStores(data, data), RunStores(state, state)] if location.kind == "xcom" else []
         for stores in found or [RunStores(MirroredStore(state, data), data)]:
-            if (stored := stores.open()) and stored.head.run_id == run.head.run_id:
+            stored = stores.open()
+            if stored and stored.head.run_id == run.head.run_id:
                 stored.remove()
         Inbox(state, run.head.run_id).remove()
 
@@ -93,7 +103,8 @@ def abandoned_under(session: Session, url: str) -> Iterator[StoredRun]:
         folder = "/".join(path.split("/")[-5:-1])
         if folder not in known and _dag_run_of(folder) not in needed:
             store = url_store(f"{url.rstrip('/')}/{folder}")
-            if (run := RunStores(store, store).open()) and is_expired(run.head, 0.0):
+            run = RunStores(store, store).open()
+            if run and is_expired(run.head, 0.0):
                 yield run
 
 

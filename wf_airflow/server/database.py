@@ -45,7 +45,10 @@ def task_instance(session: Session, address: Address) -> compat.TaskInstance:
 
 
 def task_state(session: Session, address: Address) -> str | None:
-    """As the database has it now, and not as the session first loaded it."""
+    """A task instance's state.
+
+    As the database has it now, and not as the session first loaded it.
+    """
     model = compat.TaskInstance
     return session.scalar(select(model.state).where(is_at(model, address)))
 
@@ -99,6 +102,8 @@ class _State:
 
 @dataclass(frozen=True)
 class XComs:
+    """A task instance's XComs, as the server reaches them."""
+
     session: Session
     owner: Address
 

@@ -18,6 +18,8 @@ from wf_core.platform import Json
 
 @dataclass(frozen=True)
 class PoolUser:
+    """A task that takes slots of a pool."""
+
     task: str
     slots: int
     budget: int | None
@@ -25,7 +27,10 @@ class PoolUser:
 
 @dataclass(frozen=True)
 class PoolReport:
-    """`slots` is None for a pool that is missing, and -1 for one without a limit."""
+    """A pool, and the workflow tasks that use it.
+
+    `slots` is None for a pool that is missing, and -1 for one without a limit.
+    """
 
     name: str
     slots: int | None
@@ -39,7 +44,10 @@ class PoolReport:
         return max(user.slots for user in self.users)
 
     def warning(self) -> str | None:
-        """Airflow keeps no slots free for a task that waits, whatever its priority."""
+        """Warn if smaller tasks can keep a larger one waiting.
+
+        Airflow keeps no slots free for a task that waits, whatever its priority.
+        """
         largest = max(self.users, key=lambda user: user.slots)
         if self.slots == -1 or largest.slots <= self.smallest.slots:
             return None
@@ -68,7 +76,10 @@ class PoolReport:
 
 
 def pool_reports(session: Session) -> list[PoolReport]:
-    """From the DAGs as Airflow has stored them, so no DAG file is run."""
+    """Report on each pool that a workflow task uses.
+
+    From the DAGs as Airflow has stored them, so no DAG file is run.
+    """
     users, everyone = defaultdict(list), defaultdict(list)
     dag = compat.DagModel
     dag_ids = list(session.scalars(select(dag.dag_id).where(~dag.is_stale)))

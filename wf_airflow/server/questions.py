@@ -53,6 +53,8 @@ _WITHDRAWN: Final = (
 
 @dataclass(frozen=True)
 class OpenQuestion:
+    """A question that can be answered now, with its task."""
+
     address: Address
     request: InterruptRequest
     deadline: float | None
@@ -110,7 +112,8 @@ class RunQuestions:
         """Store all the answers, or refuse them all. Gives the first answer for each id."""
         new = []
         for question_id, answer in answers:
-            if record := self._check(question_id, answer, answerer):
+            record = self._check(question_id, answer, answerer)
+            if record:
                 new.append(record)
                 self._answered[question_id] = record
         if new:
@@ -121,15 +124,22 @@ class RunQuestions:
         return {question_id: self._answered[question_id] for question_id, _ in answers}
 
     def _require_still_open(self, ids: set[str]) -> None:
-        """Checking many answers takes a while, in which a deadline may have passed."""
+        """Refuse the answers if one of their questions has just closed.
+
+        Checking many answers takes a while, in which a deadline may have passed.
+        """
         now = questions_of(self._run.session, self._run.address)
-        if late := ids - (now._asked.keys() - set(now._run.record.shared.closing)):
+        late = ids - (now._asked.keys() - set(now._run.record.shared.closing))
+        if late:
             raise RefusedError(
                 409, f'"{min(late)}" has just closed, so no answer is stored. Send the rest again.'
             )
 
     def _check(self, question_id: str, answer: Answer, answerer: Answerer) -> Answered | None:
-        """None for an answer that is stored already."""
+        """Check one answer, and give the record to store.
+
+        None for an answer that is stored already.
+        """
 
         def refusal(status: int, cause: object) -> RefusedError:
             return RefusedError(
@@ -170,7 +180,9 @@ def questions_of(session: Session, address: Address) -> RunQuestions:
 def answer(
     session: Session, address: Address, answers: list[tuple[str, Answer]], answerer: Answerer
 ) -> tuple[Mapping[str, Answered], str | None]:
-    """Gives the first answer to each question, and what the sender should know of them.
+    """Store answers for a task.
+
+    Gives the first answer to each question, and what the sender should know of them.
 
     The first answer wins: the inbox is read again, and written, under its task's lock.
     """

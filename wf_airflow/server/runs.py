@@ -36,6 +36,8 @@ _READ_ATTEMPTS: Final = 6
 
 @dataclass(frozen=True)
 class TaskRun:
+    """The stored run of one task instance."""
+
     session: Session
     address: Address
     stored: StoredRun
@@ -80,11 +82,13 @@ class TaskRun:
 def find_run(session: Session, address: Address) -> TaskRun | None:
     state = state_of(session, address)
     stored = RunStores(state, state).open()
-    if (source := state.read(SEE_SOURCE)) is not None:
+    source = state.read(SEE_SOURCE)
+    if source is not None:
         address = parse(source, Location, "The sensor's state").owner(address)
         state = state_of(session, address)
         stored = RunStores(state, state).open()
-    if (stored := stored or _beside_data(session, address)) is None:
+    stored = stored or _beside_data(session, address)
+    if stored is None:
         return None
     record = TaskRecord.of(stored.head)
     if record.settings.location.kind != "task_state":
@@ -94,7 +98,8 @@ def find_run(session: Session, address: Address) -> TaskRun | None:
 
 
 def require_run(session: Session, address: Address) -> TaskRun:
-    if (run := find_run(session, address)) is None:
+    run = find_run(session, address)
+    if run is None:
         task_instance(session, address)
         raise RefusedError(404, f"{address} is no workflow task, or it has not started.")
     return run
@@ -113,7 +118,10 @@ def _beside_data(session: Session, address: Address) -> StoredRun | None:
 
 
 def retry_read(read: Callable[[], T]) -> T:
-    """A running task removes old blobs, so a read that overlaps two commits is made again."""
+    """Read a run, and again if that fails.
+
+    A running task removes old blobs, so a read that overlaps two commits is made again.
+    """
     for _ in range(_READ_ATTEMPTS - 1):
         try:
             return read()

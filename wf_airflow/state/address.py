@@ -15,6 +15,8 @@ ENDED_STATES: Final = ("success", "failed", "skipped", "upstream_failed", "remov
 
 
 class Address(Struct, frozen=True):
+    """Identifies one task instance."""
+
     dag_id: str
     run_id: str
     task_id: str

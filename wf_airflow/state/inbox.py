@@ -22,7 +22,10 @@ class _Index(Struct):
 
 
 class Inbox:
-    """Pages of answers, and an index that is written last and makes them count."""
+    """The answers that the server has taken for one run.
+
+    Pages of answers, and an index that is written last and makes them count.
+    """
 
     def __init__(self, state: RunStore, run_id: str) -> None:
         self.count = 0
@@ -44,7 +47,10 @@ class Inbox:
         return new
 
     def add(self, answers: list[Answered]) -> int:
-        """The caller holds the task instance's lock. Gives the number of answers in all."""
+        """Store new answers.
+
+        The caller holds the task instance's lock. Gives the number of answers in all.
+        """
         index = self._index()
         number = max(index.pages - 1, 0)
         page = self._read_page(number) if index.pages else []
@@ -67,7 +73,10 @@ class Inbox:
         self._state.delete(_INDEX)
 
     def _index(self) -> _Index:
-        """Answers to a run that was started over count for nothing."""
+        """This run's index.
+
+        Answers to a run that was started over count for nothing.
+        """
         index = self._stored_index()
         return index if index.run_id == self._run_id else _Index(self._run_id)
 

@@ -17,7 +17,10 @@ from wf_core.platform import FileSystemStore, FolderStore
 
 
 class Location(Struct, frozen=True, omit_defaults=True):
-    """It names no DAG and no DAG run, so it cannot lead out of those that it is read in."""
+    """Where one task of a DAG run keeps its run.
+
+    It names no DAG and no DAG run, so it cannot lead out of those that it is read in.
+    """
 
     kind: Literal["task_state", "xcom", "url", "custom"]
     task_id: str

@@ -1,4 +1,4 @@
-"""Heads go to the task state store, which fences an old try off, and a copy beside the data."""
+"""Heads go to the task state store, which refuses an old try, and a copy beside the data."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from wf_core.platform import HEAD_SLOTS, unpack_head
 
 
 class MirroredStore:
-    """A slot's copy is written at most once in `rewrite_seconds`, so some heads are skipped."""
+    """Writes to a first store, and keeps a copy in a second.
+
+    A slot's copy is written at most once in `rewrite_seconds`, so some heads are skipped.
+    """
 
     def __init__(self, first: RunStore, copy: RunStore, rewrite_seconds: float = 0.0) -> None:
         self._first = first

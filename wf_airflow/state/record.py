@@ -11,9 +11,9 @@ from wf_airflow.state.location import Location
 from wf_core import InterruptRequest
 from wf_core.platform import Head, Json, encode, parse
 
-# The XCom that says how a task's run stands.
+# The XCom that has the status and counts of a task's run.
 RUN_XCOM: Final = "wf_run"
-# In a sensor's state store, in place of a run: the source that had completed the run itself.
+# In a sensor's state store, instead of a run: the source that had completed the run itself.
 SEE_SOURCE: Final = "see"
 
 

@@ -31,7 +31,10 @@ async def send_from_trigger(message: Any) -> Any:
 
 
 def _checked(reply: Any) -> Any:
-    """The SDK raises for some errors, and gives others as the reply. None is a missing key."""
+    """Raise if a reply is an error.
+
+    The SDK raises for some errors, and gives others as the reply. None is a missing key.
+    """
     if not isinstance(reply, compat.ErrorResponse):
         return reply
     if reply.error is ErrorType.TASK_STORE_NOT_FOUND:

@@ -21,6 +21,8 @@ class Values(Protocol):
 
 @dataclass(frozen=True)
 class TextStore:
+    """A `RunStore` that keeps each blob as base64 text in a state store or in XComs."""
+
     values: Values
     prefix: str = "wf."
 
@@ -28,7 +30,8 @@ class TextStore:
         return str(self.values)
 
     def read(self, name: str) -> bytes | None:
-        if (text := self.values.get(self.prefix + name)) is None:
+        text = self.values.get(self.prefix + name)
+        if text is None:
             return None
         if isinstance(text, dict):
             raise StoreError(
@@ -38,8 +41,8 @@ class TextStore:
         try:
             return b64decode(text, validate=True)
         except (TypeError, ValueError):
-            place = f'"{self.prefix}{name}" in {self}'
-            raise damaged(place, "it is not what a workflow task wrote") from None
+            where = f'"{self.prefix}{name}" in {self}'
+            raise damaged(where, "it is not what a workflow task wrote") from None
 
     def write(self, name: str, data: bytes) -> None:
         self.values.set(self.prefix + name, b64encode(data).decode())

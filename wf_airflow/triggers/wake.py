@@ -19,7 +19,10 @@ POLL_SECONDS: Final = 2.0
 
 
 class WorkflowTrigger(BaseTrigger):
-    """Its event carries nothing: answers stay in the store, so a lost event loses none."""
+    """Wakes a deferred workflow task when it has new answers, or at a time.
+
+    Its event carries nothing: answers stay in the store, so a lost event loses none.
+    """
 
     def __init__(
         self,

@@ -77,7 +77,8 @@ class AnswerService:
             if not self._monitor.questions() or self._monitor.stop is not None:
                 return
             await self._deliver_inbox(driver)
-            if own := await asyncio.to_thread(self._own_answers, self._monitor.questions()):
+            own = await asyncio.to_thread(self._own_answers, self._monitor.questions())
+            if own:
                 # An answer that the server has acknowledged must win, so it is told to stop first.
                 self._shared.closing = [answer.id for answer in own]
                 await driver.flush()
@@ -99,7 +100,10 @@ class AnswerService:
         return list(filter(None, found))
 
     def _from_callable(self, question: InterruptRequest) -> Answered | None:
-        """A sensor's `answer` is asked about each question once a poke."""
+        """Ask the sensor's `answer` function.
+
+        A sensor's `answer` is asked about each question once a poke.
+        """
         if self._ask is None or question.id in self._asked or question.refusal:
             return None
         self._asked.add(question.id)
@@ -113,7 +117,8 @@ class AnswerService:
         default = self._job.default_answer
         if default is not None and not question.refusal:
             default = replace(default, answered_by=default.answered_by or "deadline")
-            if answer := _fitting(question, default, "default_answer"):
+            answer = _fitting(question, default, "default_answer")
+            if answer:
                 return answer
         return msgspec.structs.replace(record_of(question.id, Answer()), outcome=None)
 

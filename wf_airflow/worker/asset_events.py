@@ -14,7 +14,10 @@ _FIGURES: Final = ("items", "items_done", "items_failed", "failures", "cost")
 
 
 def add_figures(context: Context, outlets: Sequence[Any], wf_run: Json) -> None:
-    """What a handler has put into an event's `extra` under the same key stays."""
+    """Put a run's counts and cost into the events of the task's outlets.
+
+    What a handler has put into an event's `extra` under the same key stays.
+    """
     figures, events = {name: wf_run[name] for name in _FIGURES}, context["outlet_events"]
     for outlet in outlets:
         if isinstance(outlet, AssetAlias):

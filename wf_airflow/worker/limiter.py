@@ -67,7 +67,8 @@ class HandlerLimiter:
         self._longest_pause = longest_pause
 
     async def enter(self, call: Call) -> None:
-        if (queue := self._queues.get(call.step.handler_name)) is None:
+        queue = self._queues.get(call.step.handler_name)
+        if queue is None:
             return
         if queue.semaphore is not None:
             await queue.semaphore.acquire()

@@ -72,7 +72,8 @@ class TaskLoop:
                     self._suspend(driver)
 
     def _suspend(self, driver: AsyncDriver) -> None:
-        if (until := driver.idle_until()) is not None:
+        until = driver.idle_until()
+        if until is not None:
             log.info("The run only waits, so the task gives its pool slots back.")
             driver.suspend(until)
 

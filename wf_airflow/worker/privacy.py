@@ -26,7 +26,10 @@ _MIN_LEARNED_LENGTH: Final = 8
 
 
 class AirflowPrivacy(Privacy):
-    """Airflow's own masker stops five levels deep, and forgets its secrets with its process."""
+    """Encrypts with Airflow's Fernet key, and masks the secrets that Airflow knows.
+
+    Airflow's own masker stops five levels deep, and forgets its secrets with its process.
+    """
 
     def __init__(self) -> None:
         try:
@@ -103,7 +106,8 @@ class AirflowPrivacy(Privacy):
         return value
 
     def _mask_text(self, text: str) -> str:
-        if replacer := self._masker.replacer:
+        replacer = self._masker.replacer
+        if replacer:
             text = replacer.sub(MASK, text)
         return self._in_text.sub(rf"\1{MASK}", text)
 
@@ -113,7 +117,10 @@ class AirflowPrivacy(Privacy):
         return {secret for secret in secrets if encode(secret)[1:-1] in encoded}
 
     def _learn_from(self, encoded: bytes) -> bool:
-        """Says whether the JSON may name a sensitive field at all."""
+        """Remember the values of sensitive fields, so that they are masked elsewhere too.
+
+        Says whether the JSON may name a sensitive field at all.
+        """
         lowered = encoded.lower()
         if not any(word in lowered for word in self._words):
             return False

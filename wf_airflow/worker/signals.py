@@ -31,7 +31,10 @@ AWAIT_KILL_SECONDS: Final = 60.0
 
 
 class StopSignal:
-    """A plain flag, as a signal handler may take no lock."""
+    """Tells the task's thread to stop.
+
+    A plain flag, as a signal handler may take no lock.
+    """
 
     since: float | None = None
     # Whether Airflow has ended this try already, by a Clear or by marking the task.
@@ -45,7 +48,10 @@ class StopSignal:
 
 
 def off_main_thread(work: Callable[[], T], stop: StopSignal) -> T:
-    """Gives what `work` does. After a stop it raises, as returning would count as success."""
+    """Run `work` on another thread, and wait for it.
+
+    Gives what `work` does. After a stop it raises, as returning would count as success.
+    """
     result: Future[T] = Future()
 
     def run() -> None:

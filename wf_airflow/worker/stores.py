@@ -58,7 +58,8 @@ class TaskStores:
 
     def upstream_run(self, location: Location) -> StoredRun:
         store = self._shared(location)
-        if (run := RunStores(store, store, self.privacy).open()) is None:
+        run = RunStores(store, store, self.privacy).open()
+        if run is None:
             raise StoreError(
                 f'The run of "{location.task_id}" is not in {store}. Check that every worker '
                 "reaches that store, and then clear that task and this one."
@@ -73,7 +74,8 @@ class TaskStores:
         copy = self._shared(location)
         for name in (*run.listed_names(), *HEAD_SLOTS):
             store = self.own.heads if name in HEAD_SLOTS else self.own.store_of(name)
-            if (data := store.read(name)) is not None:
+            data = store.read(name)
+            if data is not None:
                 copy.write(name, data)
         return location
 

@@ -14,8 +14,8 @@ from types import FrameType, SimpleNamespace
 from typing import Any, Final
 
 from wf_core.authoring import syntax
-from wf_core.authoring.python_checks import evaluate, gives_stand_in
-from wf_core.authoring.stand_ins import Block, Bundle, Value, mistake
+from wf_core.authoring.placeholders import Block, Bundle, Value, mistake
+from wf_core.authoring.python_checks import evaluate, gives_placeholder
 from wf_core.values import MISSING
 from wf_core.values.annotations import is_record
 from wf_core.values.notes import SCALARS
@@ -33,7 +33,7 @@ _VARIABLE: Final = "Make it a flow.variable() before the block, and flow.assign(
 
 
 class BlockChecks:
-    """One `with` statement of the user's, from when it is entered."""
+    """Checks the Python in and around one `with` block of the builder."""
 
     def __init__(
         self, frame: FrameType, function: syntax.Function, node: ast.With, kind: str
@@ -53,7 +53,10 @@ class BlockChecks:
         }
 
     def _contents_of(self, name: str) -> Contents:
-        """Of any other object than data, only the attributes that the block assigns to count."""
+        """The members of a value that a block might change.
+
+        Of any other object than data, only the attributes that the block assigns to count.
+        """
         contents = dict(_contents(syntax.value_named(name, self._frame)))
         if not isinstance(contents[()], Value | Bundle):
             for node in self._assigned_attributes:
@@ -98,7 +101,10 @@ class BlockChecks:
                     yield from self._run_once(node.body, in_python_loop=in_python_loop)
 
     def _may_run(self, node: ast.If) -> list[ast.stmt]:
-        """A setting may have decided this `if` already."""
+        """Whether a statement can be reached.
+
+        A setting may have decided this `if` already.
+        """
         names = (n.id for n in ast.walk(node.test) if isinstance(n, ast.Name))
         uses = (use for name in names for use in syntax.uses_of(name, self._node.body))
         is_assigned = any(isinstance(use.ctx, ast.Store) for use in uses)
@@ -107,12 +113,15 @@ class BlockChecks:
         return node.body if test else node.orelse
 
     def _is_harmless(self, node: ast.Return) -> bool:
-        """It skips nothing, and what it gives is refused anyway if it is read outside the block."""
+        """Whether a statement that leaves a block can be allowed.
+
+        It skips nothing, and what it gives is refused anyway if it is read outside the block.
+        """
         is_last = node is self._node.body[-1] and not any(
             syntax.continuations(self._function, self._node)
         )
         is_step = node.value is None or (
-            isinstance(node.value, ast.Call) and gives_stand_in(node.value, self._frame)
+            isinstance(node.value, ast.Call) and gives_placeholder(node.value, self._frame)
         )
         targets = [ast.unparse(i.optional_vars) for i in self._node.items if i.optional_vars]
         if self._kind == "foreach" and node.value is not None:
@@ -142,7 +151,10 @@ class BlockChecks:
                 self._refuse(name, "in every case, and only once, it would change")
 
     def _refuse_new_constants(self) -> None:
-        """Later code would see a variable that `when` first assigns, whether or not it ran."""
+        """Refuse a variable that only a `when` block assigns.
+
+        Later code would see a variable that `when` first assigns, whether or not it ran.
+        """
         for name, value in self._frame.f_locals.items() if self._kind == "when" else ():
             is_new = name not in self._before and type(value) in SCALARS
             if is_new and self._is_read_later(name, is_same_object=False):
@@ -183,7 +195,10 @@ def _contents(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[An
 
 
 def _is_same(one: Any, other: Any) -> bool:
-    """Two containers are the same here, and their members are compared in their turn."""
+    """Whether a variable still has its earlier value.
+
+    Two containers are the same here, and their members are compared in their turn.
+    """
     if one is other:
         return True
     if type(one) is not type(other):

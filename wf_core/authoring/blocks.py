@@ -10,8 +10,8 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 
 from wf_core.authoring.block_checks import BlockChecks
 from wf_core.authoring.draft import current_draft
+from wf_core.authoring.placeholders import mistake, users_line
 from wf_core.authoring.python_checks import with_at
-from wf_core.authoring.stand_ins import mistake, users_line
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -47,7 +47,8 @@ class _CheckedBlock(AbstractContextManager[T]):
         self._block = self._draft.blocks[-1]
         if self._block.kind in ("when", "foreach", "repeat"):
             for frame in self._draft.python.users_frames():
-                if found := with_at(frame):
+                found = with_at(frame)
+                if found:
                     self._checks.append(BlockChecks(frame, *found, self._block.kind))
                 # A context manager of the user's own stands for the block that it has entered.
                 code = frame.f_code

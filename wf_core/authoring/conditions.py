@@ -54,7 +54,10 @@ def truth(path: str, hint: Any) -> Json:
 
 
 def _is_always_true(cls: type) -> bool:
-    """Such as a model with no fields, or the member of a plain enum whose value is 0."""
+    """Whether every value of this type is true.
+
+    Such as a model with no fields, or the member of a plain enum whose value is 0.
+    """
     is_sized = any(name in vars(base) for base in cls.__mro__ for name in ("__bool__", "__len__"))
     return cls is not object and not is_sized and cls.__module__ != "collections.abc"
 
@@ -67,7 +70,8 @@ def _has_own_truth(cls: type) -> bool:
 
 
 def _refuse(classes: set[type], is_refused: Callable[[type], bool]) -> None:
-    if name := min((cls.__name__ for cls in classes if is_refused(cls)), default=None):
+    name = min((cls.__name__ for cls in classes if is_refused(cls)), default=None)
+    if name:
         raise RuleError(
             f"a condition cannot test a {name} as Python would. Test it in a @node function that "
             "returns a bool."

@@ -12,9 +12,7 @@ from functools import partial
 from typing import Any
 
 from wf_core.authoring.nodes import VALUE, NodeFunction, add_call
-from wf_core.authoring.python_checks import PythonChecks
-from wf_core.authoring.signatures import Parameters, hints_of, named_parameters
-from wf_core.authoring.stand_ins import (
+from wf_core.authoring.placeholders import (
     Block,
     Source,
     Value,
@@ -23,6 +21,8 @@ from wf_core.authoring.stand_ins import (
     mistakes_made,
     users_line,
 )
+from wf_core.authoring.python_checks import PythonChecks
+from wf_core.authoring.signatures import Parameters, hints_of, named_parameters
 from wf_core.errors import InvalidWorkflowError
 from wf_core.models.workflow import END, Fallback, NodeDef, Origin, Workflow
 from wf_core.validation import analyse
@@ -41,12 +41,15 @@ _current: ContextVar[Draft] = ContextVar("draft")
 
 
 def current_draft() -> Draft:
-    if (draft := _current.get(None)) is None:
+    draft = _current.get(None)
+    if draft is None:
         raise mistake("this builds a workflow, so it belongs inside a @workflow function.")
     return draft
 
 
 class Draft:
+    """Collects the steps, edges and state fields of a workflow while its function runs."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.python = PythonChecks(inspect.unwrap(function).__code__)
         # What to say of each block that has been made, if no `with` statement enters it.
@@ -184,7 +187,7 @@ def _refuse_lists_for_items(definition: NodeDef, arguments: Mapping[str, object]
 
 
 def build(function: Callable[..., Any]) -> Workflow:
-    """Run the function once, on stand-ins for its arguments, and write down what it does."""
+    """Run the function once, on placeholders for its arguments, and write down what it does."""
     where = f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"
     parameters = named_parameters(function)
     given = Parameters(parameters, hints_of(function), function.__name__)
@@ -216,7 +219,8 @@ def build(function: Callable[..., Any]) -> Workflow:
         "output": _output(returned, where),
     }
     report = ValidationReport(locate=locate)
-    if (workflow := read_document(document, report)) is not None:
+    workflow = read_document(document, report)
+    if workflow is not None:
         analyse(workflow, None, None, report)
     if workflow is None or not report.ok:
         raise report.as_error()

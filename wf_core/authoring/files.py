@@ -47,7 +47,8 @@ def read_workflow(path: Path) -> tuple[Workflow | None, ValidationReport]:
     """The document, as far as it can be read, and the faults in its form."""
     text = _read_text(path, MAX_DOCUMENT_BYTES, "Pass large data as the run's input")
     report = ValidationReport(locate=functools.partial(_locate, path, text))
-    if (workflow := read_document(_parse_document(path, text), report)) is not None:
+    workflow = read_document(_parse_document(path, text), report)
+    if workflow is not None:
         workflow._origin = Origin(report.locate)
     return workflow, report
 
@@ -93,20 +94,20 @@ def _parse(path: Path, text: str) -> Any:
         refuse_oversized(data := YAML(typ="safe", pure=True).load(text))
         return data
     except json.JSONDecodeError as error:
-        place = f"{path}:{error.lineno}"
+        where = f"{path}:{error.lineno}"
         cause = f"{error.msg} at column {error.colno}, before {text[error.pos : error.pos + 20]!r}."
-        cause += " Mend the JSON, which allows no comments and no trailing commas."
+        cause += " Fix the JSON, which allows no comments and no trailing commas."
     except MarkedYAMLError as error:
         number = (error.problem_mark or error.context_mark).line
         # A key that lacks its colon and space is noticed only on the line after it.
         near = "\n".join(text.split("\n")[max(number - 1, 0) : number + 1])[-120:]
-        place = f"{path}:{number + 1}"
-        cause = f"{error.problem or error.context}, in {near!r}. Mend the YAML."
+        where = f"{path}:{number + 1}"
+        cause = f"{error.problem or error.context}, in {near!r}. Fix the YAML."
     except RecursionError:
-        place, cause = str(path), f"it is nested over {MAX_DEPTH} deep. Flatten it."
+        where, cause = str(path), f"it is nested over {MAX_DEPTH} deep. Flatten it."
     except (YAMLError, ValueError, TypeError, AssertionError) as error:
-        place, cause = str(path), str(error).partition("\n")[0]
-    raise InvalidWorkflowError(f"{place}: {cause}")
+        where, cause = str(path), str(error).partition("\n")[0]
+    raise InvalidWorkflowError(f"{where}: {cause}")
 
 
 # A DAG file may name one document in many tasks. Validation copies what it is given.
@@ -122,12 +123,13 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> Json:
     return fields
 
 
-def _locate(path: Path, text: str, place: str) -> str:
-    """The file, and the line of the deepest part of `place` that it holds."""
-    if (found := _outline(text)) is None:
+def _locate(path: Path, text: str, where: str) -> str:
+    """The file, and the line of the deepest part of `where` that it holds."""
+    found = _outline(text)
+    if found is None:
         return str(path)
     line = found.start_mark.line
-    for part in re.findall(r"[^.\[\]]+", place):
+    for part in re.findall(r"[^.\[\]]+", where):
         if isinstance(found, MappingNode):
             members = {
                 key.value: (key, value) for key, value in found.value if type(key.value) is str
@@ -144,7 +146,10 @@ def _locate(path: Path, text: str, place: str) -> str:
 
 @functools.lru_cache(maxsize=1)
 def _outline(text: str) -> Any:
-    """JSON is YAML too, once it has no tabs."""
+    """Parse a file's structure, with line numbers.
+
+    JSON is YAML too, once it has no tabs.
+    """
     if len(text) <= MAX_YAML_BYTES:
         with suppress(YAMLError, RecursionError):
             return YAML(typ="safe", pure=True).compose(text.replace("\t", " "))

@@ -25,7 +25,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 # The field that holds a result which is not an object itself.
 VALUE: Final = "value"
 
-# While a workflow is being built, this adds a step in place of calling a handler.
+# While a workflow is being built, this adds a step instead of calling a handler.
 add_call: ContextVar[Callable[[NodeFunction, Json], Any] | None] = ContextVar(
     "add_call", default=None
 )
@@ -159,7 +159,8 @@ def node(
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if (add := add_call.get()) is None:
+            add = add_call.get()
+            if add is None:
                 return function(*args, **kwargs)
             handler: Callable[..., Any] = call
             if mapped.is_method:

@@ -1,7 +1,7 @@
 """Refuses Python that would mean something else in the builder: `try`, `is` and `isinstance`.
 
-The function runs once, on stand-ins. No stand-in is told that it is tested with `is`, and no step
-knows that it is inside `try`. So these checks read the source of each function that adds a step.
+The function runs once, on placeholders. No placeholder is told that it is tested with `is`, and no
+step knows that it is inside `try`. So these checks read the source of each function that adds one.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from typing import Any, Final
 
 from wf_core.authoring import syntax
 from wf_core.authoring.nodes import NodeFunction
-from wf_core.authoring.stand_ins import Value, is_engines, mistake
+from wf_core.authoring.placeholders import Value, is_engines, mistake
 from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers.marks import handler_of
 from wf_core.values import MISSING
@@ -67,7 +67,10 @@ def _facts_of(function: syntax.Function) -> _Facts:
 
 
 def _always_raises(handler: ast.ExceptHandler) -> bool:
-    """It may log the error first. If it does more, it is there to handle a step's failure."""
+    """Whether an `except` block only raises again.
+
+    It may log the error first. If it does more, it is there to handle a step's failure.
+    """
     *before, last = handler.body
     logs = ("print", "debug", "info", "warning", "error", "exception", "critical")
     calls = (node.value if isinstance(node, ast.Expr) else node for node in before)
@@ -79,7 +82,8 @@ def _always_raises(handler: ast.ExceptHandler) -> bool:
 
 def with_at(frame: FrameType) -> tuple[syntax.Function, ast.With] | None:
     """The `with` statement that the frame is entering, if its source is known."""
-    if (function := syntax.function_of(frame)) is None:
+    function = syntax.function_of(frame)
+    if function is None:
         return None
     for node in reversed(_facts_of(function).withs):
         if node.lineno <= frame.f_lineno <= syntax.end_of(node.items[-1].context_expr)[0]:
@@ -97,7 +101,8 @@ def evaluate(node: ast.expr, frame: FrameType) -> Any:
         case ast.Attribute() if (owner := evaluate(node.value, frame)) is not MISSING:
             return inspect.getattr_static(owner, node.attr, MISSING)
         case ast.Subscript() if type(key := evaluate(node.slice, frame)) in SCALARS:
-            if type(owner := evaluate(node.value, frame)) is dict:
+            owner = evaluate(node.value, frame)
+            if type(owner) is dict:
                 return owner.get(key, MISSING)
         case ast.UnaryOp(ast.Not()) if type(value := evaluate(node.operand, frame)) in SCALARS:
             return not value
@@ -109,26 +114,29 @@ def evaluate(node: ast.expr, frame: FrameType) -> Any:
 
 
 def _hint_of(node: ast.expr, frame: FrameType) -> Any:
-    """The type of an expression that gives a stand-in. For any other, it is `MISSING`."""
-    if isinstance(value := evaluate(node, frame), Value):
+    """The type of an expression that gives a placeholder. For any other, it is `MISSING`."""
+    value = evaluate(node, frame)
+    if isinstance(value, Value):
         return value._source.hint
     match node:
         case (
             ast.Attribute(value=owner, attr=key)
             | ast.Subscript(value=owner, slice=ast.Constant(str(key) | int(key)))
         ):
-            if (hint := _hint_of(owner, frame)) is not MISSING:
+            hint = _hint_of(owner, frame)
+            if hint is not MISSING:
                 return member_hint(hint, key)
         case ast.NamedExpr():
             return _hint_of(node.value, frame)
         case ast.Call() if callable(function := evaluate(node.func, frame)):
-            if isinstance(typed := handler_of(function).typed, NodeFunction):
+            typed = handler_of(function).typed
+            if isinstance(typed, NodeFunction):
                 return typed.result_hint
     return MISSING
 
 
 def _is_assigned_since(tested: ast.expr, frame: FrameType, facts: _Facts) -> bool:
-    """Whether the variable got its stand-in only after it was tested."""
+    """Whether the variable got its placeholder only after it was tested."""
     return isinstance(value := evaluate(tested, frame), Value) and any(
         syntax.end_of(tested) < syntax.end_of(node) <= syntax.reached_by(frame)
         and ast.unparse(node.targets[0]) == ast.unparse(tested)
@@ -137,7 +145,7 @@ def _is_assigned_since(tested: ast.expr, frame: FrameType, facts: _Facts) -> boo
     )
 
 
-def gives_stand_in(node: ast.expr, frame: FrameType) -> bool:
+def gives_placeholder(node: ast.expr, frame: FrameType) -> bool:
     return _hint_of(node, frame) is not MISSING
 
 
@@ -151,7 +159,10 @@ class PythonChecks:
         self._tries_with_steps: set[tuple[FrameType, ast.AST]] = set()
 
     def users_frames(self) -> list[FrameType]:
-        """From the innermost out to the workflow's function."""
+        """The stack frames of the user's code.
+
+        From the innermost out to the workflow's function.
+        """
         frames, frame = [], inspect.currentframe()
         while frame is not None:
             if not is_engines(frame):
@@ -163,7 +174,8 @@ class PythonChecks:
 
     def before_step(self, *, can_fail: bool) -> None:
         for frame in self.users_frames():
-            if (function := syntax.function_of(frame)) is not None:
+            function = syntax.function_of(frame)
+            if function is not None:
                 self._check_tests(frame, _facts_of(function), syntax.reached_by(frame))
                 if can_fail:
                     self._check_catching(frame, _facts_of(function))
@@ -171,7 +183,8 @@ class PythonChecks:
     def at_end(self) -> None:
         """Check what each function did after its last step."""
         for frame in list(self._checked):
-            if (function := syntax.function_of(frame)) is not None:
+            function = syntax.function_of(frame)
+            if function is not None:
                 self._check_tests(frame, _facts_of(function), syntax.reached_by(frame))
         self._checked.clear()
 
@@ -192,7 +205,10 @@ class PythonChecks:
                     raise mistake(_CANNOT_CATCH.format("suppress()"), frame, block.lineno)
 
     def _check_tests(self, frame: FrameType, facts: _Facts, reached: tuple[int, int]) -> None:
-        """Only what has run since the last step is checked, as the variables are now as then."""
+        """Refuse `is`, `isinstance` and `match` on a placeholder.
+
+        Only what has run since the last step is checked, as the variables are now as then.
+        """
         checked = self._checked.get(frame, (0, 0))
         self._checked[frame] = reached
         for expression, test in facts.tests:
@@ -210,10 +226,11 @@ class PythonChecks:
             tested, word = test.left, "`is`"
         else:
             tested, word = test.args[0], f"{ast.unparse(test.func)}()"
-        if (hint := _hint_of(tested, frame)) is MISSING or _is_assigned_since(tested, frame, facts):
+        hint = _hint_of(tested, frame)
+        if hint is MISSING or _is_assigned_since(tested, frame, facts):
             return None
         classes = outer_classes(hint)
-        # A helper may ask whether it was given an argument, or a list in place of a stand-in.
+        # A helper may ask whether it was given an argument, or a list instead of a placeholder.
         is_helpers_parameter = (
             frame.f_code is not self._workflow and ast.unparse(tested) in facts.parameters
         )

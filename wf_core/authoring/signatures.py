@@ -35,7 +35,10 @@ def hints_of(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def named_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """Those that a caller fills: not the ones that a partial has filled already."""
+    """The parameters of a function that become fields.
+
+    Those that a caller fills: not the ones that a partial has filled already.
+    """
     filled = function.keywords if isinstance(function, functools.partial) else {}
     parameters = [
         p for p in inspect.signature(function).parameters.values() if p.name not in filled

@@ -21,7 +21,10 @@ _COMPREHENSIONS: Final = (ast.ListComp, ast.SetComp, ast.DictComp, ast.Generator
 
 
 def function_of(frame: FrameType) -> Function | None:
-    """None for a lambda or a comprehension, and for code that has no source file."""
+    """The syntax tree of the function that a stack frame runs.
+
+    None for a lambda or a comprehension, and for code that has no source file.
+    """
     code = frame.f_code
     lines = linecache.getlines(code.co_filename, frame.f_globals)
     return _functions_in("".join(lines)).get((code.co_name, code.co_firstlineno))
@@ -75,7 +78,10 @@ def is_read_first(name: str, nodes: Iterable[ast.AST]) -> bool:
 
 
 def _reads_first(name: str, nodes: Iterable[ast.AST]) -> bool | None:
-    """None if the code may do neither: an `if` may assign in only one of its branches."""
+    """Whether the code reads the name first, or assigns to it first.
+
+    None if the code may do neither: an `if` may assign in only one of its branches.
+    """
     for node in nodes:
         if isinstance(node, ast.If):
             branches = {_reads_first(name, [node.test, *body]) for body in (node.body, node.orelse)}
@@ -87,7 +93,7 @@ def _reads_first(name: str, nodes: Iterable[ast.AST]) -> bool | None:
 
 
 def uses_of(name: str, nodes: Iterable[ast.AST]) -> Iterator[ast.Name]:
-    """In the order in which Python comes to them."""
+    """The reads and assignments of a name, in the order in which Python comes to them."""
     for node in nodes:
         if isinstance(node, ast.Name) and node.id == name:
             yield node

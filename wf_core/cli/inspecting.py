@@ -19,13 +19,17 @@ _FAILURES_SHOWN = 50
 
 def stored_run(where: str) -> StoredRun:
     store = RetryingStore(open_store(where, is_writer=False), retry_seconds=0)
-    if (run := RunStores(store, store).open()) is None:
+    run = RunStores(store, store).open()
+    if run is None:
         raise StoreError(f"{where} holds no run. Name the folder that has the file head-0.")
     return run
 
 
 def print_json(where: str, search: str) -> None:
-    """The trace comes last, a row at a time, so that a long one is never all in memory."""
+    """Print a stored run as one JSON object.
+
+    The trace comes last, a row at a time, so that a long one is never all in memory.
+    """
     run, wanted, out = stored_run(where), Filter(text=search), sys.stdout.buffer
     head = run.head
     output = None if head.is_encrypted else run.attachment("output")
@@ -58,7 +62,8 @@ def print_text(where: str, search: str, *, with_trace: bool) -> None:
         f"Cost: {done.cost:g}",
         *filter(None, [head.error]),
     ]
-    if questions := run.questions():
+    questions = run.questions()
+    if questions:
         lines += ["\nOpen questions:", *(f"  {describe(question)}" for question in questions)]
     failures = Page.of(failures_in(run.attachment("failures") or b"", wanted), _FAILURES_SHOWN)
     if failures.entries:

@@ -19,7 +19,10 @@ _SHAPES: Final = {
 
 
 def flowchart(workflow: Workflow) -> str:
-    """Steps go by number, as an id may be anything, even a keyword of Mermaid's."""
+    """Draw a workflow in Mermaid's syntax.
+
+    Steps go by number, as an id may be anything, even a keyword of Mermaid's.
+    """
     names = {step.id: f"s{number}" for number, step in enumerate(workflow.nodes)} | {END: "done"}
     lines = ["flowchart TD", f"  start(( )) --> {names[workflow.start]}"]
     for step in workflow.nodes:

@@ -38,6 +38,8 @@ _INTERRUPTED: Final = 130
 
 
 class Runner:
+    """Starts or resumes one workflow, and gives the command's exit status."""
+
     def __init__(
         self,
         spec: str,
@@ -65,7 +67,8 @@ class Runner:
         return self._carry_out(Invocation(self._plan, workflow_input, self._options, stores), store)
 
     def resume(self, store: str | None, answers: Path | None, *, retry_failed: bool) -> int:
-        if (store := store or max(map(str, self._folder.glob("*/")), default=None)) is None:
+        store = store or max(map(str, self._folder.glob("*/")), default=None)
+        if store is None:
             raise StoreError(f"There is no run under {self._folder}. Name one with --store.")
         run = stored_run(store)
         stored_input = run.workflow_input()

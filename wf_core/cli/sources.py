@@ -22,14 +22,20 @@ from wf_core.values import Json
 
 @dataclass(frozen=True)
 class Source:
-    """`code` is a Python file's top-level names, or None where no such file was given."""
+    """A workflow that a command has loaded.
+
+    `code` is a Python file's top-level names, or None where no such file was given.
+    """
 
     workflow: Workflow
     report: ValidationReport
     code: Json | None
 
     def setting(self, name: str) -> Any:
-        """The file may have dicts named `resources`, `reducers` and `subgraphs`."""
+        """One of the dicts that the handlers' file may define.
+
+        The file may have dicts named `resources`, `reducers` and `subgraphs`.
+        """
         found = (self.code or {}).get(name)
         return found if isinstance(found, dict) else {}
 
@@ -52,7 +58,8 @@ class Source:
     def _registry(self) -> Registry:
         """The file's `handlers`, or else its functions."""
         code = self.code or {}
-        if isinstance(listed := code.get("handlers"), dict | list | tuple):
+        listed = code.get("handlers")
+        if isinstance(listed, dict | list | tuple):
             return listed
         return {
             definition.name if (definition := handler_of(value).definition) else name: value

@@ -19,7 +19,10 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 
 def printable(text: str) -> str:
-    """A handler's or an item's text must not steer the terminal."""
+    """Escape control characters.
+
+    A handler's or an item's text must not control the terminal.
+    """
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 

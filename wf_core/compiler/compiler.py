@@ -54,7 +54,10 @@ def compile_plan(
     reducers: Reducers | None = None,
     subgraphs: Subgraphs | None = None,
 ) -> Plan:
-    """Raises `InvalidWorkflowError` with every fault of the first workflow that has any."""
+    """Validate a workflow and its subgraphs, and make the plan that a session runs.
+
+    Raises `InvalidWorkflowError` with every fault of the first workflow that has any.
+    """
     library = _Library(subgraphs or {}, reducers or {})
     compiler = _Compiler(workflow, registry, library.reducers, library, None, (), ())
     compiler.compile_steps()
@@ -92,7 +95,8 @@ class _Library:
         hidden_input, hidden_output = (
             tuple(sorted({path[:1] for path in hidden})) for hidden in (hidden_input, hidden_output)
         )
-        if (key := (name, hidden_input, hidden_output)) not in self._plans:
+        key = (name, hidden_input, hidden_output)
+        if key not in self._plans:
             child = self.subgraphs[name]
             reducers = {**self.reducers, **(child.reducers or {})}
             self.pending.append(_Compiler(child.workflow, child.registry, reducers, self, *key))
@@ -112,7 +116,8 @@ class _Compiler:
         hidden_output: Hidden,
     ) -> None:
         report = ValidationReport(subject=f'The subgraph "{name}"' if name else "The workflow")
-        if (workflow := read_document(document, report)) is None:
+        workflow = read_document(document, report)
+        if workflow is None:
             raise report.as_error()
         self._library = library
         self._called: set[str] = set()
@@ -150,7 +155,10 @@ class _Compiler:
             step.links.update({o: self._link(e) for o, e in self._graph.edges[id_].items()})
 
     def check_handlers(self, called: set[str]) -> None:
-        """`called` has the handlers of all the run's workflows, which may share a registry."""
+        """Refuse handlers that are misspelt or have the wrong parameters.
+
+        `called` has the handlers of all the run's workflows, which may share a registry.
+        """
         refuse_misspelt(self._given, self._origin.handlers, called)
         refuse_wrong_signatures({n: h for n, h in self._handlers.items() if n in self._called})
 
@@ -159,7 +167,8 @@ class _Compiler:
         for step in self._graph.steps.values():
             if not isinstance(step, models.SubgraphNode):
                 continue
-            if (name := step.workflow.name) not in known:
+            name = step.workflow.name
+            if name not in known:
                 remedy = suggest(name, known) if known else "Pass it in subgraphs."
                 message = f'there is no subgraph "{name}". {remedy}'
                 self._graph.fault("unknown_subgraph", step, "workflow", message)

@@ -43,7 +43,8 @@ def compile_check(check: conditions.Check, reads: Reads) -> Test:
             return lambda view: combine(test(view) for test in tests)
         case conditions.Comparison():
             left, right, op = _operand(check.left, reads), _operand(check.right, reads), check.op
-            if (kind := check.as_) is not None:
+            kind = check.as_
+            if kind is not None:
                 return lambda view: _compare_as(kind, op, left(view), right(view))
             return lambda view: _compare(op, left(view), right(view))
 
@@ -89,7 +90,10 @@ def _compare_as(kind: conditions.ComparedAs, op: str, left: Any, right: Any) -> 
 
 
 def _read_as(kind: conditions.ComparedAs, value: Any) -> Any:
-    """None if the value is not of that kind."""
+    """Parse a JSON value as the kind that a comparison names.
+
+    None if the value is not of that kind.
+    """
     if kind == "set":
         return frozenset(map(identity, value)) if isinstance(value, list) else None
     if kind == "decimal" and isinstance(value, int | float):

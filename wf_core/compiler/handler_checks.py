@@ -15,7 +15,10 @@ _FAKE_AFFIX: Final = re.compile(r"^_*(fake|mock|stub)_|_(fake|mock|stub)$")
 
 
 def refuse_misspelt(given: Collection[str], built_in: Collection[str], called: set[str]) -> None:
-    """A fake that misses its name would let the real, paid handler run in its place."""
+    """Refuse a handler whose name nearly matches one that the workflow has.
+
+    A fake that misses its name would let the real, paid handler run instead.
+    """
     not_replaced = [name for name in built_in if name not in given]
     for name in given:
         for real in () if name in called else not_replaced:

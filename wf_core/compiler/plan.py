@@ -98,6 +98,8 @@ class BoundStep(Step):
 
 @dataclass(slots=True, eq=False, repr=False, kw_only=True)
 class CallStep(BoundStep):
+    """A step that calls a handler."""
+
     handler_name: str
     handler: Handler
     signature: bytes
@@ -107,6 +109,8 @@ class CallStep(BoundStep):
 
 @dataclass(slots=True, eq=False, repr=False, kw_only=True)
 class InterruptStep(BoundStep):
+    """A step that asks a question."""
+
     model: models.InterruptNode
     answer: Hint | None
     signature: bytes
@@ -114,6 +118,8 @@ class InterruptStep(BoundStep):
 
 @dataclass(slots=True, eq=False, repr=False, kw_only=True)
 class SubgraphStep(BoundStep):
+    """A step that runs another workflow."""
+
     plan: Plan
 
 
@@ -124,6 +130,8 @@ class ConditionStep(Step):
 
 @dataclass(slots=True, eq=False, repr=False, kw_only=True)
 class ForeachStep(Step):
+    """A step that runs its body for each item of a list."""
+
     model: models.ForeachNode
     over: Read
     key: Parts | None
@@ -169,7 +177,8 @@ class Plan:
     def check_input(self, workflow_input: Json) -> None:
         self.input.check(workflow_input)
         for name, value in workflow_input.items():
-            if schema := self.field_schemas.get(name):
+            schema = self.field_schemas.get(name)
+            if schema:
                 schema.check(value, format_path(("state", name)))
 
     def calls(self) -> list[CallStep]:

@@ -50,7 +50,7 @@ Read = Callable[[View], Any]
 
 @dataclass(frozen=True, slots=True)
 class ItemPath:
-    """A context path into the item or the index of the loop that lies `hops` loops further out."""
+    """A context path into the item or the index of the loop that is `hops` loops further out."""
 
     hops: int
     member: str
@@ -77,7 +77,7 @@ class Reads:
         self._fields = fields
 
     def find(self, path: str) -> Read:
-        """Gives what lies at a path, or `MISSING`."""
+        """Gives what is at a path, or `MISSING`."""
         root, *keys = parse_path(path)
         rest = keys[1:]
         if root == "input":
@@ -98,14 +98,14 @@ class Reads:
 
     def _find_or_fall_back(self, path: str) -> Read:
         find = self.find(path)
-        if (fallback := self._fallbacks.get(path)) is None:
+        fallback = self._fallbacks.get(path)
+        if fallback is None:
             return find
         find_parent = self._find_or_fall_back(fallback.parent)
 
         def read(view: View) -> Any:
-            if (value := find(view)) is not MISSING or not isinstance(
-                fields := find_parent(view), dict
-            ):
+            value = find(view)
+            if value is not MISSING or not isinstance(fields := find_parent(view), dict):
                 return value
             return next((fields[key] for key in fallback.keys if key in fields), fallback.default)
 
@@ -117,7 +117,8 @@ class Reads:
             return find
 
         def read(view: View) -> Any:
-            if (value := find(view)) is MISSING:
+            value = find(view)
+            if value is MISSING:
                 raise RuleError(
                     f"{path} is not there. Give it a value or a default before this step, "
                     'or check first that it "exists".'
@@ -127,7 +128,10 @@ class Reads:
         return read
 
     def payload(self, given: Sequence[InputBinding]) -> Read:
-        """The payload shares parts with the state, so it must be encoded or copied at once."""
+        """Compile bindings into a function that builds a step's payload.
+
+        The payload shares parts with the state, so it must be encoded or copied at once.
+        """
         tree: Json = {}
         for binding in given:
             *outer, last = "", *parse_path(binding.target)

@@ -76,9 +76,9 @@ def hidden_in_payload(
     bindings: Sequence[InputBinding], state: Hidden, loops: Sequence[ForeachNode]
 ) -> Hidden:
     return tuple(
-        (*parse_path(binding.target), *place, *secret)
+        (*parse_path(binding.target), *keys, *secret)
         for binding in bindings
-        for place, path in paths_read(binding)
+        for keys, path in paths_read(binding)
         for secret in hidden_at(path, state, loops)
     )
 

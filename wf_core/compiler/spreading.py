@@ -25,7 +25,8 @@ def spread(hidden: Hidden, analysis: Analysis, subgraph_output: SubgraphOutput) 
         count = len(hidden)
         for step in analysis.graph.steps.values():
             for path in _filled_by(step, hidden, analysis, subgraph_output):
-                if not _is_covered(path := path[:_MAX_DEPTH], hidden):
+                path = path[:_MAX_DEPTH]
+                if not _is_covered(path, hidden):
                     hidden = (*hidden, path)
         if len(hidden) == count:
             return hidden

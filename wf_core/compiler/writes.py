@@ -1,4 +1,4 @@
-"""The places in the state that steps write to, and how a write is checked."""
+"""The paths in the state that steps write to, and how a write is checked."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _PARTWISE: Final = frozenset(
 class Target:
     """A path in the state.
 
-    `schema` checks each contribution. Where that cannot vouch for the reduced value, `whole`
+    `schema` checks each contribution. Where that cannot guarantee the reduced value, `whole`
     holds the path and the schema of what must be checked after reducing.
     """
 
@@ -57,7 +57,7 @@ class Target:
         return self, value
 
     def refusal(self, cause: RuleError) -> RuleError:
-        return RuleError(f"{self.name} cannot be written: {cause}. Mend the value or the field.")
+        return RuleError(f"{self.name} cannot be written: {cause}. Fix the value or the field.")
 
 
 Write = tuple[Target, Any]
@@ -78,7 +78,8 @@ class Outputs:
         if self.unwraps and self.bindings and not self.bindings[0][0]:
             output = unwrapped(output)
         for source, target in self.bindings:
-            if (value := look_up(output, source)) is MISSING:
+            value = look_up(output, source)
+            if value is MISSING:
                 raise RuleError(
                     f"the output has no {format_path(source)}, which {target.name} is written "
                     "from. Supply it, or drop the binding."
@@ -129,7 +130,10 @@ class Targets:
         return Target(name, parts[0], parts, reducer, scope, hidden, schema, whole)
 
     def _fits_partwise(self, pointer: Parts, reducer: Reducer | None) -> bool:
-        """`reducer` is None for a field that only holds the one that is written."""
+        """Whether checking each write alone is enough to know that the field fits its schema.
+
+        `reducer` is None for a field that only holds the one that is written.
+        """
         document = self._state.document
         if reducer is reducers.REPLACE:
             return True

@@ -1,4 +1,4 @@
-"""What the engine raises, and what a handler raises to steer it."""
+"""What the engine raises, and what a handler raises to control it."""
 
 from __future__ import annotations
 
@@ -106,7 +106,8 @@ def suggest(name: str, names: Iterable[str]) -> str:
     known = list(dict.fromkeys(names))
     # Bounded, so that a document with thousands of faults is still reported quickly.
     folded = {other.lower()[:80]: other for other in known[:200]}
-    if near := difflib.get_close_matches(name.lower()[:80], folded, n=1):
+    near = difflib.get_close_matches(name.lower()[:80], folded, n=1)
+    if near:
         return f'Did you mean "{folded[near[0]]}"?'
     if not known:
         return "None is declared: declare it first."

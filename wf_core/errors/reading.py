@@ -16,7 +16,8 @@ def members_of(error: BaseException) -> list[BaseException]:
     """The exceptions in a group, at any depth. Any other exception is its own only member."""
     members, pending = [], [error]
     while pending:
-        if isinstance(member := pending.pop(), BaseExceptionGroup):
+        member = pending.pop()
+        if isinstance(member, BaseExceptionGroup):
             pending += reversed(member.exceptions)
         else:
             members.append(member)
@@ -42,7 +43,10 @@ def requested_wait(error: BaseException) -> float:
 
 
 def type_and_text(error: BaseException) -> tuple[str, str]:
-    """A group goes by its deciding member, and its text then lists the others."""
+    """The name of an exception's class, and its message.
+
+    A group goes by its deciding member, and its text then lists the others.
+    """
     members = members_of(error)
     main = deciding(members)
     others = [f"{type(other).__name__}: {text_of(other)}" for other in members if other is not main]

@@ -40,7 +40,8 @@ class SiblingWrites:
                 writers.append(sibling)
 
     def _check(self, sibling: int, target: Target) -> None:
-        if (writers := self._writers[target]) and not target.reducer.mergeable:
+        writers = self._writers[target]
+        if writers and not target.reducer.mergeable:
             raise RuleError(
                 f"{self._describe(*sorted((writers[0], sibling)))} both write {target.name}, which "
                 "needs a mergeable reducer. Give it one (such as wf.std.append), or mark it "
@@ -49,7 +50,8 @@ class SiblingWrites:
         for other in self._by_field[target.field]:
             if other is target or not overlap(other.parts, target.parts):
                 continue
-            if others := [writer for writer in self._writers[other] if writer != sibling]:
+            others = [writer for writer in self._writers[other] if writer != sibling]
+            if others:
                 pair = (others[0], other.name), (sibling, target.name)
                 (first, one), (second, two) = sorted(pair)
                 raise RuleError(

@@ -83,7 +83,8 @@ class Overlay(Struct, eq=False):
     _reduced: dict[str, int] = {}
 
     def read(self, field: str) -> Any:
-        if (start := self._reduced.get(field, 0)) < len(self.writes):
+        start = self._reduced.get(field, 0)
+        if start < len(self.writes):
             self._reduce([write for write in self.writes[start:] if write[0].field == field])
             self._reduced[field] = len(self.writes)
         if self._view is not None and field in self._view.values:
@@ -111,6 +112,7 @@ class Overlay(Struct, eq=False):
         if self._view is None:
             self._view = State({})
         for field in {target.field for target, _ in writes} - self._view.values.keys():
-            if (inherited := self._parent.read(field)) is not MISSING:
+            inherited = self._parent.read(field)
+            if inherited is not MISSING:
                 self._view.values[field] = inherited
         self._view.apply(writes)

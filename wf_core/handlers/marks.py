@@ -125,7 +125,10 @@ def handlers_for(workflow: Workflow, registry: Registry) -> dict[str, Handler]:
 
 
 def by_name(registry: Registry) -> dict[str, Handler]:
-    """A registry is `{name: function}`, or functions that go by their own names."""
+    """The handlers of a registry, by name.
+
+    A registry is `{name: function}`, or functions that go by their own names.
+    """
     named = isinstance(registry, Mapping)
     entries = registry.items() if isinstance(registry, Mapping) else (("", f) for f in registry)
     handlers: dict[str, Handler] = {}

@@ -25,6 +25,8 @@ _KEPT: Final = " kept"
 
 
 class Checker:
+    """Checks inputs and answers by their models once, and records what the models made of them."""
+
     def __init__(self, journal: Journal, log: Callable[[Checked], None]) -> None:
         self._journal = journal
         self._log = log
@@ -38,7 +40,8 @@ class Checker:
     def answer(self, hint: Hint | None, question_id: str, payload: Json) -> Json:
         if hint is None or hint.is_plain or question_id in self._journal.used_unchecked:
             return payload
-        if (recorded := self._recorded(question_id)) is not MISSING:
+        recorded = self._recorded(question_id)
+        if recorded is not MISSING:
             return payload if recorded is None else recorded
         checked: Json = hint.check(payload, "payload")
         is_as_given = checked is payload or self._journal.began_in_format_1
@@ -46,7 +49,10 @@ class Checker:
         return payload if is_as_given else checked
 
     def input(self, plan: Plan, frame_id: str, given: Json) -> Json:
-        """Each field, and each element of a list, is recorded alone, so that others may change."""
+        """Check a workflow's input, and give it with its model's defaults and changes.
+
+        Each field, and each element of a list, is recorded alone, so that others may change.
+        """
         plan.check_input(given)
         hint = plan.workflow._origin.input
         if hint is None or hint.is_plain or self._journal.began_in_format_1:
@@ -59,7 +65,8 @@ class Checker:
             value, made = given.get(name, MISSING), checked.get(name, MISSING)
             if value is MISSING and name in plan.defaults and not notes_in(made):
                 made = MISSING  # The state's own default holds, so an edit to it takes effect.
-            if (field := self._field(f"{frame_id} {name}", value, made)) is not MISSING:
+            field = self._field(f"{frame_id} {name}", value, made)
+            if field is not MISSING:
                 taken[name] = field
         if is_new:
             if self._newly_kept:
@@ -82,7 +89,8 @@ class Checker:
         return elements
 
     def _part(self, key: str, given: Any, checked: Any) -> Any:
-        if (recorded := self._recorded(key)) is not MISSING:
+        recorded = self._recorded(key)
+        if recorded is not MISSING:
             return recorded
         mark = digest_of(key.encode()) if isinstance(given, dict) else None
         if mark in self._kept:

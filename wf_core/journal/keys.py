@@ -42,7 +42,8 @@ def item_labels(
                 "Give every item one, or choose another key."
             )
         label = _label(key, secret=secret)
-        if (first := first_with.setdefault(label, index)) != index:
+        first = first_with.setdefault(label, index)
+        if first != index:
             shown = label if secret else shorten(str(key), _MAX_LABEL)
             raise RuleError(
                 f'items {first} and {index} have the same key, "{shown}". '

@@ -118,7 +118,8 @@ class Journal:
 
     def recall(self, key: str, digest: str) -> Sequence[Keyed]:
         """Take what is recorded for this visit. A visit happens once, so that is then dropped."""
-        if (positions := self._positions.pop(key, None)) is None:
+        positions = self._positions.pop(key, None)
+        if positions is None:
             return ()
         if len(positions) == 1 and not self._restarted:  # The usual case, which is kept quick.
             only = self._records[positions[0]]
@@ -154,7 +155,8 @@ class Journal:
 
     def move(self, move: Moved) -> Sequence[Keyed]:
         """As `recall`, for the visit that the records move to. They still show their old key."""
-        if records := self.recall(move.key, move.digest):
+        records = self.recall(move.key, move.digest)
+        if records:
             first = self._first_keys[move.to, move.digest] = self.first_key(move.key, move.digest)
             self._first_keys[move.key, move.digest] = digest_of(f"{first} {move.to}".encode())
         return records
@@ -168,7 +170,8 @@ class Journal:
         if key not in self._positions:
             return
         valid = self._valid_records(key, self._positions[key])
-        if positions := [position for position, record in valid if type(record) is Called]:
+        positions = [position for position, record in valid if type(record) is Called]
+        if positions:
             before, now = self._revision_at(positions[-1]).uses, self._revisions[-1].uses
             # A new use of the handler has taken this step's id, and the old one has only moved.
             is_displaced = 0 < before.get(handler_name, 0) < now[handler_name]
@@ -194,7 +197,8 @@ class Journal:
         restarted = _latest(self._restarted, key) if self._restarted else 0
         valid = []
         for position in positions:
-            if (record := self._records[position]) is None or position < restarted:
+            record = self._records[position]
+            if record is None or position < restarted:
                 continue
             if type(record) is Failed and position < _latest(self._forgotten, key):
                 record = ForgottenFailure(*astuple(record))
@@ -209,7 +213,7 @@ class Journal:
 
 
 def _latest(positions: dict[str, int], key: str) -> int:
-    """The highest of the positions of the frames that this key lies under."""
+    """The highest of the positions of the frames that this key is inside."""
     latest = 0
     while key and positions:
         latest = max(latest, positions.get(key, 0))

@@ -1,4 +1,4 @@
-"""How a run stands, as plain data that can be stored and shown."""
+"""The status and counts of a run, as plain data that can be stored and shown."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ _DETAILS: Final = re.compile(r"""\d[\w.-]*|'[^']*'|"[^"]*"|\w+://\S+""")
 
 
 class RunStatus(StrEnum):
+    """The status of a run. It is `interrupted` while it can only go on with an answer."""
+
     PENDING = "pending"
     RUNNING = "running"
     COMPLETED = "completed"

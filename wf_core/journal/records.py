@@ -19,6 +19,8 @@ class _Record(Struct, array_like=True, gc=False):
 
 
 class Called(_Record, tag="called"):
+    """A call that returned a result."""
+
     key: str
     digest: str
     outcome: str
@@ -37,7 +39,10 @@ class Failed(_Record, tag="failed"):
 
 
 class Asked(_Record, tag="asked"):
-    """`refusal` says why the answer to an earlier asking could not be used."""
+    """A question that was asked.
+
+    `refusal` says why the answer to an earlier asking could not be used.
+    """
 
     key: str
     digest: str
@@ -48,7 +53,10 @@ class Asked(_Record, tag="asked"):
 
 
 class Answered(_Record, tag="answered"):
-    """Without an `outcome`, the question's deadline passed."""
+    """The answer to a question.
+
+    Without an `outcome`, the question's deadline passed.
+    """
 
     id: str
     outcome: str | None
@@ -58,6 +66,8 @@ class Answered(_Record, tag="answered"):
 
 
 class Timed(_Record, tag="timed"):
+    """A wait that has begun, and when it ends."""
+
     key: str
     digest: str
     due: float
@@ -65,11 +75,13 @@ class Timed(_Record, tag="timed"):
 
 
 class Charged(_Record, tag="charged"):
+    """Money that a handler has spent."""
+
     amount: float
 
 
 class Postponed(_Record, tag="postponed"):
-    """A call whose run was put aside between two attempts. The next one is due at `due`."""
+    """A call whose run was suspended between two attempts. The next one is due at `due`."""
 
     key: str
     digest: str
@@ -80,7 +92,7 @@ class Postponed(_Record, tag="postponed"):
 
 
 class Checked(_Record, tag="checked"):
-    """What a model made of an answer, or of a part of an input. It stands on a resume."""
+    """What a model made of an answer, or of a part of an input. A resume uses it."""
 
     key: str
     value: Raw

@@ -14,7 +14,7 @@ from wf_core.questions.models import InterruptRequest
 
 
 class Monitor:
-    """Says how a run stands, as plain data.
+    """Reports on a run, as plain data.
 
     Another thread may use it while the run moves. So each method copies a container in one step
     before it goes through it, and hands out nothing that will change.

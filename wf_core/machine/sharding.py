@@ -22,7 +22,9 @@ class Shard:
     count: int = 0
 
     def of(self, labels: Sequence[int | str]) -> tuple[range, set[int]]:
-        """A range of indices, and those in it that are another shard's.
+        """Choose this shard's items.
+
+        A range of indices, and those in it that are another shard's.
 
         A keyed item goes by its key, so it stays with its journal however the list changes.
         """
@@ -43,8 +45,9 @@ def obstacle_to_sharding(plan: Plan, loop_id: str) -> str | None:
         return f"the workflow has no such foreach. {suggest(loop_id, loops)}"
     if loop.model.concurrent is None:
         return "it is serial, so each item needs the one before. Make it concurrent."
-    if region := Regions(Graph(plan.workflow, None, ValidationReport())).of[loop_id]:
-        return f"it lies inside {region}. Choose a loop at the top level."
+    region = Regions(Graph(plan.workflow, None, ValidationReport())).of[loop_id]
+    if region:
+        return f"it is inside {region}. Choose a loop at the top level."
     after: list[Step] = [
         link.step for link in loop.links.values() if link.step and link.outcome != "loop"
     ]
@@ -52,5 +55,5 @@ def obstacle_to_sharding(plan: Plan, loop_id: str) -> str | None:
         following = (link.step or link.gather for link in step.links.values())
         after += {later for later in following if later and later not in after}
     if loop in after:
-        return "it lies on a cycle, so it may be entered again. Move it out of the cycle."
+        return "it is on a cycle, so it may be entered again. Move it out of the cycle."
     return None

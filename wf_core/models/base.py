@@ -68,9 +68,9 @@ def _unknown(name: str, model: type[BaseModel]) -> str:
     return f'there is no field "{name}". {suggest(name, known)}'
 
 
-def _fault(kind: str, place: tuple[int | str, ...], text: str, value: Any) -> InitErrorDetails:
+def _fault(kind: str, at: tuple[int | str, ...], text: str, value: Any) -> InitErrorDetails:
     error = PydanticCustomError(kind, "{text}", {"text": text})
-    return InitErrorDetails(type=error, loc=place, input=value)
+    return InitErrorDetails(type=error, loc=at, input=value)
 
 
 class StructuralPath(DocumentModel):

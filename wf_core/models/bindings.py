@@ -39,7 +39,7 @@ Expression = Annotated[
 
 
 class InputPathBinding(DocumentModel):
-    """Puts what lies at `path` into the payload at `target`."""
+    """Puts what is at `path` into the payload at `target`."""
 
     target: LocalPath
     path: GraphPath
@@ -66,7 +66,8 @@ class InputExpressionBinding(DocumentModel):
             count += len(level)
             if count > MAX_EXPRESSION_NODES:
                 break
-            if not (level := [child for node in level for child in _children(node)]):
+            level = [child for node in level for child in _children(node)]
+            if not level:
                 return expression
         raise ValueError(
             f"an expression may be at most {MAX_EXPRESSION_DEPTH} deep and have "
@@ -103,7 +104,7 @@ InputBinding = Annotated[
 
 
 class OutputBinding(DocumentModel):
-    """Writes what lies at `source` in a step's output to the state at `target`."""
+    """Writes what is at `source` in a step's output to the state at `target`."""
 
     source: LocalPath
     target: GraphPath
@@ -123,7 +124,5 @@ def paths_read(binding: InputBinding | Expression) -> list[tuple[tuple[str, ...]
         case _:
             return []
     return [
-        ((key, *place), path)
-        for key, member in members.items()
-        for place, path in paths_read(member)
+        ((key, *keys), path) for key, member in members.items() for keys, path in paths_read(member)
     ]

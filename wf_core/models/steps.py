@@ -151,7 +151,7 @@ class AssignNode(StepModel):
 
 
 class JoinNode(StepModel):
-    """Passes through: a place for alternative paths to meet."""
+    """Passes through: alternative paths can meet here."""
 
     type: Literal["join"] = "join"
 

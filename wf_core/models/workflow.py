@@ -117,6 +117,7 @@ def refuse_oversized(document: object) -> None:
             raise ValueError(
                 f"the document holds over {MAX_VALUES:,} values. Pass large data as input."
             )
-        if not (level := [member for container in containers for member in container]):
+        level = [member for container in containers for member in container]
+        if not level:
             return
     raise ValueError(f"the document is nested over {MAX_DEPTH} deep. Flatten it.")

@@ -30,7 +30,8 @@ def record_of(question_id: str, answer: Answer) -> Answered:
 
 def check_answer(question: InterruptRequest, answer: Answered) -> None:
     """Raises `RuleError` if the answer does not fit."""
-    if (outcome := answer.outcome or "") not in question.outcomes:
+    outcome = answer.outcome or ""
+    if outcome not in question.outcomes:
         remedy = suggest(outcome, question.outcomes)
         raise RuleError(f'the question has no outcome "{shorten(outcome, 80)}". {remedy}')
     payload = unpack(answer.payload)
@@ -50,5 +51,5 @@ def already_answered(first: Answered) -> str:
         return f"its deadline passed at {first.at}."
     return (
         f'it was answered "{first.outcome}" by {first.by or "someone"} at {first.at}, '
-        "and the first answer stands."
+        "and the first answer counts."
     )

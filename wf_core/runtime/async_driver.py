@@ -110,7 +110,8 @@ class AsyncDriver(CallExecutor):
         if not self.is_running or machine.is_stopped or len(self._idle) < len(self._tasks):
             return None
         dues = [max(call.due, limiter.paused_until(call) if limiter else 0) for call in self._tasks]
-        if (due := machine.next_due()) is not None:
+        due = machine.next_due()
+        if due is not None:
             dues.append(due)
         return min(dues) if dues and min(dues) > time.time() and not self._timed_out else None
 
@@ -315,7 +316,8 @@ class AsyncDriver(CallExecutor):
         if not job.done():
             self._count_timed_out(call, ended)
             return timed_out(call)
-        if isinstance(result := job.result(), BaseException):
+        result = job.result()
+        if isinstance(result, BaseException):
             self._attempt_ended(call, result)
             return result
         self._attempt_ended(call, None)

@@ -26,7 +26,8 @@ def checked_input(plan: Plan, given: object) -> Json:
 
 def require_fits_model(plan: Plan, workflow_input: Json) -> None:
     """Check the input by its model. A new run does so early, so that it stores no bad input."""
-    if (hint := plan.workflow._origin.input) is not None and not hint.is_plain:
+    hint = plan.workflow._origin.input
+    if hint is not None and not hint.is_plain:
         with refusing_input(plan):
             hint.check(workflow_input, "input")
 

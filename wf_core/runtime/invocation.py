@@ -170,7 +170,8 @@ def stores_in(store: RunStore) -> RunStores:
 
 
 def _plan(workflow: Workflow | Json, registry: Registry, options: RunOptions, kind: Any) -> Plan:
-    if name := min(options.keys() - kind.__optional_keys__, default=None):
+    name = min(options.keys() - kind.__optional_keys__, default=None)
+    if name:
         raise TypeError(
             f'There is no option "{name}". {suggest(name, sorted(kind.__optional_keys__))}'
         )

@@ -88,7 +88,7 @@ class History:
 
 @dataclass(kw_only=True)
 class RunState:
-    """A run, as it stood when it was returned. `state` holds only what is committed."""
+    """A run, as it was when it was returned. `state` holds only what is committed."""
 
     workflow_name: str
     status: RunStatus

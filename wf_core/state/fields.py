@@ -32,7 +32,8 @@ class StateFields:
         found: list[Parts] = []
         for part in parts:
             declared = self.members(found[-1] if found else ())
-            if (pointer := declared.get(part) or declared.get(EVERY)) is None:
+            pointer = declared.get(part) or declared.get(EVERY)
+            if pointer is None:
                 break
             found.append(pointer)
         return found
@@ -72,27 +73,27 @@ class StateFields:
 
     def _has_hidden(self, pointer: Parts) -> bool:
         reached = {pointer}
-        for place in (pending := [pointer]):
-            if keyword(self.document, place, "trace") is False:
+        for at in (pending := [pointer]):
+            if keyword(self.document, at, "trace") is False:
                 return True
-            new = {inner for _, inner in self._applied(place)} - reached
+            new = {inner for _, inner in self._applied(at)} - reached
             reached |= new
             pending += new
         return False
 
     def _applied(self, pointer: Parts) -> Iterator[tuple[Parts, Parts]]:
         """Each schema that this one applies to the value or a member, with the path to that."""
-        for place, schema in layers(self.document, pointer):
+        for at, schema in layers(self.document, pointer):
             for word, given in schema.items():
                 if word in ("properties", "patternProperties") and isinstance(given, dict):
                     for name in given:
-                        yield (name if word == "properties" else EVERY,), (*place, word, name)
+                        yield (name if word == "properties" else EVERY,), (*at, word, name)
                 elif word in ("allOf", "anyOf", "oneOf") and isinstance(given, list):
-                    yield from (((), (*place, word, str(n))) for n in range(len(given)))
+                    yield from (((), (*at, word, str(n))) for n in range(len(given)))
                 elif word in ("prefixItems", "items") and isinstance(given, list):
-                    yield from (((str(n),), (*place, word, str(n))) for n in range(len(given)))
+                    yield from (((str(n),), (*at, word, str(n))) for n in range(len(given)))
                 elif word in ("items", "additionalProperties", "then", "else"):
-                    yield () if word in ("then", "else") else (EVERY,), (*place, word)
+                    yield () if word in ("then", "else") else (EVERY,), (*at, word)
 
     def defaults(self, pointer: Parts = ()) -> Json:
         """The declared defaults. An inline object that requires nothing has those of its fields."""

@@ -19,7 +19,7 @@ from wf_core.values.notes import Noted, json_type, noted, notes_in, with_notes
 
 
 class Owned(dict[str, "Owned"]):
-    """Which containers inside a value are private to one lineage, and so safe to change."""
+    """Which containers inside a value are private to one frame, and so safe to change."""
 
     container: Any = None
     seen: set[Hashable] | None = None
@@ -61,7 +61,8 @@ class Changes:
         elements += more
 
     def put(self, fields: Json, name: str, value: Any) -> None:
-        if (before := fields.get(name, MISSING)) is not value:
+        before = fields.get(name, MISSING)
+        if before is not value:
             self._members.setdefault((id(fields), name), (fields, before))
             fields[name] = value
 
@@ -110,7 +111,8 @@ def _set_union(current: Any, value: list[Any], owned: Owned, changes: Changes) -
         value, elements[:] = [*elements, *value], []
     new = []
     for element in value:
-        if (key := identity(element)) not in owned.seen:
+        key = identity(element)
+        if key not in owned.seen:
             owned.seen.add(key)
             new.append(element)
     changes.extend(elements, new)

@@ -27,7 +27,7 @@ MAX_LAG_SECONDS: Final = 0.1
 _UNSAVED_PER_CALL: Final = 6
 # However few the entries, no call starts once the writer has not caught up for this long.
 MAX_STALL_SECONDS: Final = 2.0
-# An idle run still writes its head, and so learns if it has been fenced off.
+# An idle run still writes its head, and so learns if it has been taken over.
 HEARTBEAT_SECONDS: Final = 2.0
 _ENTRIES_PER_SEGMENT: Final = 20_000
 

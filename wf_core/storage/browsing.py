@@ -44,7 +44,10 @@ class Filter:
         return encode(self.text)[1:-1].decode().casefold()
 
     def may_match(self, encoded: bytes) -> bool:
-        """A quick look at JSON, which saves decoding most of what does not match."""
+        """Whether some encoded entries may match.
+
+        A quick look at JSON, which saves decoding most of what does not match.
+        """
         return all(needle in encoded for needle in self._needles) and (
             not self._text or self._text in encoded.decode().casefold()
         )

@@ -60,7 +60,7 @@ class Segment(Blob):
 
 
 class Head(Struct, kw_only=True):
-    """Says how a run stands, and lists its blobs. It is written last, which commits those."""
+    """Holds a run's status, and lists its blobs. It is written last, which commits those."""
 
     run_id: str
     workflow_name: str
@@ -97,7 +97,8 @@ def pack_head(head: Head) -> bytes:
 
 def unpack_head(data: bytes, where: str) -> Head | None:
     """Read a head, or give None if it is not whole. A torn write may leave any bytes behind."""
-    if (header := _HEADER.match(data)) is None:
+    header = _HEADER.match(data)
+    if header is None:
         return None
     if int(header[1]) > VERSION:
         require_version(int(header[1]), where)

@@ -131,7 +131,8 @@ class StoredRun:
     head: Head
 
     def attachment(self, name: str) -> bytes | None:
-        if (blob := self.head.attachments.get(name)) is None:
+        blob = self.head.attachments.get(name)
+        if blob is None:
             return None
         data = self._read(blob)
         return zlib.decompress(self._decrypt(data) if name in ENCRYPTED else data)
@@ -166,7 +167,10 @@ class StoredRun:
         return [name for blob in blobs for name in blob.piece_names()]
 
     def unlisted_names(self) -> list[str]:
-        """A writer that was killed may have written names that no head has counted."""
+        """The names that may hold something, although the head does not list them.
+
+        A writer that was killed may have written names that no head has counted.
+        """
         names, number = list(self.head.garbage), self.head.next_name
         while number is not None:
             numbers = range(number, number + _UNCOUNTED_NAMES)
@@ -213,7 +217,8 @@ class StoredRun:
     def _read(self, blob: Blob) -> bytes:
         pieces = []
         for name in blob.piece_names():
-            if (piece := self.stores.store_of(name).read(name)) is None:
+            piece = self.stores.store_of(name).read(name)
+            if piece is None:
                 self.stores.require_owner()
                 raise stored.damaged(str(self.stores), f'its part "{name}" is missing')
             pieces.append(piece)

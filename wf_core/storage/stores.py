@@ -76,7 +76,10 @@ def _make_folder(folder: Path) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    """A file's name survives a power failure only once its folder has been synced."""
+    """Write a folder's list of files to disk.
+
+    A file's name survives a power failure only once its folder has been synced.
+    """
     if os.name != "posix":
         return
     descriptor = os.open(folder, os.O_RDONLY)
@@ -132,7 +135,9 @@ class FileSystemStore:
 
     @functools.cached_property
     def _refuses_missing_names(self) -> bool:
-        """Without the right to list, S3 says "forbidden" where it would say "not found".
+        """Whether the store says "forbidden" for a name that is only missing.
+
+        Without the right to list, S3 says "forbidden" where it would say "not found".
 
         That is the cause only if a new name is refused until it is written, and then can be read.
         """

@@ -66,7 +66,8 @@ class Timeline(Struct):
         last.busy += end - start
 
     def _at(self, moment: int) -> Bucket:
-        if (bucket := self.buckets.get(moment // self.width)) is None:
+        bucket = self.buckets.get(moment // self.width)
+        if bucket is None:
             bucket = self.buckets[moment // self.width] = Bucket()
         return bucket
 

@@ -123,7 +123,8 @@ class RunWriter:
             if self._attached.get(name) == hash(data):
                 continue
             self._attached[name] = hash(data)
-            if (old := self.head.attachments.pop(name, None)) is not None:
+            old = self.head.attachments.pop(name, None)
+            if old is not None:
                 self._retire(old)
             if data is not None:
                 packed = zlib.compress(data, 1)

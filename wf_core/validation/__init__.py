@@ -50,7 +50,8 @@ def validate_workflow(
     With a registry, its handlers are checked against the steps that call them.
     """
     report = ValidationReport()
-    if document := read_document(workflow, report):
+    document = read_document(workflow, report)
+    if document:
         handlers = None if registry is None else handlers_for(document, registry)
         analyse(document, handlers, None, report)
     return report

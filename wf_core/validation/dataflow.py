@@ -66,7 +66,8 @@ class Dataflow:
             case steps.ForeachNode():
                 self._fault("invalid_foreach_source", "over", self._unreadable(step.over))
                 self._fault("invalid_foreach_alias", "as", self._alias_taken(step))
-                if path := step.item_error.collect_to or "":
+                path = step.item_error.collect_to or ""
+                if path:
                     cause = self._unwritable(path) or self._not_an_array(path)
                     code = "invalid_foreach_collect_destination"
                     self._fault(code, "item_error.collect_to", cause)

@@ -25,14 +25,15 @@ def check_schemas(graph: Graph, state: StateFields) -> None:
     workflow = graph.workflow
     holders: list[tuple[str, BaseModel]] = [("", workflow)]
     holders += [(f"node_defs[{i}].", found) for i, found in enumerate(workflow.node_defs)]
-    holders += [(f"{graph.place(step)}.", step) for step in graph.steps.values()]
-    for place, holder in holders:
+    holders += [(f"{graph.path_of(step)}.", step) for step in graph.steps.values()]
+    for where, holder in holders:
         for field, schema in holder:
             if not isinstance(schema, SchemaRef):
                 continue
             document = state.document if schema is workflow.state_schema else schema.model_dump()
-            if cause := schemas.fault_in(document):
-                graph.report.add("invalid_schema", place + field, cause)
+            cause = schemas.fault_in(document)
+            if cause:
+                graph.report.add("invalid_schema", where + field, cause)
 
 
 def check_state_fields(graph: Graph, state: StateFields, reducers: Reducers | None) -> None:

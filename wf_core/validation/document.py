@@ -25,8 +25,8 @@ def read_document(data: object, report: ValidationReport) -> Workflow | None:
     else:
         report.locate = report.locate or workflow._origin.locate
         return workflow
-    places = [_place(data, fault) for fault in faults]
-    for fault, parts in zip(faults, places, strict=True):
+    locations = [_location(data, fault) for fault in faults]
+    for fault, parts in zip(faults, locations, strict=True):
         path = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in parts).lstrip(".")
         step = look_up(data, [*map(str, parts[:2]), "id"]) if parts[:1] == ["nodes"] else None
         code = "unknown_field" if fault["type"] == "unknown_field" else "invalid_document"
@@ -35,13 +35,13 @@ def read_document(data: object, report: ValidationReport) -> Workflow | None:
         return None
     with suppress(RuleError, ValidationError, AttributeError):
         known = to_json(data, "")
-        for *outer, name in places:
+        for *outer, name in locations:
             look_up(known, map(str, outer)).pop(name, None)
         return Workflow.model_validate(known)
     return None
 
 
-def _place(data: Any, fault: ErrorDetails) -> list[int | str]:
+def _location(data: Any, fault: ErrorDetails) -> list[int | str]:
     """The fault's location without the names of union members, which no document holds."""
     parts: list[int | str] = []
     for position, part in enumerate(fault["loc"], start=1):

@@ -31,12 +31,12 @@ class Graph:
             self._add_edge(edge)
         self._check_outcomes()
 
-    def place(self, part: Node | Edge) -> str:
+    def path_of(self, part: Node | Edge) -> str:
         return self._places[id(part)]
 
     def fault(self, code: str, part: Node | Edge, field: str, message: str) -> None:
         step = part.from_ if isinstance(part, Edge) else part.id
-        self.report.add(code, f"{self.place(part)}.{field}".rstrip("."), message, step)
+        self.report.add(code, f"{self.path_of(part)}.{field}".rstrip("."), message, step)
 
     def outcomes(self, step: Node) -> list[str] | None:
         """The outcomes that a step can have, or None where they are whatever its edges name."""
@@ -65,7 +65,8 @@ class Graph:
             else:
                 self.steps[step.id] = step
                 self.edges[step.id] = {}
-        if (start := self.workflow.start) not in self.steps:
+        start = self.workflow.start
+        if start not in self.steps:
             message = f'there is no step "{start}". {suggest(start, self.steps)}'
             self.report.add("unknown_start", "start", message)
 

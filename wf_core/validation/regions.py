@@ -1,4 +1,4 @@
-"""Loop bodies and fork branches: each step lies in exactly one, and each has one way out."""
+"""Loop bodies and fork branches: each step is in exactly one, and each has one way out."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ MAX_NESTING: Final = 32
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """The body of a foreach, or one lineage of a fork. The workflow's top level is None."""
+    """The body of a foreach, or one branch of a fork. The workflow's top level is None."""
 
     owner: ForeachNode | ForkNode
     outer: Region | None
@@ -51,7 +51,8 @@ class Regions:
         if graph.workflow.start not in graph.steps:
             return
         known_faults = len(graph.report.errors)
-        if isinstance(start := graph.steps[graph.workflow.start], GatherNode):
+        start = graph.steps[graph.workflow.start]
+        if isinstance(start, GatherNode):
             graph.fault("invalid_gather", start, "", "a gather cannot start. Put a fork before it.")
         self._enter(start.id, None)
         while self._pending:
@@ -129,7 +130,7 @@ class Regions:
             "fork_region_conflict" if forked else "foreach_region_conflict",
             edge,
             "to",
-            f'"{edge.to}" would lie both in {one} and in {other}. Give each a step of its own.',
+            f'"{edge.to}" would be both in {one} and in {other}. Give each a step of its own.',
         )
 
     def _fill_slot(self, edge: Edge, gather: GatherNode, region: Region | None) -> None:

@@ -10,7 +10,7 @@ from wf_core.errors import InvalidWorkflowError
 
 @dataclass(frozen=True)
 class ValidationIssue:
-    """One fault. `path` is its place in the document, such as `nodes[2].input[0].path`."""
+    """One fault. `path` is where it is in the document, such as `nodes[2].input[0].path`."""
 
     code: str
     path: str
@@ -43,8 +43,8 @@ class ValidationReport:
             raise self.as_error()
 
     def as_error(self) -> InvalidWorkflowError:
-        places = (f"{self.locate(issue.path)}: " if self.locate else "" for issue in self.errors)
+        locations = (f"{self.locate(issue.path)}: " if self.locate else "" for issue in self.errors)
         listed = "".join(
-            f"\n  {place}{issue}" for place, issue in zip(places, self.errors, strict=True)
+            f"\n  {where}{issue}" for where, issue in zip(locations, self.errors, strict=True)
         )
         return InvalidWorkflowError(f"{self.subject} is not valid:{listed}")

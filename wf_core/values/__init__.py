@@ -82,7 +82,7 @@ def identity(value: Any) -> Hashable:
 
 
 def look_up(value: Any, parts: Iterable[str]) -> Any:
-    """What lies at a path, or `MISSING`. A whole number picks an element of a list."""
+    """What is at a path, or `MISSING`. A whole number picks an element of a list."""
     for part in parts:
         if isinstance(value, dict):
             value = value.get(part, MISSING)

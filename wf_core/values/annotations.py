@@ -56,7 +56,8 @@ def is_record(value: object) -> bool:
 @cached_by_class
 def fields_of(cls: type) -> tuple[Field, ...]:
     """A class that declares no fields has none."""
-    if (declared := getattr(cls, "__pydantic_fields__", None)) is not None:
+    declared = getattr(cls, "__pydantic_fields__", None)
+    if declared is not None:
         return tuple(_model_field(name, info) for name, info in declared.items())
     if dataclasses.is_dataclass(cls):
         hints = _hints_of(cls)
@@ -89,7 +90,8 @@ def _model_field(name: str, info: FieldInfo) -> Field:
 
 def _dataclass_field(field: dataclasses.Field[Any], hint: Any) -> Field:
     plain = Field(field.name, hint, (field.name,), field.name)
-    if (factory := field.default_factory) is not dataclasses.MISSING:
+    factory = field.default_factory
+    if factory is not dataclasses.MISSING:
         return dataclasses.replace(plain, make_default=factory, has_fixed_default=factory in _EMPTY)
     if field.default is not dataclasses.MISSING:
         return dataclasses.replace(
@@ -121,7 +123,8 @@ def is_union(hint: Any) -> bool:
 
 def alternatives(hint: Any) -> list[Any]:
     """The members of a union, without wrappers. Any other hint is its own only member."""
-    if (inner := inner_hint(hint)) is not hint:
+    inner = inner_hint(hint)
+    if inner is not hint:
         return alternatives(inner)
     if is_union(hint):
         return [found for member in get_args(hint) for found in alternatives(member)]
@@ -181,7 +184,8 @@ def parts_of(hint: Any) -> list[Any]:
         if id(part) in seen:
             continue
         seen.add(id(part))
-        if (inner := inner_hint(part)) is not part:
+        inner = inner_hint(part)
+        if inner is not part:
             parts.append(inner)
         elif get_origin(part) is Literal:
             parts += alternatives(part)

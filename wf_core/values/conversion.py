@@ -165,7 +165,8 @@ class Conversion:
                 return list(value)
         if foreign.is_array(type(value)) or foreign.is_numpy_scalar(type(value)):
             return foreign.numpy_to_python(value)
-        if (simpler := self._simpler_if_named(value)) is not None:
+        simpler = self._simpler_if_named(value)
+        if simpler is not None:
             return simpler
         raise _NotJsonError(
             f"is a {type(value).__name__}, which has no JSON form. Name its type in a hint, or "

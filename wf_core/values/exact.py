@@ -89,7 +89,8 @@ class _Describer:
         form = {"is": "record", **_class(value), "fields": fields}
         if extra:
             form["extra"] = self._storable(extra)
-        if private := self._storable(private or {}):
+        private = self._storable(private or {})
+        if private:
             form["private"] = private
         if len(fields) < len(names):
             # Only the class's own validation can make what is left out.
@@ -123,7 +124,8 @@ class _Describer:
                 **_class(value),
                 "data": self.describe(value.get_secret_value()),
             }
-        if (data := _own_json(value)) is not None:
+        data = _own_json(value)
+        if data is not None:
             return {"is": "other", **_class(value), "data": data}
         for base in (str, int, float):
             if isinstance(value, base):
@@ -141,7 +143,8 @@ def _class(value: object) -> Json:
 
 def _own_json(value: object) -> Any:
     """What pydantic makes of it by its class, or None if it cannot."""
-    if (adapter := foreign.adapter_for(type(value))) is None:
+    adapter = foreign.adapter_for(type(value))
+    if adapter is None:
         return None
     try:
         return adapter.dump_python(value, mode="json", by_alias=True, round_trip=True)

@@ -35,7 +35,10 @@ class _SchemaWriter(GenerateJsonSchema):
         return self.handle_invalid_for_json_schema(schema, "a class")
 
     def dict_schema(self, schema: core_schema.DictSchema) -> Json:
-        """Keys are text in JSON, so none would fit an enum of numbers."""
+        """The schema of a dict.
+
+        Keys are text in JSON, so none would fit an enum of numbers.
+        """
         written = super().dict_schema(schema)
         keys = self.resolve_ref_schema(written.get("propertyNames", {}))
         if not all(isinstance(choice, str) for choice in keys.get("enum", ())):
@@ -43,12 +46,18 @@ class _SchemaWriter(GenerateJsonSchema):
         return written
 
     def encode_default(self, default: Any) -> Any:
-        """A question's schema is part of its digest, so it must not vary with the hash seed."""
+        """The JSON form of a field's default.
+
+        A question's schema is part of its digest, so it must not vary with the hash seed.
+        """
         return with_sets_sorted(default, super().encode_default(default))
 
 
 class Hint:
-    """`owner` says whose hint it is, for the error that refuses it."""
+    """Checks, stores and restores the values of one type hint.
+
+    `owner` says whose hint it is, for the error that refuses it.
+    """
 
     def __init__(self, hint: Any, owner: str, mode: JsonSchemaMode = "validation") -> None:
         self.hint = hint
@@ -83,7 +92,7 @@ class Hint:
             return converted if conversion.was_json else add_notes(value, converted, UNCHECKED)
         try:
             validated = self._validated_copy(converted)
-        except Exception:  # Whatever the validators raise, the notes then stand in for them.
+        except Exception:  # Whatever the validators raise, the notes are then used instead.
             validated = FAILED
         return add_notes(value, converted, validated)
 

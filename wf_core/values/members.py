@@ -38,7 +38,10 @@ def members_of(value: Any, converted: Any) -> dict[Any, Any]:
 
 
 def _times_in_set(value: Set[Any], converted: list[Any]) -> dict[int, Any]:
-    """A set's JSON form is sorted, so its members are found by their text."""
+    """The times in a set, by their indices in its JSON form.
+
+    A set's JSON form is sorted, so its members are found by their text.
+    """
     by_text = {}
     for member in value:
         if isinstance(member, datetime.datetime):

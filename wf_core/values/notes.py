@@ -20,6 +20,8 @@ WRAPPED: Final[Note] = {"is": "wrapped"}
 
 
 class Noted:
+    """The base of JSON values that carry a note."""
+
     # Until a first note is made in this process, no value needs to be searched for one.
     any_exists: ClassVar[bool] = False
     note: Note
@@ -62,7 +64,8 @@ def json_type(value: object) -> type:
 
 def noted(value: Any, note: Note) -> Any:
     """The JSON value with this note. Null and the booleans can carry none."""
-    if (kind := _NOTED_TYPE_OF.get(json_type(value))) is None:
+    kind = _NOTED_TYPE_OF.get(json_type(value))
+    if kind is None:
         return value
     Noted.any_exists = True
     made = kind(value)

@@ -13,13 +13,16 @@ from wf_core.values.members import members_of
 from wf_core.values.notes import SCALARS, Noted, noted
 from wf_core.values.unset import with_unset_noted
 
-# In place of what validation gave: there was no hint to validate by, or the validation failed.
+# Instead of what validation gave: there was no hint to validate by, or the validation failed.
 UNCHECKED: Final = object()
 FAILED: Final = object()
 
 
 def add_notes(value: object, converted: Any, validated: object, *, filled: bool = False) -> Any:
-    """`converted` is the JSON form of `value`, and `validated` is what a hint makes of that."""
+    """Put a note on each part of a value that its JSON would not give back.
+
+    `converted` is the JSON form of `value`, and `validated` is what a hint makes of that.
+    """
     try:
         return with_unset_noted(value, _noted(value, converted, validated), filled=filled)
     except RecursionError:
@@ -56,11 +59,12 @@ def _noted(value: Any, converted: Any, validated: Any) -> Any:
 
 
 def _validated_by_class(record: object, converted: Any) -> object:
-    if (adapter := foreign.adapter_for(type(record))) is None:
+    adapter = foreign.adapter_for(type(record))
+    if adapter is None:
         return FAILED
     try:
         return adapter.validate_python(copy_json(converted))
-    except Exception:  # Whatever its validators raise, the note then stands in for them.
+    except Exception:  # Whatever its validators raise, the note is then used instead.
         return FAILED
 
 

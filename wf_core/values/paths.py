@@ -41,5 +41,5 @@ def format_path(parts: Iterable[str]) -> str:
 
 
 def overlap(one: Parts, other: Parts) -> bool:
-    """Whether the paths are equal, or one lies inside the other."""
+    """Whether the paths are equal, or one is inside the other."""
     return one[: len(other)] == other[: len(one)]

@@ -60,7 +60,8 @@ def rebuild(form: Any, classes: Classes) -> Any:
 
 def _instance(form: Json, classes: Classes) -> Any:
     kind, data = form["is"], form.get("data")
-    if (cls := _class_named(form, classes)) is None:
+    cls = _class_named(form, classes)
+    if cls is None:
         raise UnknownClassError
     if kind == "record":
         return _record(form, cls)
@@ -74,10 +75,14 @@ def _instance(form: Json, classes: Classes) -> Any:
 
 
 def _class_named(form: Json, classes: Classes) -> type | None:
-    """A DAG file's module has another name in each deployment, so the module only breaks ties."""
+    """Find a stored class among those that the hint names.
+
+    A DAG file's module has another name in each deployment, so the module only breaks ties.
+    """
     candidates = [cls for cls in (*classes, *_ALWAYS_KNOWN) if cls.__module__ != "builtins"]
     while candidates:
-        if named := [cls for cls in reversed(candidates) if cls.__name__ == form["class"]]:
+        named = [cls for cls in reversed(candidates) if cls.__name__ == form["class"]]
+        if named:
             return max(named, key=lambda cls: cls.__module__ == form["module"])
         candidates = list(chain.from_iterable(map(type.__subclasses__, candidates)))
     return None
@@ -114,7 +119,8 @@ def _record(form: Json, cls: type) -> Any:
 
 
 def _validated(form: Json, cls: type) -> Any:
-    if (adapter := foreign.adapter_for(cls)) is None or form["json"] is None:
+    adapter = foreign.adapter_for(cls)
+    if adapter is None or form["json"] is None:
         return None
     return adapter.validate_python(form["json"])
 
@@ -129,7 +135,10 @@ def _attribute(form: Any, classes: Classes) -> Any:
 
 
 def _as_data(form: Any) -> Any:
-    """A field of any type names no class, so what it held comes back as plain data."""
+    """Rebuild a value as plain data.
+
+    A field of any type names no class, so what it held comes back as plain data.
+    """
     if isinstance(form, list):
         return list(map(_as_data, form))
     if not isinstance(form, dict):
@@ -157,7 +166,10 @@ def _time(form: Json) -> Any:
 
 
 def _in_zone(value: Any, zone: ZoneInfo) -> Any:
-    """When clocks go back an hour happens twice, and the offset says which of the two this is."""
+    """Put a time back into its named zone.
+
+    When clocks go back an hour happens twice, and the offset says which of the two this is.
+    """
     for fold in (0, 1):
         if (local := value.replace(tzinfo=zone, fold=fold)).utcoffset() == value.utcoffset():
             return local

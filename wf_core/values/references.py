@@ -31,16 +31,16 @@ def _pointer_of(fragment: str) -> Parts:
 def subschemas(document: Json, pointer: Parts = ()) -> Iterator[tuple[Parts, Json]]:
     """The schema at `pointer` and each one inside it, outermost first."""
     pending: list[tuple[Parts, Any]] = [(pointer, look_up(document, pointer))]
-    for place, value in pending:
+    for at, value in pending:
         if isinstance(value, list):
-            pending += [((*place, str(index)), member) for index, member in enumerate(value)]
+            pending += [((*at, str(index)), member) for index, member in enumerate(value)]
         elif isinstance(value, dict):
-            yield place, value
+            yield at, value
             for word, member in value.items():
                 if word in _NAMED_SCHEMAS and isinstance(member, dict):
-                    pending += [((*place, word, name), inner) for name, inner in member.items()]
+                    pending += [((*at, word, name), inner) for name, inner in member.items()]
                 elif word not in _DATA and isinstance(member, dict | list):
-                    pending.append(((*place, word), member))
+                    pending.append(((*at, word), member))
 
 
 def resolve(document: Json, pointer: Parts, reference: str) -> Parts | None:
@@ -49,23 +49,26 @@ def resolve(document: Json, pointer: Parts, reference: str) -> Parts | None:
     address, fragment = urldefrag(reference)
     if address:
         wanted = urljoin(base, address)
-        places = (place for place, schema in subschemas(document) if not place or _id_of(schema))
-        found = next((p for p in places if _resource_around(document, p) == (p, wanted)), None)
+        pointers = (at for at, schema in subschemas(document) if not at or _id_of(schema))
+        found = next((p for p in pointers if _resource_around(document, p) == (p, wanted)), None)
         if found is None:
             return None
         root = found
     if not fragment or fragment.startswith("/"):
         target = (*root, *_pointer_of(fragment))
         return None if look_up(document, target) is MISSING else target
-    for place, schema in subschemas(document, root):
+    for at, schema in subschemas(document, root):
         is_named = fragment in (schema.get("$anchor"), schema.get("$dynamicAnchor"))
         if is_named or _id_of(schema) == f"#{fragment}":
-            return place
+            return at
     return None
 
 
 def _id_of(schema: Any) -> str:
-    """Draft 4 spells it `id`."""
+    """A schema's own `$id`.
+
+    Draft 4 spells it `id`.
+    """
     given = schema.get("$id", schema.get("id")) if isinstance(schema, dict) else None
     return given if isinstance(given, str) else ""
 
@@ -75,7 +78,8 @@ def _resource_around(document: Json, pointer: Parts) -> tuple[Parts, str]:
     root: Parts = ()
     base, schema = BASE_URI, document
     for depth in range(len(pointer) + 1):
-        if address := urldefrag(_id_of(schema)).url:
+        address = urldefrag(_id_of(schema)).url
+        if address:
             root, base = pointer[:depth], urljoin(base, address)
         schema = look_up(schema, pointer[depth : depth + 1])
     return root, base
@@ -84,15 +88,15 @@ def _resource_around(document: Json, pointer: Parts) -> tuple[Parts, str]:
 def with_fields_anchored(document: Json) -> Json:
     """A copy in which a field that was a schema of its own still finds its own `$defs`."""
     document = dict(copy_json(document))
-    for place, schema in subschemas(document):
+    for at, schema in subschemas(document):
         reference = schema.get("$ref")
         if not isinstance(reference, str) or not reference.startswith("#/"):
             continue
-        if resolve(document, place, reference) is not None:
+        if resolve(document, at, reference) is not None:
             continue
         inner = _pointer_of(reference[1:])
-        for depth in range(len(place), 0, -1):
-            if look_up(document, target := (*place[:depth], *inner)) is not MISSING:
+        for depth in range(len(at), 0, -1):
+            if look_up(document, target := (*at[:depth], *inner)) is not MISSING:
                 schema["$ref"] = fragment_of(target)
                 break
     return document

@@ -62,12 +62,18 @@ def _validate(hint: Any, is_innermost: bool, value: Any, validate: Callable[[Any
 
 
 def _only_adds_zone(value: Any) -> bool:
-    """Such a time is validated as any other, as the hint that stored it would not change it."""
+    """Whether a note holds nothing but a time's zone.
+
+    Such a time is validated as any other, as the hint that stored it would not change it.
+    """
     return isinstance(value, Noted) and value.note["is"] == "datetime" and "final" not in value.note
 
 
 def _restore_fields(validated: Any, given: Json, hint: Any) -> None:
-    """Validating an object has validated its noted fields again, which may have changed them."""
+    """Put a model's noted fields back as they were.
+
+    Validating an object has validated its noted fields again, which may have changed them.
+    """
     for key, member in given.items():
         if type(validated) is dict and notes_in(member):
             if object not in outer_classes(inner := member_hint(hint, key)):
@@ -83,7 +89,10 @@ def _restored(value: Any, hint: Any) -> Any:
 
 
 def _is_instance(value: object, hint: Any) -> bool:
-    """`Any` takes the JSON form. A `TypedDict` is a class that nothing is an instance of."""
+    """Whether a rebuilt value already has the hinted type.
+
+    `Any` takes the JSON form. A `TypedDict` is a class that nothing is an instance of.
+    """
     classes = [cls for cls in outer_classes(hint) if not hasattr(cls, "__total__")]
     return any(isinstance(value, cls) for cls in classes if cls is not object)
 
@@ -105,7 +114,10 @@ def _rebuilt(value: Any, hint: Any) -> Any:
 
 
 def adapter_with_any_class(hint: Any) -> TypeAdapter[Any]:
-    """Pydantic takes no settings beside a model or a dataclass, but it does beside an alias."""
+    """A pydantic adapter that allows classes which pydantic does not know.
+
+    Pydantic takes no settings beside a model or a dataclass, but it does beside an alias.
+    """
     make_alias: Callable[[str, Any], Any] = TypeAliasType
     return TypeAdapter(make_alias("Hinted", hint), config=ConfigDict(arbitrary_types_allowed=True))
 

@@ -30,7 +30,7 @@ class Schema:
         self._hidden = hidden
         registry = None
         if pointer:
-            # The part is used where it lies, so it has the whole schema's dialect and addresses.
+            # The part is used where it is, so it has the whole schema's dialect and addresses.
             registry = jsonschema_rs.Registry([(BASE_URI, document)], retriever=_refuse_to_fetch)
             document = {"$ref": BASE_URI + fragment_of(pointer)}
         self._validator = jsonschema_rs.validator_for(
@@ -48,12 +48,12 @@ class Schema:
         for secret in self._hidden:  # The keys inside a hidden value may be secret too.
             if all(key in (found, EVERY) for key, found in zip(secret, inner, strict=False)):
                 del inner[len(secret) :]
-        place = f"{name}.{format_path(inner)}" if inner else name
+        where = f"{name}.{format_path(inner)}" if inner else name
         cause = error.message
         if len(cause) > 400:
             # The message opens with the whole value, and only its end says what is wrong.
             cause = f"{shorten(cause, 200)}{cause[-200:]}"
-        raise RuleError(f"{place} does not fit its schema: {cause}. Mend the value or the schema.")
+        raise RuleError(f"{where} does not fit its schema: {cause}. Fix the value or the schema.")
 
 
 def _refuse_to_fetch(uri: str) -> NoReturn:
@@ -71,9 +71,9 @@ def fault_in(document: Json) -> str | None:
     try:
         Schema(document)
     except ValueError as error:
-        place = format_path(map(str, getattr(error, "instance_path", ())))
+        where = format_path(map(str, getattr(error, "instance_path", ())))
         cause = shorten(str(error).partition("\n")[0], 300)
-        return f"this is not valid JSON Schema at {place}: {cause}. Mend that keyword."
+        return f"this is not valid JSON Schema at {where}: {cause}. Fix that keyword."
     return None
 
 
@@ -98,12 +98,13 @@ def keyword(document: Json, pointer: Parts, name: str) -> Any:
 def members(document: Json, pointer: Parts = ()) -> dict[str, Parts]:
     """The pointer of each declared property, and under `EVERY` that of the other members."""
     found: dict[str, Parts] = {}
-    for place, schema in reversed(layers(document, pointer)):
-        if isinstance(properties := schema.get("properties"), dict):
-            found |= {name: (*place, "properties", name) for name in properties}
+    for at, schema in reversed(layers(document, pointer)):
+        properties = schema.get("properties")
+        if isinstance(properties, dict):
+            found |= {name: (*at, "properties", name) for name in properties}
         for rest in ("additionalProperties", "items"):
             if isinstance(schema.get(rest), dict | bool):
-                found[EVERY] = (*place, rest)
+                found[EVERY] = (*at, rest)
     return found
 
 

@@ -19,12 +19,16 @@ UNSET: Final = "unset"
 
 
 def with_unset_noted(value: object, converted: Any, *, filled: bool = False) -> Any:
-    """`filled` says that the JSON came from outside without those keys, and they were added."""
+    """Note which fields of a model were never set.
+
+    `filled` says that the JSON came from outside without those keys, and they were added.
+    """
     if not isinstance(converted, dict | list) or isinstance(value, Noted):
         return converted
     for key, member in _nested_members(value, converted):
         converted[key] = with_unset_noted(member, converted[key], filled=filled)
-    if not (keys := list(_unset_keys(value, converted))):
+    keys = list(_unset_keys(value, converted))
+    if not keys:
         return converted
     note = converted.note if isinstance(converted, Noted) else {"is": UNSET}
     if "unset" in note:

@@ -1,4 +1,4 @@
-"""Stand-ins for what a workflow will compute, as the builder hands them to the user's code."""
+"""Placeholders for what a workflow will compute, as the builder hands them to the user's code."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from wf_core.values.paths import Parts, format_path
 # The mistakes of the workflow that is being built, in case the user's own code catches one.
 mistakes_made: ContextVar[list[InvalidWorkflowError]] = ContextVar("mistakes_made")
 
-_SHOWN_AS: Final = "<stand-in for "
+_SHOWN_AS: Final = "<placeholder for "
 
 
 def is_engines(frame: FrameType) -> bool:
@@ -60,7 +60,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Source:
-    """Where a value will lie, the blocks that it was made in, and its type if that is known."""
+    """Where a value will be, the blocks that it was made in, and its type if that is known."""
 
     parts: Parts
     blocks: tuple[Block, ...]
@@ -87,9 +87,13 @@ class Source:
         return format_path(self.parts)
 
     def member(self, key: str) -> Source:
-        """A field goes by its name or by an alias, whichever its JSON has."""
+        """Where a field or an element of this value will be.
+
+        A field goes by its name or by an alias, whichever its JSON has.
+        """
         declared = (field_named(cls, key) for cls in outer_classes(self.hint))
-        if (found := next(filter(None, declared), None)) is None:
+        found = next(filter(None, declared), None)
+        if found is None:
             return self._member(key)
         known = schemas.members(self.schema, self.pointer)
         source = self._member(next((k for k in (key, *found.keys) if k in known), key))
@@ -152,6 +156,8 @@ class _Unknown:
 
 
 class Condition(_Unknown):
+    """A test that is made when the workflow runs. Join tests with `&`, `|` and `~`."""
+
     def __init__(self, check: Json) -> None:
         self._check = check
 
@@ -230,7 +236,7 @@ class Value(_Unknown):
 
 
 class Bundle:
-    """Holds stand-ins, but is not one itself."""
+    """Holds placeholders, but is not one itself."""
 
     _remedy: ClassVar[str]
 
@@ -285,7 +291,10 @@ def literal(value: object, named: Classes) -> Any:
 
 
 def binding_of(target: str, value: object, named: Classes = frozenset()) -> Json:
-    """`named` are the classes in the hint that will take the value."""
+    """The input binding that passes a value to a step.
+
+    `named` are the classes in the hint that will take the value.
+    """
     expression = _expression(value, named)
     if expression["kind"] in ("path", "literal"):
         del expression["kind"]
