@@ -75,14 +75,14 @@ class _Items:
     def start(self, frame: GraphFrame) -> None:
         # A serial item sees the writes of the items before it, and a concurrent one does not.
         seen = self._frame.state if self._is_concurrent else self.merged
-        frame.inherit(self._frame, Overlay(seen))
+        frame.branch_off(self._frame, seen)
         if self._is_concurrent and not frame.failure_is_handled:
             frame.sibling_writes = self._sibling_writes
         frame.steps = self._walk(self._context, frame, self._first_link)
 
     def result_of(self, frame: GraphFrame) -> list[Write]:
         writes = []
-        for write in frame.pending_writes():  # Before Python 3.12, a comprehension costs a call.
+        for write in frame.pending_writes:  # Before Python 3.12, a comprehension costs a call.
             if write[0].scope not in self._dropped_scopes:
                 writes.append(write)
         if self._is_concurrent and frame.failure_is_handled and not self._frame.failure_is_handled:

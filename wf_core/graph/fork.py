@@ -9,7 +9,6 @@ from wf_core.compiler.writes import Write
 from wf_core.errors import RuleError
 from wf_core.graph.barrier import SiblingWrites
 from wf_core.graph.frames import GraphFrame, Walk
-from wf_core.graph.state import Overlay
 from wf_core.machine.context import StepContext
 from wf_core.machine.effects import Spawn, Steps, perform
 from wf_core.machine.frames import Frame
@@ -85,8 +84,8 @@ class _Branches:
         writes: list[Write] = []
         inherited = self._frame.answered_by, self._frame.answered_at
         for slot, arrival in enumerate(arrivals):
-            sibling_writes.add(slot, arrival.pending_writes())
-            writes += arrival.pending_writes()
+            sibling_writes.add(slot, arrival.pending_writes)
+            writes += arrival.pending_writes
             if (arrival.answered_by, arrival.answered_at) != inherited:
                 frame.answered_by, frame.answered_at = arrival.answered_by, arrival.answered_at
         link = gather.links["done"]
@@ -98,7 +97,7 @@ class _Branches:
     def _new_frame(self, covers: list[int]) -> GraphFrame:
         """A frame for these branches. It has the position of the last of them."""
         child = self._frame.child(f"{self._key}:{self._name(covers)}", "branch", covers[-1])
-        child.inherit(self._frame, Overlay(self._frame.state))
+        child.branch_off(self._frame, self._frame.state)
         self._covers[child] = covers
         return child
 

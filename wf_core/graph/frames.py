@@ -26,6 +26,8 @@ class GraphFrame(Frame):
     """A frame with all that a document's paths can read."""
 
     state: State | Overlay = _NO_STATE
+    # What an item or a branch has written, which waits for its barrier.
+    pending_writes: Sequence[Write] = ()
     input: Json | Any = None
     # How many subgraphs it is inside.
     depth: int = 0
@@ -34,14 +36,12 @@ class GraphFrame(Frame):
     # Set where a conflict with a sibling is sure to fail the run, and so is reported at once.
     sibling_writes: SiblingWrites | None = None
 
-    def inherit(self, parent: GraphFrame, state: State | Overlay) -> None:
-        self.state, self.input, self.depth = state, parent.input, parent.depth
+    def branch_off(self, parent: GraphFrame, seen: State | Overlay) -> None:
+        """Make this an item or a branch of `parent`, whose writes go on top of `seen`."""
+        self.state = overlay = Overlay(seen)
+        self.pending_writes = overlay.writes
+        self.input, self.depth = parent.input, parent.depth
         self.answered_by, self.answered_at = parent.answered_by, parent.answered_at
-
-    def pending_writes(self) -> list[Write]:
-        """What this item or branch has written, which waits for its barrier."""
-        assert isinstance(self.state, Overlay)
-        return self.state.writes
 
     def write(self, step: BoundStep, output: Any, row: Row | None) -> None:
         """Write an output that fits its step's schema to the state, and show that in `row`."""

@@ -56,12 +56,12 @@ def walk(context: StepContext, frame: GraphFrame, link: Link) -> Steps[Link | Fa
                 link = yield from run_step(context, frame, step, key)
             context.stats.visits[step] += 1
             if frame.sibling_writes is not None:
-                writes = frame.pending_writes()
+                writes = frame.pending_writes[writes_checked:]
+                writes_checked += len(writes)
                 try:
-                    frame.sibling_writes.add(frame.position, writes[writes_checked:])
+                    frame.sibling_writes.add(frame.position, writes)
                 except RuleError as error:
                     yield Conflict(frame, error)
-                writes_checked = len(writes)
     except AbandonedError:
         return None
     except Failure as failure:

@@ -41,7 +41,8 @@ class Group:
     def child_ended(self, child: Frame) -> None:
         del self._children[child]
         self._take_result(child)
-        self._wake_parent_if_done()
+        if not self._children:
+            self._wake_parent_if_done()
 
     def fail_step(self, position: int, error: RuleError) -> None:
         """Fail the parent's own step, because of what the child at `position` did."""
@@ -61,7 +62,7 @@ class Group:
         return not self._children and not has_failed_run
 
     def _wake_parent_if_done(self) -> None:
-        if not self._children and self._frame.waiting_for is self and self._may_wake_parent():
+        if self._frame.waiting_for is self and self._may_wake_parent():
             self._scheduler.wake(self._frame)
 
     def _fail(self, position: int, failure: Failure) -> None:

@@ -59,6 +59,7 @@ class AsyncDriver(CallExecutor):
         self.is_running = False
         self._budget = environment.limits.max_active_calls or sys.maxsize
         self._limiter = limiter
+        self._may_have_to_wait |= limiter is not None
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
         self._tasks: dict[Call, asyncio.Task[None]] = {}
@@ -209,8 +210,6 @@ class AsyncDriver(CallExecutor):
 
     async def _may_start(self, call: Call) -> bool:
         machine, writer, limiter = self._machine, self._writer, self._limiter
-        if writer is None and limiter is None and not call.step.handler.threaded:
-            return True
         while True:
             commit = None if writer is None else writer.commit_to_wait_for(self.peak)
             if commit is not None:
@@ -275,13 +274,6 @@ class AsyncDriver(CallExecutor):
             timer.cancel()
             if turn.cancelled():
                 self.in_flight += 1  # So that it leaves as every call does.
-
-    def _attempt(
-        self, call: Call, context: RuntimeContext, started: float
-    ) -> Awaitable[BaseException | None]:
-        if call.step.handler.threaded:
-            return self._attempt_on_thread(call, context, started)
-        return self._attempt_here(call, context, started)
 
     def _await_handler(
         self, call: Call, returned: Awaitable[Any], variables: contextvars.Context

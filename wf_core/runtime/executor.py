@@ -28,14 +28,19 @@ class CallExecutor(ABC):
         self._machine = environment.machine
         self._writer = writer
         self._variables = contextvars.copy_context()
+        # Without anything to wait for, an attempt starts at once.
+        self._may_have_to_wait = writer is not None
 
     async def _execute(self, call: Call) -> None:
         """Set the call's `result` or `error`, or neither if the run stops first."""
-        while await self._may_start(call):
+        is_threaded = call.step.handler.threaded
+        attempt = self._attempt_on_thread if is_threaded else self._attempt_here
+        starts_at_once = not self._may_have_to_wait and not is_threaded
+        while starts_at_once or await self._may_start(call):
             started = time.time()
             call.started = call.started or started
             call.attempts += 1
-            error = await self._attempt(call, RuntimeContext(self._environment, call), started)
+            error = await attempt(call, RuntimeContext(self._environment, call), started)
             if error is None:
                 return
             call.last_error = error
@@ -80,10 +85,11 @@ class CallExecutor(ABC):
     ) -> Awaitable[Any]:
         """Await what a handler returned, within its timeout and with its context variables."""
 
-    def _attempt(
+    async def _attempt_on_thread(
         self, call: Call, context: RuntimeContext, started: float
-    ) -> Awaitable[BaseException | None]:
-        return self._attempt_here(call, context, started)
+    ) -> BaseException | None:
+        """Call a threaded handler. A driver that makes one call at a time needs no thread."""
+        return await self._attempt_here(call, context, started)
 
     def _attempt_ended(self, call: Call, error: BaseException | None) -> None:
         return None
