@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import itertools
+import re
 import threading
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -14,6 +15,7 @@ import wf_core as wf
 from tests.support.documents import (
     ASYNC,
     SYNC,
+    Calls,
     Gauge,
     ask,
     call,
@@ -23,6 +25,7 @@ from tests.support.documents import (
     through_json,
 )
 from tests.support.generated import INPUT, World, examples, result_of, workflows
+from wf_core.errors import DamagedError, InvalidWorkflowError, StoreError
 
 orders = st.integers(0, 1000)
 json_values = st.recursive(
@@ -154,11 +157,13 @@ def spoilt(draw, data):
     return data
 
 
-def gives_a_result_or_a_clear_error(attempt):
+def error_of(attempt):
+    """The engine's own error, if there is one. Any other exception fails the test."""
     try:
-        return attempt().status in ("completed", "failed", "interrupted")
+        attempt()
     except wf.WorkflowExecutionError as error:
-        return len(str(error)) > 20
+        return error
+    return None
 
 
 @examples(250)
@@ -174,22 +179,42 @@ def test_any_json_offered_as_a_document_gives_a_result_or_a_clear_error(generate
     for step in waits:
         step["seconds"] = 0
 
-    assert isinstance(wf.validate_workflow(offered), wf.ValidationReport)
-    assert gives_a_result_or_a_clear_error(
+    faults = wf.validate_workflow(offered, world.registry).errors
+    error = error_of(
         lambda: wf.execute_workflow(offered, INPUT, world.registry, limits=limits, **world.options)
     )
+    if faults:
+        assert (type(error), world.finished) == (InvalidWorkflowError, [])
+        assert faults[0].message in str(error)
+    elif error is not None and error.run is not None:
+        assert error.run.status == "failed"
+        assert re.match(r'Workflow ".*" failed at step ".+: .', str(error), re.DOTALL)
+    elif error is not None:
+        # Only a run knows its input, its reducers and its subgraphs.
+        assert re.search(r"(input|state)\S* does not fit|no reducer|no subgraph", str(error))
+        assert world.finished == []
 
 
 REVIEWED = document(loop("each", [call("echo", to="state.seen"), ask("review")], active=2))
 DUMP = wf.dump_run_state(wf.execute_workflow(REVIEWED, {"items": [1, 2]}, [echo]))
 
 
+NEEDED_TO_RESUME = ("workflow_name", "workflow_input", "input_notes", "interrupts", "journal")
+
+
 @examples(300)
 @given(spoilt(DUMP) | json_values)
 def test_any_json_offered_as_a_stored_run_gives_a_result_or_a_clear_error(offered):
-    def load_and_resume():
-        run = wf.load_run_state(offered)
-        assert isinstance(run.trace, list)
-        return wf.resume_workflow(REVIEWED, run, [echo], resume_payload={})
-
-    assert gives_a_result_or_a_clear_error(load_and_resume)
+    error = error_of(lambda: wf.load_run_state(offered))
+    if error is not None:
+        assert type(error) in (StoreError, DamagedError)
+        assert re.search("is not a dumped run|is damaged: .|has format version", str(error))
+        return
+    run, calls = wf.load_run_state(offered), Calls()
+    assert len(run.trace) == len(offered["trace"])
+    error = error_of(lambda: wf.resume_workflow(REVIEWED, run, {"echo": calls}, resume_payload={}))
+    if all(offered.get(part) == DUMP[part] for part in NEEDED_TO_RESUME):
+        assert (error, calls) == (None, [])
+    elif error is not None:
+        causes = 'is a run of "|is damaged: .|is refused: .|no open question|failed at step "'
+        assert re.search(causes, str(error))
