@@ -242,3 +242,14 @@ def test_a_run_whose_store_is_gone_is_not_resumed_afresh(tmp_path):
     with pytest.raises(wf.WorkflowExecutionError, match="has been removed"):
         wf.resume_workflow(workflow, run, {"work": calls}, resume_payload={})
     assert len(calls) == 1
+
+
+def test_the_first_new_answer_to_a_format_1_run_is_checked_by_its_model(monkeypatch):
+    def refuse(_hint, _value, _name):
+        raise RuleError("the model refuses it")
+
+    run = wf.load_run_state(json.loads((SAMPLES / "version-1/orders/dump.json").read_text()))
+    monkeypatch.setattr(Hint, "check", refuse)
+    answers = {run.interrupt.id: wf.Answer(run.interrupt.outcomes[0], {"due": "2027-03-01"})}
+    with pytest.raises(wf.WorkflowExecutionError, match="is refused: the model refuses it"):
+        wf.resume_workflow(orders.orders, run, answers=answers)
