@@ -3,13 +3,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo test test-lowest lint bench
+FAST := tests/core tests/provider/unit tests/provider/simulated
+IN_PARALLEL := --numprocesses 2 --dist worksteal
+
+.PHONY: demo test test-fast test-live test-lowest lint bench
 
 demo: $(VENV)/.demo
 	@$(BIN)/python -m dev.demo
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest $(IN_PARALLEL) $(FAST)
+	$(MAKE) test-live
+
+test-fast: $(VENV)/.test
+	WF_PROPERTY_SCALE=0.25 $(BIN)/python -m pytest $(IN_PARALLEL) $(or $(ARGS),$(FAST))
+
+test-live: $(VENV)/.test
+	$(BIN)/python -m pytest $(or $(ARGS),tests/product tests/provider/cluster tests/provider/local)
 
 test-lowest: $(VENV)-lowest/.test
 	$(VENV)-lowest/bin/python -m pytest tests/core tests/lowest $(ARGS)

@@ -2,10 +2,12 @@ import os
 import tempfile
 
 import pytest
+from cryptography.fernet import Fernet
 
 # Importing Airflow writes to its home, which must not be the user's own.
 os.environ["AIRFLOW_HOME"] = (HOME := tempfile.TemporaryDirectory(prefix="wf-tests-")).name
 os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "False"
+os.environ["AIRFLOW__CORE__FERNET_KEY"] = Fernet.generate_key().decode()
 
 pytest.register_assert_rewrite("tests.support")
 

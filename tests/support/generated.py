@@ -14,7 +14,7 @@ import wf_core as wf
 from tests.support.documents import APPEND, ask, call, document, fork, loop
 
 # How many times more examples to try than an ordinary test run does.
-SCALE = int(os.environ.get("WF_PROPERTY_SCALE", "1"))
+SCALE = float(os.environ.get("WF_PROPERTY_SCALE", "1"))
 
 STATE = {
     "seen": {**APPEND, "default": []},
@@ -28,7 +28,7 @@ INPUT = {"lists": [[], [1], [1, 2], [3, 1, 2], [4, 4, 2, 5, 1]], "seed": 0}
 
 def examples(count):
     return settings(
-        max_examples=count * SCALE,
+        max_examples=round(count * SCALE),
         derandomize=True,
         deadline=None,
         database=None,

@@ -17,17 +17,7 @@ import psutil
 import pytest
 
 from dev.private_airflow import BIN, ROOT, end_processes, free_port, wait_for
-from tests.support.documents import ask, call, document, loop
 from tests.support.manual import write_files
-
-EDITED = document(
-    loop(
-        "each",
-        [call("kept", "work"), call("changed", "work"), ask("review", "state.seen")],
-        active=4,
-        interrupt="park",
-    )
-)
 
 
 def deploy(home):
@@ -36,7 +26,6 @@ def deploy(home):
         shutil.copytree(source, home / "dags", dirs_exist_ok=True)
     for page in ("README.md", "docs/tutorial.md"):
         write_files(ROOT / page, home / "dags")
-    (home / "edited.json").write_text(json.dumps(EDITED))
     (home / "added_tasks.json").write_text("[]")
     return home / "dags"
 
@@ -173,11 +162,14 @@ class Run:
             {"state": None},
         )
 
-    def reach(self, state, task="run", index=-1):
+    def until(self, condition, what):
         try:
-            wait_for(lambda: self.ti(task, index)["state"] == state, f"{task} to be {state}")
+            return wait_for(condition, what)
         except TimeoutError as error:
-            raise AssertionError(self.log(task)[-6000:]) from error
+            raise AssertionError(self.log("*")[-6000:]) from error
+
+    def reach(self, state, task="run", index=-1):
+        self.until(lambda: self.ti(task, index)["state"] == state, f"{task} to be {state}")
         return self
 
     def output(self, task="run", key="return_value", index=-1):
@@ -236,7 +228,7 @@ class Run:
             found = self.get("/interrupts", task, index).json().get("interrupts", [])
             return found if len(found) >= at_least else None
 
-        return wait_for(listed, f"{at_least} questions")
+        return self.until(listed, f"{at_least} questions")
 
     def answer(self, questions, value=lambda asked: asked["payload"]["value"], **where):
         answers = [

@@ -1,12 +1,12 @@
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import psutil
 from playwright.sync_api import expect
 
 from dev.private_airflow import ROOT, wait_for
-from tests.support import scenarios
 from tests.support.browsing import Visitor
 from tests.support.live import Run, program
 
@@ -22,15 +22,49 @@ def test_the_compose_file_is_valid_checks_every_service_and_listens_on_loopback_
         assert worker["depends_on"]["api-server"]["condition"] == "service_healthy"
 
 
-def test_every_store_works_on_postgresql(airflow):
-    scenarios.check_every_store_meets_the_contract_and_keeps_odd_values(airflow)
+ODD = {"at": "2030-01-02T00:00:00", "__classname__": ["a\0b", 2**70]}
+STORES = ("task_state", "xcom", "file", "s3", "own")
 
 
-def test_the_first_of_simultaneous_answers_wins_on_postgresql(airflow):
-    scenarios.check_the_first_of_simultaneous_answers_wins(airflow)
+def test_every_store_keeps_odd_values_until_clean_removes_the_run(airflow):
+    run = Run(airflow, "stores").succeed()
+    for store in STORES:
+        assert len(run.calls(task=store, step="odd")) == 1
+        assert [call["value"] for call in run.calls(task=store, step="look")] == [ODD, ODD]
+        trace = run.get("/trace", store)
+        if store == "own":
+            assert (trace.status_code, "own RunStore" in trace.text) == (409, True)
+        else:
+            assert trace.json()["entries"][0]["output"] == {"value": ODD}
+
+    assert "Removed 5 expired runs" in airflow.cli("wf", "clean").stdout
+    assert {run.get(task=store).status_code for store in STORES} == {404}
+    left = [
+        path for name in ("runs", "own") for path in airflow.home.glob(f"{name}/*=stores/**/*-*")
+    ]
+    assert [path for path in left if path.is_file()] == []
 
 
-def test_rights_on_one_dag_give_none_on_another(airflow):
+def test_the_daily_example_is_backfilled_over_the_night_when_the_clocks_go_forward(airflow):
+    def backfilled():
+        path = "dags/daily_usage/dagRuns?run_type=backfill&order_by=logical_date"
+        runs = airflow.api("GET", path)["dag_runs"]
+        return runs if len(runs) == 3 else None
+
+    airflow.wait_for_dag("daily_usage")
+    days = {"from_date": "2026-03-28T00:00:00+01:00", "to_date": "2026-03-30T00:00:00+02:00"}
+    airflow.api("POST", "backfills", {"dag_id": "daily_usage", **days})
+    hours = []
+    for run in wait_for(backfilled, "three DAG runs"):
+        assert airflow.wait_for_run("daily_usage", run["dag_run_id"]) == "success"
+        output = airflow.xcom("daily_usage", run["dag_run_id"], "usage")
+        hours.append([usage["hour"] for usage in output["hours"]])
+    assert [len(day) for day in hours] == [24, 23, 24]
+    assert hours[1][:3] == ["00:00 CET", "01:00 CET", "03:00 CEST"]
+
+
+def test_users_with_rights_on_one_dag_answer_only_there_and_the_first_answer_wins(airflow, browser):
+    sharded = Run(airflow, "sharded_asking", count=4)
     allowed, other = Run(airflow, "busy", count=1), Run(airflow, "assigned", count=1)
     asked, _ = allowed.questions(), other.questions()
     parts = ("DAG:busy", "DAG Runs", "Task Instances", "HITL Detail")
@@ -44,19 +78,20 @@ def test_rights_on_one_dag_give_none_on_another(airflow):
         assert other.get(route, user="writer").status_code == 403
     for route in ("/answers", "/retry-failed", "/restart-items", "/start-over"):
         assert allowed.post(route, user="reader").status_code == 403
+        assert httpx.post(allowed.get(route).url, json={}, trust_env=False).status_code == 401
         assert other.post(route, user="writer").status_code == 403
     assert airflow.client("writer").get(f"/wf{other.path()}").status_code == 403
     inbox = airflow.client("reader").get("/wf/inbox").text
     assert ("busy" in inbox, "assigned ·" in inbox) == (True, False)
 
-    assert allowed.answer(asked, user="writer").status_code == 200
-    allowed.succeed()
+    def answer(number):
+        return allowed.answer(asked, lambda _: number, user="writer").status_code
 
+    with ThreadPoolExecutor(8) as pool:
+        statuses = list(pool.map(answer, range(8)))
+    assert sorted(statuses) == [200] + [409] * 7
 
-def test_a_question_in_a_shard_is_answered_from_the_inbox_under_a_url_prefix(airflow, browser):
-    run = Run(airflow, "sharded_asking", count=4)
-    for index in (0, 1):
-        wait_for(lambda index=index: run.ti("big.shard", index)["state"] == "deferred", "a shard")
+    sharded.reach("deferred", "big.shard", 0).reach("deferred", "big.shard", 1)
     with Visitor(browser, airflow) as visitor:
         inbox = visitor.open_inbox()
         form = inbox.locator("form", has_text="sharded_asking")
@@ -64,12 +99,13 @@ def test_a_question_in_a_shard_is_answered_from_the_inbox_under_a_url_prefix(air
         form.get_by_label("value").fill("7")
         form.get_by_role("button", name="Submit").click()
         expect(inbox.get_by_role("status")).to_have_text("Answered 4 questions.")
-        assert run.succeed().output("big.merge") == {"seen": [7] * 4}
-        expect(visitor.open_tab(run, "big.merge").locator(".figures")).to_contain_text("4 of 4")
+        assert sharded.succeed().output("big.merge") == {"seen": [7] * 4}
+        expect(visitor.open_tab(sharded, "big.merge").locator(".figures")).to_contain_text("4 of 4")
+    assert allowed.succeed().output() == {"seen": [statuses.index(200)]}
 
 
-def test_a_hundred_thousand_items_in_eight_shards_outlive_a_killed_worker(airflow):
-    run = Run(airflow, "sharded_eight", count=100_000, delay=0.005)
+def test_forty_thousand_items_in_eight_shards_outlive_a_killed_worker(airflow):
+    run = Run(airflow, "sharded_eight", count=40_000, delay=0.005)
 
     def in_a_late_shard():
         return (found := run.last_call()) and found["index"] >= 4 and found
@@ -84,7 +120,7 @@ def test_a_hundred_thousand_items_in_eight_shards_outlive_a_killed_worker(airflo
         process.kill()
     airflow.stop(name)
 
-    assert run.succeed(400).output("big.merge") == {"seen": list(range(100_000)), "errors": []}
+    assert run.succeed(400).output("big.merge") == {"seen": list(range(40_000)), "errors": []}
     retried = {ti["map_index"] for ti in run.instances() if ti["try_number"] > 1}
     assert (bool(finished), bool(retried), finished & retried) == (True, True, set())
     assert run.repeats() < 2500

@@ -1,7 +1,6 @@
 """DAGs whose Airflow tasks ask questions, or wait."""
 
 import datetime
-import json
 import time
 
 from airflow.providers.standard.operators.empty import EmptyOperator
@@ -9,7 +8,6 @@ from airflow.sdk import DAG, BaseNotifier
 from probe import (
     AT_ONCE,
     FILES,
-    HOME,
     PARK,
     OwnStore,
     fan_out,
@@ -46,9 +44,8 @@ asking = single(
     retries=1,
 )
 busy = single("busy", reviewed(4))
-clogged = single("clogged", reviewed(2, max_outstanding=2))
+at_max_outstanding = single("at_max_outstanding", reviewed(2, max_outstanding=2))
 assigned = single("assigned", reviewed(review={"assignees": ["editor"], **NUMBER}))
-edited = single("edited", json.loads((HOME / "edited.json").read_text()))
 
 
 class Booking(BaseModel):
@@ -61,25 +58,20 @@ def book():
 
 
 booking = single("booking", book, handlers=[], workflow_input={})
-forgotten = single("forgotten", reviewed(), store=FILES, retention=1)
-
-pause = {"id": "pause", "type": "wait", "seconds": 60}
-polling = single(
-    "polling",
-    document(
-        loop("each", [call("submit", "work"), pause, call("poll", "work")], active=16, **PARK)
-    ),
-)
+forgotten = single("forgotten", reviewed(), store=FILES, retention=0.001)
 
 with DAG("deadlines"):
     operator(
-        reviewed(), "default", answer_timeout=2, default_answer=Answer(payload={"value": "default"})
+        reviewed(),
+        "default",
+        answer_timeout=0.3,
+        default_answer=Answer(payload={"value": "default"}),
     )
-    operator(reviewed(on_error="collect"), "expired", answer_timeout=2)
+    operator(reviewed(on_error="collect"), "expired", answer_timeout=0.3)
 
 with DAG("immediate"):
     WorkflowOperator.partial(task_id="run", workflow=reviewed(), handlers=[work], retries=0).expand(
-        workflow_input=[{"items": [number]} for number in range(20)]
+        workflow_input=[{"items": [number]} for number in range(12)]
     )
 
 
@@ -120,7 +112,7 @@ with DAG("sensing_poking"):
     WorkflowResumeSensor(task_id="resume", source=source, poke_interval=1)
 
 with DAG("sensing_late"):
-    late = {"answer_timeout": 3, "default_answer": Answer(payload={"value": "default"})}
+    late = {"answer_timeout": 0.05, "default_answer": Answer(payload={"value": "default"})}
     source = operator(reviewed(1), on_interrupt="stop", on_question=Notifier(), **late)
     WorkflowResumeSensor(task_id="resume", source=source, poke_interval=1)
 

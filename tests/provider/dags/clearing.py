@@ -57,7 +57,7 @@ with DAG("framed"):
         >> teardown.as_teardown(setups=setup)
     )
 
-patient = single("patient", fan_out(), retries=1, retry_delay=timedelta(minutes=5))
+slow_to_retry = single("slow_to_retry", fan_out(), retries=1, retry_delay=timedelta(minutes=5))
 
 for dag_id, latest in {"latest_version": True, "same_version": False}.items():
     with DAG(dag_id, rerun_with_latest_version=latest):

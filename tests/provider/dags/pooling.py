@@ -38,7 +38,8 @@ with DAG("sharing", default_args={"call_budget": 4, "pool": "eight"}):
         workflow_input=[{"items": list(range(16))}] * 3
     )
 
-sliced = single("sliced", fan_out(), pool="small", call_budget=2, time_slice=4)
+sliced = single("sliced", fan_out(), pool="small", call_budget=2, time_slice=4, retries=1)
+sliced_briefly = single("sliced_briefly", fan_out(), call_budget=2, time_slice=0.15)
 urgent = single("urgent", fan_out(), pool="small", call_budget=2, priority_weight=100)
 
 
@@ -46,12 +47,12 @@ def come_back_later(payload, ctx):
     note(ctx.platform, step="work", key=ctx.idempotency_key)
     if not (marker := folder_of(ctx.platform) / "refused").exists():
         marker.touch()
-        raise RetryAfter(20)
+        raise RetryAfter(1.5)
     return payload
 
 
 with DAG("idle", default_args={"pool": "small", "call_budget": 1}):
-    pause = {"id": "pause", "type": "wait", "seconds": 20}
+    pause = {"id": "pause", "type": "wait", "seconds": 1.5}
     operator(document(pause, call("work", read=None)), "waiting")
     operator(document(call("work", read=None)), "refused", handlers={"work": come_back_later})
 

@@ -61,3 +61,8 @@ with warnings.catch_warnings(action="ignore"):
     wiped = single("wiped", fan_out(1), store="xcom", retries=1)
 
 fenced = single("fenced", fan_out(), store=FILES)
+
+with DAG("expiring"):
+    for name, options in each_store().items():
+        if name not in ("s3", "own"):
+            operator(fan_out(), name, retention=0.001, **options)

@@ -1,4 +1,4 @@
-from tests.support.live import Run
+from tests.support.simulated import Run
 
 
 def test_shards_give_the_unsharded_result_and_their_merge_shows_and_steers_the_whole_run(airflow):

@@ -1,0 +1,24 @@
+"""One simulated Airflow for all the tests here, with short waits."""
+
+import os
+
+import pytest
+
+from tests.support.simulated import SimulatedAirflow
+
+
+@pytest.fixture(scope="session")
+def airflow():
+    airflow = SimulatedAirflow()
+    airflow.parse("asking", "clearing", "failing", "pooling", "running", "showing", "storing")
+    return airflow
+
+
+@pytest.fixture(autouse=True)
+def _settings(monkeypatch):
+    home = os.environ["AIRFLOW_HOME"]
+    monkeypatch.setenv("AIRFLOW__WF_AIRFLOW__TRUSTED_STORES", f"file://{home}/runs")
+    monkeypatch.setenv("AIRFLOW__WF_AIRFLOW__MIN_DEFERRAL_SECONDS", "0.2")
+    monkeypatch.setattr("wf_airflow.worker.answers._CLOSING_SECONDS", 0.01)
+    monkeypatch.setattr("wf_airflow.worker.loop.SERVE_SECONDS", 0.05)
+    monkeypatch.setattr("wf_airflow.worker.stores.REWRITE_SECONDS", 0.01)
