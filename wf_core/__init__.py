@@ -27,8 +27,12 @@ def lazy_exports(owner: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
 
 if TYPE_CHECKING:
     from wf_core import flow
+    from wf_core.authoring.bodies import workflow
     from wf_core.authoring.files import load_workflow
     from wf_core.authoring.nodes import node
+    from wf_core.bodies.api import ask, call, foreach, wait
+    from wf_core.bodies.loops import LoopResult
+    from wf_core.bodies.questions import Reply
     from wf_core.errors import PermanentError, RetryAfter, StopRun, WorkflowExecutionError
     from wf_core.handlers.marks import PreparedSubgraph, threaded
     from wf_core.handlers.results import NodeResult
@@ -74,7 +78,7 @@ if TYPE_CHECKING:
         resume_workflow_async,
         resume_workflow_result_async,
     )
-    from wf_core.runtime.context import RuntimeContext
+    from wf_core.runtime.context import RuntimeContext, context
     from wf_core.runtime.run_state import RunState, TraceEntry, dump_run_state, load_run_state
     from wf_core.storage.stores import RunStore
     from wf_core.validation import validate_workflow
@@ -84,8 +88,12 @@ else:
         __name__,
         {
             ".": ("flow"),
+            ".authoring.bodies": "workflow",
             ".authoring.files": ("load_workflow"),
             ".authoring.nodes": ("node"),
+            ".bodies.api": "ask call foreach wait",
+            ".bodies.loops": "LoopResult",
+            ".bodies.questions": "Reply",
             ".errors": ("PermanentError RetryAfter StopRun WorkflowExecutionError"),
             ".handlers.marks": ("PreparedSubgraph threaded"),
             ".handlers.results": ("NodeResult"),
@@ -108,7 +116,7 @@ else:
                 "execute_workflow execute_workflow_async execute_workflow_result_async "
                 "resume_workflow resume_workflow_async resume_workflow_result_async"
             ),
-            ".runtime.context": ("RuntimeContext"),
+            ".runtime.context": "RuntimeContext context",
             ".runtime.run_state": ("RunState TraceEntry dump_run_state load_run_state"),
             ".storage.stores": ("RunStore"),
             ".validation": ("validate_workflow"),
@@ -135,6 +143,7 @@ __all__ = [
     "InterruptNode",
     "InterruptRequest",
     "JoinNode",
+    "LoopResult",
     "NodeDef",
     "NodeResult",
     "NodeUse",
@@ -144,6 +153,7 @@ __all__ = [
     "ReducerDefinition",
     "ReducerRef",
     "ReducerSpec",
+    "Reply",
     "RetryAfter",
     "RunLimits",
     "RunState",
@@ -162,11 +172,15 @@ __all__ = [
     "Workflow",
     "WorkflowExecutionError",
     "WorkflowRef",
+    "ask",
+    "call",
+    "context",
     "dump_run_state",
     "execute_workflow",
     "execute_workflow_async",
     "execute_workflow_result_async",
     "flow",
+    "foreach",
     "load_run_state",
     "load_workflow",
     "node",
@@ -175,4 +189,6 @@ __all__ = [
     "resume_workflow_result_async",
     "threaded",
     "validate_workflow",
+    "wait",
+    "workflow",
 ]

@@ -10,6 +10,7 @@ changed without a look at the provider.
 
 from wf_core.authoring.files import read_answers, read_workflow
 from wf_core.compiler.compiler import compile_plan
+from wf_core.compiler.handler_checks import is_near_miss
 from wf_core.compiler.plan import Plan, escape
 from wf_core.errors import (
     DamagedError,
@@ -20,6 +21,7 @@ from wf_core.errors import (
     suggest,
 )
 from wf_core.errors.reading import requested_wait
+from wf_core.handlers.discovery import handlers_in
 from wf_core.handlers.marks import Reducers, Registry
 from wf_core.journal.progress import FailedItem, Progress
 from wf_core.journal.records import RETRY_FAILED, ROOT, Answered, Forgot, Restarted
@@ -107,6 +109,8 @@ __all__ = [
     "fault_of",
     "fields_of",
     "format_path",
+    "handlers_in",
+    "is_near_miss",
     "obstacle_to_sharding",
     "parse",
     "read_answers",

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -44,6 +45,40 @@ def wf(tmp_path):
         )
 
     return run
+
+
+BODY = """
+import os
+import wf_core as wf
+
+@wf.node
+async def work(text: str) -> str:
+    return text
+
+async def handle(number):
+    return await work(f"{number} {os.environ.get('EDITED')}")
+
+@wf.workflow
+async def job():
+    done = await wf.foreach(range(3), handle)
+    return (await wf.ask("check", draft={"count": done.count, "note": "none"})).payload
+"""
+
+
+def test_every_command_takes_a_body(wf, tmp_path, monkeypatch):
+    (tmp_path / "job.py").write_text(BODY)
+    assert wf("validate", "job.py").stdout == '"job" is valid.\n'
+    assert (
+        '  s1[["handle"]]\n  s2["work"]\n  s0 --> s1\n  s1 --> s2' in wf("graph", "job.py").stdout
+    )
+    asking = wf("run", "job.py")
+    assert (asking.returncode, 'draft: {"count": 3' in asking.stderr) == (3, True)
+    example = re.search(r"\[{.*}\]", asking.stderr)[0]
+    (tmp_path / "answers.json").write_text(example.replace("{}", '{"note": "seen"}'))
+    done = wf("resume", "job.py", "--answers", "answers.json")
+    assert json.loads(done.stdout) == {"count": 3, "note": "seen"}
+    monkeypatch.setenv("EDITED", "yes")
+    assert "max_repeats is 1" in wf("resume", "job.py", "--max-repeats", "1").stderr
 
 
 def test_validate_lists_every_fault_with_its_line(wf, tmp_path):
@@ -96,7 +131,7 @@ def test_a_run_survives_ctrl_c_and_can_be_inspected(wf, tmp_path):
     assert len((tmp_path / "calls").read_text().split()) == 150
     (store,) = (tmp_path / ".wf-runs/slow").iterdir()
     shown = wf("inspect", store, "--trace").stdout
-    assert "150 of 150 done, 1 failed" in shown
+    assert "150 of 150 done, of which 1 failed" in shown
     assert "root:each:3  work  ValueError: no \\x1b[2J three" in shown
     assert len(json.loads(wf("inspect", store, "--json", "--search", "three").stdout)["trace"]) == 2
 

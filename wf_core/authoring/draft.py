@@ -22,8 +22,8 @@ from wf_core.authoring.placeholders import (
     users_line,
 )
 from wf_core.authoring.python_checks import PythonChecks
-from wf_core.authoring.signatures import Parameters, hints_of, named_parameters
 from wf_core.errors import InvalidWorkflowError
+from wf_core.handlers.signatures import Parameters, hints_of, named_parameters
 from wf_core.models.workflow import END, Fallback, NodeDef, Origin, Workflow
 from wf_core.validation import analyse
 from wf_core.validation.document import read_document
@@ -200,7 +200,7 @@ def build(function: Callable[..., Any]) -> Workflow:
     if not draft.steps:
         raise InvalidWorkflowError(
             f"{where}: {function.__name__} has no steps. Make it a plain `def` that calls "
-            "@node functions."
+            "@node functions. Mark an `async def` with @wf.workflow instead."
         )
     draft.lead_to(END)
 

@@ -11,12 +11,26 @@ from datetime import timedelta
 from types import MethodType
 from typing import Any, Final, Self, TypeVar, cast, overload
 
-from wf_core.authoring.signatures import Parameters, as_field, hints_of, named_parameters
-from wf_core.handlers.marks import Handler, TypedCall, is_async, mark, name_of, require_blocking
+from wf_core.bodies.body import Body
+from wf_core.bodies.calls import call_handler
+from wf_core.bodies.scope import callers_line, current
+from wf_core.errors import InvalidWorkflowError, RuleError
+from wf_core.handlers.callees import Callee
+from wf_core.handlers.marks import (
+    Handler,
+    TypedCall,
+    handler_of,
+    is_async,
+    mark,
+    name_of,
+    require_blocking,
+)
 from wf_core.handlers.results import NodeResult
+from wf_core.handlers.signatures import Parameters, as_field, hints_of, named_parameters
 from wf_core.models.workflow import NodeDef
 from wf_core.runtime.context import RuntimeContext
-from wf_core.values import Json
+from wf_core.values import Json, encode_sorted
+from wf_core.values.conversion import ANY_STORABLE, to_json
 from wf_core.values.hints import Hint
 from wf_core.values.notes import WRAPPED, noted
 
@@ -76,6 +90,23 @@ class NodeFunction(TypedCall):
             }
         )
 
+    def callee(self, version: object, undoes: Callee | None) -> Callee:
+        """The function as a body calls it."""
+        definition = self.definition
+        return Callee(
+            name=definition.name,
+            signature=self.signature,
+            result=None if self._is_open else self._output,
+            classes=self._input.classes | ANY_STORABLE,
+            function=self.function,
+            contexts=tuple(self._contexts),
+            input_schema={} if self.takes_whole else self._input.schema,
+            version=_encoded_version(version, definition.name),
+            retries=definition.retry or 0,
+            timeout=definition.timeout_seconds,
+            undoes=undoes,
+        )
+
     def around(self, wrapper: Callable[..., Any]) -> Self:
         wrapped = copy.copy(self)
         wrapped.function = wrapper
@@ -111,6 +142,25 @@ class NodeFunction(TypedCall):
         return wrapped
 
 
+def _encoded_version(version: object, name: str) -> bytes:
+    try:
+        return b"" if version is None else encode_sorted(to_json(version, "version"))
+    except RuleError as error:
+        raise InvalidWorkflowError(f"The handler {name}: {error}") from None
+
+
+def _undone_by(name: str, undoes: Callable[..., Any] | None) -> Callee | None:
+    if undoes is None:
+        return None
+    callee = handler_of(undoes).callee
+    if callee is None:
+        raise InvalidWorkflowError(
+            f"The handler {name} undoes {undoes!r}. Give it a @node function."
+        )
+    callee.can_be_undone = True
+    return callee
+
+
 def _is_unbound_method(function: object, parameters: list[inspect.Parameter]) -> bool:
     if not inspect.isfunction(function) or not parameters:
         return False
@@ -131,6 +181,8 @@ def node(
     retry: int | None = None,
     timeout_seconds: float | timedelta | None = None,
     threaded: bool = False,
+    version: object = None,
+    undoes: Callable[..., Any] | None = None,
 ) -> Callable[[F], F]: ...
 
 
@@ -143,12 +195,19 @@ def node(
     retry: int | None = None,
     timeout_seconds: float | timedelta | None = None,
     threaded: bool = False,
+    version: object = None,
+    undoes: Callable[..., Any] | None = None,
 ) -> F | Callable[[F], F]:
     """Make a function a handler, with schemas from its type hints.
 
-    Each parameter is a field of the payload, but a lone model, or a lone parameter named `payload`,
-    is all of it. `ctx` gets the `RuntimeContext`. A result that is no object becomes
-    `{"value": …}`. The function can still be called as it is.
+    A body awaits it, and the call is recorded. Anywhere else it is an ordinary function.
+
+    In a document, each parameter is a field of the payload, but a lone model, or a lone parameter
+    named `payload`, is all of it. `ctx` gets the `RuntimeContext`. A result that is no object
+    becomes `{"value": …}`.
+
+    :param version: Any JSON value, such as the prompt. A change to it repeats the handler's calls.
+    :param undoes: The handler that this one reverses. A body's retry then makes that call again.
     """
 
     def decorate(function: F) -> F:
@@ -156,18 +215,26 @@ def node(
             require_blocking(function)
         options = {"outcomes": outcomes, "retry": retry, "timeout_seconds": timeout_seconds}
         mapped = NodeFunction(function, name or name_of(function), options)
+        own_name = mapped.definition.name
+        callee = mapped.callee(version, _undone_by(own_name, undoes))
+        is_blocking = not is_async(inspect.unwrap(function)) and not is_async(function)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            add = add_call.get()
-            if add is None:
+            add, body = add_call.get(), current.get()
+            if add is None and not isinstance(body, Body):
                 return function(*args, **kwargs)
             handler: Callable[..., Any] = call
             if mapped.is_method:
                 handler, args = MethodType(call, args[0]), args[1:]
-            return add(mapped, {"handler": handler, "args": args, "kwargs": kwargs})
+            if add is not None:
+                return add(mapped, {"handler": handler, "args": args, "kwargs": kwargs})
+            assert isinstance(body, Body)
+            return call_handler(
+                body, callee, handler, args, kwargs, callers_line(), is_blocking=is_blocking
+            )
 
-        mark(call, Handler(mapped, mapped.definition, threaded, is_async(function), mapped))
+        mark(call, Handler(mapped, mapped.definition, threaded, is_async(function), mapped, callee))
         return cast("F", call)
 
     return decorate if function is None else decorate(function)

@@ -66,6 +66,9 @@ def resume(
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Also retry skipped and collected items.")
     ] = False,
+    max_repeats: Annotated[
+        int | None, typer.Option(min=0, help="How many recorded calls a change may pay for again.")
+    ] = None,
     budget: Budget = None,
     max_cost: MaxCost = None,
     strict: Strict = False,
@@ -73,7 +76,7 @@ def resume(
     """Go on with a stored run: by default, the workflow's latest."""
     from wf_core.cli.running import Runner
 
-    runner = Runner(workflow, handlers, budget, max_cost, strict)
+    runner = Runner(workflow, handlers, budget, max_cost, strict, max_repeats)
     raise typer.Exit(runner.resume(store, answers, retry_failed=retry_failed))
 
 

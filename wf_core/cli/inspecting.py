@@ -57,7 +57,7 @@ def print_text(where: str, search: str, *, with_trace: bool) -> None:
     lines = [
         f"{head.workflow_name}: {head.status}"
         + f", with the outcome {head.outcome}" * bool(head.outcome),
-        f"Items: {done.items_done:,} of {done.items:,} done, {done.items_failed:,} failed",
+        f"Items: {done.items_done:,} of {done.items:,} done, of which {done.items_failed:,} failed",
         f"Calls: {done.calls_made:,} made and {done.calls_reused:,} reused last time",
         f"Cost: {done.cost:g}",
         *filter(None, [head.error]),

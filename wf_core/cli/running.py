@@ -47,11 +47,12 @@ class Runner:
         budget: int | None,
         max_cost: float | None,
         strict: bool,
+        max_repeats: int | None = None,
     ) -> None:
         self._source = load(spec, handlers)
         self._plan = self._source.plan()
         resources = self._source.setting("resources")
-        limits = RunLimits(max_active_calls=budget, max_cost=max_cost)
+        limits = RunLimits(max_active_calls=budget, max_cost=max_cost, max_repeats=max_repeats)
         self._options = RunOptions(limits=limits, open_resources=resources, strict=strict)
         self._arguments = [spec, *(("--handlers", str(handlers)) if handlers else ())]
         self._folder = RUNS / re.sub(r"[^\w-]", "_", self._plan.workflow.name)[:100]
@@ -104,7 +105,9 @@ class Runner:
             say(f"Open: {describe(question)}")
         command = f"wf resume {shlex.join([*self._arguments, '--store', store])}"
         if monitor.questions() and not sys.stdin.isatty():
-            say('Write the answers as [{"interrupt_id": …, "outcome": …, "payload": {…}}].')
+            first = monitor.questions()[0]
+            example = {"interrupt_id": first.id, "outcome": first.outcomes[0], "payload": {}}
+            say(f"Put the answers into a file, and fill in each payload: {json.dumps([example])}")
             command += " --answers FILE"
         say(f"{'Go on' if error is None else 'Once that is fixed, go on'} with: {command}")
         return _EXIT_STATUSES.get(monitor.status, _INTERRUPTED)

@@ -85,7 +85,7 @@ def load(spec: str, handlers: Path | None) -> Source:
     }
     found = {key: value for key, value in candidates.items() if isinstance(value, Workflow)}
     if not found:
-        raise InvalidWorkflowError(f"{path} has no workflow. Mark a function @flow.workflow.")
+        raise InvalidWorkflowError(f"{path} has no workflow. Mark an async function @wf.workflow.")
     if (name or len(found) > 1) and name not in found:
         raise InvalidWorkflowError(
             f"{path}: name one of its workflows, after a colon. {suggest(name, found)}"

@@ -34,6 +34,8 @@ def describe(question: InterruptRequest) -> str:
     shown = json.dumps(question.payload, ensure_ascii=False)
     choice = " | ".join(question.outcomes)
     takes = "" if choice == "submitted" else f" (outcome: {choice})"
+    if question.draft is not None:
+        shown += f"  draft: {json.dumps(question.draft, ensure_ascii=False)}"
     return f"{question.id}  {question.kind}{takes}  {shown}"
 
 
@@ -49,6 +51,9 @@ def ask(question: InterruptRequest, answered_by: str) -> Answered:
             outcome = _read(f"Outcome ({' | '.join(question.outcomes)})")
         elif not fields:
             _read("Press Enter to go on")
+        if question.draft is not None:
+            draft = json.dumps(question.draft, ensure_ascii=False)
+            say(f"A field that is left empty keeps the draft: {draft}")
         given = ((field, _read(_prompt(field))) for field in fields)
         values = {field.name: _value(field, text) for field, text in given if text}
         try:

@@ -30,6 +30,7 @@ from wf_core.compiler.redaction import Hidden, below, hidden_at, hidden_in_paylo
 from wf_core.compiler.spreading import spread
 from wf_core.compiler.writes import Targets
 from wf_core.errors import suggest
+from wf_core.handlers.discovery import handlers_in
 from wf_core.handlers.marks import PreparedSubgraph, Reducers, Registry, TypedCall, by_name
 from wf_core.models import steps as models
 from wf_core.models.bindings import InputBinding, OutputBinding, paths_read
@@ -150,6 +151,11 @@ class _Compiler:
 
     def compile_steps(self) -> None:
         compiled = self.plan.steps
+        if self.plan.body is not None:
+            name, subgraph = self.plan.workflow.start, self.plan.subgraph
+            compiled[name] = Step(id=name, type="body", label=escape(name), subgraph=subgraph)
+            self.plan.overrides = self._given
+            return
         compiled.update({id_: self._step(model) for id_, model in self._graph.steps.items()})
         for id_, step in compiled.items():
             step.links.update({o: self._link(e) for o, e in self._graph.edges[id_].items()})
@@ -159,7 +165,8 @@ class _Compiler:
 
         `called` has the handlers of all the run's workflows, which may share a registry.
         """
-        refuse_misspelt(self._given, self._origin.handlers, called)
+        own = self._origin.handlers if self.plan.body is None else handlers_in(self.plan.body)
+        refuse_misspelt(self._given, own, called | own.keys() if self.plan.body else called)
         refuse_wrong_signatures({n: h for n, h in self._handlers.items() if n in self._called})
 
     def _check_subgraphs(self) -> None:
@@ -269,7 +276,7 @@ class _Compiler:
             ),
             handler_name=model.node,
             handler=handler,
-            signature=encode_sorted(model.node),
+            signature=encode_sorted(model.node) + handler.version,
             retries=(definition.retry or 0) if model.retry is None else model.retry,
             timeout=model.timeout_seconds or definition.timeout_seconds,
         )

@@ -22,14 +22,14 @@ def refuse_misspelt(given: Collection[str], built_in: Collection[str], called: s
     not_replaced = [name for name in built_in if name not in given]
     for name in given:
         for real in () if name in called else not_replaced:
-            if _is_near_miss(name, real):
+            if is_near_miss(name, real):
                 raise InvalidWorkflowError(
                     f'No step calls the handler "{name}", so the workflow\'s own "{real}" would '
                     f'run. Pass it as "{real}" to replace that one, or leave it out.'
                 )
 
 
-def _is_near_miss(name: str, real: str) -> bool:
+def is_near_miss(name: str, real: str) -> bool:
     """One slip of the keyboard apart, whatever the letter case and the separators."""
     one = re.sub(r"[\W_]", "", _FAKE_AFFIX.sub("", name.lower()))
     other = re.sub(r"[\W_]", "", real.lower())

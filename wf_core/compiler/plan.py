@@ -169,6 +169,15 @@ class Plan:
     field_schemas: dict[str, Schema]
     output: Inputs
     steps: dict[str, Step] = field(default_factory=dict)
+    # For a body: the handlers that replace its own of the same name.
+    overrides: dict[str, Handler] = field(default_factory=dict)
+
+    @property
+    def body(self) -> Callable[..., Any] | None:
+        return self.workflow._origin.body
+
+    def has_bodies(self) -> bool:
+        return any(plan.body is not None for plan in self.with_subgraphs())
 
     @property
     def start(self) -> Link:
@@ -189,7 +198,7 @@ class Plan:
     def may_ask(self) -> bool:
         """Whether a run of this plan may ask a question."""
         steps = (step for plan in self.with_subgraphs() for step in plan.steps.values())
-        return any(isinstance(step, InterruptStep) for step in steps)
+        return self.has_bodies() or any(isinstance(step, InterruptStep) for step in steps)
 
     def with_subgraphs(self) -> list[Plan]:
         """This plan, and each that it can reach."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import signal
+import traceback
 from typing import Final
 
 from wf_core.errors import CallerError, PermanentError, RetryAfter, RuleError, StopRun
@@ -62,3 +64,13 @@ def text_of(error: BaseException) -> str:
     except Exception as fault:
         given = [argument for argument in error.args if type(argument) in (str, int, float)]
         return " ".join([*map(str, given), f"(its __str__ raised {type(fault).__name__})"])
+
+
+def interrupts_process(error: BaseException) -> bool:
+    """Whether it is no fault of the handler's: Ctrl-C, or what a signal raised inside its code."""
+    if isinstance(error, Exception):
+        return False
+    if any(isinstance(member, KeyboardInterrupt) for member in members_of(error)):
+        return True
+    on_signal = {getattr(signal.getsignal(s), "__code__", None) for s in signal.valid_signals()}
+    return any(frame.f_code in on_signal for frame, _ in traceback.walk_tb(error.__traceback__))

@@ -95,6 +95,11 @@ def _start_workflow(context: StepContext, frame: GraphFrame, plan: Plan, given: 
 def _run_workflow(
     context: StepContext, frame: GraphFrame, plan: Plan
 ) -> Steps[WorkflowResult | Failure | None]:
+    if plan.body is not None and context.run_body is not None:
+        result: WorkflowResult | Failure | None = yield from context.run_body(
+            frame, plan, frame.input
+        )
+        return result
     end = yield from walk(context, frame, plan.start)
     if not isinstance(end, Link):
         return end

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Final, Self
 
 from wf_core.errors import InvalidWorkflowError
+from wf_core.handlers.callees import Callee
 from wf_core.models.reducers import ReducerDefinition
 from wf_core.models.workflow import NodeDef, Workflow
 from wf_core.values import Json
@@ -55,6 +56,12 @@ class Handler:
     threaded: bool = False
     is_async: bool = False
     typed: TypedCall | None = None
+    callee: Callee | None = None
+
+    @property
+    def version(self) -> bytes:
+        """Its `version`, as JSON. A handler without one adds nothing to a digest."""
+        return b"" if self.callee is None else self.callee.version
 
     def with_typed(self, typed: TypedCall) -> Self:
         return replace(self, call=typed, typed=typed)

@@ -23,15 +23,19 @@ from wf_core.journal.records import (
     Answered,
     Asked,
     Began,
+    BodyFailed,
     Called,
     Charged,
     Checked,
+    Claimed,
     Failed,
     Forgot,
     Keyed,
     Moved,
+    Raised,
     Record,
     Restarted,
+    Succeeded,
 )
 
 
@@ -64,6 +68,12 @@ class Journal:
         self.times_asked: Counter[str] = Counter()
         # How many recorded calls no longer match, and so are paid for again.
         self.changed = 0
+        # One of those changes, in words.
+        self.example_change = ""
+        # For a body's equal calls: what the task that took each number had done before.
+        self.claims: dict[str, dict[int, str]] = {}
+        self.loops_with_success: set[str] = set()
+        self._failed_bodies: dict[str, tuple[int, BodyFailed]] = {}
         self.has_other_revisions = False
         # Whether this session was asked to try all failed items again.
         self.retries_failures = False
@@ -97,6 +107,13 @@ class Journal:
                 self.used_unchecked.add(record.id)
         elif isinstance(record, Checked):
             self.checked.setdefault(record.key, record.value)
+        elif isinstance(record, Claimed):
+            self.claims.setdefault(record.key, {})[record.number] = record.after
+        elif isinstance(record, Succeeded):
+            self.loops_with_success.add(record.key)
+        elif isinstance(record, BodyFailed):
+            self._failed_bodies[record.frame] = position, record
+            self._records.append(None)  # So that a retry which follows has a later position.
         elif isinstance(record, Charged):
             self.cost += Decimal(repr(record.amount))
         elif isinstance(record, Began):
@@ -136,6 +153,25 @@ class Journal:
         if others:
             self._positions[key] = tuple(others)
         return found
+
+    def failure_of_body(self, frame_id: str) -> BodyFailed | None:
+        """How the body of this frame last failed, unless it has been retried or restarted."""
+        found = self._failed_bodies.get(frame_id)
+        if found is None or found[0] < _latest(self._restarted, frame_id):
+            return None
+        return found[1] if found[1].failed or found[1].undone else None
+
+    def is_retry_wanted(self, failure: BodyFailed) -> bool:
+        return self._failed_bodies[failure.frame][0] < _latest(self._forgotten, failure.frame)
+
+    def unused_keys(self) -> list[str]:
+        """The keys that have records which no visit has taken yet."""
+        return list(self._positions)
+
+    def unused_at(self, key: str) -> Called | Asked | None:
+        """The result or the question that is recorded at this key, if no visit has taken it."""
+        valid = self._valid_records(key, self._positions.get(key, ()))
+        return next((record for _, record in valid if isinstance(record, Called | Asked)), None)
 
     def keys_to_move(self, digest: str, item: str | None) -> Iterator[str]:
         """The keys at which another revision recorded this digest for this item."""
@@ -202,6 +238,8 @@ class Journal:
                 continue
             if type(record) is Failed and position < _latest(self._forgotten, key):
                 record = ForgottenFailure(*astuple(record))
+            elif type(record) is Raised and position < self._forgotten.get(key, 0):
+                record = ForgottenFailure(key, record.digest, record.error_type, record.message)
             valid.append((position, record))
         return valid
 

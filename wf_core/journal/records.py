@@ -38,10 +38,20 @@ class Failed(_Record, tag="failed"):
     item: str | None = None
 
 
+class Raised(Failed, tag="raised"):
+    """A failure inside a body, which may have caught it. It stands until its own key is forgotten.
+
+    `exception` is what the body is given. A question's deadline has none.
+    """
+
+    exception: Raw = Raw(b"null")
+
+
 class Asked(_Record, tag="asked"):
     """A question that was asked.
 
-    `refusal` says why the answer to an earlier asking could not be used.
+    `refusal` says why the answer to an earlier asking could not be used. `shown` is what a body's
+    question showed, for the message that says how a later one differs.
     """
 
     key: str
@@ -50,6 +60,7 @@ class Asked(_Record, tag="asked"):
     at: float
     refusal: str | None = None
     item: str | None = None
+    shown: Raw = Raw(b"null")
 
 
 class Answered(_Record, tag="answered"):
@@ -127,8 +138,42 @@ class Moved(_Record, tag="moved"):
     item: str
 
 
-Keyed = Called | Failed | Asked | Timed | Postponed
-Record = Keyed | Answered | Checked | Charged | Forgot | Restarted | Began | Moved
+class Claimed(_Record, tag="claimed"):
+    """Which of a body's tasks took this number among equal calls. `after` is what it did before."""
+
+    key: str
+    number: int
+    after: str
+
+
+class BodyFailed(_Record, tag="body_failed"):
+    """A body failed. Its retry makes the calls at these keys again. With no keys, it has not."""
+
+    frame: str
+    failed: list[str]
+    undone: list[str]
+
+
+class Succeeded(_Record, tag="succeeded"):
+    """An item of this loop of a body has succeeded, so its first items have not all failed."""
+
+    key: str
+
+
+Keyed = Called | Failed | Raised | Asked | Timed | Postponed
+Record = (
+    Keyed
+    | Answered
+    | Checked
+    | Charged
+    | Forgot
+    | Restarted
+    | Began
+    | Moved
+    | Claimed
+    | BodyFailed
+    | Succeeded
+)
 
 # Has every failed call of a run made again.
 RETRY_FAILED: Final = Forgot([ROOT])

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 from zlib import crc32
 
-from wf_core.compiler.plan import Link, Step
+from wf_core.compiler.plan import Link, Plan, Step
 from wf_core.errors import RuleError
 from wf_core.journal.checked import Checker
 from wf_core.journal.lookup import Journal
-from wf_core.journal.records import Failed, Keyed, Moved, Record
+from wf_core.journal.records import Failed, Keyed, Moved, Raised, Record
 from wf_core.journal.trace import MICROS, Row
+from wf_core.machine.effects import Steps
 from wf_core.machine.failures import Failure, StepError
 from wf_core.machine.frames import Frame
 from wf_core.machine.moves import earlier_key
 from wf_core.machine.stats import Stats
+from wf_core.values import Json
 
 
 class StepContext:
@@ -47,6 +50,8 @@ class StepContext:
         self.checker = Checker(journal, self.log.append)
         # Why an answer could not be used, by its question's id.
         self.refusals: dict[str, str] = {}
+        # Gives the steps of a frame that runs a body on this input. A session with bodies sets it.
+        self.run_body: Callable[[Frame, Plan, Json], Steps[Any]] | None = None
 
     def record(self, record: Record) -> None:
         """Log a record that this session must act on too."""
@@ -67,6 +72,8 @@ class StepContext:
 
     def recorded_failure(self, frame: Frame, record: Keyed | None) -> StepError | None:
         """The failure to replay, if any. One that would fail the run is tried again instead."""
+        if type(record) is Raised:
+            return StepError(record.error_type, record.message)
         if type(record) is Failed and (frame.failure_is_handled or self.journal.keeps_failures):
             return StepError(record.error_type, record.message)
         return None

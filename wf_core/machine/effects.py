@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from wf_core.compiler.plan import CallStep, ForeachStep
 from wf_core.compiler.redaction import Hidden, hidden_texts, without
 from wf_core.errors import RuleError
+from wf_core.machine.failure_limit import FailureLimit
 from wf_core.machine.failures import AbandonedError, Failure
 from wf_core.machine.frames import Effect, Frame
 from wf_core.questions.models import InterruptRequest
@@ -25,6 +26,22 @@ T = TypeVar("T")
 Steps = Generator[Effect, None, T]
 
 
+class DirectCall(Protocol):
+    """A body's call. Its function takes Python values, and not a payload."""
+
+    def invoke(self, context: Any) -> Any:
+        """Call the function, with a fresh copy of its arguments."""
+
+    def store(self, returned: Any) -> Json:
+        """The output that stands for what the function returned."""
+
+    def is_wanted(self) -> bool:
+        """Whether the body still awaits it."""
+
+    def count_if_repeat(self) -> bool:
+        """Count it if it takes the place of a recorded call. Says whether it does."""
+
+
 class Call(Effect):
     """Call a handler. The driver fills in `result` or `error`, and how the attempts went."""
 
@@ -33,6 +50,7 @@ class Call(Effect):
     digest: str
     payload: bytes
     notes: Notes
+    direct: DirectCall | None = None
     started: float | None = None
     attempts: int = 0
     earlier_errors: tuple[str, ...] = ()
@@ -66,12 +84,15 @@ class Question(Effect):
 
     request: InterruptRequest
     hidden: Hidden
+    hidden_in_draft: Hidden
 
     def shown(self) -> InterruptRequest:
         """The question as people see it. Only programs get the fields that are not traced."""
-        if not self.hidden:
-            return self.request
-        return replace(self.request, payload=without(self.request.payload, self.hidden) or {})
+        request = self.request
+        if not self.hidden and not self.hidden_in_draft:
+            return request
+        payload = without(request.payload, self.hidden) or {}
+        return replace(request, payload=payload, draft=without(request.draft, self.hidden_in_draft))
 
 
 class Timer(Effect):
@@ -81,6 +102,10 @@ class Timer(Effect):
 
     def __lt__(self, other: Timer) -> bool:
         return (self.due, self.frame.id) < (other.due, other.frame.id)
+
+
+class External(Effect):
+    """Wait until code outside the machine, such as a body's asyncio task, wakes this frame."""
 
 
 class Spawn(Effect):
@@ -112,13 +137,17 @@ class LoopBody(Protocol):
 
 
 class ForEach(Effect):
-    """Run a frame for each value, and wait for them. `labels` are the last parts of their ids."""
+    """Run a frame for each value, and wait for them. `labels` are the last parts of their ids.
+
+    With its own `failure_limit`, the loop counts each failure as it happens.
+    """
 
     step: ForeachStep
     key: str
     values: list[Any]
     labels: Sequence[int | str]
     body: LoopBody
+    failure_limit: FailureLimit | None = None
     failure: Failure | None = None
 
 

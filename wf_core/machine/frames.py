@@ -17,6 +17,9 @@ from wf_core.compiler.plan import Step
 from wf_core.compiler.reads import Item
 from wf_core.errors import RuleError
 
+# The kind of a frame that carries out one `await` of a body. It has that body's id.
+AWAIT: Final = "await"
+
 _NOT_STARTED: Final[Iterator[Effect]] = iter(())
 
 

@@ -6,7 +6,7 @@ import sys
 
 from wf_core.errors import RuleError
 from wf_core.machine.context import StepContext
-from wf_core.machine.effects import ForEach, Spawn
+from wf_core.machine.effects import Call, ForEach, Spawn
 from wf_core.machine.failures import Failure
 from wf_core.machine.frames import Frame, FrameStatus
 from wf_core.machine.scheduler import Scheduler
@@ -49,6 +49,13 @@ class Group:
         if self._effect.failure is None or self._frame.failure_is_handled:
             self._fail(position, self._context.failure_of(self._frame, error, position))
 
+    def give_up_if_failed(self) -> bool:
+        """Stop waiting for the children before a failed one. Says whether there were any."""
+        if self._effect.failure is None or self._cutoff < 0:
+            return False
+        self._abandon_after(-1)
+        return True
+
     def _take_result(self, child: Frame) -> None:
         raise NotImplementedError
 
@@ -74,20 +81,25 @@ class Group:
             self._abandon_after(position)
 
     def _abandon_after(self, position: int) -> None:
-        """Abandon the later children, and all frames inside them. Calls in flight finish first."""
         self._cutoff = position
-        frames = [child for child in self._children if child.position > position]
-        for frame in frames:
-            if frame.is_abandoned:
-                continue
-            frame.is_abandoned = True
-            inner = frame.waiting_for
-            if isinstance(inner, Group):
-                inner._cutoff = -1
-                frames += inner._children
-                inner._wake_parent_if_done()
-            elif inner is not None and frame.status is not FrameStatus.RUNNING:
-                self._scheduler.wake(frame)
+        abandon(self._scheduler, [child for child in self._children if child.position > position])
+
+
+def abandon(scheduler: Scheduler, frames: list[Frame]) -> None:
+    """Abandon these frames, and all frames inside them. Calls in flight finish first."""
+    for frame in frames:
+        if frame.is_abandoned:
+            continue
+        frame.is_abandoned = True
+        inner = frame.waiting_for
+        if isinstance(inner, Group):
+            inner._cutoff = -1
+            frames += inner._children
+            inner._wake_parent_if_done()
+        elif inner is not None and not (
+            type(inner) is Call and frame.status is FrameStatus.RUNNING
+        ):
+            scheduler.wake(frame)
 
 
 class SpawnGroup(Group):

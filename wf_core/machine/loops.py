@@ -36,7 +36,8 @@ class Loop(Group):
         self._step, self._key, self._body = effect.step, effect.key, effect.body
         self._values, self._labels = effect.values, effect.labels
         self._handles_failures = policy.action != "fail"
-        self._failure_limit = FailureLimit(policy, len(self._values))
+        self._failure_limit = effect.failure_limit or FailureLimit(policy, len(self._values))
+        self._counts_in_order = frame.failure_is_handled and effect.failure_limit is None
         self._is_sharded = shard is not None
         # `_skipped` has the items of other shards, and those that a replay has admitted already.
         self._indices, self._skipped = range(len(self._values)), set[int]()
@@ -154,12 +155,12 @@ class Loop(Group):
         self._early_results[child.position] = failure
         # Too many failures stop the run at once. If an outer loop would handle that, they are
         # counted in item order instead, so that its result does not depend on timing.
-        if not self._frame.failure_is_handled:
+        if not self._counts_in_order:
             self._count_failure(child.position, failure)
 
     def _hand_over(self, index: int, result: Any) -> None:
         if isinstance(result, Failure):
-            if self._frame.failure_is_handled:
+            if self._counts_in_order:
                 self._count_failure(index, result)
             self._body.add_failure(index, self._frame_id(index), result)
             return

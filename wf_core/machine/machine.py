@@ -5,11 +5,12 @@ from __future__ import annotations
 from hashlib import blake2b
 
 from wf_core.journal.records import Answered, Charged
+from wf_core.machine.bridge import Bridge
 from wf_core.machine.calls import record_unfinished
 from wf_core.machine.context import StepContext
-from wf_core.machine.effects import Call, Conflict, ForEach, Question, Spawn, Timer, Turn
+from wf_core.machine.effects import Call, Conflict, External, ForEach, Question, Spawn, Timer, Turn
 from wf_core.machine.failures import Failure
-from wf_core.machine.frames import Effect, Frame, FrameStatus
+from wf_core.machine.frames import AWAIT, Effect, Frame, FrameStatus
 from wf_core.machine.groups import SpawnGroup, fail_run
 from wf_core.machine.limits import RunLimits
 from wf_core.machine.loops import Loop
@@ -42,6 +43,7 @@ class Machine:
         self._shard = shard
         self._scheduler = Scheduler(self._advance)
         self.monitor = Monitor(context, self._scheduler, root)
+        self.bridge = Bridge(context, self._scheduler, self.check_repeats)
 
     def start(self, now: float) -> None:
         """Replay the journal. Live work is then queued, and no call has been made."""
@@ -58,7 +60,7 @@ class Machine:
         call = self._scheduler.first_call()
         if call is None:
             return None
-        if self._journal.has_records:
+        if self._journal.has_records and not (call.direct and call.direct.count_if_repeat()):
             self._journal.count_if_paid_before(call.key, call.digest)
         if not self.may_pay():
             return None
@@ -71,9 +73,14 @@ class Machine:
         journal = self._journal
         if self._max_cost is not None and float(journal.cost) >= self._max_cost:
             self.stop(Stop.at_max_cost(float(journal.cost), self._max_cost))
-        elif self._max_repeats is not None and journal.changed > self._max_repeats:
-            self.stop(Stop.at_max_repeats(journal.changed, self._max_repeats))
+        else:
+            self.check_repeats()
         return self._scheduler.stopped is None
+
+    def check_repeats(self) -> None:
+        changed, limit = self._journal.changed, self._max_repeats
+        if limit is not None and changed > limit:
+            self.stop(Stop.at_max_repeats(changed, limit, self._journal.example_change))
 
     def end_call(self, call: Call, now: float) -> None:
         """Take a call back. Without a `result` or an `error`, a resume makes it again."""
@@ -148,23 +155,25 @@ class Machine:
         """Start an effect that is not queued. Says whether its frame has to wait for it."""
         scheduler, context, frame = self._scheduler, self._context, effect.frame
         match effect:
+            case External():
+                frame.waiting_for = effect
+                return True
             case Question() | Timer():
                 scheduler.block(effect)
                 return True
             case Spawn():
                 return SpawnGroup(scheduler, context, effect).block_parent()
             case ForEach():
-                shard = self._shard
-                is_sharded = shard and frame.parent is None and shard.loop_id == effect.step.id
-                return Loop(
-                    scheduler, context, effect, shard if is_sharded else None
-                ).block_parent()
+                shard = self._shard if self._shard and self._shard.loop_key == effect.key else None
+                return Loop(scheduler, context, effect, shard).block_parent()
             case Conflict() if frame.group is not None:
                 frame.group.fail_step(frame.position, effect.error)
                 return False
         raise TypeError(f"The machine cannot carry out {effect!r}.")
 
     def _end(self, frame: Frame) -> None:
+        if frame.kind == AWAIT:
+            return
         has_failed, stats = isinstance(frame.result, Failure), self._context.stats
         is_complete = not has_failed and not frame.is_abandoned
         frame.status = FrameStatus.COMPLETED if is_complete else FrameStatus.FAILED

@@ -6,7 +6,7 @@ from wf_core.journal.progress import FailedItem, Progress, RunStatus, StepCount,
 from wf_core.machine.context import StepContext
 from wf_core.machine.effects import Question, WorkflowResult
 from wf_core.machine.failures import traceback_of
-from wf_core.machine.frames import ExecutionFrame, Frame, FrameStatus
+from wf_core.machine.frames import AWAIT, ExecutionFrame, Frame, FrameStatus
 from wf_core.machine.loops import Loop
 from wf_core.machine.scheduler import Scheduler
 from wf_core.machine.stops import Stop, StopReason
@@ -111,7 +111,9 @@ class Monitor:
         return {frame.id: _item_status(frame) for frame in frames if frame.kind == "item"}
 
     def frames(self) -> list[ExecutionFrame]:
-        still_open = [frame.snapshot() for frame in list(self._stats.open_frames)]
+        still_open = [
+            frame.snapshot() for frame in list(self._stats.open_frames) if frame.kind != AWAIT
+        ]
         return still_open + self._stats.ended_frames
 
     def loops_at_max_outstanding(self) -> list[str]:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
 from wf_core.compiler.plan import InterruptStep
 from wf_core.errors import RuleError, suggest
 from wf_core.journal.keys import digest_of
-from wf_core.journal.records import Answered, Asked, Failed
+from wf_core.journal.records import Answered, Asked, Failed, Keyed
 from wf_core.journal.trace import Row, shown
 from wf_core.machine.context import StepContext
 from wf_core.machine.effects import Question, Steps, Turn, perform
 from wf_core.machine.failures import StepError
 from wf_core.machine.frames import Frame
+from wf_core.questions.answers import over_draft
 from wf_core.questions.models import InterruptRequest
 from wf_core.values import Json, copy_json, encode_sorted, unpack
 from wf_core.values.paths import format_path
@@ -27,6 +28,7 @@ class Asking:
     """One visit to a question.
 
     `use_answer` gets the answer's payload and its trace row. It may refuse with a `RuleError`.
+    The `draft` stands for the fields that an answer leaves out.
     """
 
     context: StepContext
@@ -35,12 +37,13 @@ class Asking:
     key: str
     payload: Json
     use_answer: Callable[[Json, Row], None]
+    draft: Json | None = None
 
     def run(self) -> Steps[Answered]:
         """Gives the answer that was used. Raises `StepError` if the deadline passed."""
         context, frame, answers = self.context, self.frame, self.context.journal.answers
         digest = digest_of(self.step.signature + frame.item_digest + encode_sorted(self.payload))
-        records = context.recall(frame, self.key, digest)
+        records = self._recall(digest)
         # An edit may have refused an answer and asked again. Once that is undone, it is used.
         for record in reversed(records):
             if type(record) is Asked and record.id in answers:
@@ -60,10 +63,17 @@ class Asking:
             asked = last
         while True:
             while asked.id not in answers:
-                yield from perform(Question(frame, self._request(asked), self.step.inputs.hidden))
+                hidden = self.step.inputs.hidden, self.step.outputs.hidden
+                yield from perform(Question(frame, self._request(asked), *hidden))
             if self._try_answer(asked, answers[asked.id]):
                 return answers[asked.id]
             asked = self._ask(digest, context.refusals[asked.id])
+
+    def _recall(self, digest: str) -> Sequence[Keyed]:
+        return self.context.recall(self.frame, self.key, digest)
+
+    def _log(self, record: Asked | Failed) -> None:
+        self.context.log.append(record)
 
     def _ask(self, digest: str, refusal: str | None) -> Asked:
         """Record the question under a new id, so that no earlier answer can satisfy it."""
@@ -71,7 +81,7 @@ class Asking:
         question_id = digest_of(f"{context.run_id} {key} {digest} {times_asked[key]}".encode())[:16]
         times_asked[key] += 1
         asked = Asked(key, digest, question_id, context.now, refusal, self.frame.item_labels)
-        context.log.append(asked)
+        self._log(asked)
         return asked
 
     def _request(self, asked: Asked) -> InterruptRequest:
@@ -89,6 +99,7 @@ class Asking:
             needs=[format_path(source) for source, _ in self.step.outputs.bindings],
             asked_at=asked.at,
             refusal=asked.refusal,
+            draft=copy_json(self.draft),
         )
 
     def _try_answer(self, asked: Asked, answer: Answered) -> bool:
@@ -106,12 +117,13 @@ class Asking:
         row.resolved_input = shown(self.payload, step.inputs.hidden)
         if answer.outcome is None:
             row.error = ": ".join(_EXPIRED)
-            context.log.extend((row, Failed(self.key, asked.digest, *_EXPIRED, frame.item_labels)))
+            context.log.append(row)
+            self._log(Failed(self.key, asked.digest, *_EXPIRED, frame.item_labels))
             raise StepError(*_EXPIRED)
         if link is None:
             remedy = suggest(answer.outcome, step.links)
             raise RuleError(f'it has no outcome "{answer.outcome}". {remedy}')
-        given = unpack(answer.payload)
+        given = over_draft(self.draft, unpack(answer.payload))
         step.result.check(given)
         payload = context.checker.answer(step.answer, asked.id, given)
         self.use_answer(payload, row)

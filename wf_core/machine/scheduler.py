@@ -31,6 +31,7 @@ Other rules of concurrent loops
 
 - Results are combined in item order, whatever order items end in: `Loop` in `loops.py`.
 - Which failure counts when several items fail, and which items are abandoned: `groups.py`.
+- When a body counts as live work: `bodies/activity.py`.
 - How many items may fail: `failure_limit.py`.
 - What an item sees of the state: `graph/state.py`. Which writes conflict: `graph/barrier.py`.
 - How many calls may be in flight over all loops (the budget): `runtime/async_driver.py`.
@@ -120,7 +121,7 @@ class Scheduler:
         if frame.waiting_for is effect:
             paused_by = frame.pause_scope.paused_by() if self.questions else None
             if paused_by is not None:
-                self._release_item(frame)
+                self.release_item(frame)
                 frame.status = FrameStatus.BLOCKED
                 paused_by.held[effect] = None
             elif type(effect) is Call:
@@ -155,12 +156,19 @@ class Scheduler:
             frame.pause_scope.open_questions += 1
             self.questions[effect.request.id] = effect
 
+    def keep_item_active(self, frame: Frame) -> None:
+        """Count a body that is running as live work, if its item is active."""
+        entry = frame.entry
+        if entry is not None and entry.is_active and not frame.keeps_item_active:
+            entry.users += 1
+            frame.keeps_item_active = True
+
     def wake(self, frame: Frame) -> None:
         """End a frame's wait. Its effect may stay in a queue, where it is skipped."""
         effect, frame.waiting_for = frame.waiting_for, None
         self._ready.append(frame)
         if type(effect) is not Question:
-            self._release_item(frame)
+            self.release_item(frame)
             return
         del self.questions[effect.request.id]
         scope = frame.pause_scope
@@ -192,7 +200,7 @@ class Scheduler:
             else:
                 self.enqueue(waiter)
 
-    def _release_item(self, frame: Frame) -> None:
+    def release_item(self, frame: Frame) -> None:
         if frame.keeps_item_active and frame.entry is not None:
             frame.keeps_item_active = False
             frame.entry.users -= 1

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wf_core.compiler.plan import ForeachStep, Plan, Step
+from wf_core.compiler.plan import ForeachStep, Plan, Step, escape
 from wf_core.errors import suggest
 from wf_core.journal.keys import digest_of
+from wf_core.journal.records import ROOT
 from wf_core.validation.graph import Graph
 from wf_core.validation.regions import Regions
 from wf_core.validation.report import ValidationReport
@@ -20,6 +21,10 @@ class Shard:
     loop_id: str
     number: int = 0
     count: int = 0
+
+    @property
+    def loop_key(self) -> str:
+        return f"{ROOT}:{escape(self.loop_id)}"
 
     def of(self, labels: Sequence[int | str]) -> tuple[range, set[int]]:
         """Choose this shard's items.
@@ -39,6 +44,8 @@ class Shard:
 
 def obstacle_to_sharding(plan: Plan, loop_id: str) -> str | None:
     """Why the loop cannot be sharded. It must be concurrent, and entered once by the root frame."""
+    if plan.body is not None:  # Its loops are known only when it runs.
+        return None
     loop = plan.steps.get(loop_id)
     if not isinstance(loop, ForeachStep):
         loops = [step.id for step in plan.steps.values() if isinstance(step, ForeachStep)]

@@ -27,6 +27,8 @@ class Stats:
     calls_reused: int = 0
     visits: defaultdict[Step, int] = field(default_factory=lambda: defaultdict(int))
     errors: defaultdict[Step, int] = field(default_factory=lambda: defaultdict(int))
+    # The graph that bodies have made so far: from a step, by an outcome, to a step.
+    edges: dict[tuple[Step, str, Step], None] = field(default_factory=dict)
     failures: list[FailedItem] = field(default_factory=list)
     # The first live failure of each cause, for each line that raised it. These have tracebacks.
     examples: dict[tuple[str, object], Failure] = field(default_factory=dict)

@@ -67,11 +67,11 @@ class Stop:
         return cls(StopReason.MAX_COST, message)
 
     @classmethod
-    def at_max_repeats(cls, changed: int, max_repeats: int) -> Self:
+    def at_max_repeats(cls, changed: int, max_repeats: int, example: str) -> Self:
         return cls(
             StopReason.MAX_REPEATS,
             f"the workflow or its input has changed, so at least {changed:,} recorded calls would "
             f"be paid for again, and max_repeats is {max_repeats:,}. Undo the change, or give the "
-            "loop a key if its list was reordered. To pay for them, clear the task with this same "
-            "input, or raise max_repeats.",
+            "loop a key if its list was reordered. To pay for them, raise max_repeats, or in "
+            f"Airflow clear the task with this same input. {example}".rstrip(),
         )

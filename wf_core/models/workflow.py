@@ -59,6 +59,8 @@ class Origin:
 
     `locate` gives the file and line of a path in the document. The rest comes from the builder: its
     handlers, the hints of the input and of each question's answer, and fallbacks by path.
+
+    A workflow with a `body` runs that function. Its document has only a name and an input schema.
     """
 
     locate: Callable[[str], str] | None = field(default=None, compare=False)
@@ -66,6 +68,7 @@ class Origin:
     input: Hint | None = field(default=None, compare=False)
     answers: Mapping[str, Hint] = field(default_factory=dict, compare=False)
     fallbacks: Mapping[str, Fallback] = field(default_factory=dict, compare=False)
+    body: Callable[..., Any] | None = field(default=None, compare=False)
 
     def __deepcopy__(self, _memo: object) -> Origin:
         return self

@@ -10,7 +10,7 @@ from wf_core.compiler.plan import Contract
 from wf_core.errors import RuleError, suggest
 from wf_core.journal.records import Answered
 from wf_core.questions.models import Answer, InterruptRequest
-from wf_core.values import MISSING, identity, look_up, pack, shorten, unpack
+from wf_core.values import MISSING, Json, identity, look_up, pack, shorten, unpack
 from wf_core.values.conversion import ANY_STORABLE, to_json
 from wf_core.values.paths import parse_path
 from wf_core.values.schemas import Schema
@@ -35,10 +35,30 @@ def check_answer(question: InterruptRequest, answer: Answered) -> None:
         remedy = suggest(outcome, question.outcomes)
         raise RuleError(f'the question has no outcome "{shorten(outcome, 80)}". {remedy}')
     payload = unpack(answer.payload)
-    Contract("payload", Schema(question.resume_schema)).check(payload)
+    schema = question.resume_schema if question.draft is None else _without_required(question)
+    Contract("payload", Schema(schema)).check(payload)
     for path in question.needs:
         if look_up(payload, parse_path(path)) is MISSING:
             raise RuleError(f"payload.{path} is missing, and the workflow reads it. Add it.")
+
+
+def _without_required(question: InterruptRequest) -> Json:
+    """The schema of the fields that an answer changes.
+
+    The draft that is at hand here may be masked, so only the run can check the whole answer.
+    """
+    schema = question.resume_schema
+    name = str(schema.get("$ref", "")).rpartition("/")[2]
+    own = {key: value for key, value in schema.items() if key != "$ref"}
+    whole: Json = schema.get("$defs", {}).get(name, {}) | own
+    return whole | {"required": []}
+
+
+def over_draft(draft: Json | None, payload: Json) -> Json:
+    """An answer's fields, and the draft's where it has none."""
+    if draft is None:
+        return payload
+    return {**draft, **payload} if payload else draft
 
 
 def says_the_same(one: Answered, other: Answered) -> bool:

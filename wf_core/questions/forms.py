@@ -29,12 +29,15 @@ def fields_of(question: InterruptRequest) -> list[Field]:
     listed = schemas.keyword(schema, (), "required")
     needed = [parts[0] for parts in map(parse_path, question.needs) if parts]
     required = {*needed, *(listed if isinstance(listed, list) else ())}
+    if question.draft is not None:
+        required = set()
     fields = [_field(schema, name, pointer, name in required) for name, pointer in declared.items()]
     fields += [
         Field(name, name, "json", True, "JSON, or plain text")
         for name in dict.fromkeys(needed)
         if name not in declared
     ]
+    fields += [_field_like(n, v) for n, v in (question.draft or {}).items() if n not in declared]
     if (
         not fields
         and "." in question.needs
@@ -43,6 +46,13 @@ def fields_of(question: InterruptRequest) -> list[Field]:
     ):
         return [Field("", "Details", "json", hint="Optional: a JSON object")]
     return fields
+
+
+def _field_like(name: str, value: Any) -> Field:
+    """The field for a part of a draft that has no schema."""
+    if isinstance(value, str):
+        return Field(name, name, "text")
+    return Field(name, name, "boolean" if isinstance(value, bool) else "json")
 
 
 def _field(schema: Json, name: str, pointer: Parts, required: bool) -> Field:

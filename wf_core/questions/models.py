@@ -12,7 +12,10 @@ from wf_core.values import Json
 
 
 class InterruptRequest(Struct, frozen=True):
-    """An open question. `needs` lists the paths of an answer's payload that the workflow reads."""
+    """An open question. `needs` lists the paths of an answer's payload that the workflow reads.
+
+    The `draft` fills the form, and stands for the fields that an answer leaves out.
+    """
 
     id: str
     frame_id: str
@@ -26,6 +29,7 @@ class InterruptRequest(Struct, frozen=True):
     needs: list[str]
     asked_at: float
     refusal: str | None = None
+    draft: Json | None = None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import inspect
 import logging
 import math
 import sys
@@ -15,6 +16,7 @@ from contextlib import suppress
 from types import CoroutineType
 from typing import Any, Final, Protocol
 
+from wf_core.bodies.scope import current
 from wf_core.journal.records import Answered
 from wf_core.machine.effects import Call
 from wf_core.machine.stops import Stop, StopReason
@@ -25,7 +27,7 @@ from wf_core.runtime.executor import (
     await_within_timeout,
     timed_out,
 )
-from wf_core.runtime.payloads import payload_of, read_result
+from wf_core.runtime.payloads import call_handler, read_result
 from wf_core.runtime.threads import CallThreads
 from wf_core.storage.background import BackgroundWriter
 
@@ -75,6 +77,9 @@ class AsyncDriver(CallExecutor):
         self._crash: BaseException | None = None
         self._admits = True
         self._aborted = False
+        self._bodies = environment.bodies
+        if self._bodies is not None:
+            self._bodies.on_change, self._bodies.now = self._fill, self._now
 
     async def run(self, max_sleep: float = math.inf) -> None:
         """Drive the machine until nothing can move, or only after more than `max_sleep` seconds."""
@@ -82,33 +87,51 @@ class AsyncDriver(CallExecutor):
         self.is_running = True
         try:
             while not self._aborted:
-                if self._crash is not None:
-                    raise self._crash
-                machine.tick(time.time())
+                self._raise_crash()
+                machine.tick(self._now())
                 self._fill()
+                is_idle = not self._tasks and not machine.has_call() and not self._bodies_may_move()
                 due = machine.next_due()
                 self._wakes_at = math.inf if due is None else due
-                delay = self._wakes_at - time.time()
-                is_idle = not self._tasks and not machine.has_call()
+                delay = self._wakes_at - self._now()
                 if is_idle and (due is None or delay > max_sleep):
-                    return
+                    break
                 self._changed.clear()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(None if due is None else delay):
                         await self._changed.wait()
+            if self._bodies is not None and machine.is_stopped:
+                await self._bodies.settle()  # They take the results of the last calls.
+            self._raise_crash()
         finally:
             self.is_running = False
             await self._cancel_calls()
 
+    def _bodies_may_move(self) -> bool:
+        bodies, machine = self._bodies, self._machine
+        return bodies is not None and not machine.is_stopped and bodies.find_work()
+
+    def _raise_crash(self) -> None:
+        if self._crash is not None:
+            raise self._crash
+        if self._bodies is not None and self._bodies.crash is not None:
+            raise self._bodies.crash
+
+    def _now(self) -> float:
+        """The machine's time. A test's driver moves it past the waits."""
+        return time.time()
+
     def answer(self, answers: Iterable[Answered]) -> None:
         for answer in answers:
-            self._machine.answer(answer, time.time())
+            self._machine.answer(answer, self._now())
         self._changed.set()
 
     def idle_until(self) -> float | None:
         """If all that the run does is wait for times, the first of those. Otherwise None."""
         machine, limiter = self._machine, self._limiter
         if not self.is_running or machine.is_stopped or len(self._idle) < len(self._tasks):
+            return None
+        if self._bodies is not None and self._bodies.is_busy():
             return None
         dues = [max(call.due, limiter.paused_until(call) if limiter else 0) for call in self._tasks]
         due = machine.next_due()
@@ -156,7 +179,9 @@ class AsyncDriver(CallExecutor):
                     continue
                 turn.set_result(None)
             elif self._admits and self.is_running and (call := machine.next_call()) is not None:
-                self._tasks[call] = self._loop.create_task(self._work(call))
+                self._tasks[call] = asyncio.Task(
+                    self._work(call), loop=self._loop, context=self._variables.copy()
+                )
             else:
                 break
             self.in_flight += 1
@@ -196,7 +221,7 @@ class AsyncDriver(CallExecutor):
         except BaseException as crash:
             self._stop_for_crash(crash)
         try:
-            self._machine.end_call(call, time.time())
+            self._machine.end_call(call, self._now())
         except BaseException as crash:
             self._stop_for_crash(crash)
 
@@ -288,9 +313,11 @@ class AsyncDriver(CallExecutor):
     async def _attempt_on_thread(
         self, call: Call, context: RuntimeContext, started: float
     ) -> BaseException | None:
-        def work() -> tuple[str, Any] | BaseException:
+        def work() -> tuple[str, Any] | Awaitable[Any] | BaseException:
+            current.set(context)
             try:
-                return read_result(call.step, call.step.handler.call(payload_of(call), context))
+                returned = call_handler(call, context)
+                return returned if inspect.isawaitable(returned) else read_result(call, returned)
             except BaseException as error:  # An asyncio future cannot carry every kind.
                 return error
 
@@ -312,6 +339,8 @@ class AsyncDriver(CallExecutor):
         if isinstance(result, BaseException):
             self._attempt_ended(call, result)
             return result
+        if not isinstance(result, tuple):
+            return await self._attempt_here(call, context, started, result)
         self._attempt_ended(call, None)
         call.result = result
         return None

@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
+from wf_core.bodies.host import Host
+from wf_core.bodies.scope import at_line, callers_line, current
+from wf_core.errors import CallerError
 from wf_core.machine.effects import Call
 from wf_core.machine.limits import RunLimits, require_amount
 from wf_core.machine.machine import Machine
@@ -32,11 +35,12 @@ class Environment:
     resources: Mapping[str, Any]
     mask: Callable[[str], str]
     interpret: Callable[[BaseException], BaseException] | None
+    bodies: Host | None
     charging: threading.Lock = field(default_factory=threading.Lock)
 
 
 class RuntimeContext:
-    """Tells a handler about its call. It is the handler's `ctx` argument."""
+    """Tells a handler about its call. It is `wf.context()`, and the `ctx` argument."""
 
     __slots__ = ("_call", "_environment", "prior_outcome", "retry_count")
 
@@ -82,3 +86,14 @@ class RuntimeContext:
         require_amount("The charge", spent)
         with self._environment.charging:
             self._environment.machine.charge(float(spent))
+
+
+def context() -> RuntimeContext:
+    """The context of the call that this handler is making."""
+    scope = current.get()
+    if isinstance(scope, RuntimeContext):
+        return scope
+    cause = (
+        "wf.context() describes one call of a run. Use it inside a handler that a run has called."
+    )
+    raise CallerError(at_line(callers_line(), cause))

@@ -5,17 +5,16 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import inspect
-import signal
 import time
-import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable
 from typing import Any
 
-from wf_core.errors.reading import members_of
+from wf_core.bodies.scope import current
+from wf_core.errors.reading import interrupts_process
 from wf_core.machine.effects import Call
 from wf_core.runtime.context import Environment, RuntimeContext
-from wf_core.runtime.payloads import payload_of, read_result
+from wf_core.runtime.payloads import call_handler, read_result
 from wf_core.runtime.retries import delay_after
 from wf_core.storage.background import BackgroundWriter
 
@@ -37,6 +36,10 @@ class CallExecutor(ABC):
         attempt = self._attempt_on_thread if is_threaded else self._attempt_here
         starts_at_once = not self._may_have_to_wait and not is_threaded
         while starts_at_once or await self._may_start(call):
+            if call.direct is not None and not call.attempts and not call.direct.is_wanted():
+                call.frame.is_abandoned = True
+                self._attempt_ended(call, None)
+                return
             started = time.time()
             call.started = call.started or started
             call.attempts += 1
@@ -52,18 +55,22 @@ class CallExecutor(ABC):
                 return
 
     async def _attempt_here(
-        self, call: Call, context: RuntimeContext, started: float
+        self, call: Call, context: RuntimeContext, started: float, begun: Any = None
     ) -> BaseException | None:
-        """Call the handler on this thread. Sets the call's result, or gives what was raised."""
+        """Call the handler on this thread. Sets the call's result, or gives what was raised.
+
+        `begun` is the awaitable that the handler has returned already, on another thread.
+        """
         timeout, variables = call.step.timeout, self._variables.copy()
         failure: BaseException | None = None
         try:
-            returned = variables.run(call.step.handler.call, payload_of(call), context)
+            variables.run(current.set, context)
+            returned = variables.run(call_handler, call, context) if begun is None else begun
             if type(returned) is not dict and inspect.isawaitable(returned):
                 returned = await self._await_handler(call, returned, variables)
             elif timeout is not None and time.time() - started > timeout:
                 raise timed_out(call)  # A blocking call cannot be cut short, only refused.
-            call.result = read_result(call.step, returned)
+            call.result = read_result(call, returned)
         except BaseException as error:
             if self._is_cancellation(call, error) or interrupts_process(error):
                 raise
@@ -114,13 +121,3 @@ async def await_within_timeout(call: Call, awaitable: Awaitable[Any]) -> Any:
         if timeout.expired():
             raise timed_out(call) from error
         raise
-
-
-def interrupts_process(error: BaseException) -> bool:
-    """Whether it is no fault of the handler's: Ctrl-C, or what a signal raised inside its code."""
-    if isinstance(error, Exception):
-        return False
-    if any(isinstance(member, KeyboardInterrupt) for member in members_of(error)):
-        return True
-    on_signal = {getattr(signal.getsignal(s), "__code__", None) for s in signal.valid_signals()}
-    return any(frame.f_code in on_signal for frame, _ in traceback.walk_tb(error.__traceback__))

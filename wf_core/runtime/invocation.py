@@ -6,7 +6,7 @@ import asyncio
 import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypedDict
 
 from wf_core.compiler.compiler import compile_plan
@@ -14,11 +14,11 @@ from wf_core.compiler.plan import Plan
 from wf_core.errors import RuleError, StoreError, WorkflowExecutionError, suggest
 from wf_core.handlers.marks import PreparedSubgraph, Reducers, Registry
 from wf_core.journal.records import RETRY_FAILED, Answered, Record
-from wf_core.machine.limits import RunLimits
+from wf_core.machine.limits import MAX_REPEATS_OF_BODY, RunLimits
 from wf_core.models.workflow import Workflow
 from wf_core.questions.answers import check_answer, record_of
 from wf_core.questions.models import Answer, InterruptRequest
-from wf_core.runtime.event_loop import require_no_running_loop
+from wf_core.runtime.event_loop import require_no_running_loop, run_on_own_loop
 from wf_core.runtime.inputs import checked_input, require_fits_model
 from wf_core.runtime.run_state import History, RunState
 from wf_core.runtime.session import Session, SessionOptions
@@ -91,6 +91,11 @@ class Invocation:
         return cls(plan, checked, options, stores, run, answers, retry_failed)
 
     def run_sync(self) -> RunState:
+        if self.plan.has_bodies():
+            require_no_running_loop(f'The workflow "{self.plan.workflow.name}"')
+            limits = replace(self.options.get("limits") or RunLimits(), max_active_calls=1)
+            self.options = {**self.options, "limits": limits}
+            return run_on_own_loop(self.run_async(raising=True))
         for step in self.plan.calls():
             if step.handler.is_async:
                 require_no_running_loop(f'The handler "{step.handler_name}"')
@@ -105,29 +110,27 @@ class Invocation:
         return _result_of(session, raising=raising)
 
     def open(self) -> Session:
-        """Take the run over and replay it. Raises if an answer cannot be used."""
-        options = self._session_options()
-        session = Session(
+        """Take the run over. Its replay raises if an answer cannot be used."""
+        return Session(
             self.plan,
             self.workflow_input,
-            options,
+            self._session_options(),
             self._run_to_open(),
             resets=[RETRY_FAILED] if self.retry_failed else [],
             answers=self.answers,
         )
-        for answer in self.answers:
-            cause = session.refusal_of(answer)
-            if cause is not None:
-                raise _refusal(answer.id, cause, self.earlier)
-        return session
 
     def _session_options(self) -> SessionOptions:
         given, to_open = self.options.get("resources"), self.options.get("open_resources") or {}
         in_both = to_open.keys() & (given or ())
         if in_both:
             raise TypeError(f'"{min(in_both)}" is in both resources and open_resources. Keep one.')
+        limits = self.options.get("limits") or RunLimits()
+        default_repeats = MAX_REPEATS_OF_BODY if self.plan.has_bodies() else None
         return SessionOptions(
-            limits=self.options.get("limits") or RunLimits(),
+            limits=limits,
+            max_repeats=default_repeats if limits.max_repeats is None else limits.max_repeats,
+            refuse=lambda answer, cause: _refusal(answer.id, cause, self.earlier),
             saving=SaveOptions(self.options.get("strict", False), retrying.DEFAULT_RETRY_SECONDS),
             platform=self.options.get("platform"),
             resources=given,

@@ -14,14 +14,21 @@ from wf_core.values.notes import with_notes
 _ENVELOPE: Final = frozenset({"outcome", "output"})
 
 
-def payload_of(call: Call) -> Json:
-    """A fresh copy for each attempt. Only a handler with type hints can use the notes."""
-    payload: Json = decode(call.payload)
-    return with_notes(payload, call.notes) if call.notes and call.step.handler.typed else payload
+def call_handler(call: Call, context: object) -> Any:
+    """Each attempt gets a fresh payload. Only a handler with type hints can use the notes."""
+    if call.direct is not None:
+        return call.direct.invoke(context)
+    handler, payload = call.step.handler, decode(call.payload)
+    return handler.call(
+        with_notes(payload, call.notes) if call.notes and handler.typed else payload, context
+    )
 
 
-def read_result(step: CallStep, returned: Any) -> tuple[str, Any]:
+def read_result(call: Call, returned: Any) -> tuple[str, Any]:
     """The outcome, and the output in its JSON form."""
+    if call.direct is not None:
+        return "ok", call.direct.store(returned)
+    step = call.step
     outcome, output = "ok", returned
     if isinstance(returned, dict):
         if "outcome" in returned and _routes(step, returned):

@@ -8,12 +8,15 @@ from __future__ import annotations
 import asyncio
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from typing import Any
 
+from wf_core.bodies.host import Host, HostOptions
+from wf_core.bodies.running import WorkflowBodies
 from wf_core.compiler.plan import Plan
 from wf_core.errors import WorkflowExecutionError
 from wf_core.graph.state import State
@@ -41,7 +44,7 @@ from wf_core.storage.background import Attachments, BackgroundWriter, SaveOption
 from wf_core.storage.display import Display
 from wf_core.storage.format import VERSION, Head
 from wf_core.storage.reader import StoredRun
-from wf_core.storage.summary import MAX_SESSIONS, outlines
+from wf_core.storage.summary import MAX_SESSIONS, Outline, outlines
 from wf_core.storage.writer import RunWriter
 from wf_core.values import Json, as_plain, encode, pack
 
@@ -56,6 +59,8 @@ class SessionOptions:
     :param mask: Takes a platform's secrets out of a failure's message.
     :param interpret: Says what a platform's own exception means when a handler raises it.
     :param replays_only: Make no call, and let recorded failures fail the run.
+    :param refuse: Makes the error for an answer that cannot be used. Otherwise it is asked again.
+    :param fakes: What a body calls instead of these functions.
     """
 
     limits: RunLimits = field(default_factory=RunLimits)
@@ -68,10 +73,14 @@ class SessionOptions:
     shard: Shard | None = None
     max_repeats: int | None = None
     replays_only: bool = False
+    refuse: Callable[[Answered, str], Exception] | None = None
+    fakes: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
 
 
 class Session:
     """Making one takes the run over and replays it. No call is made until it is driven.
+
+    A body needs an event loop, so it is replayed as `driving` begins.
 
     :param workflow_input: What `checked_input` gave.
     :param run: A stored run, the history of one in memory, or None for a new one in memory.
@@ -105,16 +114,28 @@ class Session:
             context, self._root, options.limits, options.shard, options.max_repeats
         )
         self.monitor = self._machine.monitor
+        self._answers = list(answers)
+        self._bodies: Host | None = None
+        if plan.has_bodies():
+            hosting = HostOptions(
+                trace=partial(_rows_of, run, upstream_runs),
+                shard=options.shard,
+                fakes=options.fakes,
+            )
+            self._bodies = Host(context, self._machine.bridge, hosting)
+            context.run_body = WorkflowBodies(self._bodies).run
 
         context.record(revision_of(plan))
         for reset in resets:
             context.journal.retries_failures |= reset == RETRY_FAILED
             context.record(reset)
-        for answer in answers:
+        for answer in self._answers:
             self._machine.answer(answer, time.time())
         if options.replays_only:
             self._machine.stop(Stop(StopReason.REQUESTED))
         self._machine.start(time.time())
+        if self._bodies is None:
+            self._refuse_unused_answers()
 
     def run_sync(self) -> None:
         """Drive the run, one call at a time. However that ends, the run is stored."""
@@ -125,7 +146,9 @@ class Session:
             SyncDriver(self._environment(), self._background, loop).run()
 
     @asynccontextmanager
-    async def driving(self, limiter: Limiter | None = None) -> AsyncIterator[AsyncDriver]:
+    async def driving(
+        self, limiter: Limiter | None = None, make_driver: Callable[..., AsyncDriver] = AsyncDriver
+    ) -> AsyncIterator[AsyncDriver]:
         """Give a driver to run, once or more. However the block ends, the run is stored."""
         loop = asyncio.get_running_loop()
 
@@ -133,11 +156,17 @@ class Session:
             driver.stop()
 
         async with AsyncExitStack() as stack:
+            if self._bodies is not None:
+                self._bodies.open()
+                stack.push_async_callback(self._bodies.close)
+                if self._context.journal.has_records:
+                    await self._bodies.replay()
+                self._refuse_unused_answers()
             await self._opened_resources.open(self._options.open_resources, stack)
             self._start_saving(on_error=lambda: loop.call_soon_threadsafe(stop_driver))
             if self._background is not None:
                 stack.push_async_callback(asyncio.to_thread, self._finish_saving)
-            driver = AsyncDriver(self._environment(), self._background, limiter)
+            driver = make_driver(self._environment(), self._background, limiter)
             yield driver
 
     def save_head(self) -> None:
@@ -172,12 +201,15 @@ class Session:
         stop = self.monitor.stop
         return None if stop is None else traceback_of(stop.cause, stop.hidden_texts)
 
-    def refusal_of(self, answer: Answered) -> str | None:
-        """Why an answer that this session was given is not used, if it is not."""
-        first = self._context.journal.answers[answer.id]
-        if not says_the_same(first, answer):
-            return already_answered(first)
-        return self._context.refusals.get(answer.id)
+    def _refuse_unused_answers(self) -> None:
+        refuse = self._options.refuse
+        for answer in self._answers if refuse else ():
+            first = self._context.journal.answers[answer.id]
+            cause = self._context.refusals.get(answer.id)
+            if not says_the_same(first, answer):
+                cause = already_answered(first)
+            if refuse and cause is not None:
+                raise refuse(answer, cause)
 
     def run_state(self) -> RunState:
         """The run as the Python API returns it."""
@@ -213,6 +245,7 @@ class Session:
             resources,
             options.mask,
             options.interpret,
+            self._bodies,
         )
 
     def _start_saving(self, on_error: Callable[[], object]) -> None:
@@ -224,10 +257,11 @@ class Session:
         summary.sessions = [*summary.sessions, (time.time(), saving.label)][-MAX_SESSIONS:]
         summary.rows = sum(segment.rows for segment in run.segments())
         privacy.scan(self._input)
-        self._display = Display(self.monitor, privacy, summary, self._context.traced)
+        graph = None if self._bodies is None else self._outlines
+        self._display = Display(self.monitor, privacy, summary, self._context.traced, graph)
         head.status, head.workflow_name = RunStatus.RUNNING, self._plan.workflow.name
         head.outcome = head.error = head.stopped_by = head.wake_at = None
-        attachments: Attachments = {"graph": encode(outlines(self._plan)), "output": None}
+        attachments: Attachments = {"graph": encode(self._outlines()), "output": None}
         if run.attachment("input") != self._input:
             attachments["input"] = self._input
 
@@ -238,6 +272,9 @@ class Session:
         self._background = BackgroundWriter(
             self._context.log, writer, self._display, saving, attachments, stop
         )
+
+    def _outlines(self) -> list[Outline]:
+        return outlines(self._plan, list(self._context.stats.edges))
 
     def _finish_saving(self) -> None:
         if self._background is not None:
@@ -256,6 +293,14 @@ class Session:
 
 def _entries_of(history: History | None) -> list[Record | Row]:
     return [] if history is None else [*history.records(), *history.rows()]
+
+
+def _rows_of(run: StoredRun | History | None, upstream_runs: Sequence[StoredRun]) -> Iterator[Row]:
+    if isinstance(run, StoredRun):
+        for each in (run, *upstream_runs):
+            yield from each.stores.reopen().trace()
+    elif run is not None:
+        yield from run.rows()
 
 
 def _read_past(

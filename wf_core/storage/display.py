@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Final, Protocol
 
 from msgspec import Raw, Struct
@@ -13,7 +13,7 @@ from wf_core.journal.progress import FailedItem, Progress, StepCount, Traceback
 from wf_core.journal.trace import Row
 from wf_core.questions.models import InterruptRequest
 from wf_core.storage.privacy import Privacy
-from wf_core.storage.summary import Summary
+from wf_core.storage.summary import Outline, Summary
 from wf_core.values import decode, encode, encode_lines
 
 # A longer value is stored in the trace as a note of its size. The journal holds it whole.
@@ -49,14 +49,22 @@ class RunSource(Protocol):
 class Display:
     """Makes the trace lines and the attachments that people see.
 
-    `traced` has the keys of the steps that earlier sessions have traced.
+    `traced` has the keys of the steps that earlier sessions have traced. `graph` gives the
+    outlines, which grow as a body runs.
     """
 
     def __init__(
-        self, source: RunSource, privacy: Privacy, summary: Summary, traced: Collection[str]
+        self,
+        source: RunSource,
+        privacy: Privacy,
+        summary: Summary,
+        traced: Collection[str],
+        graph: Callable[[], list[Outline]] | None,
     ) -> None:
         self._source = source
         self._traced = traced
+        self._graph = graph
+        self._graph_stored = b""
         self._privacy = privacy
         self._summary = replace(summary, causes={})
         # A failure that is replayed has no traceback, so that of an earlier session is kept.
@@ -126,8 +134,8 @@ class Display:
         return b"[%b]" % b",".join(self._questions.values()) if self._questions else None
 
     def _shown_question(self, request: InterruptRequest) -> bytes:
-        payload, refusal = self.masked(request.payload), self.masked(request.refusal)
-        return encode(replace(request, payload=payload, refusal=refusal))
+        payload, refusal, draft = self.masked([request.payload, request.refusal, request.draft])
+        return encode(replace(request, payload=payload, refusal=refusal, draft=draft))
 
     def _add_tracebacks(self) -> None:
         for traceback in self._source.tracebacks(self._tracebacks_seen):
@@ -153,6 +161,8 @@ class Display:
         self._summary.steps = self._source.step_counts()
         self._summary.open_items = self._source.open_items(_MAX_LISTED)
         due: dict[str, bytes | None] = {"summary": encode(self._summary)}
+        if self._graph is not None and (graph := encode(self._graph())) != self._graph_stored:
+            due["graph"] = self._graph_stored = graph
         if final or len(self._failures) > self._failures_stored * 1.1:
             self._failures_stored = len(self._failures)
             due["failures"] = b"".join(self._failures) or None

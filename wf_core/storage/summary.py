@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Final
 
 from msgspec import Struct, field
 
-from wf_core.compiler.plan import Plan
+from wf_core.compiler.plan import ForeachStep, InterruptStep, Plan, Step
 from wf_core.journal.progress import FailedItem, StepCount, cause_key
 from wf_core.journal.trace import Row
 from wf_core.models.steps import ForeachNode, InterruptNode, Node, NodeUse, SubgraphNode
@@ -122,17 +122,33 @@ class Outline(Struct):
     edges: list[tuple[str, str, str]]
 
 
-def outlines(plan: Plan) -> list[Outline]:
-    workflows = {inner.subgraph: inner.workflow for inner in plan.with_subgraphs()}
+def outlines(plan: Plan, edges: Sequence[tuple[Step, str, Step]] = ()) -> list[Outline]:
+    """The graph of each workflow. That of a body is made of the `edges` that it has taken."""
+    plans = {inner.subgraph: inner for inner in plan.with_subgraphs()}
     return [
-        Outline(
-            name,
-            workflow.start,
-            [(step.id, step.type, detail_of(step)) for step in workflow.nodes],
-            [(edge.from_, edge.outcome, edge.to) for edge in workflow.edges],
-        )
-        for name, workflow in workflows.items()
+        _outline_of_document(inner) if inner.body is None else _outline_of_body(inner, edges)
+        for inner in plans.values()
     ]
+
+
+def _outline_of_document(plan: Plan) -> Outline:
+    workflow = plan.workflow
+    return Outline(
+        plan.subgraph,
+        workflow.start,
+        [(step.id, step.type, detail_of(step)) for step in workflow.nodes],
+        [(edge.from_, edge.outcome, edge.to) for edge in workflow.edges],
+    )
+
+
+def _outline_of_body(plan: Plan, edges: Sequence[tuple[Step, str, Step]]) -> Outline:
+    own = [edge for edge in edges if edge[0].subgraph == plan.subgraph]
+    steps = {plan.workflow.start: (plan.workflow.start, "body", "")}
+    for _, _, step in own:
+        detail = detail_of(step.model) if isinstance(step, ForeachStep | InterruptStep) else ""
+        steps.setdefault(step.id, (step.id, step.type, detail))
+    arrows = dict.fromkeys((source.id, outcome, target.id) for source, outcome, target in own)
+    return Outline(plan.subgraph, plan.workflow.start, list(steps.values()), list(arrows))
 
 
 def detail_of(step: Node) -> str:

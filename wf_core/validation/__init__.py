@@ -32,7 +32,7 @@ def analyse(
     reducers: Reducers | None,
     report: ValidationReport,
 ) -> Analysis:
-    graph = Graph(workflow, handlers, report)
+    graph = Graph(workflow, None if workflow._origin.body else handlers, report)
     regions = Regions(graph)
     state = StateFields(workflow.state_schema)
     check_reachable(graph)

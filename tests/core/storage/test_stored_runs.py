@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import wf_core as wf
-from tests.core.storage.samples import orders
+from tests.core.storage.samples import booking, orders
 from tests.support.documents import (
     ASYNC,
     SYNC,
@@ -215,6 +215,19 @@ def test_a_stored_run_with_models_repeats_no_call_and_asks_nothing_again(tmp_pat
     assert orders.calls == ["book 40 EUR", "book 14 USD"]
     assert [b["text"] for b in run.output["booked"]] == ["3.0 none", "40 second", "14 third"]
     assert [failure["message"] for failure in run.output["failures"]] == ["nothing to price"]
+
+
+def test_a_stored_run_of_a_body_keeps_its_fallback_and_goes_back_on_what_it_undid(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(booking, "down", set())
+    monkeypatch.setattr(booking, "calls", [])
+    store = shutil.copytree(SAMPLES / "version-2/booking", tmp_path / "run")
+    run = wf.execute_workflow(booking.booking, {}, store=store)
+    assert (booking.calls, [q.draft for q in run.interrupts]) == ([], [{"value": "small a"}])
+    run = wf.resume_workflow(booking.booking, run, resume_payload={}, retry_failed=True)
+    run = wf.resume_workflow(booking.booking, run, resume_payload={})
+    assert (booking.calls, run.output["value"]) == (["seat b", "pay b"], ["small a", "large b"])
 
 
 def test_an_answer_that_format_1_used_is_not_asked_for_again_if_its_model_refuses_it(monkeypatch):

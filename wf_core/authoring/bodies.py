@@ -1,0 +1,39 @@
+"""`@wf.workflow`: an `async def` as a workflow."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from wf_core.errors import InvalidWorkflowError
+from wf_core.handlers.signatures import Parameters, hints_of, named_parameters
+from wf_core.models.workflow import END, Origin, Workflow
+
+
+def workflow(function: Callable[..., Awaitable[Any]]) -> Workflow:
+    """Make an `async def` a workflow. Its parameters are the input, and its result the output.
+
+    The function runs from its start on each resume. Each handler that it awaits is recorded, and
+    is not called again.
+    """
+    code, name = inspect.unwrap(function).__code__, function.__name__
+    where = f"{code.co_filename}:{code.co_firstlineno}"
+    if not inspect.iscoroutinefunction(inspect.unwrap(function)):
+        raise InvalidWorkflowError(
+            f"{where}: {name} is not async. Write `async def`, or use the builder's @flow.workflow."
+        )
+    given = Parameters(named_parameters(function), hints_of(function), name)
+    # No registry has this handler, so the document alone cannot be run by mistake.
+    step = {"id": name, "type": "node", "node": f"the Python code of {name}"}
+    made = Workflow.model_validate(
+        {
+            "name": name,
+            "input_schema": given.schema,
+            "start": name,
+            "nodes": [step],
+            "edges": [{"from": name, "outcome": "ok", "to": END}],
+        }
+    )
+    made._origin = Origin(locate=lambda _path: where, input=given, body=function)
+    return made

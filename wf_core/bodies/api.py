@@ -1,0 +1,150 @@
+"""What a body calls: `wf.call`, `wf.foreach`, `wf.ask` and `wf.wait`."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import Any, Literal, ParamSpec, TypeVar, overload
+
+from wf_core.bodies import calls, loops, questions, waits
+from wf_core.bodies.body import Body
+from wf_core.bodies.loops import LoopOptions, LoopResult
+from wf_core.bodies.questions import Reply
+from wf_core.bodies.scope import at_line, callers_line, current
+from wf_core.errors import CallerError
+from wf_core.handlers.marks import is_async, name_of
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+
+@overload
+def call(
+    function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+) -> Coroutine[Any, Any, T]: ...
+
+
+@overload
+def call(
+    function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+) -> Coroutine[Any, Any, T]: ...
+
+
+def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+    """Call any function and record its result, so that a resume does not call it again.
+
+    A blocking function runs on a thread. Outside a body, the call is made and not recorded.
+    """
+    scope = current.get()
+    if isinstance(scope, Body):
+        return calls.call_any(scope, function, args, kwargs, callers_line())
+    return _call_unrecorded(function, args, kwargs)
+
+
+async def _call_unrecorded(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    if is_async(function):
+        return await function(*args, **kwargs)
+    returned = await asyncio.to_thread(function, *args, **kwargs)
+    return await returned if inspect.isawaitable(returned) else returned
+
+
+def foreach(
+    items: Iterable[Item],
+    body: Callable[[Item], Awaitable[T]],
+    *,
+    max_active: int | None = None,
+    on_error: Literal["fail", "skip", "collect"] = "fail",
+    key: str | None = None,
+    max_outstanding: int | None = None,
+    max_failures: int | None = None,
+    max_failure_ratio: float | None = None,
+    name: str | None = None,
+) -> Coroutine[Any, Any, LoopResult[T]]:
+    """Await `body(item)` for each item: one by one, or `max_active` at a time.
+
+    :param on_error: With `"fail"`, the first failed item's exception is raised here.
+    :param key: The field that identifies an item, so that the list may change between tries.
+    :param name: What identifies the loop. The default is the name of `body`.
+    """
+    name = name or name_of(body).replace("<lambda>", "each")
+    options = LoopOptions(
+        name, max_active, on_error, key, max_outstanding, max_failures, max_failure_ratio
+    )
+    return loops.foreach(_current_body("wf.foreach"), callers_line(), items, body, options)
+
+
+@overload
+def ask(
+    kind: str,
+    shown: object = None,
+    *,
+    answer: type[T],
+    draft: object = None,
+    outcomes: Sequence[str] = ...,
+    assignees: Sequence[str] = ...,
+) -> Coroutine[Any, Any, Reply[T]]: ...
+
+
+@overload
+def ask(
+    kind: str,
+    shown: object = None,
+    *,
+    outcomes: Sequence[str] = ...,
+    assignees: Sequence[str] = ...,
+) -> Coroutine[Any, Any, Reply[dict[str, Any]]]: ...
+
+
+@overload
+def ask(
+    kind: str,
+    shown: object = None,
+    *,
+    draft: T,
+    outcomes: Sequence[str] = ...,
+    assignees: Sequence[str] = ...,
+) -> Coroutine[Any, Any, Reply[T]]: ...
+
+
+def ask(
+    kind: str,
+    shown: object = None,
+    *,
+    answer: Any = None,
+    draft: object = None,
+    outcomes: Sequence[str] = ("submitted",),
+    assignees: Sequence[str] = (),
+) -> Coroutine[Any, Any, Reply[Any]]:
+    """Ask a person. They see `shown`, and fill in a form that is made from the type `answer`.
+
+    The `draft` fills the form, and stands for the fields that an answer leaves out. `answer`
+    defaults to its type. Raises `TimeoutError` if the question's deadline passes.
+    """
+    body, line = _current_body("wf.ask"), callers_line()
+    return questions.ask(body, line, kind, shown, answer, draft, outcomes, assignees)
+
+
+def wait(
+    seconds: float | timedelta | None = None, *, until: datetime | None = None
+) -> Coroutine[Any, Any, None]:
+    """Wait without holding a worker. A resume goes on with the time that is left.
+
+    A time without a zone is in UTC.
+    """
+    return waits.wait(_current_body("wf.wait"), callers_line(), seconds, until)
+
+
+def _current_body(what: str) -> Body:
+    scope = current.get()
+    if isinstance(scope, Body):
+        return scope
+    if scope is None:
+        cause = (
+            "outside a run. Mark its function @wf.workflow, and run that with wf.execute_workflow"
+        )
+    else:
+        cause = "inside a handler, which is one call. Move it to the body that awaits the handler"
+    raise CallerError(at_line(callers_line(), f"{what} cannot be used {cause}."))

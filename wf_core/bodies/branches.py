@@ -1,0 +1,52 @@
+"""A branch: one asyncio task of a body, such as one argument of `asyncio.gather`."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from wf_core.compiler.plan import Step
+
+# A step, and the outcome by which it was left.
+End = tuple[Step, str]
+
+
+class Branch(Struct, eq=False):
+    """What one task of a body has done. Its times are counts of the body's awaits and new tasks."""
+
+    # Where the next edges of the graph start.
+    ends: tuple[End, ...]
+    parent: Branch | None = None
+    began_at: int = 0
+    # Its latest await. This tells its calls from the equal calls of other branches.
+    after: str = ""
+    children_since: int = 0
+    # The ends of the branches that it started, and that have finished since its latest await.
+    joined: tuple[End, ...] = ()
+    has_awaited: bool = False
+    last_success_at: int = 0
+
+    def child(self, now: int) -> Branch:
+        self.children_since += 1
+        after = f"{self.after}/{self.children_since}"
+        return Branch(self.joined or self.ends, self, now, after)
+
+    def join_parent(self) -> None:
+        parent = self.parent
+        if parent is None or not self.has_awaited:
+            return
+        parent.has_awaited = True
+        parent.joined = tuple(dict.fromkeys(parent.joined + (self.joined or self.ends)))
+        if self.last_success_at:
+            parent.last_success_at = max(parent.last_success_at, self.began_at)
+
+    def ancestry(self) -> list[Branch]:
+        """This branch first, and the body's main one last."""
+        branches = [self]
+        while branches[-1].parent is not None:
+            branches.append(branches[-1].parent)
+        return branches
+
+    def follows(self, other: Branch, time: int) -> bool:
+        """Whether what this branch does from now on may depend on what `other` did at that time."""
+        earlier = next(branch for branch in self.ancestry() if branch.began_at <= time)
+        return earlier in other.ancestry()

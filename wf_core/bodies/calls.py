@@ -1,0 +1,343 @@
+"""A body's call: it uses the recorded result or failure, or else has the call made."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from wf_core.bodies import functions
+from wf_core.bodies.body import Await, Body, FailedAwait
+from wf_core.bodies.exceptions import StoredException, restore_exception, store_exception
+from wf_core.bodies.hiding import hidden_by_schema
+from wf_core.bodies.results import VALUE, restore_result, store_result
+from wf_core.bodies.scope import Line, at_line
+from wf_core.bodies.steps import StepTable, unbound
+from wf_core.bodies.undoing import Undoable, UndoLog, values_in
+from wf_core.compiler.plan import CallStep, Link
+from wf_core.compiler.redaction import without
+from wf_core.errors import CallerError, DamagedError, InvalidWorkflowError, RuleError, StoreError
+from wf_core.handlers.callees import Callee
+from wf_core.handlers.marks import Handler, handler_of
+from wf_core.journal.keys import digest_of
+from wf_core.journal.records import Called, Keyed, Postponed, Raised
+from wf_core.journal.trace import shown
+from wf_core.machine.calls import call_row, continue_attempts
+from wf_core.machine.effects import Call, Steps
+from wf_core.machine.failures import AbandonedError, Failure, StepError, describe_error
+from wf_core.machine.frames import Frame
+from wf_core.values import Json, decode, encode, encode_sorted, pack, unpack
+from wf_core.values.conversion import Conversion
+from wf_core.values.notes import Noted, distinguishing, notes_in
+from wf_core.values.noting import UNCHECKED, add_notes
+
+_OK = Link("ok", None)
+
+
+def call_handler(
+    body: Body,
+    callee: Callee,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Json,
+    line: Line,
+    *,
+    is_blocking: bool,
+) -> Coroutine[Any, Any, Any]:
+    """Call a `@node` function that the body has called by its name."""
+    if is_blocking:
+        name = callee.name
+        cause = f"{name}() is not async, so this call would not be recorded."
+        raise body.host.mistake(line, f"{cause} Write `await wf.call({name}, …)`.")
+    step = step_of(body.steps, callee, is_threaded=False)
+    return BodyCall(body, step, callee, function, line).start(args, kwargs)
+
+
+def call_any(
+    body: Body, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Json, line: Line
+) -> Coroutine[Any, Any, Any]:
+    """Call any function. One that is not known to be async runs on a thread."""
+    while isinstance(function, functools.partial):
+        args, kwargs = function.args + args, function.keywords | kwargs
+        function = function.func
+    if not callable(function):
+        if inspect.iscoroutine(function):
+            function.close()
+        cause = (
+            f"wf.call was given a {type(function).__name__}. Write `wf.call(function, argument)`."
+        )
+        raise body.host.mistake(line, cause)
+    handler = handler_of(function)
+    callee, implicit = handler.callee, None
+    if callee is None:
+        try:
+            callee = body.steps.cached(
+                functions.cache_key(function), lambda: functions.describe(function)
+            )
+        except InvalidWorkflowError as error:
+            raise body.host.mistake(line, str(error)) from None
+        implicit = functions.implicit_arguments(function)
+    step = step_of(body.steps, callee, is_threaded=not handler.is_async)
+    has_defaults = any(getattr(function, name, None) for name in ("__defaults__", "__kwdefaults__"))
+    if handler.callee is None and has_defaults:
+        # Each closure has defaults of its own.
+        callee = dataclasses.replace(callee, signature=functions.signature_of(function))
+    return BodyCall(body, step, callee, function, line).start(args, kwargs, implicit)
+
+
+def step_of(steps: StepTable, callee: Callee, *, is_threaded: bool) -> CallStep:
+    def make() -> CallStep:
+        result = hidden_by_schema(callee.result.schema) if callee.result else ()
+        return CallStep(
+            **steps.fields(callee.name, "node"),
+            **unbound(
+                hidden_by_schema(callee.input_schema), tuple((VALUE, *path) for path in result)
+            ),
+            handler_name=callee.name,
+            handler=Handler(_is_never_called, threaded=is_threaded),
+            signature=encode_sorted(callee.name) + callee.version,
+            retries=callee.retries,
+            timeout=callee.timeout,
+        )
+
+    return steps.cached((callee, is_threaded), make)
+
+
+def _is_never_called(*_arguments: object) -> None:
+    raise TypeError("A body's call brings its own function.")
+
+
+class BodyCall(Await):
+    """One call. It is the machine's `DirectCall` too."""
+
+    __slots__ = (
+        "_arguments",
+        "_body",
+        "_callee",
+        "_digest",
+        "_function",
+        "_hidden",
+        "_is_new",
+        "_payload",
+        "_snapshot",
+    )
+
+    step: CallStep
+    # The arguments as JSON, or a deep copy of those that are not JSON.
+    _snapshot: Any
+
+    def __init__(
+        self, body: Body, step: CallStep, callee: Callee, function: Callable[..., Any], line: Line
+    ) -> None:
+        self.step = step
+        self.line = line
+        self._body = body
+        self._callee = callee
+        self._function = function
+
+    def start(
+        self, args: tuple[Any, ...], kwargs: Json, implicit: Json | None = None
+    ) -> Coroutine[Any, Any, Any]:
+        """Take the arguments as they are now, and give the coroutine that makes the call."""
+        body, callee = self._body, self._callee
+        conversion = Conversion(callee.classes)
+        try:
+            given = callee.by_name(args, kwargs)
+            arguments = conversion.run(given, "its argument")
+            if conversion.was_json:
+                given, self._snapshot = arguments, encode((args, kwargs))
+            else:
+                arguments = add_notes(given, arguments, UNCHECKED)
+                self._snapshot = copy.deepcopy((args, kwargs))
+        except (TypeError, RuleError) as error:
+            raise self._refusal(error) from None
+        self._hidden = body.host.hiding.hidden_in(given, arguments, self.step.inputs.hidden)
+        if implicit or callee.defaults:
+            arguments = {**(implicit or {}), **callee.defaults, **arguments}
+        self._arguments = arguments
+        self._payload = identity = encode_sorted(arguments)
+        if Noted.any_exists and (extra := distinguishing(notes_in(arguments))):
+            identity += encode_sorted(extra)
+        self._digest = digest_of(self.step.signature + body.frame.item_digest + identity)
+        return body.expect(self, self._run())
+
+    def _refusal(self, error: Exception) -> Exception:
+        cause = str(error).replace("its argument.", "its argument ").rstrip(".")
+        if "is a coroutine" in cause:
+            cause = cause.partition(", which")[0] + ". Put `await` before the call that gives it"
+        elif "has no JSON form" in cause:
+            cause += ". Reach a client from inside the function, or through wf.context().resources"
+        return self._body.host.mistake(
+            self.line, f"{self._callee.name}() cannot be called so: {cause}."
+        )
+
+    async def _run(self) -> Any:
+        body = self._body
+        await body.begin(self, f"{self.step.label}@{self._digest}")
+        journal = body.host.context.journal
+        records = journal.recall(self.key, self._digest) if journal.has_records else ()
+        self._is_new = not records
+        outcome = self._replay(records) if records else None
+        if outcome is None:
+            frame = body.frame_for(self)
+            frame.just_answered, body.frame.just_answered = body.frame.just_answered, False
+            outcome = await body.perform(self, frame, self._make(frame, records), is_long=False)
+        if isinstance(outcome, FailedAwait):
+            assert outcome.error is not None
+            raise body.raising(self, outcome, outcome.error)
+        return outcome[0]
+
+    def _replay(self, records: Sequence[Keyed]) -> tuple[Any] | FailedAwait | None:
+        """The newest result that fits the hint, or the failure. None if the call must be made."""
+        host, last = self._body.host, records[-1]
+        host.repeats.uncount(self.key)
+        host.watcher.events += 1
+        try:
+            if type(last) is Raised:
+                host.context.stats.calls_reused += 1
+                return self._take_failure(last, None)
+            for record in reversed(records):
+                if type(record) is Called:
+                    try:
+                        result = self._take_output(unpack(record.output))
+                    except RuleError:
+                        continue
+                    host.context.stats.calls_reused += 1
+                    return (result,)
+        except StoreError as damage:
+            host.stop_for_crash(damage)
+            raise
+        if type(last) is Called:
+            host.context.journal.changed += 1
+        return None
+
+    def _make(self, frame: Frame, records: Sequence[Keyed]) -> Steps[tuple[Any] | FailedAwait]:
+        context, step = self._body.host.context, self.step
+        if self._hidden is not step.inputs.hidden:
+            step = dataclasses.replace(step, **unbound(self._hidden, step.outputs.hidden))
+        call = Call(frame, step, self.key, self._digest, self._payload, [], self)
+        if records and type(records[-1]) is Postponed:
+            yield from continue_attempts(context, call, records[-1])
+        yield call
+        if call.result is None:
+            if call.error is None:
+                raise AbandonedError
+            return self._record_failure(call, call.error)
+        output = call.result[1]
+        stored = Raw(pack(output))
+        record = Called(self.key, self._digest, "ok", stored, frame.item_labels)
+        try:
+            result = self._take_output(unpack(stored))
+        except RuleError as error:
+            context.log.append(record)  # The hint may be what is wrong, so the result is kept.
+            return self._record_failure(call, error)
+        row = call_row(context, call, _OK)
+        is_shown_whole = not self._hidden and not Noted.any_exists and len(output) == 1
+        row.output = stored if is_shown_whole else shown({VALUE: output[VALUE]}, self._hidden)
+        # The row goes first: a result that is stored is then always traced.
+        context.log.append(row)
+        context.log.append(record)
+        return (result,)
+
+    def _take_output(self, output: Json) -> Any:
+        """Restore a result. From here on, `_hidden` is what is hidden of that."""
+        body, callee = self._body, self._callee
+        hiding, marked = body.host.hiding, self.step.outputs.hidden
+        value = output[VALUE]
+        values = values_in([self._arguments, value]) if callee.can_be_undone else None
+        result = restore_result(callee.result, output)
+        self._hidden = ()
+        if marked or hiding.texts or callee.result is None:
+            self._hidden = hiding.hidden_in({VALUE: result}, {VALUE: value}, marked)
+        body.succeeded(self)
+        if values is not None:
+            body.undo_log = body.undo_log or UndoLog()
+            body.undo_log.add(Undoable(callee, values, self.time, self.branch, [self.key]))
+        if callee.undoes is not None:
+            self._note_undoing(callee.undoes)
+        return result
+
+    def _note_undoing(self, undone: Callee) -> None:
+        body: Body | None = self._body
+        values = values_in(self._arguments)
+        while body is not None:
+            if body.undo_log and body.undo_log.undo(undone, values, self.key, self.branch):
+                return
+            body = body.outer
+
+    def _record_failure(self, call: Call, error: BaseException) -> FailedAwait:
+        context, hidden = self._body.host.context, call.hidden_texts()
+        error_type, message = describe_error(error, hidden, context.mask)
+        stored = Raw(encode(store_exception(error)))
+        record = Raised(self.key, self._digest, error_type, message, call.frame.item_labels, stored)
+        context.log.append(call_row(context, call, None, f"{error_type}: {message}"))
+        context.log.append(record)
+        return self._take_failure(record, error, hidden)
+
+    def _take_failure(
+        self, record: Raised, cause: BaseException | None, hidden: Sequence[str] = ()
+    ) -> FailedAwait:
+        body = self._body
+        try:
+            stored = msgspec.json.decode(record.exception, type=StoredException)
+        except ValueError as damage:
+            raise DamagedError(
+                f"A stored failure is damaged: {damage}. Start the run over."
+            ) from None
+        failed = body.failed(self)
+        failed.error = restore_exception(stored)
+        failed.error.__cause__ = cause
+        cause = cause or StepError(record.error_type, record.message)
+        failed.failure = Failure(
+            body.frame, self.step.id, record.error_type, record.message, cause, hidden
+        )
+        body.host.context.stats.errors[self.step] += 1
+        return failed
+
+    # What the driver uses.
+
+    def invoke(self, context: Any) -> Any:
+        callee, snapshot = self._callee, self._snapshot
+        args, kwargs = decode(snapshot) if type(snapshot) is bytes else copy.deepcopy(snapshot)
+        function, body = self._function, self._body
+        if body.host.options.fakes or body.steps.plan.overrides:
+            function, callee = self._replacement()
+        if callee.contexts:
+            contexts = dict.fromkeys(callee.contexts, context)
+            return function(**self._callee.by_name(tuple(args), kwargs), **contexts)
+        return function(*args, **kwargs)
+
+    def _replacement(self) -> tuple[Callable[..., Any], Callee]:
+        """The fake that a test has given, or the handler of this name in the run's registry."""
+        body, callee = self._body, self._callee
+        for original, fake in body.host.options.fakes.items():
+            if original == self._function or handler_of(original).callee is callee:
+                return fake, callee
+        given = body.steps.plan.overrides.get(callee.name)
+        if given is None or callee.function is None or given.callee is callee:
+            return self._function, callee
+        if given.callee is None or given.callee.function is None:
+            cause = f'the registry has a plain function for "{callee.name}".'
+            raise CallerError(at_line(self.line, f"{cause} Mark it @node, or use wf_core.testing."))
+        return given.callee.function, given.callee
+
+    def store(self, returned: Any) -> Json:
+        return store_result(self._callee.result, returned)
+
+    def is_wanted(self) -> bool:
+        return not self.future.cancelled()
+
+    def count_if_repeat(self) -> bool:
+        if not self._is_new:
+            return True
+        what = f"this call of {self._callee.name}()"
+        return self._body.host.repeats.count(self.key, self.line, what, self._shown_arguments)
+
+    def _shown_arguments(self) -> Any:
+        return without(decode(self._payload), self._hidden)

@@ -1,0 +1,142 @@
+"""An exception as JSON, and back. A body is given the same one live and replayed."""
+
+from __future__ import annotations
+
+import functools
+from contextlib import suppress
+from typing import Any, Final, cast
+
+from msgspec import Struct
+from pydantic import ValidationError
+from pydantic_core import PydanticCustomError
+
+from wf_core.bodies.classes import find_class, stored_name
+from wf_core.errors import RuleError
+from wf_core.errors.reading import text_of
+from wf_core.values import MISSING, Json, shorten
+from wf_core.values.conversion import Conversion
+
+MAX_TEXT: Final = 100_000
+_MAX_NESTING: Final = 20
+
+
+class StoredException(Struct, omit_defaults=True):
+    """`classes` has the module and name of its class, and then of each base."""
+
+    classes: list[tuple[str, str]]
+    text: str
+    args: list[Any] | None = None
+    attributes: Json = {}
+    # Those of an exception group.
+    members: list[StoredException] = []
+    # Those of pydantic's `ValidationError`, which cannot be made without them.
+    faults: list[Json] = []
+
+
+def store_exception(error: BaseException, room: int = _MAX_NESTING) -> StoredException:
+    classes = [stored_name(cls) for cls in type(error).__mro__ if issubclass(cls, BaseException)]
+    stored = StoredException(classes, shorten(text_of(error), MAX_TEXT))
+    args = _if_json(list(error.args))
+    stored.args = None if args is MISSING else args
+    for name in dir(error):
+        if not name.startswith("__") and name not in ("args", "hidden_texts"):
+            with suppress(Exception):  # A property may raise. It is then not kept.
+                if (value := _if_json(getattr(error, name))) is not MISSING:
+                    stored.attributes[name] = value
+    if isinstance(error, BaseExceptionGroup) and room:
+        stored.members = [store_exception(member, room - 1) for member in error.exceptions]
+    if isinstance(error, ValidationError):
+        stored.faults = [
+            {
+                "type": f["type"],
+                "loc": list(f["loc"]),
+                "msg": f["msg"],
+                "input": _if_json(f["input"]) or None,
+            }
+            for f in error.errors()
+        ]
+    return stored
+
+
+def _if_json(value: object) -> Any:
+    conversion = Conversion(frozenset())
+    try:
+        converted = conversion.run(value, "")
+    except RuleError:
+        return MISSING
+    is_alike = conversion.was_json or isinstance(value, str | int | float)
+    return converted if is_alike else MISSING
+
+
+def restore_exception(stored: StoredException) -> Exception:
+    """An instance of the stored class, or of its nearest base that exists. No `__init__` runs.
+
+    One that is no `Exception`, such as `SystemExit`, would end the event loop. It is a
+    `RuntimeError` instead.
+    """
+    for module, name in stored.classes:
+        cls = find_class(module, name, Exception)
+        if cls is not None:
+            with suppress(Exception):  # Not every class can be made without its own arguments.
+                return _instance(cls, stored)
+    return RuntimeError(stored.text)
+
+
+def _instance(cls: Any, stored: StoredException) -> Exception:
+    if cls is ValidationError:
+        faults: Any = [
+            {
+                "type": PydanticCustomError(f["type"], f["msg"]),
+                "loc": tuple(f["loc"]),
+                "input": f["input"],
+            }
+            for f in stored.faults
+        ]
+        return ValidationError.from_exception_data(stored.attributes["title"], faults)
+    error = _filled(cls, stored)
+    is_whole = text_of(error) == stored.text and all(
+        _attribute(error, name) == value for name, value in stored.attributes.items()
+    )
+    if is_whole:
+        return error
+    # Its message or its properties were made from what is not JSON, such as an HTTP response.
+    error = _filled(_stand_in(cls, tuple(stored.attributes)), stored)
+    vars(error)["_stored_text"] = stored.text
+    return error
+
+
+def _filled(cls: Any, stored: StoredException) -> Exception:
+    error: Any
+    if issubclass(cls, BaseExceptionGroup):
+        members = list(map(restore_exception, stored.members))
+        error = BaseExceptionGroup.__new__(cls, stored.attributes["message"], members)
+    else:
+        built_in: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+        error = built_in.__new__(cls)
+        error.args = (stored.text,) if stored.args is None else stored.args
+    for name, value in stored.attributes.items():
+        if _attribute(error, name) != value:
+            with suppress(Exception):  # It is read-only, which the caller finds out.
+                object.__setattr__(error, name, value)
+    return cast("Exception", error)
+
+
+def _attribute(error: Exception, name: str) -> Any:
+    try:
+        return getattr(error, name)
+    except Exception:
+        return MISSING
+
+
+@functools.lru_cache(maxsize=256)
+def _stand_in(cls: type, attributes: tuple[str, ...]) -> type:
+    """A subclass of the same name, with a fixed message and plain attributes for properties."""
+    properties = [name for name in attributes if isinstance(getattr(cls, name, None), property)]
+    namespace = {
+        "__module__": cls.__module__,
+        "__qualname__": cls.__qualname__,
+        "__str__": lambda self: self._stored_text,
+        "__repr__": lambda self: f"{cls.__name__}({self._stored_text!r})",
+        **dict.fromkeys(properties),
+    }
+    return type(cls.__name__, (cls,), namespace)

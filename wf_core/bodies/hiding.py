@@ -1,0 +1,76 @@
+"""Finds the parts of a body's values that stay out of the trace.
+
+A field is hidden if its model marks it `trace: false`. A body takes values apart with its own code,
+so the text of such a field is also hidden wherever else it is passed whole.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from wf_core.compiler.redaction import Hidden, hidden_texts
+from wf_core.models.schemas import SchemaRef
+from wf_core.state.fields import StateFields
+from wf_core.values import Json, encode
+from wf_core.values.annotations import cached_by_class, fields_of, is_record
+from wf_core.values.members import members_of
+from wf_core.values.notes import SCALARS
+from wf_core.values.paths import Parts
+from wf_core.values.schemas import EVERY
+
+
+def hidden_by_schema(schema: Json) -> Hidden:
+    if b'"trace":false' not in encode(schema):
+        return ()
+    return tuple(StateFields(SchemaRef.model_validate(schema)).hidden())
+
+
+@cached_by_class
+def _hidden_keys(cls: type) -> frozenset[str]:
+    declared = getattr(cls, "__pydantic_fields__", {})
+    marks = {name: info.json_schema_extra for name, info in declared.items()}
+    return frozenset(
+        key
+        for field in fields_of(cls)
+        if isinstance(mark := marks.get(field.name), dict) and mark.get("trace") is False
+        for key in field.keys
+    )
+
+
+class Hiding:
+    """Remembers the text of the hidden fields that a session has seen."""
+
+    def __init__(self) -> None:
+        self.texts: set[str] = set()
+
+    def hidden_in(self, value: Any, converted: Any, marked: Hidden = ()) -> Hidden:
+        """The hidden paths of a value. `converted` is its JSON form, which has `marked` hidden."""
+        found = marked
+        if value is not converted:
+            found += tuple(dict.fromkeys(_by_model(value, converted)))
+        if found:
+            self.texts.update(hidden_texts(converted, found))
+        if self.texts:
+            found += tuple(dict.fromkeys(self._by_text(converted)))
+        return found
+
+    def _by_text(self, converted: Any) -> Iterator[Parts]:
+        if isinstance(converted, dict):
+            for name, member in converted.items():
+                yield from ((name, *path) for path in self._by_text(member))
+        elif isinstance(converted, list):
+            for member in converted:
+                yield from ((EVERY, *path) for path in self._by_text(member))
+        elif str(converted) in self.texts:
+            yield ()
+
+
+def _by_model(value: Any, converted: Any) -> Iterator[Parts]:
+    hidden_keys = _hidden_keys(type(value)) if is_record(value) else ()
+    for key, member in members_of(value, converted).items():
+        if key in hidden_keys:
+            yield (key,)
+        elif type(member) not in SCALARS:
+            part = EVERY if isinstance(key, int) else key
+            yield from ((part, *path) for path in _by_model(member, converted[key]))

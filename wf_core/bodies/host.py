@@ -1,0 +1,201 @@
+"""The host: it runs the bodies of one session on the driver's event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import logging
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from wf_core.bodies.activity import QUIET_TURNS, Activity, Watcher
+from wf_core.bodies.hiding import Hiding
+from wf_core.bodies.repeats import Repeats
+from wf_core.bodies.scope import Line, at_line
+from wf_core.bodies.tasks import TaskFactory
+from wf_core.errors import CallerError
+from wf_core.journal.trace import Row
+from wf_core.machine.bridge import Bridge
+from wf_core.machine.context import StepContext
+from wf_core.machine.frames import Frame
+from wf_core.machine.sharding import Shard
+from wf_core.machine.stops import Stop, StopReason
+
+log = logging.getLogger(__name__)
+
+CHECK_SECONDS: Final = 0.1
+# A replay waits this long for a body that awaits something of its own, such as a thread.
+REPLAY_PATIENCE_SECONDS: Final = 2.0
+# How long a cancelled body's `finally` blocks may take.
+CLOSE_SECONDS: Final = 2.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostOptions:
+    """`trace` reads the rows of earlier sessions. `fakes` replace functions, in tests."""
+
+    trace: Callable[[], Iterable[Row]]
+    shard: Shard | None = None
+    fakes: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
+
+
+class Host:
+    """What the bodies of one session share. The driver sets `on_change` and `now`."""
+
+    loop: asyncio.AbstractEventLoop
+
+    def __init__(self, context: StepContext, bridge: Bridge, options: HostOptions) -> None:
+        self.context = context
+        self.bridge = bridge
+        self.options = options
+        self.on_change: Callable[[], None] = lambda: None
+        self.now: Callable[[], float] = time.time
+        self.watcher = Watcher(bridge, self.run_machine)
+        self.repeats = Repeats(context.journal, options.trace)
+        self.hiding = Hiding()
+        self.open_bodies: dict[Activity, None] = {}
+        self.open_loops: dict[Frame, None] = {}
+        self.cancelled_tasks: set[asyncio.Future[Any]] = set()
+        # Once it is closed, no body changes the run any more.
+        self.is_closed = False
+        # A fault of the engine or of the store, which no body may catch. The driver raises it.
+        self.crash: BaseException | None = None
+        # In a shard: whether its loop has begun, and where the body awaits work outside it.
+        self.has_reached_shard = False
+        self.held_outside_shard: Line | None = None
+        self._to_start: list[Callable[[], None]] | None = []
+        self._variables = contextvars.Context()
+
+    def when_open(self, start: Callable[[], None]) -> None:
+        """Start a workflow's body, as soon as there is an event loop."""
+        if self._to_start is None:
+            self._variables.copy().run(start)
+        else:
+            self._to_start.append(start)
+
+    def open(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self._variables = contextvars.copy_context()
+        self._factory = TaskFactory.install(self.loop)
+        self._timer = self.loop.call_later(CHECK_SECONDS, self._check_all)
+        to_start, self._to_start = self._to_start or [], None
+        for start in to_start:
+            start()
+
+    def _check_all(self) -> None:
+        self.watcher.check_all()
+        self._timer = self.loop.call_later(CHECK_SECONDS, self._check_all)
+
+    async def replay(self) -> None:
+        """Let the bodies go as far as their records take them. No call is made meanwhile."""
+        moved_at = time.monotonic()
+        while time.monotonic() < moved_at + REPLAY_PATIENCE_SECONDS:
+            if await self.settle():
+                moved_at = time.monotonic()
+            if self.is_closed or not self.watcher.busy:
+                break
+            await asyncio.sleep(0.005)
+        # The merge after a failed shard makes no call, and only finds the failure that counts.
+        while self.context.journal.keeps_failures and self.give_up_failed_loops():
+            self.run_machine()
+            await self.settle()
+        if self.crash is not None:
+            raise self.crash
+
+    async def settle(self) -> bool:
+        """Wait until nothing happens in any body. Says whether anything did."""
+        first = self.watcher.events
+        while not self.is_closed:
+            before = self.watcher.events
+            self.watcher.check_all()
+            for _ in range(QUIET_TURNS + 2):
+                await asyncio.sleep(0)
+            if self.watcher.events == before:
+                break
+        return self.watcher.events != first
+
+    def run_machine(self) -> None:
+        """Let the frames move, after a body has changed one."""
+        if self.is_closed:
+            return
+        try:
+            self.bridge.run(self.now())
+        except BaseException as error:
+            self.stop_for_crash(error)
+        self.on_change()
+
+    def is_busy(self) -> bool:
+        return bool(self.watcher.busy) and not self.is_closed
+
+    def find_work(self) -> bool:
+        """Called when no call is left to make. Says whether the run may still move by itself."""
+        if self.is_closed or not self.open_bodies:
+            return False
+        if self.watcher.busy:
+            return True
+        # The item that holds their lock may itself be waiting for a place in the window.
+        locked_out, self.watcher.locked_out = self.watcher.locked_out, {}
+        for body in locked_out:
+            self.bridge.release_item(body.frame)
+        if self.give_up_failed_loops() or locked_out:
+            self.loop.call_soon(self.run_machine)
+            return True
+        if self.held_outside_shard is not None and not self.has_reached_shard:
+            self.mistake(self.held_outside_shard, _NOT_IN_PLAN)
+            return False
+        return not self.bridge.awaits_answer_or_time()
+
+    def give_up_failed_loops(self) -> bool:
+        """Have each loop that has failed stop waiting for its other items, which cannot move."""
+        failed = [frame for frame in list(self.open_loops) if self.bridge.give_up_if_failed(frame)]
+        return bool(failed)
+
+    def mistake(self, line: Line, message: str) -> CallerError:
+        """Stop the run for a mistake in a body's code, even if the body catches the error."""
+        error = CallerError(at_line(line, message))
+        self.stop(Stop(StopReason.STOP_RUN, str(error), error))
+        return error
+
+    def stop(self, stop: Stop) -> None:
+        """Stop the run, and leave its bodies where they are. Any thread may call this."""
+        if not self.is_closed:
+            self.is_closed = True
+            self.bridge.stop(stop)
+            self.loop.call_soon_threadsafe(self.on_change)
+
+    def stop_for_crash(self, error: BaseException) -> None:
+        self.crash = self.crash or error
+        self.stop(Stop(StopReason.REQUESTED))
+
+    def cancel(self, task: asyncio.Future[Any]) -> None:
+        if task.cancel():
+            self.cancelled_tasks.add(task)
+            task.add_done_callback(self.cancelled_tasks.discard)
+
+    async def close(self) -> None:
+        """Cancel the bodies that have not ended. The run stays as it is."""
+        self.is_closed = True
+        self.on_change = lambda: None
+        self._timer.cancel()
+        try:
+            for body in list(self.open_bodies):
+                self.watcher.forget(body)
+                for task in list(body.branches):
+                    self.cancel(task)
+            if self.cancelled_tasks:
+                await asyncio.wait(self.cancelled_tasks, timeout=CLOSE_SECONDS)
+        finally:
+            self._factory.remove(self.loop)
+        left = sum(not task.done() for task in self.cancelled_tasks)
+        if left:
+            log.warning(
+                "%d tasks of bodies go on although they were cancelled. Let them end.", left
+            )
+
+
+_NOT_IN_PLAN: Final = (
+    "a shard reached this before its loop, and the plan task has not recorded it. Make the code "
+    "before the loop repeatable. If it has changed, clear the whole group."
+)

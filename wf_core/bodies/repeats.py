@@ -1,0 +1,101 @@
+"""Counts the calls and questions of a body that take the place of recorded ones.
+
+A body's call has no position, so one that has changed simply finds no record. It counts as a repeat
+if its item has a record of the same handler that nothing has taken. If the body takes that record
+later after all, the call was only inserted, and it is no longer counted.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from typing import Any, Final
+
+from wf_core.bodies.scope import Line, at_line
+from wf_core.errors import StoreError
+from wf_core.journal.lookup import Journal
+from wf_core.journal.records import Asked, Called
+from wf_core.journal.trace import Row
+from wf_core.values import MISSING, Json, decode, encode, shorten
+from wf_core.values.paths import Parts, format_path
+
+log = logging.getLogger(__name__)
+
+# Each reads the trace once.
+_MAX_EXPLAINED: Final = 3
+_REMEDY: Final = (
+    "If neither the code nor the input has changed, the body is not repeatable. Get a value that "
+    "changes, such as the time, from a call: `await wf.call(datetime.now)`."
+)
+
+
+class Repeats:
+    def __init__(self, journal: Journal, trace: Callable[[], Iterable[Row]]) -> None:
+        self._journal = journal
+        self._trace = trace
+        # The keys that had not been taken at the first look, by their frame and name.
+        self._unused: dict[str, deque[str]] | None = None
+        self._counted: set[str] = set()
+        self._explained: set[Line] = set()
+
+    def count(self, key: str, line: Line, what: str, shown: Callable[[], Any]) -> bool:
+        """Count a call or a question that has no record, if it is a repeat. Says whether it is."""
+        found = self._take_unused(key.rpartition("@")[0])
+        if found is None:
+            return False
+        self._counted.add(found.key)
+        self._journal.changed += 1
+        if line not in self._explained and len(self._explained) < _MAX_EXPLAINED:
+            self._explained.add(line)
+            difference = self._difference(found, shown())
+            message = at_line(line, f"{what} is not the one that was recorded: {difference}.")
+            self._journal.example_change = f"{message} {_REMEDY}"
+            log.warning("%s It is made anew. %s", message, _REMEDY)
+        return True
+
+    def uncount(self, key: str) -> None:
+        """Note that the body has taken the record at this key."""
+        if key in self._counted:
+            self._counted.remove(key)
+            self._journal.changed -= 1
+
+    def _take_unused(self, prefix: str) -> Called | Asked | None:
+        if self._unused is None:
+            self._unused = defaultdict(deque)
+            for key in self._journal.unused_keys():
+                self._unused[key.rpartition("@")[0]].append(key)
+        keys = self._unused.get(prefix)
+        while keys:
+            record = self._journal.unused_at(keys.popleft())
+            if record is not None:
+                return record
+        return None
+
+    def _difference(self, record: Called | Asked, now: Json) -> str:
+        if isinstance(record, Asked):
+            before = decode(record.shown)
+        else:
+            try:
+                row = next((row for row in self._trace() if row.key == record.key), None)
+            except StoreError as error:
+                return f"its recorded arguments cannot be read ({error})"
+            before = now if row is None else decode(row.resolved_input)
+        found = _first_difference(before, now, ())
+        return found or "its item, its version or a hidden value differs"
+
+
+def _first_difference(before: Any, now: Any, path: Parts) -> str | None:
+    if before == now:
+        return None
+    if isinstance(before, list) and isinstance(now, list) and len(before) == len(now):
+        before, now = dict(enumerate(before)), dict(enumerate(now))
+    if isinstance(before, dict) and isinstance(now, dict):
+        pairs = ((k, before.get(k, MISSING), now.get(k, MISSING)) for k in {**now, **before})
+        key, before, now = next(pair for pair in pairs if pair[1] != pair[2])
+        return _first_difference(before, now, (*path, str(key)))
+    return f"{format_path(path)} was {_text(before)}, and is now {_text(now)}"
+
+
+def _text(value: Any) -> str:
+    return "not given" if value is MISSING else shorten(encode(value).decode(), 200)

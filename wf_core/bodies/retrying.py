@@ -1,0 +1,88 @@
+"""What is made again when a body that has failed is retried.
+
+A recorded failure always replays, so one that a body has caught stands. When a body fails, a
+`BodyFailed` record lists the failures to forget, and the undone calls to go back on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from wf_core.bodies.body import Body
+from wf_core.errors.reading import members_of
+from wf_core.journal.keys import digest_of
+from wf_core.journal.records import BodyFailed, Forgot, Restarted
+
+
+def retry_if_due(body: Body) -> BodyFailed | None:
+    """Call this as a body starts. Gives its earlier failure, if that still stands."""
+    frame, context = body.frame, body.host.context
+    journal = context.journal
+    failure = journal.failure_of_body(frame.id)
+    if failure is None:
+        return None
+    fails_run = frame.kind == "item" and not frame.failure_is_handled
+    if not journal.is_retry_wanted(failure) and (journal.keeps_failures or not fails_run):
+        return failure
+    _reset(body, failure.failed, failure.undone)
+    context.record(BodyFailed(frame.id, [], []))
+    return None
+
+
+def record_end(body: Body, earlier: BodyFailed | None) -> None:
+    """Call this when a body has ended, or was abandoned."""
+    frame, context = body.frame, body.host.context
+    failed: list[str] = []
+    undone: list[str] = []
+    if body.error is not None or frame.is_abandoned:
+        calls = body.undo_log.undone if body.undo_log else []
+        undone = _once(key for call in calls for key in call.keys_since(body.visits))
+    if frame.is_abandoned:
+        failed = _not_dealt_with(body)
+        if earlier is not None:
+            failed, undone = _once(earlier.failed + failed), _once(earlier.undone + undone)
+    elif body.error is not None:
+        # The frame's own id has the failed items of its inner loops retried with it.
+        failed = _once([frame.id, *(each.key for each in body.failures)])
+        if (
+            frame.kind != "item"
+            and not frame.failure_is_handled
+            and not context.journal.keeps_failures
+        ):
+            # The run fails, and any resume retries it. A fallback that worked is kept, as all
+            # that the run has paid for since may depend on it.
+            _reset(body, _not_dealt_with(body), undone)
+            undone = []
+    record = BodyFailed(frame.id, failed, undone)
+    if record != earlier and (failed or undone or earlier):
+        context.record(record)
+
+
+def _not_dealt_with(body: Body) -> list[str]:
+    """The keys of the failures that led to the body's exception, or that nothing has followed."""
+    causes = set(map(id, causes_of(body.error)))
+    return _once(f.key for f in body.failures if id(f.error) in causes or not f.is_dealt_with())
+
+
+def causes_of(error: BaseException | None) -> list[BaseException]:
+    """An exception, its members, and those that they were raised from or while handling."""
+    found: dict[int, BaseException] = {}
+    pending = [error]
+    for each in pending:
+        if each is not None and id(each) not in found:
+            found[id(each)] = each
+            pending += [*members_of(each), each.__cause__, each.__context__]
+    return list(found.values())
+
+
+def _reset(body: Body, failed: list[str], undone: list[str]) -> None:
+    context = body.host.context
+    if failed:
+        context.record(Forgot(failed))
+    if undone:
+        earlier_salts = b" ".join(context.journal.salts.get(key, b"") for key in undone)
+        context.record(Restarted(undone, digest_of(earlier_salts)))
+
+
+def _once(keys: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(keys))
