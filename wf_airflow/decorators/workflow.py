@@ -1,4 +1,4 @@
-"""A builder function as a TaskFlow task."""
+"""A body, or a builder function, as a TaskFlow task."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from airflow.sdk.bases.decorator import DecoratedOperator, task_decorator_factory
 
+import wf_core
 from wf_airflow.operators.workflow import WorkflowOperator
 from wf_airflow.options.declaring import budget_options, declare, link_holder
 from wf_core import flow
@@ -44,9 +45,9 @@ class WorkflowTask:
 
     @classmethod
     def of(cls, function: Callable[..., Any], options: Json) -> Self:
-        return cls(
-            function, {"task_id": function.__name__, **options, "workflow": flow.workflow(function)}
-        )
+        is_body = inspect.iscoroutinefunction(inspect.unwrap(function))
+        made = wf_core.workflow(function) if is_body else flow.workflow(function)
+        return cls(function, {"task_id": function.__name__, **options, "workflow": made})
 
     @property
     def workflow(self) -> Any:

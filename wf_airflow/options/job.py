@@ -22,6 +22,8 @@ from wf_core.platform import (
     Registry,
     RuleError,
     compile_plan,
+    handlers_in,
+    is_near_miss,
     read_workflow,
     record_of,
     require_amount,
@@ -131,8 +133,12 @@ class Job:
 
     def _check_node_limits(self) -> None:
         called = [step.handler_name for step in self.plan.calls()]
+        bodies = [plan.body for plan in self.plan.with_subgraphs() if plan.body]
+        called += (name for body in bodies for name in handlers_in(body))
         for name, limit in self.node_limits.items():
-            if name not in called:
+            # A body may reach handlers that its code does not name. Only a near miss is refused.
+            is_unknown = not bodies or any(is_near_miss(name, real) for real in called)
+            if name not in called and is_unknown:
                 raise ValueError(
                     f'node_limits has "{name}", which no step calls. {suggest(name, called)}'
                 )
@@ -150,7 +156,7 @@ def seconds(duration: Duration | None) -> float | None:
 def _document(given: Document, folder: Path) -> Any:
     if not isinstance(given, str | os.PathLike):
         if inspect.isfunction(given):
-            raise InvalidWorkflowError(f"{given.__name__} is a function. Mark it @flow.workflow.")
+            raise InvalidWorkflowError(f"{given.__name__} is a function. Mark it @wf.workflow.")
         return given
     workflow, report = read_workflow(folder / given)
     if workflow is None or not report.ok:

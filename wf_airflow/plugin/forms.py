@@ -28,7 +28,10 @@ def forms_for(questions: Iterable[OpenQuestion]) -> list[Form]:
     forms: dict[bytes, Form] = {}
     for question in questions:
         asked, dag_id = question.request, question.address.dag_id
-        key = encode_sorted([dag_id, asked.kind, asked.outcomes, asked.resume_schema, asked.needs])
+        drafted = None if asked.draft is None else sorted(asked.draft)
+        key = encode_sorted(
+            [dag_id, asked.kind, asked.outcomes, asked.resume_schema, asked.needs, drafted]
+        )
         form = forms[key] = forms.get(key) or Form(dag_id, asked, fields_of(asked))
         form.count += 1
         if form.count <= MAX_QUESTIONS_SHOWN:

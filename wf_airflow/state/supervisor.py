@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any, Final
@@ -24,6 +27,39 @@ _GONE: Final = (HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
 def _send(message: Any) -> Any:
     with SDK_LOCK:
         return _checked(compat.task_runner.SUPERVISOR_COMMS.send(message))
+
+
+class _ThreadedChannel:
+    """The SDK's channel to the supervisor, with every request made by a blocking call.
+
+    The SDK's own async request holds a lock while it needs the event loop. A blocking request on
+    that loop, such as `Variable.get` in a body, would then wait for ever.
+    """
+
+    def __init__(self, channel: Any) -> None:
+        self._channel = channel
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._channel, name)
+
+    def send(self, msg: Any) -> Any:
+        with SDK_LOCK:
+            return self._channel.send(msg)
+
+    async def asend(self, msg: Any) -> Any:
+        return await asyncio.to_thread(self.send, msg)
+
+
+@contextmanager
+def sdk_safe_on_event_loop() -> Iterator[None]:
+    """Let bodies and async handlers use Variables, Connections and hooks, blocking or async."""
+    runner: Any = compat.task_runner
+    channel = runner.SUPERVISOR_COMMS
+    runner.SUPERVISOR_COMMS = _ThreadedChannel(channel)
+    try:
+        yield
+    finally:
+        runner.SUPERVISOR_COMMS = channel
 
 
 async def send_from_trigger(message: Any) -> Any:

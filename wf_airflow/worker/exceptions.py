@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from airflow.sdk.exceptions import AirflowFailException
 
-from wf_core import PermanentError, WorkflowExecutionError
+from wf_core import PermanentError
 from wf_core.platform import FailedItem
 
 
@@ -18,13 +18,7 @@ class AirflowExceptions:
         self._final_types = {AirflowFailException.__name__}
 
     def interpret(self, error: BaseException) -> BaseException:
-        """Gives the exception that the engine is to act on, or raises to end the try."""
-        # It goes by its name, as Airflow 3.3.0 does not have it.
-        if type(error).__name__ == "DeadlockImminentError":
-            raise WorkflowExecutionError(
-                "A handler made a blocking call to Airflow (a hook, a Variable) on the event "
-                "loop. Wrap that call in asyncio.to_thread(), or mark the handler threaded."
-            ) from error
+        """Gives the exception that the engine is to act on."""
         if isinstance(error, AirflowFailException):
             self._final_types.add(type(error).__name__)
             return PermanentError()

@@ -15,7 +15,7 @@ from wf_airflow.options.job import Job, seconds
 from wf_airflow.state.actions import write_actions
 from wf_airflow.state.inbox import ANSWER_COUNT_XCOM, Inbox
 from wf_airflow.state.record import TaskRecord, TaskSettings
-from wf_airflow.state.supervisor import XComs
+from wf_airflow.state.supervisor import XComs, sdk_safe_on_event_loop
 from wf_airflow.worker.answers import AnswerService
 from wf_airflow.worker.exceptions import AirflowExceptions
 from wf_airflow.worker.limiter import HandlerLimiter
@@ -81,6 +81,8 @@ class TaskRunner:
         if self._opened.has_actions:
             write_actions(self._stores.state, [])
         result = outcome.conclude(session, answers)
+        if self._role.shard is not None and session.monitor.result is not None:
+            log.warning('The workflow ended with no loop "%s" to shard.', self._role.shard.loop_id)
         if session.monitor.status == RunStatus.COMPLETED and not self._stop.since:
             self._record.shared.delivered = True
             session.save_head()
@@ -173,27 +175,29 @@ class TaskRunner:
         job, record, head, stores = self._job, self._record, self._run.head, self._stores
         monitor, privacy, limiter = session.monitor, stores.privacy, self._limiter()
         counted = [self._run] if head.progress.items else self._upstream_runs
-        reporter = ProgressReporter(
-            monitor, head, record, privacy, [run.head.progress for run in counted]
-        )
+        counted_progress = [run.head.progress for run in counted]
         answers = AnswerService(
             job, self._context, self._role, monitor, record, self._inbox, privacy
         )
-        task_loop = TaskLoop(
-            session, answers, reporter, record, self._stop, seconds(job.time_slice), stores.address
-        )
 
-        async def drive() -> None:
+        async def drive() -> ProgressReporter:
             async with session.driving(limiter) as driver:
-                await task_loop.run(driver)
+                # A body has been replayed only now.
+                reporter = ProgressReporter(monitor, head, record, privacy, counted_progress)
+                time_slice = seconds(job.time_slice)
+                await TaskLoop(
+                    session, answers, reporter, record, self._stop, time_slice, stores.address
+                ).run(driver)
                 # What follows goes into the head with the last commit.
                 record.shared.pauses = limiter.pauses()
                 if monitor.stop and monitor.stop.reason is StopReason.MAX_REPEATS:
                     record.shared.repeats_shown = digest_of_job(job.plan, workflow_input)
                 has_ended = monitor.status in (RunStatus.COMPLETED, RunStatus.FAILED)
                 self._is_waiting = not has_ended and not self._stop.since
+            return reporter
 
-        run_on_own_loop(drive())
+        with sdk_safe_on_event_loop():
+            reporter = run_on_own_loop(drive())
         reporter.close(stores.address)
         return answers
 

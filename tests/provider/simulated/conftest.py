@@ -10,7 +10,9 @@ from tests.support.simulated import SimulatedAirflow
 @pytest.fixture(scope="session")
 def airflow():
     airflow = SimulatedAirflow()
-    airflow.parse("asking", "clearing", "failing", "pooling", "running", "showing", "storing")
+    airflow.parse(
+        "asking", "bodies", "clearing", "failing", "pooling", "running", "showing", "storing"
+    )
     return airflow
 
 

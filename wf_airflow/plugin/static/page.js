@@ -56,7 +56,37 @@ function valueOf({ dataset, checked, value }) {
   }
 }
 
+const hasDrafts = (form) => Boolean(form.querySelector("[data-draft]"));
+
+// One chosen question fills the form with its draft. What a person has changed stays.
+function fillDraft(form) {
+  const chosen = all("[name=question]:checked", form);
+  const draft = chosen.length === 1 ? JSON.parse(chosen[0].dataset.draft) : {};
+  for (const input of all("[data-field]:not([data-changed])", form)) {
+    const { field, kind } = input.dataset;
+    const value = draft[field];
+    if (kind === "boolean") input.checked = value === true;
+    else if (value === undefined || value === null) input.value = "";
+    else if (kind === "choice") input.value = optionFor(input, value);
+    else input.value = kind === "text" ? value : JSON.stringify(value);
+  }
+}
+
+function optionFor(select, value) {
+  const isIt = (option) => option.value !== "" && JSON.parse(option.value) === value;
+  return [...select.options].find(isIt)?.value ?? "";
+}
+
+// Emptying a field of a draft is a change too, so it must not be left out of the answer.
+function changeOf(input) {
+  return valueOf(input) ?? (input.dataset.kind === "text" ? "" : null);
+}
+
 function payloadOf(form) {
+  if (hasDrafts(form)) {
+    const changed = all("[data-field][data-changed]", form);
+    return Object.fromEntries(changed.map((input) => [input.dataset.field, changeOf(input)]));
+  }
   const fields = all("[data-field]", form).map((input) => [input.dataset.field, valueOf(input)]);
   const isWhole = fields.length === 1 && fields[0][0] === "";
   return isWhole ? (fields[0][1] ?? {}) : Object.fromEntries(fields);
@@ -78,10 +108,11 @@ async function answer(form, outcome) {
   reloadSaying(note ? `${done} ${note}` : done);
 }
 
-function countChosen() {
+function showChosen() {
   for (const form of all("[data-answers]")) {
     const label = form.querySelector("[data-chosen]");
     if (label) label.textContent = `${all("[name=question]:checked", form).length} chosen`;
+    if (hasDrafts(form)) fillDraft(form);
   }
 }
 
@@ -126,7 +157,7 @@ async function refresh() {
     const whole = await fetchPage(location);
     replace("live", whole);
     replace("details", whole);
-    countChosen();
+    showChosen();
   } else {
     replace("live", fresh);
   }
@@ -148,10 +179,11 @@ document.addEventListener("click", ({ target }) => {
 
 document.addEventListener("input", ({ target }) => {
   isInUse = true;
+  if ("field" in target.dataset) target.dataset.changed = "";
   if ("all" in target.dataset) {
     for (const box of all("tbody input:enabled", target.closest("table"))) box.checked = target.checked;
   }
-  countChosen();
+  showChosen();
 });
 
 document.addEventListener("submit", (event) => {
@@ -162,6 +194,6 @@ document.addEventListener("submit", (event) => {
 
 if (sessionStorage.getItem(NOTICE_KEY)) say(sessionStorage.getItem(NOTICE_KEY));
 sessionStorage.removeItem(NOTICE_KEY);
-countChosen();
+showChosen();
 revealSteps();
 poll();
