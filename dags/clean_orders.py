@@ -11,8 +11,8 @@ from pathlib import Path
 from airflow.sdk import DAG, task
 from pydantic import BaseModel
 
+import wf_core as wf
 from wf_airflow import sharded_workflow
-from wf_core import flow, node
 
 # Every worker must see this folder.
 SHARED = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser() / "runs"
@@ -30,13 +30,13 @@ class Part(BaseModel):
     rejected: list[dict]
 
 
-@node
+@wf.node
 def split(source: str) -> list[Range]:
     starts = range(0, Path(source).stat().st_size, RANGE_BYTES)
     return [Range(start=start, end=start + RANGE_BYTES) for start in starts]
 
 
-@node(threaded=True, retry=2)
+@wf.node(retry=2)
 def clean(source: str, target: str, span: Range) -> Part:
     """A line belongs to the range that it starts in. A repeat overwrites the same part."""
     part = Part(path=f"{target}/part-{span.start:015}.jsonl", rows=0, rejected=[])
@@ -57,11 +57,13 @@ def clean(source: str, target: str, span: Range) -> Part:
     return part
 
 
-@flow.workflow
-def clean_file(source: str, target: str):
-    with flow.foreach(split(source), max_active=2) as each:
-        each.keep(clean(source, target, each.item))
-    return {"parts": each.results}
+@wf.workflow
+async def clean_file(source: str, target: str):
+    async def clean_range(span: Range) -> Part:
+        return await wf.call(clean, source, target, span)
+
+    done = await wf.foreach(await wf.call(split, source), clean_range, max_active=2)
+    return {"parts": done.results}
 
 
 with DAG("clean_orders", doc_md=__doc__, params={"source": ""}):
@@ -92,7 +94,7 @@ with DAG("clean_orders", doc_md=__doc__, params={"source": ""}):
         group_id="orders",
         workflow=clean_file,
         workflow_input={"source": source(), "target": f"{SHARED}/cleaned/{{{{ run_id }}}}"},
-        foreach="each",
+        foreach="clean_range",
         shards=4,
         store=f"file://{SHARED}",
         retries=2,

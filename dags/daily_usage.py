@@ -8,19 +8,18 @@ from datetime import timedelta
 import pendulum
 from airflow.sdk import DAG, CronDataIntervalTimetable, task
 
-from wf_core import flow, node
+import wf_core as wf
 
 ZONE = "Europe/Paris"
 
 
-@node
 def hours_between(start: pendulum.DateTime, end: pendulum.DateTime) -> list[pendulum.DateTime]:
     count = (end - start).in_hours()
     return [start.add(hours=number).in_timezone(ZONE) for number in range(count)]
 
 
-@node(retry=3, timeout_seconds=30)
-def usage_in(hour: pendulum.DateTime) -> dict[str, str | int]:
+@wf.node(retry=3, timeout_seconds=30)
+async def usage_in(hour: pendulum.DateTime) -> dict[str, str | int]:
     """Put the call to your own service here. This one counts a unit for each hour."""
     return {"hour": hour.format("HH:mm zz"), "units": 1}
 
@@ -34,9 +33,8 @@ with DAG(
 ):
 
     @task.workflow(call_budget=8, retries=2, retry_delay=timedelta(minutes=1))
-    def usage(start: pendulum.DateTime, end: pendulum.DateTime):
-        with flow.foreach(hours_between(start, end), max_active=8, key=".") as each:
-            each.keep(usage_in(each.item))
-        return {"hours": each.results}
+    async def usage(start: pendulum.DateTime, end: pendulum.DateTime):
+        done = await wf.foreach(hours_between(start, end), usage_in, max_active=8, key=".")
+        return {"hours": done.results}
 
     usage("{{ data_interval_start }}", "{{ data_interval_end }}")

@@ -7,8 +7,8 @@ import httpx
 from airflow.sdk import DAG, Connection, Param, task
 from pydantic import BaseModel
 
+import wf_core as wf
 from wf_airflow import NodeLimit
-from wf_core import PermanentError, RetryAfter, RuntimeContext, StopRun, flow, node
 
 
 class Company(BaseModel):
@@ -23,22 +23,23 @@ def open_client() -> httpx.AsyncClient:
     return httpx.AsyncClient(
         base_url=f"{connection.schema or 'https'}://{connection.host}{port}",
         headers={"Authorization": f"Bearer {connection.password}"},
-        timeout=None,  # The step has its own.
+        timeout=None,  # The handler has its own.
     )
 
 
-@node(retry=3, timeout_seconds=30)
-async def look_up(domain: str, ctx: RuntimeContext) -> Company:
+@wf.node(retry=3, timeout_seconds=30)
+async def look_up(domain: str) -> Company:
+    ctx = wf.context()
     headers = {"Idempotency-Key": ctx.idempotency_key}
     response = await ctx.resources["api"].post("/enrich", json={"domain": domain}, headers=headers)
     wait = response.headers.get("Retry-After")
     if response.status_code == 429 or (response.status_code == 503 and wait):
-        raise RetryAfter(wait)
+        raise wf.RetryAfter(wait)
     if response.status_code in (401, 403):
-        raise StopRun("the API refuses the key in the connection company_api")
+        raise wf.StopRun("the API refuses the key in the connection company_api")
     # A timeout (408) or a conflict (409) may pass, so the step's own retries handle them.
     if response.is_client_error and response.status_code not in (408, 409):
-        raise PermanentError(f"HTTP {response.status_code}: {response.text}")
+        raise wf.PermanentError(f"HTTP {response.status_code}: {response.text}")
     found = response.raise_for_status().json()
     ctx.charge(found["cost"])
     return Company(domain=domain, name=found["name"], employees=found["employees"])
@@ -56,10 +57,9 @@ with DAG(
         max_cost=5.0,
         retries=2,
     )
-    def enrich(domains: list[str]):
-        with flow.foreach(domains, max_active=32, key=".", on_error="collect") as each:
-            each.keep(look_up(each.item))
-        return {"companies": each.results, "failures": each.failures}
+    async def enrich(domains: list[str]):
+        done = await wf.foreach(domains, look_up, max_active=32, key=".", on_error="collect")
+        return {"companies": done.results, "failures": done.failures}
 
     @task
     def domains(params: dict) -> list[str]:

@@ -3,14 +3,23 @@
 from datetime import timedelta
 
 from airflow.sdk import DAG, task
-from licences import installed_packages, judge, read_licence_files, read_metadata
+from licences import installed_packages, verdict_on
 from pydantic import BaseModel, Field
 
-from wf_core import Answer, flow
+import wf_core as wf
 
 
 class Reason(BaseModel):
     note: str = Field(default="", description="Why, for the record")
+
+
+async def decide(package: str) -> dict | None:
+    verdict = await verdict_on(package)
+    if verdict.doubt is None:
+        return None
+    shown = {"package": package, "licence": verdict.licence, "doubt": verdict.doubt}
+    reply = await wf.ask("licence", shown, answer=Reason, outcomes=["accept", "reject"])
+    return {**shown, "decision": reply.outcome, "by": reply.answered_by, "reason": reply.payload}
 
 
 with DAG("licence_review", doc_md=__doc__):
@@ -20,22 +29,10 @@ with DAG("licence_review", doc_md=__doc__):
         call_budget=8,
         retries=2,
         answer_timeout=timedelta(days=7),
-        default_answer=Answer("reject", {"note": "Nobody answered within a week."}),
+        default_answer=wf.Answer("reject", {"note": "Nobody answered within a week."}),
     )
-    def review():
-        with flow.foreach(installed_packages(), max_active=8, key=".") as each:
-            verdict = judge(each.item, read_metadata(each.item), read_licence_files(each.item))
-            with flow.when(verdict.doubt != None):  # noqa: E711 - `is not` cannot build a condition
-                shown = {"package": each.item, "licence": verdict.licence, "doubt": verdict.doubt}
-                reply = flow.ask("licence", shown, answer=Reason, outcomes=["accept", "reject"])
-                each.keep(
-                    {
-                        **shown,
-                        "decision": reply.outcome,
-                        "by": reply.answered_by,
-                        "reason": reply.payload,
-                    }
-                )
-        return {"decisions": each.results}
+    async def review():
+        done = await wf.foreach(await wf.call(installed_packages), decide, max_active=8, key=".")
+        return {"decisions": [decision for decision in done.results if decision]}
 
     review()

@@ -1,11 +1,12 @@
 """Handlers that work out the licence of an installed package, from its own metadata and files."""
 
+import asyncio
 import re
 from importlib import metadata
 
 from pydantic import BaseModel
 
-from wf_core import PermanentError, node
+import wf_core as wf
 
 # Words that only this licence's text has. The first match wins, so the narrower ones come first.
 TEXTS = {
@@ -50,14 +51,14 @@ class Verdict(BaseModel):
     doubt: str | None = None
 
 
-@node(threaded=True)
+@wf.node(threaded=True)
 def installed_packages() -> list[str]:
     return sorted(
         {re.sub(r"[-_.]+", "-", found.name).lower() for found in metadata.distributions()}
     )
 
 
-@node(threaded=True)
+@wf.node(threaded=True)
 def read_metadata(package: str) -> Declared:
     fields = metadata.metadata(package)
     lines = [line for line in fields.get_all("Classifier", []) if line.startswith("License ::")]
@@ -72,7 +73,7 @@ def read_metadata(package: str) -> Declared:
     )
 
 
-@node(threaded=True)
+@wf.node(threaded=True)
 def read_licence_files(package: str) -> list[str]:
     found = set()
     for file in metadata.files(package) or []:
@@ -88,7 +89,6 @@ def read_licence_files(package: str) -> list[str]:
     return sorted(found)
 
 
-@node
 def judge(package: str, declared: Declared, in_files: list[str]) -> Verdict:
     named = [
         next((exact for exact in in_files if exact.startswith(name)), name)
@@ -120,8 +120,9 @@ def judge(package: str, declared: Declared, in_files: list[str]) -> Verdict:
     )
 
 
-@node
-def require_licence(verdict: Verdict) -> Verdict:
-    if verdict.licence is None:
-        raise PermanentError(f"'{verdict.package}' names no licence in its metadata or its files")
-    return verdict
+async def verdict_on(package: str) -> Verdict:
+    """Not a handler: it is a part of the body that awaits it, and makes two calls at once."""
+    declared, in_files = await asyncio.gather(
+        wf.call(read_metadata, package), wf.call(read_licence_files, package)
+    )
+    return judge(package, declared, in_files)

@@ -59,6 +59,17 @@ def test_the_review_example_is_answered_from_the_command_line(airflow):
     assert sorted(d["decision"] for d in decisions) == ["accept"] * (len(asked) - 1) + ["reject"]
 
 
+def test_the_notices_example_falls_back_takes_a_review_and_undoes_what_it_cannot_finish(airflow):
+    run = Run(airflow, "licence_notices").reach("deferred", "notices")
+    asked = run.questions(task="notices")[0]
+    run.command("answer", "--all", "--payload", '{"remark": "seen"}', task="notices")
+    output, folder = run.succeed().output("notices"), airflow.home / "notices"
+    notice = json.loads((folder / asked["payload"]["package"] / "notice.json").read_text())
+    assert notice == {"licence": asked["draft"]["licence"], "remark": "seen"}
+    assert {failure["error_type"] for failure in output["failures"]} == {"FileNotFoundError"}
+    assert sorted(path.name for path in folder.iterdir()) == output["published"]
+
+
 def test_the_yaml_example_is_resumed_by_its_sensor(airflow, monkeypatch):
     monkeypatch.setenv("AIRFLOW_VAR_LICENCE_SIGNER", "legal")
     output = Run(airflow, "licence_signoff").succeed().output("resume")
@@ -105,7 +116,7 @@ def test_every_example_sets_retries(airflow):
     for example in EXAMPLES:
         tasks = airflow.dags[example].tasks
         assert {t.retries for t in tasks if t.operator_extra_links} == {2}
-    assert len(EXAMPLES) == 6
+    assert len(EXAMPLES) == 7
 
 
 def test_the_sharded_example_cleans_every_row_once(airflow):
