@@ -13,6 +13,7 @@ SECTIONS = {
     for section in (
         engine.in_memory,
         engine.on_disk,
+        engine.bodies,
         engine.loop,
         engine.slow_calls,
         engine.growth,

@@ -43,6 +43,17 @@ def on_disk(scale: float, rounds: int) -> Iterator[Row]:
         yield Row("stored size, with the trace", "bytes an item", *figures, "faster", 1)
 
 
+def bodies(scale: float, rounds: int) -> Iterator[Row]:
+    size = int(10_000 * scale)
+    contenders = ("ours.three_calls_in_body", "ours.three_calls_in_document")
+    for where, stored in (("in memory", False), ("on disk", True)):
+        body, document = contest(*(Entry(c, size, stored) for c in contenders), rounds=rounds)
+        figures = _each(body, size), "a document", _each(document, size)
+        yield Row(
+            f"a body with three calls an item, {where}", "µs an item", *figures, "within", 1.25
+        )
+
+
 def loop(scale: float, rounds: int) -> Iterator[Row]:
     size = int(1000 * scale)
     ours, peer = contest(Entry("ours.loop", size), Entry("on_langgraph.loop", size), rounds=rounds)

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 from benchmarks.work import WIDTH, Measure, Trial
-from wf_core import END, Workflow, execute_workflow_async, flow, node
+from wf_core import END, Workflow, execute_workflow_async, flow, foreach, node, workflow
 
 
-def _document(field: str, schema: dict[str, Any], nodes: list[Any], *edges: str) -> Workflow:
+def _document(
+    field: str, schema: dict[str, Any], nodes: list[Any], *edges: str, per_item: Sequence[str] = ()
+) -> Workflow:
+    fields = {field: schema} | {name: {"scope": "item"} for name in per_item}
     return Workflow.model_validate(
         {
             "name": "benchmark",
-            "state_schema": {"type": "object", "properties": {field: schema}},
+            "state_schema": {"type": "object", "properties": fields},
             "output_schema": {"type": "object", "properties": {field: {}}},
             "start": nodes[0]["id"],
             "nodes": nodes,
@@ -43,13 +48,13 @@ def fan_out_workflow(mode: str = "concurrent") -> Workflow:
     )
 
 
-async def _run(trial: Trial, workflow: Workflow, **options: Any) -> Any:
+async def _run(trial: Trial, document: Workflow, **options: Any) -> Any:
     async def work(payload: dict[str, int], _ctx: object) -> dict[str, int]:
         return {"number": await trial.work(payload["number"])}
 
     with trial:
         run = await execute_workflow_async(
-            workflow, {"numbers": trial.numbers}, {"work": work}, store=trial.folder, **options
+            document, {"numbers": trial.numbers}, {"work": work}, store=trial.folder, **options
         )
     return run.output
 
@@ -91,13 +96,72 @@ async def built(trial: Trial) -> Measure:
     return trial.measure(run.output["results"])
 
 
+def _three_handlers(trial: Trial) -> list[Callable[[int], Awaitable[int]]]:
+    @node
+    async def first(number: int) -> int:
+        return await trial.work(number)
+
+    @node
+    async def second(number: int) -> int:
+        return await trial.work(number)
+
+    @node
+    async def third(number: int) -> int:
+        return await trial.work(number) - 2
+
+    return [first, second, third]
+
+
+async def _run_three(trial: Trial, made: Workflow, handlers: list[Any]) -> Measure:
+    with trial:
+        run = await execute_workflow_async(
+            made, {"numbers": trial.numbers}, handlers, store=trial.folder
+        )
+    return trial.measure(run.output["results"])
+
+
+async def three_calls_in_body(trial: Trial) -> Measure:
+    first, second, third = _three_handlers(trial)
+
+    async def each(number: int) -> int:
+        return await third(await second(await first(number)))
+
+    @workflow
+    async def benchmark(numbers: list[int]) -> dict[str, Any]:
+        return {"results": (await foreach(numbers, each, max_active=WIDTH)).results}
+
+    return await _run_three(trial, benchmark, [])
+
+
+async def three_calls_in_document(trial: Trial) -> Measure:
+    """The same handlers in the shortest document: its last call appends to the results."""
+    each = fan_out_workflow().nodes[0]
+    chain = ["context.number", "state.one", "state.two", "state.results"]
+    calls = [
+        _call(source, target)
+        | {"id": name, "node": name, "output": [{"source": "value", "target": target}]}
+        for name, (source, target) in zip(
+            ("first", "second", "third"), pairwise(chain), strict=True
+        )
+    ]
+    document = _document(
+        "results",
+        {"type": "array", "reducer": "wf.std.append"},
+        [each.model_dump(by_alias=True), *calls],
+        *("each loop first", "first ok second", "second ok third", "third ok each"),
+        f"each done {END}",
+        per_item=("one", "two"),
+    )
+    return await _run_three(trial, document, _three_handlers(trial))
+
+
 async def loop(trial: Trial) -> Measure:
     """A step is a call and the test of whether to go round again, as it is for LangGraph."""
     check = {"op": "lt", "left": {"path": "state.count"}, "right": {"value": trial.size}}
-    workflow = _document(
+    document = _document(
         "count",
         {"type": "integer", "default": 0},
         [_call("state.count", "state.count"), {"id": "more", "type": "condition", "check": check}],
         *("work ok more", "more true work", f"more false {END}"),
     )
-    return trial.measure((await _run(trial, workflow))["count"])
+    return trial.measure((await _run(trial, document))["count"])
