@@ -16,6 +16,8 @@ from tests.support.documents import (
     loop,
     through_json,
 )
+from wf_core.questions.answers import record_of
+from wf_core.runtime.invocation import Invocation
 
 PARK = {"active": 2, "interrupt": "park"}
 
@@ -69,6 +71,33 @@ def test_a_question_quiesces_the_run_and_its_item_goes_first_on_resume():
 
     ASYNC.resume(workflow, run, [work], resume_payload={})
     assert calls[2:] == [("after", 0)]
+
+
+def test_an_item_that_was_just_answered_goes_before_others_that_come_back():
+    calls = []
+    workflow = document(loop("each", [ask("review"), call("work")], active=1, interrupt="park"))
+
+    async def work(payload, ctx):
+        calls.append(payload["value"])
+        return payload
+
+    async def answer_in_order():
+        session = Invocation.to_execute(workflow, {"items": [0, 1, 2]}, [work], {}).open()
+        async with session.driving() as driver:
+            await driver.run()
+            driver.answer([record_of(q.id, wf.Answer()) for q in session.monitor.questions()])
+            await driver.run()
+
+    asyncio.run(answer_in_order())
+    # The first answer takes the only place in the window. Of the others, the latest is next.
+    assert calls == [0, 2, 1]
+
+
+def test_an_open_question_pauses_the_waits_of_other_branches(runtime):
+    pause = {"id": "pause", "type": "wait", "seconds": 0.05}
+    workflow = document(fork("both", a=[pause], b=[ask("review", read=None)]))
+    run = runtime.execute(workflow, {})
+    assert (run.status, "pause" in [entry.node_id for entry in run.trace]) == ("interrupted", False)
 
 
 @pytest.mark.parametrize(

@@ -61,8 +61,9 @@ class SharedState(Struct):
     pauses: dict[str, float] = {}
     # Whether the task has returned the output. Until then, a Clear keeps a completed run.
     delivered: bool = False
-    # A digest of the workflow and input at which `max_repeats` last stopped the run.
-    repeats_shown: str | None = None
+    # A digest of the workflow and input at which `max_repeats` last stopped the run. A Clear
+    # with the same ones agrees to pay.
+    job_stopped_for_repeats: str | None = field(default=None, name="repeats_shown")
     actions_done: list[str] = field(default_factory=list, name="intents_done")
     # Questions that the task is answering itself, which the server no longer takes answers to.
     closing: list[str] = []

@@ -99,6 +99,7 @@ def _facts_of(
         ),
         store_has_changed=store_has_changed,
         actions=[action for action in actions if action.id not in shared.actions_done],
+        # Airflow raises `max_tries` on a Clear, and not on a retry.
         was_cleared=ti.max_tries != last.max_tries,
         upstream_has_new_run=upstream is not None and upstream.run_id != head.run_id,
         has_upstream_runs=upstream is not None,

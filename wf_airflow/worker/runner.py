@@ -128,8 +128,8 @@ class TaskRunner:
         job, role, head = self._job, self._role, self._run.head
         head.platform = head.platform or self._record.as_json()
         # A Clear with the very workflow and input that `max_repeats` stopped agrees to pay.
-        shown = self._record.shared.repeats_shown
-        may_repeat = shown is not None and shown == digest_of_job(job.plan, workflow_input)
+        stopped = self._record.shared.job_stopped_for_repeats
+        may_repeat = stopped is not None and stopped == digest_of_job(job.plan, workflow_input)
         label = f"try {self._ti.try_number}"
         options = SessionOptions(
             limits=self._limits(),
@@ -191,7 +191,7 @@ class TaskRunner:
                 # What follows goes into the head with the last commit.
                 record.shared.pauses = limiter.pauses()
                 if monitor.stop and monitor.stop.reason is StopReason.MAX_REPEATS:
-                    record.shared.repeats_shown = digest_of_job(job.plan, workflow_input)
+                    record.shared.job_stopped_for_repeats = digest_of_job(job.plan, workflow_input)
                 has_ended = monitor.status in (RunStatus.COMPLETED, RunStatus.FAILED)
                 self._is_waiting = not has_ended and not self._stop.since
             return reporter

@@ -66,7 +66,9 @@ class Journal:
         self.checked: dict[str, Raw] = {}
         self.salts: dict[str, bytes] = {}
         self.times_asked: Counter[str] = Counter()
-        # How many recorded calls no longer match, and so are paid for again.
+        # How many recorded calls no longer match, and so are paid for again: `max_repeats` limits
+        # this. The two `count_if_…` methods add to it, and so do `bodies/repeats.py` and a replay
+        # that finds a result which no longer fits.
         self.changed = 0
         # One of those changes, in words.
         self.example_change = ""
@@ -208,10 +210,13 @@ class Journal:
         valid = self._valid_records(key, self._positions[key])
         positions = [position for position, record in valid if type(record) is Called]
         if positions:
-            before, now = self._revision_at(positions[-1]).uses, self._revisions[-1].uses
-            # A new use of the handler has taken this step's id, and the old one has only moved.
-            is_displaced = 0 < before.get(handler_name, 0) < now[handler_name]
-            self.changed += not is_displaced
+            uses_before = self._revision_at(positions[-1]).uses.get(handler_name, 0)
+            uses_now = self._revisions[-1].uses[handler_name]
+            # If the edit has added a step with this handler, that step has taken the old one's
+            # id. The old step then finds its record under its new id, so nothing is paid twice.
+            has_added_step = 0 < uses_before < uses_now
+            if not has_added_step:
+                self.changed += 1
 
     def count_if_paid_before(self, key: str, digest: str) -> None:
         """Count a live call that was paid for as another item's: its list has been reordered."""

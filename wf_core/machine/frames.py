@@ -152,6 +152,7 @@ class Frame(Struct, eq=False):
     waiting_for: Effect | FrameGroup | None = None
     # Whether the effect that it waits for is one of its entry's `users`.
     keeps_item_active: bool = False
+    # From a new answer until its next call starts. That call goes before all others.
     just_answered: bool = False
     is_abandoned: bool = False
 

@@ -129,4 +129,5 @@ class Asking:
         self.use_answer(payload, row)
         row.output = shown(payload, step.outputs.hidden)
         row.answered_by, row.answered_at = answer.by, answer.at
+        # An answer that no session has traced is new, so its item goes first. See the scheduler.
         frame.just_answered = context.trace_once(row, frame)

@@ -56,6 +56,15 @@ with DAG("idle", default_args={"pool": "small", "call_budget": 1}):
     operator(document(pause, call("work", read=None)), "waiting")
     operator(document(call("work", read=None)), "refused", handlers={"work": come_back_later})
 
+
+def never_works(payload, ctx):
+    note(ctx.platform, step="work")
+    raise RetryAfter(0.6)
+
+
+with DAG("idle_for_good", default_args={"pool": "small", "call_budget": 1}):
+    operator(document(call("work", read=None)), handlers={"work": never_works}, max_retry_wait=1)
+
 with DAG("misfit"):
     operator(fan_out(), "too_wide", pool="eight", call_budget=16)
     operator(fan_out(), "homeless", pool="absent", call_budget=6, calls_per_slot=2)
@@ -73,5 +82,6 @@ each = loop("each", [call("work", to="state.seen")], active=32, on_error="collec
 framed = document(call("first", "work", read=None), each, call("last", "work", read=None))
 sharded_three = sharded("sharded_three", framed, 3)
 sharded_eight = sharded("sharded_eight", framed, 8, retries=2)
+sharded_capped = sharded("sharded_capped", fan_out(1), 2, max_cost=6)
 sharded_failing = sharded("sharded_failing", fan_out(), 2)
 sharded_asking = sharded("sharded_asking", reviewed(), 2)

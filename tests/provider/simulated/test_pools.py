@@ -40,3 +40,8 @@ def test_a_time_slice_defers_a_long_run_and_uses_no_retry(airflow):
     assert 0 < len(run.calls()) < 12
     assert run.succeed().output() == {"seen": list(range(12))}
     assert (run.repeats(), run.ti()["try_number"]) == (0, 1)
+
+
+def test_a_call_keeps_the_time_that_it_has_waited_when_its_task_defers(airflow):
+    run = Run(airflow, "idle_for_good").reach("deferred")
+    assert (run.wait(), len(run.calls())) == ("failed", 2)

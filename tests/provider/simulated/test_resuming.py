@@ -80,7 +80,8 @@ def test_stop_run_and_max_cost_fail_without_a_retry_and_a_clear_goes_on(airflow)
     run.order(revoke=[], cost=1)
     assert (run.clear().wait(), run.ti()["try_number"]) == ("failed", 2)
     assert "max_cost is 100" in run.log()
-    assert min(call["value"] for call in run.calls(**{"try": 2})) == 100
+    first, second = ({call["value"] for call in run.calls(**{"try": n})} for n in (1, 2))
+    assert (min(first & second), first | second >= set(range(100))) == (100, True)
     assert 100 <= run.output(key="wf_run")["cost"] <= 116
 
 
@@ -163,3 +164,13 @@ def test_a_run_in_any_store_is_kept_until_clean_removes_it(airflow):
     assert list((airflow.home / "runs" / run.address("file").folder).iterdir()) == []
     waiting.answer(asked)
     waiting.succeed()
+
+
+def test_a_run_is_not_started_afresh_when_its_task_is_given_another_store(airflow, monkeypatch):
+    run = Run(airflow, "plain", refuse=[1])
+    assert run.wait() == "failed"
+    monkeypatch.setattr(
+        airflow.dags["plain"].get_task("run").job, "store", f"file://{airflow.home}/runs"
+    )
+    assert (run.clear().wait(), len(run.calls())) == ("failed", 3)
+    assert "Set the store back until the run ends" in run.log()

@@ -37,3 +37,8 @@ def test_the_merge_names_the_failure_that_stands_and_a_retry_repeats_only_what_f
     run.post("/retry-failed", task="big.merge").raise_for_status()
     assert run.succeed().output("big.merge") == {"seen": list(range(10))}
     assert run.repeats() == 2
+
+
+def test_shards_divide_max_cost(airflow):
+    run = Run(airflow, "sharded_capped", count=10, cost=1)
+    assert (run.wait(), len(run.calls())) == ("failed", 6)
