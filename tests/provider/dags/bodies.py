@@ -36,13 +36,8 @@ class Label(BaseModel):
 
 
 async def handle(number):
-    # A test sets `edited` between two tries, which stands for a deploy.
-    if orders().get("edited"):
-        await added(number)
-        await asyncio.gather(second(number), first(number))
-    else:
-        await first(number)
-        await second(number)
+    await first(number)
+    await second(number)
     if number in orders().get("doubtful", ()):
         draft = Label(value=number, note="a draft")
         number = (await wf.ask("label", {"value": number}, draft=draft)).payload.value
@@ -54,7 +49,7 @@ async def handle(number):
 async def labelled(items: list[int]):
     await opening(-1)
     on_error = orders().get("on_error", "fail")
-    done = await wf.foreach(items, handle, max_active=16, on_error=on_error)
+    done = await wf.foreach(items, handle, max_active=64, on_error=on_error)
     await closing(-2)
     return {"seen": done.results, "failed": [failure["item"] for failure in done.failures]}
 
@@ -66,7 +61,7 @@ def single(dag_id, **options):
 
 
 body = single("body")
-body_strict = single("body_strict", call_budget=16, strict=True, retries=2)
+body_strict = single("body_strict", call_budget=64, strict=True, retries=2)
 body_sliced = single("body_sliced", call_budget=2, time_slice=0.15)
 body_pooled = single("body_pooled", pool="small", call_budget=2)
 body_deadline = single("body_deadline", answer_timeout=timedelta(seconds=0.2))

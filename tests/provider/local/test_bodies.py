@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browsing import Visitor
@@ -10,14 +11,24 @@ from tests.support.live import Run
 
 COUNT = 5000
 DOUBTFUL = [7, 1200, 4900]
+BEFORE = "await first(number)\n    await second(number)"
+AFTER = "await added(number)\n    await asyncio.gather(second(number), first(number))"
+
+
+@pytest.fixture
+def dag_file(airflow):
+    path = airflow.home / "dags/bodies.py"
+    text = path.read_text()
+    yield path
+    path.write_text(text)
 
 
 def test_a_body_survives_a_kill_an_edit_and_questions_and_pays_only_for_what_is_new(
-    airflow, browser
+    airflow, browser, dag_file
 ):
     run = Run(airflow, "body_strict", count=COUNT, doubtful=DOUBTFUL, delay=0.01)
     process = run.process(after=5000)
-    run.order(edited=True)
+    dag_file.write_text(dag_file.read_text().replace(BEFORE, AFTER))
     process.kill()
     asked = run.reach("deferred").questions(3)
     run.answer([q for q in asked if q["payload"]["value"] == 7], lambda _: -7).raise_for_status()
@@ -25,7 +36,7 @@ def test_a_body_survives_a_kill_an_edit_and_questions_and_pays_only_for_what_is_
     with Visitor(browser, airflow) as visitor:
         run.until(lambda: run.calls(value=-7), "the answered item to go on")
         tab = visitor.open_tab(run.reach("deferred"))
-        expect(tab.locator("a.step", has_text="label")).to_contain_text("2 open")
+        expect(tab.locator("a.step.waiting")).to_contain_text("2 open")
         tab.get_by_label("Choose root:handle:1200", exact=True).check()
         expect(tab.get_by_label("note")).to_have_value("a draft")
         expect(tab.get_by_label("value")).to_have_value("1200")
@@ -41,7 +52,7 @@ def test_a_body_survives_a_kill_an_edit_and_questions_and_pays_only_for_what_is_
     assert run.succeed().output()["seen"] == [-n if n in (7, 1200) else n for n in range(COUNT)]
     made = Counter((call["step"], call["value"], call["key"]) for call in run.calls())
     assert len(made) == 4 * COUNT + 2
-    assert made.total() - len(made) <= 16
+    assert made.total() - len(made) <= 64
 
 
 def test_the_same_body_runs_in_shards_and_a_body_reads_variables_and_connections(airflow):
