@@ -16,7 +16,6 @@ from wf_core.errors import WorkflowExecutionError
 from wf_core.handlers.marks import handler_of, name_of
 from wf_core.machine.effects import Call
 from wf_core.machine.limits import RunLimits
-from wf_core.models.workflow import Workflow
 from wf_core.questions.models import Answer, InterruptRequest
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.event_loop import require_no_running_loop, run_on_own_loop
@@ -38,7 +37,7 @@ Script = Answer | Iterable[Answer] | Callable[[InterruptRequest], Answer]
 
 
 def run(
-    workflow: Workflow,
+    workflow: object,
     workflow_input: Any = None,
     *,
     fakes: Mapping[Function, Function] | None = None,
@@ -70,7 +69,7 @@ def run(
 
 
 async def run_async(
-    workflow: Workflow,
+    workflow: object,
     workflow_input: Any = None,
     *,
     fakes: Mapping[Function, Function] | None = None,
@@ -84,7 +83,9 @@ async def run_async(
     by_name = {
         own.name: fake for real, fake in checked.items() if (own := handler_of(real).definition)
     }
-    plan = compile_plan(workflow, by_name)
+    # What `@task.workflow` gives has its workflow as an attribute.
+    given: Any = getattr(workflow, "workflow", workflow)
+    plan = compile_plan(given, by_name)
     options = SessionOptions(resources=resources, fakes=checked)
     trial = _Trial(plan, checked_input(plan, workflow_input), options, _Answerer(answers or {}))
     result = await trial.run_whole()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from datetime import timedelta
@@ -12,7 +13,7 @@ from types import MethodType
 from typing import Any, Final, Self, TypeVar, cast, overload
 
 from wf_core.bodies.body import Body
-from wf_core.bodies.calls import call_handler
+from wf_core.bodies.calling import call_handler
 from wf_core.bodies.scope import callers_line, current
 from wf_core.errors import InvalidWorkflowError, RuleError
 from wf_core.handlers.callees import Callee
@@ -161,6 +162,15 @@ def _undone_by(name: str, undoes: Callable[..., Any] | None) -> Callee | None:
     return callee
 
 
+def _mark_async(function: Callable[..., Any]) -> None:
+    """Have `inspect.iscoroutinefunction` say yes, as decorators such as tenacity's ask it."""
+    if sys.version_info >= (3, 12):
+        inspect.markcoroutinefunction(function)
+    else:  # There, this flag is all that it reads, and it does not change how the code runs.
+        code = function.__code__
+        function.__code__ = code.replace(co_flags=code.co_flags | inspect.CO_COROUTINE)
+
+
 def _is_unbound_method(function: object, parameters: list[inspect.Parameter]) -> bool:
     if not inspect.isfunction(function) or not parameters:
         return False
@@ -234,6 +244,8 @@ def node(
                 body, callee, handler, args, kwargs, callers_line(), is_blocking=is_blocking
             )
 
+        if is_async(function):
+            _mark_async(call)
         mark(call, Handler(mapped, mapped.definition, threaded, is_async(function), mapped, callee))
         return cast("F", call)
 

@@ -10,7 +10,7 @@ body that awaits a question, a wait or a loop is looked at at once. Others are, 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Final
 
 from wf_core.bodies.branches import Branch
@@ -21,6 +21,8 @@ from wf_core.machine.frames import Frame, FrameStatus
 # A result needs a turn of the event loop for each `gather` that it passes on its way to a task.
 # So a body is looked at only when nothing has happened in it for this many turns.
 QUIET_TURNS: Final = 4
+# A body with more tasks than this is looked at only with all the others.
+_MAX_TASKS_TO_CHECK: Final = 50
 
 
 class Activity(TaskOwner):
@@ -32,14 +34,25 @@ class Activity(TaskOwner):
         self.frame = frame
         self.branches: dict[asyncio.Future[Any], Branch] = {}
         # The future of each await that has not ended, and the frame that carries it out.
-        self.awaited: dict[asyncio.Future[Any], Frame | None] = {}
+        self.awaited: dict[asyncio.Future[Any], Frame] = {}
+
+    def held_back(self) -> Collection[asyncio.Future[Any]] | None:
+        """The futures of tasks that wait for the others to block. None if it is not settled."""
+        raise NotImplementedError
+
+    def wake(self, _waiter: object) -> None:
+        """Something that a blocked task awaited has ended."""
+        raise NotImplementedError
 
     def can_move(self) -> bool:
         """Whether it may still change the run."""
         raise NotImplementedError
 
-    def on_quiet(self, *, is_blocked: bool) -> bool:
-        """None of its tasks is about to run. Says whether this has made one move."""
+    def on_quiet(self, outside: list[asyncio.Future[Any]], *, is_blocked: bool) -> bool:
+        """None of its tasks is about to run. Says whether this has made one move.
+
+        `outside` has the tasks that await a sleep, a thread or a socket.
+        """
         raise NotImplementedError
 
 
@@ -65,7 +78,7 @@ class Watcher:
             self.locked_out.pop(body, None)
             body.frame.status = FrameStatus.RUNNING
         self._bridge.keep_item_active(body.frame)
-        if check or body in self._turns_left:
+        if (check and len(body.branches) <= _MAX_TASKS_TO_CHECK) or body in self._turns_left:
             self._turns_left[body] = QUIET_TURNS
             self._count_next_turn()
 
@@ -98,31 +111,35 @@ class Watcher:
         self._count_next_turn()
 
     def _check(self, body: Activity) -> None:
+        held_back = body.held_back()
+        if held_back is None:
+            return
         waits: dict[asyncio.Future[Any], Awaits] = {}
+        outside = []
         for task in body.branches:
             waiter = waiter_of(task)
             if waiter is None:
                 self._turns_left[body] = QUIET_TURNS
                 return
-            if waiter not in body.awaited and waiter not in body.branches:
-                is_others = isinstance(waiter, asyncio.Task)
-                waits[waiter] = Awaits.LOCK if is_others else kind_of_wait(task, waiter)
-        kinds = set(waits.values())
+            if waiter in body.awaited or waiter in body.branches or waiter in held_back:
+                continue
+            is_others = isinstance(waiter, asyncio.Task)
+            waits[waiter] = Awaits.LOCK if is_others else kind_of_wait(task, waiter)
+            if waits[waiter] is Awaits.OUTSIDE:
+                outside.append(task)
         # With nothing awaited of the engine, an event or a queue must be served from outside.
-        is_blocked = Awaits.OUTSIDE not in kinds and bool(body.awaited or Awaits.LOCK in kinds)
-        if body.on_quiet(is_blocked=is_blocked) or not is_blocked:
+        has_cause = bool(body.awaited or held_back) or Awaits.LOCK in waits.values()
+        is_blocked = has_cause and not outside
+        if body.on_quiet(outside, is_blocked=is_blocked) or not is_blocked:
             return
         for waiter in waits:
-            waiter.add_done_callback(lambda _: self._wake(body))
+            waiter.remove_done_callback(body.wake)
+            waiter.add_done_callback(body.wake)
         del self.busy[body]
         if not body.awaited:
             self.locked_out[body] = None
             return
         self._bridge.release_item(body.frame)
-        statuses = {frame.status for frame in body.awaited.values() if frame is not None}
+        statuses = {frame.status for frame in body.awaited.values()}
         is_asking = FrameStatus.INTERRUPTED in statuses
         body.frame.status = FrameStatus.INTERRUPTED if is_asking else FrameStatus.BLOCKED
-
-    def _wake(self, body: Activity) -> None:
-        if body.can_move():
-            self.mark_busy(body, check=True)

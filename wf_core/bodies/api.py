@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
-from wf_core.bodies import calls, loops, questions, waits
+from wf_core.bodies import calling, loops, questions, waits
 from wf_core.bodies.body import Body
 from wf_core.bodies.loops import LoopOptions, LoopResult
 from wf_core.bodies.questions import Reply
@@ -40,7 +40,7 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutin
     """
     scope = current.get()
     if isinstance(scope, Body):
-        return calls.call_any(scope, function, args, kwargs, callers_line())
+        return calling.call_any(scope, function, args, kwargs, callers_line())
     return _call_unrecorded(function, args, kwargs)
 
 

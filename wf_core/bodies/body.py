@@ -3,89 +3,62 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
-from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
-from typing import Any, Final, TypeVar
+from collections.abc import Callable, Collection, Coroutine
+from typing import Any, TypeVar
 
 from wf_core.bodies.activity import Activity
+from wf_core.bodies.awaits import Await, FailedAwait
 from wf_core.bodies.branches import Branch
 from wf_core.bodies.host import Host
-from wf_core.bodies.numbering import Numbers
+from wf_core.bodies.leftovers import LEFT_RUNNING, TOO_LATE, never_awaited
+from wf_core.bodies.ordering import Ordering
 from wf_core.bodies.scope import Line
 from wf_core.bodies.steps import StepTable
-from wf_core.bodies.tasks import has_listener
+from wf_core.bodies.tasks import has_listener, has_unseen_exception
 from wf_core.bodies.undoing import UndoLog, Visit
-from wf_core.compiler.plan import Step
 from wf_core.errors import RuleError
-from wf_core.journal.records import Claimed
-from wf_core.machine.effects import Call, External, Question, Steps, Turn
-from wf_core.machine.failures import AbandonedError, Failure
+from wf_core.machine.effects import Call, Steps
+from wf_core.machine.failures import AbandonedError
 from wf_core.machine.frames import AWAIT, Frame, FrameStatus
 
 T = TypeVar("T")
-
-# How long a call waits for another branch to take its own record, if the body is never blocked.
-CONTEST_SECONDS: Final = 5.0
-
-
-@dataclass(eq=False)
-class FailedAwait:
-    """An await that has failed, and how its item fails if the body does not catch `error`."""
-
-    key: str
-    branch: Branch
-    time: int
-    error: BaseException | None = None
-    failure: Failure | None = None
-
-    def is_dealt_with(self) -> bool:
-        """Whether the body has gone on from it, to something that succeeded."""
-        return any(branch.last_success_at > self.time for branch in self.branch.ancestry())
-
-
-class Await:
-    """One call, question, wait or loop that a body has asked for."""
-
-    __slots__ = ("branch", "future", "key", "line", "step", "time")
-
-    # These are set when the body begins to await it.
-    key: str
-    branch: Branch
-    time: int
-    future: asyncio.Future[Any]
-
-    def __init__(self, step: Step, line: Line) -> None:
-        self.step = step
-        self.line = line
 
 
 class Body(Activity):
     """One run of a workflow's function, or of a loop's function for one item."""
 
-    def __init__(self, host: Host, steps: StepTable, frame: Frame, outer: Body | None) -> None:
+    def __init__(
+        self, host: Host, steps: StepTable, frame: Frame, outer: Body | None, line: Line
+    ) -> None:
         super().__init__(frame)
         self.host = host
         self.steps = steps
         self.outer = outer
+        # Where its function is defined, or where its loop is awaited.
+        self.line = line
         # Counts its awaits and its new tasks.
         self.time = 0
         self.visits: list[Visit] = []
         self.failures: list[FailedAwait] = []
         self.undo_log: UndoLog | None = None
         self.not_awaited: dict[Await, Coroutine[Any, Any, Any]] = {}
+        # The function of each call, by its digest.
+        self.functions: dict[str, Callable[..., Any]] = {}
         self.result: Any = None
         self.error: BaseException | None = None
         # Its function has returned or raised. It ends once its other tasks have no calls left.
         self.has_returned = False
-        self.is_cancelled = False
+        # It starts nothing more: it has finished, or was abandoned.
+        self.is_over = False
         # Called once it has nothing left to replay.
         self.on_replayed: Callable[[], None] | None = None
         # In a shard, only the items of the sharded loop start anything new.
         self.is_outside_shard = False
         self._long_awaits: dict[Await, None] = {}
-        self._numbers: dict[str, Numbers | int] = {}
-        self._contests: list[asyncio.Future[None]] = []
+        # How many equal awaits it has begun, for as long as it had only one task.
+        self._counts: dict[str, int] = {}
+        self._ordering: Ordering | None = None
+        self._failed_tasks: list[asyncio.Future[Any]] = []
 
     def expect(self, awaited: Await, coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
         """Remember a coroutine that is handed to the user's code, in case it is never awaited."""
@@ -97,25 +70,32 @@ class Body(Activity):
         host, task = self.host, asyncio.current_task()
         self.not_awaited.pop(awaited, None)
         branch = self.branches.get(task) if task else None
-        if branch is None or self.is_cancelled or host.is_closed:
+        if branch is None or self.is_over or host.is_closed:
             branch = await self._unusual_branch(task, awaited.line)
         if len(self.visits) >= host.context.max_steps:
             self._fail_at_max_steps(awaited.line)
         base = f"{self.frame.id}:{name}"
-        taken = self._numbers.get(base, 0)
+        taken, ordering = self._counts.get(base, 0), self._ordering
         is_alone = branch.parent is None and len(self.branches) == 1
-        if is_alone and type(taken) is int and base not in host.context.journal.claims:
-            number = self._numbers[base] = taken + 1
+        is_claimed = base in host.context.journal.claims or (
+            ordering and ordering.has_numbered(base)
+        )
+        if is_alone and not is_claimed:
+            number = self._counts[base] = taken + 1
         else:
-            number = await self._claim_number(base, branch)
+            number = await self.ordering().number(base, taken, branch, is_alone=is_alone)
         suffix = "" if number == 1 else f"#{number}"
         self.time += 1
         awaited.key, awaited.branch, awaited.time = base + suffix, branch, self.time
         self.visits.append((self.time, awaited.key, branch))
         for source, outcome in branch.joined or branch.ends:
             host.context.stats.edges[source, outcome, awaited.step] = None
-        branch.after, branch.children_since = name + suffix, 0
-        branch.ends, branch.joined, branch.has_awaited = ((awaited.step, "ok"),), (), True
+        branch.begin(name + suffix, awaited.step)
+
+    def ordering(self) -> Ordering:
+        if self._ordering is None:
+            self._ordering = Ordering(self.host.context, self._mark_busy)
+        return self._ordering
 
     def succeeded(self, awaited: Await) -> None:
         awaited.branch.last_success_at = awaited.time
@@ -150,7 +130,7 @@ class Body(Activity):
         if is_long:
             self._long_awaits[awaited] = None
         if self.is_outside_shard:
-            steps = self._only_replay(steps, awaited.line)
+            steps = host.only_replay(steps, awaited.line)
         frame.steps = self._deliver(awaited, steps)
         host.watcher.mark_busy(self, check=is_long or self.has_returned)
         host.bridge.add(frame)
@@ -160,6 +140,7 @@ class Body(Activity):
         try:
             return await future
         except asyncio.CancelledError:
+            self.not_awaited.clear()  # The task may have been about to await them.
             if future in self.awaited and not host.is_closed:
                 self._withdraw(frame)
                 self._mark_busy()
@@ -180,19 +161,6 @@ class Body(Activity):
         self._mark_busy()
         self._end_if_done()
 
-    def _only_replay(self, steps: Steps[T], line: Line) -> Steps[T]:
-        """Hold these steps where they would start something. The merge goes on from there."""
-        while True:
-            try:
-                effect = next(steps)
-            except StopIteration as end:
-                result: T = end.value
-                return result
-            if isinstance(effect, Call | Turn | Question):
-                self.host.held_outside_shard = line
-                effect = External(effect.frame)
-            yield effect
-
     def _withdraw(self, frame: Frame) -> None:
         """Give an await up. A call that has started still runs to its end."""
         has_started = type(frame.waiting_for) is Call and frame.status is FrameStatus.RUNNING
@@ -200,56 +168,28 @@ class Body(Activity):
             self.host.bridge.abandon(frame)
 
     def can_move(self) -> bool:
-        return not self.is_cancelled and not self.host.is_closed
+        return not self.is_over and not self.host.is_closed
 
     def _mark_busy(self) -> None:
         if self.can_move():
             # While it has calls to wait for, its item is active whether it is busy or not.
-            others = len(self._long_awaits) + len(self._contests)
-            check = (others > 0 or self.has_returned) and len(self.awaited) <= others
-            self.host.watcher.mark_busy(self, check=check)
+            has_calls = len(self.awaited) > len(self._long_awaits)
+            may_block = self._long_awaits or self.has_returned or self.held_back()
+            self.host.watcher.mark_busy(self, check=bool(may_block) and not has_calls)
+
+    def wake(self, _waiter: object) -> None:
+        if self.can_move():
+            self.host.watcher.mark_busy(self, check=True)
+
+    def held_back(self) -> Collection[asyncio.Future[Any]] | None:
+        if self._ordering is None:
+            return ()
+        return None if self._ordering.is_handing_back else self._ordering.contests
 
     def end_replay(self) -> None:
         on_replayed, self.on_replayed = self.on_replayed, None
         if on_replayed is not None:
             on_replayed()
-
-    # Equal calls.
-
-    async def _claim_number(self, base: str, branch: Branch) -> int:
-        context, numbers = self.host.context, self._numbers.get(base, 0)
-        if isinstance(numbers, int):
-            taken, numbers = numbers, Numbers(context.journal.claims.get(base, {}))
-            self._numbers[base] = numbers
-            for _ in range(taken):
-                numbers.take_next()
-        number = numbers.take_own(branch.after)
-        if number is not None:
-            return number
-        if numbers.is_contested() and len(self.branches) > 1:
-            await self._let_others_go_first()
-        number = numbers.take_next()
-        context.log.append(Claimed(base, number, branch.after))
-        return number
-
-    async def _let_others_go_first(self) -> None:
-        turn = self.host.loop.create_future()
-        timer = self.host.loop.call_later(CONTEST_SECONDS, self._end_contests)
-        self._contests.append(turn)
-        self.awaited[turn] = None
-        self.host.watcher.mark_busy(self, check=True)
-        try:
-            await turn
-        finally:
-            timer.cancel()
-            del self.awaited[turn]
-
-    def _end_contests(self) -> None:
-        contests, self._contests = self._contests, []
-        for turn in contests:
-            if not turn.done():
-                turn.set_result(None)
-        self._mark_busy()
 
     # Tasks.
 
@@ -267,6 +207,10 @@ class Body(Activity):
         branch = self.branches.pop(task, None)
         if branch is not None:
             branch.join_parent()
+            if task.cancelled():
+                self.not_awaited.clear()  # The task may have been about to await them.
+            elif branch.has_awaited and has_unseen_exception(task):
+                self._failed_tasks.append(task)
             self._mark_busy()
             if self._end_if_done():
                 self.host.run_machine()
@@ -275,9 +219,9 @@ class Body(Activity):
         """Refuse an await in a body that is over, or adopt a task that no factory reported."""
         if asyncio.get_running_loop() is not self.host.loop or task is None:
             raise self.host.mistake(line, "this runs on another event loop. Await it in the body.")
-        if self.is_cancelled or self.host.is_closed:
+        if self.is_over or self.host.is_closed:
             if self.has_returned and self.error is None and task not in self.host.cancelled_tasks:
-                self.host.mistake(line, _TOO_LATE)
+                self.host.mistake(line, TOO_LATE)
             await asyncio.sleep(0)  # A body that catches this in a loop must not block the others.
             raise asyncio.CancelledError
         self.add_task(task)
@@ -309,12 +253,19 @@ class Body(Activity):
         self._end_if_done()
         self.host.run_machine()
 
-    def on_quiet(self, *, is_blocked: bool) -> bool:
-        if self._contests and is_blocked:
-            self._end_contests()
+    def on_quiet(self, outside: list[asyncio.Future[Any]], *, is_blocked: bool) -> bool:
+        if is_blocked and self.held_back():
+            self.ordering().end_contests()
             return True
-        if self.has_returned and len(self.awaited) == len(self._long_awaits):
-            self._refuse_left_behind()
+        has_calls = len(self.awaited) > len(self._long_awaits)
+        # A chain that `gather` has left behind goes on, as it would in plain asyncio.
+        if self.has_returned and not has_calls and not any(map(has_listener, outside)):
+            forgotten = never_awaited(self._long_awaits, self.branches)
+            if forgotten is not None:
+                cause = f'"{forgotten.step.id}" was never awaited. Await its task, or cancel it.'
+                self.host.mistake(forgotten.line, cause)
+            if any(self.branches[task].has_awaited for task in outside):
+                self.host.mistake(self.line, LEFT_RUNNING)
             self.cancel()
             self._end_if_done()
             return True
@@ -322,50 +273,25 @@ class Body(Activity):
             self.end_replay()
         return False
 
-    def _refuse_left_behind(self) -> None:
-        """A question or a loop must not be dropped without a word. One that lost a race may be."""
-        tasks = {branch: task for task, branch in self.branches.items()}
-        for awaited in self._long_awaits:
-            outermost = awaited.branch.ancestry()[:-1][-1:]
-            is_awaited = any(
-                branch in tasks and has_listener(tasks[branch]) for branch in outermost
-            )
-            if awaited.step.type != "wait" and not is_awaited and not awaited.future.done():
-                cause = f'"{awaited.step.id}" was never awaited. Await its task, or cancel it.'
-                self.host.mistake(awaited.line, cause)
+    def unseen_exception(self) -> BaseException | None:
+        """What a task of the body has raised, if nothing has asked for that task's result."""
+        return next((t.exception() for t in self._failed_tasks if has_unseen_exception(t)), None)
 
     def cancel(self) -> None:
         """Start nothing more. A task that has awaited nothing of ours may be a library's."""
-        self.is_cancelled = True
+        self.is_over = True
         self.host.watcher.forget(self)
         for task, branch in list(self.branches.items()):
             if branch.has_awaited or self.error is not None or not self.has_returned:
                 self.host.cancel(task)
         for future, frame in list(self.awaited.items()):
             future.cancel()
-            if frame is not None:
-                self._withdraw(frame)
-
-    def has_frames_left(self) -> bool:
-        return any(frame is not None for frame in self.awaited.values())
+            self._withdraw(frame)
 
     def _end_if_done(self) -> bool:
-        if not self.is_cancelled or self.frame.waiting_for is None or self.host.is_closed:
+        if not self.is_over or self.frame.waiting_for is None or self.host.is_closed:
             return False
-        if self.awaited and self.has_frames_left():
+        if self.awaited:
             return False
         self.host.bridge.wake(self.frame)
         return True
-
-    def forgotten_await(self) -> Await | None:
-        """An await that the body asked for and then left."""
-        for awaited, coroutine in self.not_awaited.items():
-            if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:
-                return awaited
-        return None
-
-
-_TOO_LATE: Final = (
-    "this was reached after its body had returned. Await the task that it is in, or start that "
-    "task in an asyncio.TaskGroup."
-)

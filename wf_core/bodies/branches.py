@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Final
+
 from msgspec import Struct
 
 from wf_core.compiler.plan import Step
 
 # A step, and the outcome by which it was left.
 End = tuple[Step, str]
+
+_RECENT: Final = 8
 
 
 class Branch(Struct, eq=False):
@@ -17,8 +21,8 @@ class Branch(Struct, eq=False):
     ends: tuple[End, ...]
     parent: Branch | None = None
     began_at: int = 0
-    # Its latest await. This tells its calls from the equal calls of other branches.
-    after: str = ""
+    # Its latest awaits, the last one last. They tell its calls from equal ones of other branches.
+    recent: tuple[str, ...] = ("",)
     children_since: int = 0
     # The ends of the branches that it started, and that have finished since its latest await.
     joined: tuple[End, ...] = ()
@@ -27,8 +31,14 @@ class Branch(Struct, eq=False):
 
     def child(self, now: int) -> Branch:
         self.children_since += 1
-        after = f"{self.after}/{self.children_since}"
-        return Branch(self.joined or self.ends, self, now, after)
+        return Branch(
+            self.joined or self.ends, self, now, (f"{self.recent[-1]}/{self.children_since}",)
+        )
+
+    def begin(self, name: str, step: Step) -> None:
+        """Note that it has begun an await."""
+        self.recent, self.children_since = (*self.recent[-_RECENT:], name), 0
+        self.ends, self.joined, self.has_awaited = ((step, "ok"),), (), True
 
     def join_parent(self) -> None:
         parent = self.parent
@@ -45,8 +55,3 @@ class Branch(Struct, eq=False):
         while branches[-1].parent is not None:
             branches.append(branches[-1].parent)
         return branches
-
-    def follows(self, other: Branch, time: int) -> bool:
-        """Whether what this branch does from now on may depend on what `other` did at that time."""
-        earlier = next(branch for branch in self.ancestry() if branch.began_at <= time)
-        return earlier in other.ancestry()

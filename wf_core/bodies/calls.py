@@ -4,27 +4,25 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import functools
-import inspect
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 from msgspec import Raw
 
-from wf_core.bodies import functions
-from wf_core.bodies.body import Await, Body, FailedAwait
+from wf_core.bodies.awaits import Await, FailedAwait
+from wf_core.bodies.body import Body
 from wf_core.bodies.exceptions import StoredException, restore_exception, store_exception
-from wf_core.bodies.hiding import hidden_by_schema
+from wf_core.bodies.functions import code_of
 from wf_core.bodies.results import VALUE, restore_result, store_result
 from wf_core.bodies.scope import Line, at_line
-from wf_core.bodies.steps import StepTable, unbound
+from wf_core.bodies.steps import unbound
 from wf_core.bodies.undoing import Undoable, UndoLog, values_in
 from wf_core.compiler.plan import CallStep, Link
-from wf_core.compiler.redaction import without
-from wf_core.errors import CallerError, DamagedError, InvalidWorkflowError, RuleError, StoreError
+from wf_core.compiler.redaction import Hidden, without
+from wf_core.errors import CallerError, DamagedError, RuleError, StoreError
 from wf_core.handlers.callees import Callee
-from wf_core.handlers.marks import Handler, handler_of
+from wf_core.handlers.marks import handler_of
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Called, Keyed, Postponed, Raised
 from wf_core.journal.trace import shown
@@ -37,80 +35,8 @@ from wf_core.values.conversion import Conversion
 from wf_core.values.notes import Noted, distinguishing, notes_in
 from wf_core.values.noting import UNCHECKED, add_notes
 
-_OK = Link("ok", None)
-
-
-def call_handler(
-    body: Body,
-    callee: Callee,
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: Json,
-    line: Line,
-    *,
-    is_blocking: bool,
-) -> Coroutine[Any, Any, Any]:
-    """Call a `@node` function that the body has called by its name."""
-    if is_blocking:
-        name = callee.name
-        cause = f"{name}() is not async, so this call would not be recorded."
-        raise body.host.mistake(line, f"{cause} Write `await wf.call({name}, …)`.")
-    step = step_of(body.steps, callee, is_threaded=False)
-    return BodyCall(body, step, callee, function, line).start(args, kwargs)
-
-
-def call_any(
-    body: Body, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Json, line: Line
-) -> Coroutine[Any, Any, Any]:
-    """Call any function. One that is not known to be async runs on a thread."""
-    while isinstance(function, functools.partial):
-        args, kwargs = function.args + args, function.keywords | kwargs
-        function = function.func
-    if not callable(function):
-        if inspect.iscoroutine(function):
-            function.close()
-        cause = (
-            f"wf.call was given a {type(function).__name__}. Write `wf.call(function, argument)`."
-        )
-        raise body.host.mistake(line, cause)
-    handler = handler_of(function)
-    callee, implicit = handler.callee, None
-    if callee is None:
-        try:
-            callee = body.steps.cached(
-                functions.cache_key(function), lambda: functions.describe(function)
-            )
-        except InvalidWorkflowError as error:
-            raise body.host.mistake(line, str(error)) from None
-        implicit = functions.implicit_arguments(function)
-    step = step_of(body.steps, callee, is_threaded=not handler.is_async)
-    has_defaults = any(getattr(function, name, None) for name in ("__defaults__", "__kwdefaults__"))
-    if handler.callee is None and has_defaults:
-        # Each closure has defaults of its own.
-        callee = dataclasses.replace(callee, signature=functions.signature_of(function))
-    return BodyCall(body, step, callee, function, line).start(args, kwargs, implicit)
-
-
-def step_of(steps: StepTable, callee: Callee, *, is_threaded: bool) -> CallStep:
-    def make() -> CallStep:
-        result = hidden_by_schema(callee.result.schema) if callee.result else ()
-        return CallStep(
-            **steps.fields(callee.name, "node"),
-            **unbound(
-                hidden_by_schema(callee.input_schema), tuple((VALUE, *path) for path in result)
-            ),
-            handler_name=callee.name,
-            handler=Handler(_is_never_called, threaded=is_threaded),
-            signature=encode_sorted(callee.name) + callee.version,
-            retries=callee.retries,
-            timeout=callee.timeout,
-        )
-
-    return steps.cached((callee, is_threaded), make)
-
-
-def _is_never_called(*_arguments: object) -> None:
-    raise TypeError("A body's call brings its own function.")
+_OK: Final = Link("ok", None)
+_NONE: Final[Sequence[Keyed]] = ()
 
 
 class BodyCall(Await):
@@ -168,30 +94,51 @@ class BodyCall(Await):
         return body.expect(self, self._run())
 
     def _refusal(self, error: Exception) -> Exception:
+        """A bad value, such as NaN, fails only its item. A mistake in the code stops the run."""
         cause = str(error).replace("its argument.", "its argument ").rstrip(".")
+        message = f"{self._callee.name}() cannot be called so: {cause}."
         if "is a coroutine" in cause:
-            cause = cause.partition(", which")[0] + ". Put `await` before the call that gives it"
+            message = (
+                message.partition(", which")[0] + ". Put `await` before the call that gives it."
+            )
         elif "has no JSON form" in cause:
-            cause += ". Reach a client from inside the function, or through wf.context().resources"
-        return self._body.host.mistake(
-            self.line, f"{self._callee.name}() cannot be called so: {cause}."
-        )
+            message += (
+                " Reach a client from inside the function, or through wf.context().resources."
+            )
+        elif isinstance(error, RuleError):
+            return RuleError(at_line(self.line, message))
+        return self._body.host.mistake(self.line, message)
 
     async def _run(self) -> Any:
         body = self._body
         await body.begin(self, f"{self.step.label}@{self._digest}")
+        self._require_one_function()
         journal = body.host.context.journal
-        records = journal.recall(self.key, self._digest) if journal.has_records else ()
+        position, records = 0, _NONE
+        if journal.has_records:
+            position, records = (
+                journal.position_of(self.key),
+                journal.recall(self.key, self._digest),
+            )
         self._is_new = not records
         outcome = self._replay(records) if records else None
         if outcome is None:
             frame = body.frame_for(self)
             frame.just_answered, body.frame.just_answered = body.frame.just_answered, False
             outcome = await body.perform(self, frame, self._make(frame, records), is_long=False)
+        elif len(body.branches) > 1:
+            await body.ordering().wait_for_turn(position)
         if isinstance(outcome, FailedAwait):
             assert outcome.error is not None
             raise body.raising(self, outcome, outcome.error)
         return outcome[0]
+
+    def _require_one_function(self) -> None:
+        """Refuse an equal call of another function of this name: the two could swap results."""
+        first = self._body.functions.setdefault(self._digest, self._function)
+        if first is not self._function and code_of(first) != code_of(self._function):
+            cause = f'two functions named "{self._callee.name}" are called with the same arguments.'
+            raise self._body.host.mistake(self.line, f"{cause} Give one @node(name=…).")
 
     def _replay(self, records: Sequence[Keyed]) -> tuple[Any] | FailedAwait | None:
         """The newest result that fits the hint, or the failure. None if the call must be made."""
@@ -205,7 +152,7 @@ class BodyCall(Await):
             for record in reversed(records):
                 if type(record) is Called:
                     try:
-                        result = self._take_output(unpack(record.output))
+                        result, _ = self._take_output(unpack(record.output))
                     except RuleError:
                         continue
                     host.context.stats.calls_reused += 1
@@ -233,35 +180,35 @@ class BodyCall(Await):
         stored = Raw(pack(output))
         record = Called(self.key, self._digest, "ok", stored, frame.item_labels)
         try:
-            result = self._take_output(unpack(stored))
+            result, hidden = self._take_output(unpack(stored))
         except RuleError as error:
             context.log.append(record)  # The hint may be what is wrong, so the result is kept.
-            return self._record_failure(call, error)
+            return self._record_failure(call, RuleError(at_line(self.line, str(error))))
         row = call_row(context, call, _OK)
-        is_shown_whole = not self._hidden and not Noted.any_exists and len(output) == 1
-        row.output = stored if is_shown_whole else shown({VALUE: output[VALUE]}, self._hidden)
+        is_shown_whole = not hidden and not Noted.any_exists and len(output) == 1
+        row.output = stored if is_shown_whole else shown({VALUE: output[VALUE]}, hidden)
         # The row goes first: a result that is stored is then always traced.
         context.log.append(row)
         context.log.append(record)
         return (result,)
 
-    def _take_output(self, output: Json) -> Any:
-        """Restore a result. From here on, `_hidden` is what is hidden of that."""
+    def _take_output(self, output: Json) -> tuple[Any, Hidden]:
+        """The result, and what is hidden of the output."""
         body, callee = self._body, self._callee
         hiding, marked = body.host.hiding, self.step.outputs.hidden
         value = output[VALUE]
         values = values_in([self._arguments, value]) if callee.can_be_undone else None
         result = restore_result(callee.result, output)
-        self._hidden = ()
+        hidden: Hidden = ()
         if marked or hiding.texts or callee.result is None:
-            self._hidden = hiding.hidden_in({VALUE: result}, {VALUE: value}, marked)
+            hidden = hiding.hidden_in({VALUE: result}, {VALUE: value}, marked)
         body.succeeded(self)
         if values is not None:
-            body.undo_log = body.undo_log or UndoLog()
-            body.undo_log.add(Undoable(callee, values, self.time, self.branch, [self.key]))
+            body.undo_log = body.undo_log or UndoLog(body.visits)
+            body.undo_log.add(Undoable(callee, values, self.time, self.branch, self.key))
         if callee.undoes is not None:
             self._note_undoing(callee.undoes)
-        return result
+        return result, hidden
 
     def _note_undoing(self, undone: Callee) -> None:
         body: Body | None = self._body
@@ -292,7 +239,6 @@ class BodyCall(Await):
             ) from None
         failed = body.failed(self)
         failed.error = restore_exception(stored)
-        failed.error.__cause__ = cause
         cause = cause or StepError(record.error_type, record.message)
         failed.failure = Failure(
             body.frame, self.step.id, record.error_type, record.message, cause, hidden

@@ -3,44 +3,40 @@
 from __future__ import annotations
 
 import sys
-from typing import Final
+from typing import Any, Final
 
-# The classes that this process has stored. They win over others of the same name.
-_stored: Final[dict[tuple[str, str], type]] = {}
+# A module, and a qualified name in it.
+ClassName = tuple[str, str]
+
+# Marks the classes that `exceptions.py` makes, which have the name of another.
+STAND_IN: Final = "__wf_stand_in__"
+# Airflow and `wf` make up a name for a file that they run, and Python calls it `__main__`.
+_MADE_UP: Final = ("unusual_prefix_", "_wf_", "__main__")
 
 
-def stored_name(cls: type) -> tuple[str, str]:
-    name = cls.__module__, cls.__name__
-    _stored[name] = cls
-    return name
+def name_of_class(cls: type) -> ClassName:
+    return cls.__module__, cls.__qualname__
 
 
-def find_class(module: str, name: str, base: type) -> type | None:
-    """The subclass of `base` that has this name.
+def find_classes(name: ClassName, base: type) -> list[type]:
+    """The subclasses of `base` with this name, oldest first.
 
-    A DAG file's module has another name in each deployment, so there the class's name is enough.
+    There are several if a function makes them, as botocore does for each client.
     """
-    found = _stored.get((module, name)) or getattr(sys.modules.get(module), "__dict__", {}).get(
-        name
-    )
+    module, qualified = name
+    found: Any = sys.modules.get(module)
+    for part in qualified.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
     if isinstance(found, type) and issubclass(found, base):
-        return found
-    classes: list[type] = [base]
-    seen = set(classes)
-    for cls in classes:
+        return [found]
+    classes: dict[type, None] = {base: None}
+    for cls in (pending := [base]):
         subclasses: list[type] = type.__subclasses__(cls)
-        new = [subclass for subclass in subclasses if subclass not in seen]
-        seen.update(new)
-        classes += new
-    for cls in reversed(classes):
-        if cls.__name__ == name and _is_same_module(str(cls.__module__), module):
-            _stored[module, name] = cls
-            return cls
-    return None
-
-
-def _is_same_module(one: str, other: str) -> bool:
-    """Airflow and `wf` make up a name for a file that they run, and Python calls it `__main__`."""
-    return one == other or any(
-        n.startswith(("unusual_prefix_", "_wf_", "__main__")) for n in (one, other)
-    )
+        new = [subclass for subclass in subclasses if subclass not in classes]
+        classes.update(dict.fromkeys(new))
+        pending += new
+    named = [c for c in classes if c.__qualname__ == qualified and STAND_IN not in vars(c)]
+    same = [cls for cls in named if cls.__module__ == module]
+    return same or [
+        c for c in named if module.startswith(_MADE_UP) or c.__module__.startswith(_MADE_UP)
+    ]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any, Final, cast
 
 from msgspec import Struct
 from pydantic import ValidationError
 from pydantic_core import PydanticCustomError
 
-from wf_core.bodies.classes import find_class, stored_name
+from wf_core.bodies.classes import STAND_IN, ClassName, find_classes, name_of_class
 from wf_core.errors import RuleError
 from wf_core.errors.reading import text_of
 from wf_core.values import MISSING, Json, shorten
@@ -18,12 +19,14 @@ from wf_core.values.conversion import Conversion
 
 MAX_TEXT: Final = 100_000
 _MAX_NESTING: Final = 20
+_MAX_NAMESAKES: Final = 50
+_OF_RESPONSE: Final = ("status_code", "status", "reason", "reason_phrase", "text")
 
 
 class StoredException(Struct, omit_defaults=True):
     """`classes` has the module and name of its class, and then of each base."""
 
-    classes: list[tuple[str, str]]
+    classes: list[ClassName]
     text: str
     args: list[Any] | None = None
     attributes: Json = {}
@@ -31,10 +34,22 @@ class StoredException(Struct, omit_defaults=True):
     members: list[StoredException] = []
     # Those of pydantic's `ValidationError`, which cannot be made without them.
     faults: list[Json] = []
+    # What is kept of the attribute `response`, which the errors of HTTP clients have.
+    response: Json | None = None
+
+
+class StoredResponse(SimpleNamespace):
+    """Stands in for the HTTP response of a recorded failure."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"the response of a recorded failure has only {', '.join(vars(self))}. "
+            f"Read its {name} inside the handler."
+        )
 
 
 def store_exception(error: BaseException, room: int = _MAX_NESTING) -> StoredException:
-    classes = [stored_name(cls) for cls in type(error).__mro__ if issubclass(cls, BaseException)]
+    classes = [name_of_class(cls) for cls in type(error).__mro__ if issubclass(cls, BaseException)]
     stored = StoredException(classes, shorten(text_of(error), MAX_TEXT))
     args = _if_json(list(error.args))
     stored.args = None if args is MISSING else args
@@ -43,6 +58,14 @@ def store_exception(error: BaseException, room: int = _MAX_NESTING) -> StoredExc
             with suppress(Exception):  # A property may raise. It is then not kept.
                 if (value := _if_json(getattr(error, name))) is not MISSING:
                     stored.attributes[name] = value
+    response = _attribute(error, "response")
+    if response is not MISSING and "response" not in stored.attributes:
+        kept = {name: _if_json(_attribute(response, name)) for name in _OF_RESPONSE}
+        stored.response = {
+            name: value[:MAX_TEXT] if isinstance(value, str) else value
+            for name, value in kept.items()
+            if value is not MISSING
+        }
     if isinstance(error, BaseExceptionGroup) and room:
         stored.members = [store_exception(member, room - 1) for member in error.exceptions]
     if isinstance(error, ValidationError):
@@ -74,15 +97,17 @@ def restore_exception(stored: StoredException) -> Exception:
     One that is no `Exception`, such as `SystemExit`, would end the event loop. It is a
     `RuntimeError` instead.
     """
-    for module, name in stored.classes:
-        cls = find_class(module, name, Exception)
-        if cls is not None:
+    for name in stored.classes:
+        classes = find_classes(name, Exception)[-_MAX_NAMESAKES:]
+        if classes:
             with suppress(Exception):  # Not every class can be made without its own arguments.
-                return _instance(cls, stored)
+                return _instance(classes, stored)
     return RuntimeError(stored.text)
 
 
-def _instance(cls: Any, stored: StoredException) -> Exception:
+def _instance(classes: list[type], stored: StoredException) -> Exception:
+    """Nothing tells classes of one name apart, so the exception is an instance of them all."""
+    cls = classes[-1]
     if cls is ValidationError:
         faults: Any = [
             {
@@ -97,10 +122,10 @@ def _instance(cls: Any, stored: StoredException) -> Exception:
     is_whole = text_of(error) == stored.text and all(
         _attribute(error, name) == value for name, value in stored.attributes.items()
     )
-    if is_whole:
+    if is_whole and len(classes) == 1:
         return error
     # Its message or its properties were made from what is not JSON, such as an HTTP response.
-    error = _filled(_stand_in(cls, tuple(stored.attributes)), stored)
+    error = _filled(_stand_in(tuple(classes), tuple(stored.attributes)), stored)
     vars(error)["_stored_text"] = stored.text
     return error
 
@@ -113,15 +138,17 @@ def _filled(cls: Any, stored: StoredException) -> Exception:
     else:
         built_in: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
         error = built_in.__new__(cls)
-        error.args = (stored.text,) if stored.args is None else stored.args
+        object.__setattr__(error, "args", (stored.text,) if stored.args is None else stored.args)
     for name, value in stored.attributes.items():
         if _attribute(error, name) != value:
             with suppress(Exception):  # It is read-only, which the caller finds out.
                 object.__setattr__(error, name, value)
+    if stored.response is not None:
+        vars(error)["response"] = StoredResponse(**stored.response)
     return cast("Exception", error)
 
 
-def _attribute(error: Exception, name: str) -> Any:
+def _attribute(error: object, name: str) -> Any:
     try:
         return getattr(error, name)
     except Exception:
@@ -129,14 +156,16 @@ def _attribute(error: Exception, name: str) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _stand_in(cls: type, attributes: tuple[str, ...]) -> type:
+def _stand_in(classes: tuple[type, ...], attributes: tuple[str, ...]) -> type:
     """A subclass of the same name, with a fixed message and plain attributes for properties."""
+    cls = classes[-1]
     properties = [name for name in attributes if isinstance(getattr(cls, name, None), property)]
     namespace = {
+        STAND_IN: True,
         "__module__": cls.__module__,
         "__qualname__": cls.__qualname__,
         "__str__": lambda self: self._stored_text,
         "__repr__": lambda self: f"{cls.__name__}({self._stored_text!r})",
         **dict.fromkeys(properties),
     }
-    return type(cls.__name__, (cls,), namespace)
+    return type(cls.__name__, classes[::-1], namespace)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dis
+import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any
@@ -18,18 +20,23 @@ from wf_core.values.conversion import ANY_STORABLE, to_json
 from wf_core.values.hints import Hint
 
 
-def cache_key(function: Callable[..., Any]) -> object:
-    """The same for each closure of one function, and for its method on each object."""
+def cache_key(function: Callable[..., Any]) -> Any:
+    """The same for the closures of one function that have the same return hint."""
     plain = getattr(function, "__func__", function)
-    if isinstance(plain, FunctionType):
-        return (
-            getattr(inspect.unwrap(plain), "__code__", plain),
-            plain.__qualname__,
-            plain is function,
-        )
-    if inspect.isclass(plain):
-        return plain
-    return type(plain), getattr(plain, "__qualname__", "")
+    if not isinstance(plain, FunctionType):
+        return plain if inspect.isclass(plain) else (type(plain), code_of(function))
+    returned = plain.__annotations__.get("return")
+    hint = returned if isinstance(returned, type) else repr(returned)
+    return plain.__code__, code_of(function), plain.__qualname__, plain is function, hint
+
+
+def code_of(function: Callable[..., Any]) -> Hashable:
+    """What makes two functions the same function."""
+    plain = inspect.unwrap(getattr(function, "__func__", function))
+    name = getattr(plain, "__qualname__", type(plain).__qualname__)
+    if name.endswith("<lambda>"):  # Its words are a part of the call already.
+        return "<lambda>"
+    return getattr(plain, "__code__", None) or (getattr(plain, "__module__", None), name)
 
 
 def describe(function: Callable[..., Any]) -> Callee:
@@ -40,17 +47,15 @@ def describe(function: Callable[..., Any]) -> Callee:
         hints = hints_of(function)
     returned = hints.pop("return", Any)
     is_open = returned is Any or _gives_awaitable(returned)
-    owner = getattr(function, "__self__", None)
-    owner = (
-        owner if inspect.isclass(owner) or owner is None or inspect.ismodule(owner) else type(owner)
-    )
+    # The closures that one factory makes may differ in their return hints alone.
+    is_closure = "<locals>" in getattr(function, "__qualname__", "") and inspect.isclass(returned)
     name = name_of(function).strip("<>")
     return Callee(
         name=name,
         signature=signature_of(function),
         result=None if is_open else Hint(returned, name, "serialization"),
         classes=ANY_STORABLE.union(*map(classes_in, hints.values())),
-        version=owner.__name__.encode() if inspect.isclass(owner) else b"",
+        version=returned.__name__.encode() if is_closure and not is_open else b"",
     )
 
 
@@ -68,29 +73,34 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
 def implicit_arguments(function: Callable[..., Any]) -> Json:
     """What tells two calls apart although it is not passed, and can be stored.
 
-    That is a method's object, if that is a value such as a path. For a lambda, which has no name,
-    it is the names in its code and the variables that it closes over.
+    That is a method's object if that is a value such as a path, and otherwise its class. For a
+    lambda, which has no name, it is the words of its code and the variables that it closes over.
     """
+    stored: Json = {}
     found: Json = {}
     owner = getattr(function, "__self__", None)
-    if not inspect.isclass(owner) and type(owner).__hash__ not in (
-        None,
-        object.__hash__,
-        type(None).__hash__,
-    ):
-        found["self"] = owner
+    if owner is not None and not inspect.ismodule(owner):
+        stored["self"] = (owner if inspect.isclass(owner) else type(owner)).__name__
+        hashing: object = type(owner).__hash__
+        if not inspect.isclass(owner) and hashing not in (None, object.__hash__):
+            found["self"] = owner
     if isinstance(function, FunctionType) and function.__name__ == "<lambda>":
         code = function.__code__
-        constants = [
-            repr(c) for c in code.co_consts if not isinstance(c, CodeType | frozenset | None)
-        ]
-        found["lambda"] = " ".join([*code.co_names, *constants])
+        stored["lambda"] = _words_of(code)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # The cell is empty until its variable is assigned.
                 value = cell.cell_contents
                 found[name] = name_of(value) if callable(value) else value
-    stored: Json = {}
     for name, value in found.items():
         with suppress(RuleError):  # A client, for one, is no part of a call's identity.
             stored[name] = to_json(value, name, ANY_STORABLE)
     return stored
+
+
+@functools.lru_cache(maxsize=1024)
+def _words_of(code: CodeType) -> str:
+    """Its names, constants and operators. Unlike its bytecode, these outlast a Python version."""
+    constants = [repr(c) for c in code.co_consts if not isinstance(c, CodeType | frozenset | None)]
+    steps = dis.get_instructions(code)
+    operators = [step.argrepr for step in steps if step.opname in ("BINARY_OP", "COMPARE_OP")]
+    return " ".join([*code.co_names, *constants, *operators])

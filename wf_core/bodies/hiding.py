@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from wf_core.compiler.redaction import Hidden, hidden_texts
+from wf_core.errors.reading import causes_of, text_of
 from wf_core.models.schemas import SchemaRef
 from wf_core.state.fields import StateFields
 from wf_core.values import Json, encode
@@ -43,6 +44,15 @@ class Hiding:
 
     def __init__(self) -> None:
         self.texts: set[str] = set()
+        self._lengths: set[int] = set()
+
+    def texts_in(self, error: BaseException) -> list[str]:
+        """The hidden texts that an exception's traceback would show."""
+        said = "\n".join(map(text_of, causes_of(error))) if self.texts else ""
+        if len(self.texts) < len(self._lengths) * 100:
+            return [text for text in self.texts if text in said]
+        parts = (said[at : at + length] for length in self._lengths for at in range(len(said)))
+        return list(self.texts.intersection(parts))
 
     def hidden_in(self, value: Any, converted: Any, marked: Hidden = ()) -> Hidden:
         """The hidden paths of a value. `converted` is its JSON form, which has `marked` hidden."""
@@ -50,7 +60,9 @@ class Hiding:
         if value is not converted:
             found += tuple(dict.fromkeys(_by_model(value, converted)))
         if found:
-            self.texts.update(hidden_texts(converted, found))
+            texts = hidden_texts(converted, found)
+            self.texts.update(texts)
+            self._lengths.update(map(len, texts))
         if self.texts:
             found += tuple(dict.fromkeys(self._by_text(converted)))
         return found

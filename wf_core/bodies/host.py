@@ -8,7 +8,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 from wf_core.bodies.activity import QUIET_TURNS, Activity, Watcher
 from wf_core.bodies.hiding import Hiding
@@ -19,11 +19,14 @@ from wf_core.errors import CallerError
 from wf_core.journal.trace import Row
 from wf_core.machine.bridge import Bridge
 from wf_core.machine.context import StepContext
+from wf_core.machine.effects import Call, External, Question, Steps, Turn
 from wf_core.machine.frames import Frame
 from wf_core.machine.sharding import Shard
 from wf_core.machine.stops import Stop, StopReason
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 CHECK_SECONDS: Final = 0.1
 # A replay waits this long for a body that awaits something of its own, such as a thread.
@@ -64,7 +67,7 @@ class Host:
         self.crash: BaseException | None = None
         # In a shard: whether its loop has begun, and where the body awaits work outside it.
         self.has_reached_shard = False
-        self.held_outside_shard: Line | None = None
+        self._held_outside_shard: Line | None = None
         self._to_start: list[Callable[[], None]] | None = []
         self._variables = contextvars.Context()
 
@@ -106,15 +109,31 @@ class Host:
 
     async def settle(self) -> bool:
         """Wait until nothing happens in any body. Says whether anything did."""
-        first = self.watcher.events
+        first, has_checked = self.watcher.events, False
         while not self.is_closed:
             before = self.watcher.events
-            self.watcher.check_all()
             for _ in range(QUIET_TURNS + 2):
                 await asyncio.sleep(0)
-            if self.watcher.events == before:
+            is_quiet = self.watcher.events == before
+            if is_quiet and has_checked:
                 break
+            if is_quiet:
+                self.watcher.check_all()
+            has_checked = is_quiet
         return self.watcher.events != first
+
+    def only_replay(self, steps: Steps[T], line: Line) -> Steps[T]:
+        """Hold these steps where they would start something. A shard leaves that to the merge."""
+        while True:
+            try:
+                effect = next(steps)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            if isinstance(effect, Call | Turn | Question):
+                self._held_outside_shard = line
+                effect = External(effect.frame)
+            yield effect
 
     def run_machine(self) -> None:
         """Let the frames move, after a body has changed one."""
@@ -142,8 +161,8 @@ class Host:
         if self.give_up_failed_loops() or locked_out:
             self.loop.call_soon(self.run_machine)
             return True
-        if self.held_outside_shard is not None and not self.has_reached_shard:
-            self.mistake(self.held_outside_shard, _NOT_IN_PLAN)
+        if self._held_outside_shard is not None and not self.has_reached_shard:
+            self.mistake(self._held_outside_shard, _NOT_IN_PLAN)
             return False
         return not self.bridge.awaits_answer_or_time()
 

@@ -12,7 +12,8 @@ from typing import Any, Final, Generic, TypedDict, TypeVar
 
 from pydantic import ValidationError
 
-from wf_core.bodies.body import Await, Body
+from wf_core.bodies.awaits import Await
+from wf_core.bodies.body import Body
 from wf_core.bodies.branches import Branch
 from wf_core.bodies.running import run_body, start_task
 from wf_core.bodies.scope import Line
@@ -166,6 +167,8 @@ class BodyLoop(Await):
     async def run(self) -> LoopResult[Any]:
         body, host = self._body, self._body.host
         await body.begin(self, self.step.label)
+        # Its items are paid for even if it fails, so a fallback before it must stand from now on.
+        self.branch.last_success_at = self.time
         self._variables = contextvars.copy_context()
         frame = body.frame_for(self)
         try:
@@ -200,6 +203,9 @@ class BodyLoop(Await):
         labels = item_labels(
             step, values, lambda label: f"{self.key}:{label}" in host.context.traced
         )
+        is_known = (f"{self.key}:{label}" in host.context.traced for label in labels)
+        if step.key is not None and host.context.journal.has_records and not any(is_known):
+            host.repeats.loops_with_new_keys.add(self.key)
         return ForEach(frame, step, self.key, values, labels, self, self._limit)
 
     def _steps(self, effect: ForEach) -> Steps[Failure | None]:
@@ -223,7 +229,7 @@ class BodyLoop(Await):
 
     def _run_item(self, frame: Frame) -> Steps[Any]:
         outer = self._body
-        body = Body(outer.host, outer.steps, frame, outer)
+        body = Body(outer.host, outer.steps, frame, outer, self.line)
         body.is_outside_shard = outer.is_outside_shard and not self._is_sharded
         frame.step = self.step
         branch = Branch(((self.step, "loop"),))
@@ -232,11 +238,11 @@ class BodyLoop(Await):
         entry = frame.entry
         if self.step.model.concurrent is not None and entry is not None and not entry.is_active:
             start = functools.partial(self._replay_in_turn, body, start, entry.window.max_active)
-        failure = yield from run_body(body, start, self.line)
+        failure = yield from run_body(body, start)
         if frame.is_abandoned:
             return None
         if body.undo_log is not None:
-            self._pass_on_undoable(body, body.undo_log)
+            self._pass_on_undoable(body.undo_log)
         if failure is None:
             if self._limit.applies:
                 self._note_first_success()
@@ -259,7 +265,7 @@ class BodyLoop(Await):
         """Items that only replay are outside the window. Their own code is held to it here."""
 
         def take_turn() -> None:
-            if not body.is_cancelled:
+            if not body.is_over:
                 self._replaying += 1
                 body.on_replayed = end_turn
                 start()
@@ -274,14 +280,15 @@ class BodyLoop(Await):
         else:
             self._to_replay.append(take_turn)
 
-    def _pass_on_undoable(self, item: Body, undo_log: UndoLog) -> None:
+    def _pass_on_undoable(self, undo_log: UndoLog) -> None:
         """Let the body around the loop undo what an item has done."""
         outer = self._body
         for call in undo_log.open:
-            outer.undo_log = outer.undo_log or UndoLog()
-            keys = call.keys_since(item.visits)
+            outer.undo_log = outer.undo_log or UndoLog(outer.visits)
             outer.undo_log.add(
-                dataclasses.replace(call, time=self.time, branch=self.branch, keys=keys)
+                dataclasses.replace(
+                    call, time=self.time, branch=self.branch, inner=(undo_log, call)
+                )
             )
 
     def result_of(self, frame: Frame) -> Any:

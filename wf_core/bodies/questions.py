@@ -10,11 +10,12 @@ from msgspec import Raw
 from msgspec.structs import astuple
 from pydantic import ValidationError, create_model
 
-from wf_core.bodies.body import Await, Body
+from wf_core.bodies.awaits import Await
+from wf_core.bodies.body import Body
 from wf_core.bodies.hiding import hidden_by_schema
 from wf_core.bodies.repeats import Repeats
 from wf_core.bodies.results import VALUE
-from wf_core.bodies.scope import Line
+from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.steps import StepTable, unbound
 from wf_core.compiler.plan import Contract, InterruptStep, Link
 from wf_core.compiler.redaction import without
@@ -80,7 +81,11 @@ def ask(
     except ValidationError as error:
         raise body.host.mistake(line, f"wf.ask cannot take this {fault_of(error)}") from None
     except (InvalidWorkflowError, RuleError, TypeError) as error:
-        raise body.host.mistake(line, f"wf.ask cannot ask this: {error}") from None
+        message = f"wf.ask cannot ask this: {error}"
+        # A bad value, such as NaN, fails only its item.
+        if isinstance(error, RuleError) and "has no JSON form" not in message:
+            raise RuleError(at_line(line, message)) from None
+        raise body.host.mistake(line, message) from None
     return body.expect(question, question.run())
 
 

@@ -15,7 +15,7 @@ from typing import Any, Final
 from wf_core.bodies.scope import Line, at_line
 from wf_core.errors import StoreError
 from wf_core.journal.lookup import Journal
-from wf_core.journal.records import Asked, Called
+from wf_core.journal.records import Asked, Called, Timed
 from wf_core.journal.trace import Row
 from wf_core.values import MISSING, Json, decode, encode, shorten
 from wf_core.values.paths import Parts, format_path
@@ -36,12 +36,18 @@ class Repeats:
         self._trace = trace
         # The keys that had not been taken at the first look, by their frame and name.
         self._unused: dict[str, deque[str]] | None = None
+        # The same, by their loop and name.
+        self._unused_in_loops: dict[str, deque[str]] = defaultdict(deque)
+        # Keyed loops in which no item has a key that it had before. The keys may be random.
+        self.loops_with_new_keys: set[str] = set()
         self._counted: set[str] = set()
         self._explained: set[Line] = set()
 
     def count(self, key: str, line: Line, what: str, shown: Callable[[], Any]) -> bool:
         """Count a call or a question that has no record, if it is a repeat. Says whether it is."""
-        found = self._take_unused(key.rpartition("@")[0])
+        found = self._take_unused(self._unused_like(key))
+        if found is None and _in_loop(key)[0] in self.loops_with_new_keys:
+            found = self._take_unused(self._unused_in_loops.get(" ".join(_in_loop(key))))
         if found is None:
             return False
         self._counted.add(found.key)
@@ -60,15 +66,30 @@ class Repeats:
             self._counted.remove(key)
             self._journal.changed -= 1
 
-    def _take_unused(self, prefix: str) -> Called | Asked | None:
+    def similar_wait(self, key: str, fits: Callable[[Timed], bool]) -> str | None:
+        """The key of an unused wait of the same body, which this one may be."""
+        keys = self._unused_like(key) or deque()
+        while keys and not self._journal.unused_at(keys[0]):
+            keys.popleft()
+        for earlier in keys:
+            record = self._journal.unused_at(earlier)
+            if isinstance(record, Timed) and fits(record):
+                return earlier
+        return None
+
+    def _unused_like(self, key: str) -> deque[str] | None:
         if self._unused is None:
             self._unused = defaultdict(deque)
-            for key in self._journal.unused_keys():
-                self._unused[key.rpartition("@")[0]].append(key)
-        keys = self._unused.get(prefix)
+            for each in self._journal.unused_keys():
+                if "@" in each:
+                    self._unused[each.rpartition("@")[0]].append(each)
+                    self._unused_in_loops[" ".join(_in_loop(each))].append(each)
+        return self._unused.get(key.rpartition("@")[0])
+
+    def _take_unused(self, keys: deque[str] | None) -> Called | Asked | None:
         while keys:
             record = self._journal.unused_at(keys.popleft())
-            if record is not None:
+            if isinstance(record, Called | Asked) and record.key not in self._counted:
                 return record
         return None
 
@@ -83,6 +104,12 @@ class Repeats:
             before = now if row is None else decode(row.resolved_input)
         found = _first_difference(before, now, ())
         return found or "its item, its version or a hidden value differs"
+
+
+def _in_loop(key: str) -> tuple[str, str]:
+    """The key of the loop that an await is in, and the await's name."""
+    frame, _, name = key.rpartition("@")[0].rpartition(":")
+    return frame.rpartition(":")[0], name
 
 
 def _first_difference(before: Any, now: Any, path: Parts) -> str | None:

@@ -1,17 +1,16 @@
 """A call's result as the journal holds it: `{"value": …}`.
 
-Its hint restores it. With no hint, the exact form is stored too, under `exact`.
+Its hint restores it. With no hint, the exact form is stored too, with the names of its classes.
 """
 
 from __future__ import annotations
 
-import dataclasses
+from collections import deque
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, Final
 
-from pydantic import BaseModel
-
-from wf_core.bodies.classes import find_class, stored_name
+from wf_core.bodies.classes import find_classes, name_of_class
 from wf_core.errors import RuleError
 from wf_core.values import Json
 from wf_core.values.conversion import ANY_STORABLE, Conversion
@@ -21,6 +20,7 @@ from wf_core.values.rebuilding import UnknownClassError, rebuild
 
 VALUE: Final = "value"
 _EXACT: Final = "exact"
+_CLASSES: Final = "classes"
 
 
 def store_result(hint: Hint | None, returned: object) -> Json:
@@ -30,8 +30,8 @@ def store_result(hint: Hint | None, returned: object) -> Json:
     converted = conversion.run(returned, "result")
     if conversion.was_json:
         return {VALUE: converted}
-    stored_name(type(returned))
-    return {VALUE: converted, _EXACT: exact_form(returned)}
+    classes = sorted(set(map(name_of_class, _classes_of(returned))))
+    return {VALUE: converted, _EXACT: exact_form(returned), _CLASSES: list(map(list, classes))}
 
 
 def restore_result(hint: Hint | None, output: Json) -> Any:
@@ -41,7 +41,8 @@ def restore_result(hint: Hint | None, output: Json) -> Any:
     if _EXACT not in output:
         return output[VALUE]
     try:
-        return rebuild(output[_EXACT], frozenset(_classes_in(output[_EXACT])))
+        classes = (find_classes(tuple(name), object)[-1:] for name in output[_CLASSES])
+        return rebuild(output[_EXACT], frozenset(chain.from_iterable(classes)))
     except UnknownClassError:
         raise RuleError(
             "the result has a class that is not imported, or that has changed. Give its function "
@@ -49,12 +50,12 @@ def restore_result(hint: Hint | None, output: Json) -> Any:
         ) from None
 
 
-def _classes_in(form: Any) -> Iterator[type]:
-    if isinstance(form, dict) and isinstance(form.get("class"), str) and "is" in form:
-        cls = find_class(form["module"], form["class"], object)
-        is_model = cls is not None and (issubclass(cls, BaseModel) or dataclasses.is_dataclass(cls))
-        if cls is not None and (is_model or form["is"] != "record"):
-            yield cls
-    if isinstance(form, dict | list):
-        for member in form.values() if isinstance(form, dict) else form:
-            yield from _classes_in(member)
+def _classes_of(value: object) -> Iterator[type]:
+    """The classes in a value that are not built in. A model's own hints name those inside it."""
+    if type(value).__module__ != "builtins":
+        yield type(value)
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        for member in value:
+            yield from _classes_of(member)

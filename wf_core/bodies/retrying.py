@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from wf_core.bodies.body import Body
-from wf_core.errors.reading import members_of
+from wf_core.errors.reading import causes_of
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import BodyFailed, Forgot, Restarted
 
@@ -35,8 +35,7 @@ def record_end(body: Body, earlier: BodyFailed | None) -> None:
     failed: list[str] = []
     undone: list[str] = []
     if body.error is not None or frame.is_abandoned:
-        calls = body.undo_log.undone if body.undo_log else []
-        undone = _once(key for call in calls for key in call.keys_since(body.visits))
+        undone = _once(body.undo_log.keys_to_redo()) if body.undo_log else []
     if frame.is_abandoned:
         failed = _not_dealt_with(body)
         if earlier is not None:
@@ -62,17 +61,6 @@ def _not_dealt_with(body: Body) -> list[str]:
     """The keys of the failures that led to the body's exception, or that nothing has followed."""
     causes = set(map(id, causes_of(body.error)))
     return _once(f.key for f in body.failures if id(f.error) in causes or not f.is_dealt_with())
-
-
-def causes_of(error: BaseException | None) -> list[BaseException]:
-    """An exception, its members, and those that they were raised from or while handling."""
-    found: dict[int, BaseException] = {}
-    pending = [error]
-    for each in pending:
-        if each is not None and id(each) not in found:
-            found[id(each)] = each
-            pending += [*members_of(each), each.__cause__, each.__context__]
-    return list(found.values())
 
 
 def _reset(body: Body, failed: list[str], undone: list[str]) -> None:

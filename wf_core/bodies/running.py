@@ -6,19 +6,21 @@ import asyncio
 import contextvars
 import functools
 import inspect
+import logging
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Final
 
 from wf_core.bodies.body import Body
 from wf_core.bodies.branches import Branch
 from wf_core.bodies.host import Host
+from wf_core.bodies.leftovers import never_started
 from wf_core.bodies.results import VALUE
-from wf_core.bodies.retrying import causes_of, record_end, retry_if_due
-from wf_core.bodies.scope import Line, current
+from wf_core.bodies.retrying import record_end, retry_if_due
+from wf_core.bodies.scope import at_line, current
 from wf_core.bodies.steps import StepTable
 from wf_core.compiler.plan import Plan
 from wf_core.compiler.redaction import masked
-from wf_core.errors import CallerError, StopRun
+from wf_core.errors import CallerError, RuleError, StopRun
 from wf_core.errors.reading import deciding, interrupts_process, members_of, text_of
 from wf_core.machine.effects import External, Steps, WorkflowResult
 from wf_core.machine.failures import Failure, describe_error, describe_step
@@ -26,6 +28,13 @@ from wf_core.machine.frames import Frame
 from wf_core.machine.stops import Stop, StopReason
 from wf_core.values import Json, copy_json, copy_with_notes
 from wf_core.values.conversion import ANY_STORABLE, to_json
+
+log = logging.getLogger(__name__)
+
+_NO_CALLS: Final = (
+    "the workflow has recorded no call, so a resume does all its work again. Mark the functions "
+    "that are slow or paid @wf.node."
+)
 
 
 class WorkflowBodies:
@@ -40,7 +49,9 @@ class WorkflowBodies:
         assert function is not None
         assert hint is not None
         steps = self._steps[plan] = self._steps.get(plan) or StepTable(plan)
-        body, frame.step = Body(host, steps, frame, None), steps.start
+        code = inspect.unwrap(function).__code__
+        line = code.co_filename, code.co_firstlineno
+        body, frame.step = Body(host, steps, frame, None, line), steps.start
         shard = host.options.shard
         body.is_outside_shard = frame.parent is None and shard is not None and shard.count > 0
         host.hiding.hidden_in(given, given, plan.hidden)
@@ -50,7 +61,10 @@ class WorkflowBodies:
             returned = await function(
                 **dict(zip(inspect.signature(function).parameters, values, strict=True))
             )
-            output = to_json({} if returned is None else returned, "output", ANY_STORABLE)
+            try:
+                output = to_json({} if returned is None else returned, "output", ANY_STORABLE)
+            except RuleError as error:
+                raise RuleError(at_line(line, str(error))) from None
             return output if isinstance(output, dict) else {VALUE: output}
 
         def start() -> None:
@@ -58,16 +72,17 @@ class WorkflowBodies:
                 body, Branch(((steps.start, "ok"),)), call_function, contextvars.copy_context()
             )
 
-        code = inspect.unwrap(function).__code__
-        line = code.co_filename, code.co_firstlineno
-        failure = yield from run_body(body, functools.partial(host.when_open, start), line)
+        failure = yield from run_body(body, functools.partial(host.when_open, start))
         if failure is not None or frame.is_abandoned:
             return failure
-        host.context.stats.visits[steps.start] += 1
+        stats = host.context.stats
+        stats.visits[steps.start] += 1
+        if frame.parent is None and not stats.calls_made and not stats.calls_reused:
+            log.warning(at_line(line, _NO_CALLS))
         return WorkflowResult("ok", copy_json(body.result) if frame.parent is None else body.result)
 
 
-def run_body(body: Body, start: Callable[[], None], line: Line) -> Steps[Failure | None]:
+def run_body(body: Body, start: Callable[[], None]) -> Steps[Failure | None]:
     """The steps of a body's frame. They give its failure, if it has one."""
     frame, host = body.frame, body.host
     if frame.is_abandoned:
@@ -76,13 +91,15 @@ def run_body(body: Body, start: Callable[[], None], line: Line) -> Steps[Failure
     host.open_bodies[body] = None
     start()
     yield External(frame)
-    if not body.is_cancelled:
+    if not body.is_over:
         body.cancel()
-    while body.awaited and body.has_frames_left():
+    while body.awaited:
         yield External(frame)
     del host.open_bodies[body]
     body.end_replay()
-    if not frame.is_abandoned and _stops_run(body, line):
+    if body.error is None and not frame.is_abandoned:
+        body.error = body.unseen_exception()
+    if not frame.is_abandoned and _stops_run(body):
         yield External(frame)
     record_end(body, earlier)
     return None if frame.is_abandoned or body.error is None else _failure_of(body, body.error)
@@ -91,7 +108,7 @@ def run_body(body: Body, start: Callable[[], None], line: Line) -> Steps[Failure
 def start_task(
     body: Body, branch: Branch, function: Callable[[], Any], variables: contextvars.Context
 ) -> None:
-    if body.is_cancelled or body.host.is_closed:
+    if body.is_over or body.host.is_closed:
         return
     # It is made directly, as the task factory would take it for a branch of the body around it.
     task = asyncio.Task(_call(body, function), loop=body.host.loop, context=variables)
@@ -113,7 +130,7 @@ async def _call(body: Body, function: Callable[[], Any]) -> None:
             raise
         if interrupts_process(error):
             body.host.stop_for_crash(error)
-        if not body.is_cancelled and not body.host.is_closed:
+        if not body.is_over and not body.host.is_closed:
             is_cancellation = isinstance(error, asyncio.CancelledError)
             body.error = _cancelled(error) if is_cancellation else error
     body.function_ended(task)
@@ -129,20 +146,23 @@ def _cancelled(cause: BaseException) -> Exception:
     return error
 
 
-def _stops_run(body: Body, line: Line) -> bool:
+def _stops_run(body: Body) -> bool:
     """Stop the run if the body has ended in a way that every item would."""
     host, error = body.host, body.error
     if isinstance(error, _NotAsyncError):
-        host.mistake(line, "the body of a loop must be async. Write `async def`.")
-    forgotten = body.forgotten_await() if body.not_awaited else None
+        host.mistake(body.line, "the body of a loop must be async. Write `async def`.")
+    forgotten = never_started(body.not_awaited) if body.not_awaited else None
     # An exception may simply have come before the `await`, unless it is about the coroutine.
     if forgotten is not None and (error is None or "coroutine" in text_of(error)):
         cause = f'"{forgotten.step.id}" was never awaited. Put `await` before it.'
+        if isinstance(error, AttributeError):
+            cause += f" To read a field of its result, write `(await …).{error.name}`."
         host.mistake(forgotten.line, cause)
     if error is not None and isinstance(main := deciding(members_of(error)), StopRun | CallerError):
         where = describe_step(body.frame, body.frame.node_id)
-        message = f"{where} stopped it: {masked(text_of(main), host.hiding.texts)}"
-        host.stop(Stop(StopReason.STOP_RUN, message, error, list(host.hiding.texts)))
+        hidden = host.hiding.texts_in(error)
+        message = f"{where} stopped it: {masked(text_of(main), hidden)}"
+        host.stop(Stop(StopReason.STOP_RUN, message, error, hidden))
     return host.is_closed
 
 
@@ -154,8 +174,7 @@ def _failure_of(body: Body, error: BaseException) -> Failure:
         if id(failed.error) in members and failed.failure is not None:
             context.stats.add_example(failed.failure)
             return failed.failure
-    said = "".join(text_of(each) for each in causes_of(error))
-    hidden = [text for text in body.host.hiding.texts if text in said]
+    hidden = body.host.hiding.texts_in(error)
     assert frame.step is not None
     failure = Failure(
         frame, frame.step.id, *describe_error(error, hidden, context.mask), error, hidden

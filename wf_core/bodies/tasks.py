@@ -1,9 +1,15 @@
-"""Asyncio's tasks: which body each belongs to, and what each is waiting for."""
+"""Asyncio's tasks: which body each belongs to, and what each is waiting for.
+
+Asyncio has no public way to ask these things, so this module reads private attributes of its tasks.
+The tests of bodies fail if a version of Python changes one.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import gc
 from enum import Enum, auto
+from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
 from wf_core.bodies.scope import current
@@ -62,31 +68,45 @@ class Awaits(Enum):
 
 
 def waiter_of(task: asyncio.Future[Any]) -> asyncio.Future[Any] | None:
-    """The future that a task is suspended on. None if the task is about to run.
-
-    Asyncio has no public way to ask this. A test fails if a Python version renames the attribute.
-    """
+    """The future that a task is suspended on. None if the task is about to run."""
     waiter: asyncio.Future[Any] | None = task._fut_waiter  # type: ignore[attr-defined]
     return None if waiter is None or waiter.done() else waiter
 
 
 def has_listener(task: Any) -> bool:
-    """Whether something besides its body, such as `as_completed`, is told when a task ends."""
+    """Whether something such as `gather` is told when a task ends. One callback is its body's."""
     return len(task._callbacks or ()) > 1
 
 
-def kind_of_wait(task: Any, waiter: asyncio.Future[Any]) -> Awaits:
-    if type(waiter).__name__ == "_GatheringFuture":
+def has_unseen_exception(task: Any) -> bool:
+    """Whether a task has raised, and no code has asked for its result."""
+    return bool(task._log_traceback)
+
+
+def kind_of_wait(task: Any, waiter: Any) -> Awaits:
+    callbacks = (getattr(callback, "__qualname__", "") for callback, _ in waiter._callbacks or ())
+    is_shield = any(name.startswith("shield.") for name in callbacks)
+    if is_shield or type(waiter).__name__ == "_GatheringFuture":
         return Awaits.TASKS
-    coroutine = task.get_coro()
-    while hasattr(getattr(coroutine, "cr_await", None), "cr_frame"):
-        coroutine = coroutine.cr_await
-    frame = getattr(coroutine, "cr_frame", None)
-    module, function = (
-        (frame.f_globals.get("__name__"), frame.f_code.co_name) if frame else ("", "")
-    )
-    if module == "asyncio.locks" and function == "acquire":
+    module, function = _innermost_function(task.get_coro())
+    if function == "acquire" and module.startswith(("asyncio.", "anyio.")):
         return Awaits.LOCK
     if module in ("asyncio.locks", "asyncio.queues", "asyncio.taskgroups", "asyncio.tasks"):
         return Awaits.OUTSIDE if function == "sleep" else Awaits.TASKS
     return Awaits.OUTSIDE
+
+
+def _innermost_function(awaitable: Any) -> tuple[str, str]:
+    """The module and the name of the function that a coroutine is suspended in."""
+    frame = None
+    while True:
+        if isinstance(awaitable, CoroutineType):
+            frame, awaitable = awaitable.cr_frame, awaitable.cr_await
+        elif isinstance(awaitable, AsyncGeneratorType):
+            frame, awaitable = awaitable.ag_frame, awaitable.ag_await
+        elif type(awaitable).__name__.startswith("async_generator_a"):
+            # What `async for` awaits has no attribute for its generator.
+            awaitable = gc.get_referents(awaitable)[0]
+        else:
+            break
+    return (frame.f_globals.get("__name__", ""), frame.f_code.co_name) if frame else ("", "")

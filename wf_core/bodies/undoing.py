@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from wf_core.bodies.branches import Branch
@@ -22,24 +22,19 @@ class Undoable:
     values: frozenset[Hashable]
     time: int
     branch: Branch
-    # Its own key, and others to go back on that its body's visits do not have.
-    keys: list[str] = field(default_factory=list)
-
-    def keys_since(self, visits: Sequence[Visit]) -> list[str]:
-        """Its keys, and those of the later awaits that may depend on it."""
-        later = (key for time, key, by in visits if time > self.time and self._leads_to(by))
-        return [*self.keys, *later]
-
-    def _leads_to(self, branch: Branch) -> bool:
-        return branch.follows(self.branch, self.time)
+    key: str
+    # If an item of a loop made it: that item's log, and the call as that log has it.
+    inner: tuple[UndoLog, Undoable] | None = None
 
 
 class UndoLog:
     """The calls of one body that can be undone, and those that have been."""
 
-    def __init__(self) -> None:
+    def __init__(self, visits: Sequence[Visit]) -> None:
+        self._visits = visits
+        self._undoing_keys: list[str] = []
         self.open: dict[Undoable, None] = {}
-        self.undone: list[Undoable] = []
+        self._undone: list[Undoable] = []
         # The open calls of a handler by each of their values, and all of them under None.
         self._by_value: dict[tuple[Callee, Hashable], dict[Undoable, None]] = defaultdict(dict)
 
@@ -65,9 +60,35 @@ class UndoLog:
         for value in (*call.values, None):
             del self._by_value[callee, value][call]
         del self.open[call]
-        call.keys.append(key)
-        self.undone.append(call)
+        self._undoing_keys.append(key)
+        self._undone.append(call)
         return True
+
+    def keys_to_redo(self) -> list[str]:
+        """The undone calls, and what may depend on them. A call that still holds is left alone."""
+        still_holding = {call.key for call in self.open}
+        keys = [*self._keys_since(self._undone), *self._undoing_keys]
+        return [key for key in keys if key not in still_holding]
+
+    def _keys_since(self, calls: Sequence[Undoable]) -> Iterator[str]:
+        by_log: defaultdict[UndoLog, list[Undoable]] = defaultdict(list)
+        # For each branch, the time of the first of these calls in it or in a branch below it.
+        first: dict[Branch, int] = {}
+        for call in calls:
+            yield call.key
+            if call.inner is not None:
+                by_log[call.inner[0]].append(call.inner[1])
+            for branch in call.branch.ancestry():
+                first[branch] = min(call.time, first.get(branch, call.time))
+        for log, inner_calls in by_log.items():
+            yield from log._keys_since(inner_calls)
+        for time, key, by in self._visits:
+            # An await follows from what its branch did before it, and from what each branch above
+            # did before it started the one below.
+            branches = by.ancestry()
+            before = [time, *(branch.began_at for branch in branches[:-1])]
+            if any(first.get(b, limit) < limit for b, limit in zip(branches, before, strict=True)):
+                yield key
 
 
 def values_in(converted: Any) -> frozenset[Hashable]:

@@ -1,20 +1,30 @@
-"""A body's wait."""
+"""A body's wait. It is known by its length or its end.
+
+That may differ on each resume, as with random jitter or `now + delay`, and the wait would then
+never end. So a wait with no record goes on with an unused one that the same line of code began.
+"""
 
 from __future__ import annotations
 
+import linecache
+import time
 from collections.abc import Coroutine
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Final
 
-from wf_core.bodies.body import Await, Body
+from wf_core.bodies.awaits import Await
+from wf_core.bodies.body import Body
 from wf_core.bodies.scope import Line
 from wf_core.compiler.plan import Link
 from wf_core.journal.keys import digest_of
-from wf_core.machine import waits
-from wf_core.machine.effects import Steps
+from wf_core.journal.records import Timed
+from wf_core.machine.effects import Steps, Turn, perform
 from wf_core.machine.frames import Frame
 from wf_core.machine.limits import require_amount
+from wf_core.machine.waits import sleep_until
 from wf_core.values import encode, seconds_of
+
+_SAME_LENGTH_SECONDS: Final = 0.25
 
 
 def wait(body: Body, line: Line, duration: Any, until: Any) -> Coroutine[Any, Any, None]:
@@ -33,8 +43,7 @@ def wait(body: Body, line: Line, duration: Any, until: Any) -> Coroutine[Any, An
 
 
 async def _run(body: Body, awaited: Await, seconds: float, until: float | None) -> None:
-    # Its length is not in its key, so a wait with random jitter is the same wait on a resume.
-    await body.begin(awaited, "+wait" if until is None else f"+wait@{digest_of(encode(until))}")
+    await body.begin(awaited, f"+wait@{digest_of(encode([seconds, until]))}")
     frame = body.frame_for(awaited)
     await body.perform(awaited, frame, _steps(body, awaited, frame, seconds, until), is_long=True)
     body.host.context.stats.visits[awaited.step] += 1
@@ -43,11 +52,25 @@ async def _run(body: Body, awaited: Await, seconds: float, until: float | None) 
 def _steps(
     body: Body, awaited: Await, frame: Frame, seconds: float, until: float | None
 ) -> Steps[None]:
-    context, digest = body.host.context, digest_of(frame.item_digest)
-    records = context.journal.recall(awaited.key, digest)
-    started = yield from waits.wait_as_recorded(
-        context, frame, awaited.key, digest, records, seconds, until
-    )
-    context.trace_once(
-        context.row(awaited.key, frame, awaited.step, Link("done", None), started), frame
-    )
+    context, key, digest = body.host.context, awaited.key, digest_of(frame.item_digest)
+    code = digest_of(linecache.getline(*awaited.line).strip().encode())
+    length = seconds if until is None else until - time.time()
+
+    def is_same_wait(earlier: Timed) -> bool:
+        # Another fixed time is another wait, and a time as far ahead as before is `now + delay`.
+        is_as_long = until is None or abs(earlier.seconds - length) < _SAME_LENGTH_SECONDS
+        return earlier.code == code and earlier.digest == digest and is_as_long
+
+    records = context.journal.recall(key, digest)
+    if not records and context.journal.has_records:
+        key = body.host.repeats.similar_wait(key, is_same_wait) or key
+        records = context.journal.recall(key, digest)
+    timed = records[-1] if records else None
+    if not isinstance(timed, Timed):
+        yield from perform(Turn(frame))
+        due = context.now + seconds if until is None else until
+        timed = Timed(key, digest, due, frame.item_labels, length, code)
+        context.log.append(timed)
+    yield from sleep_until(context, frame, timed.due)
+    started = min(timed.due - timed.seconds, context.now)
+    context.trace_once(context.row(key, frame, awaited.step, Link("done", None), started), frame)

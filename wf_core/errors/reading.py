@@ -74,3 +74,14 @@ def interrupts_process(error: BaseException) -> bool:
         return True
     on_signal = {getattr(signal.getsignal(s), "__code__", None) for s in signal.valid_signals()}
     return any(frame.f_code in on_signal for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def causes_of(error: BaseException | None) -> list[BaseException]:
+    """An exception, its members, and those that they were raised from or while handling."""
+    found: dict[int, BaseException] = {}
+    pending = [error]
+    for each in pending:
+        if each is not None and id(each) not in found:
+            found[id(each)] = each
+            pending += [*members_of(each), each.__cause__, each.__context__]
+    return list(found.values())

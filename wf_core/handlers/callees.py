@@ -49,6 +49,12 @@ class Callee:
         return dict(self.signature.bind(*args, **kwargs).arguments)
 
     @cached_property
+    def step_key(self) -> str:
+        """The same for a handler that a body defines anew for each item."""
+        schemas = self.input_schema, self.result and self.result.schema
+        return repr((self.name, self.version, self.retries, self.timeout, schemas))
+
+    @cached_property
     def defaults(self) -> Json:
         """The defaults that can be stored. Others, such as a sentinel, are no part of a call."""
         found: Json = {}

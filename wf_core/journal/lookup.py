@@ -36,6 +36,7 @@ from wf_core.journal.records import (
     Record,
     Restarted,
     Succeeded,
+    Timed,
 )
 
 
@@ -166,14 +167,20 @@ class Journal:
     def is_retry_wanted(self, failure: BodyFailed) -> bool:
         return self._failed_bodies[failure.frame][0] < _latest(self._forgotten, failure.frame)
 
+    def position_of(self, key: str) -> int:
+        """Where the latest unused record of this key is in the journal."""
+        return self._positions.get(key, (0,))[-1]
+
     def unused_keys(self) -> list[str]:
         """The keys that have records which no visit has taken yet."""
         return list(self._positions)
 
-    def unused_at(self, key: str) -> Called | Asked | None:
-        """The result or the question that is recorded at this key, if no visit has taken it."""
+    def unused_at(self, key: str) -> Called | Asked | Timed | None:
+        """The result, question or wait that is recorded at this key, if no visit has taken it."""
         valid = self._valid_records(key, self._positions.get(key, ()))
-        return next((record for _, record in valid if isinstance(record, Called | Asked)), None)
+        return next(
+            (record for _, record in valid if isinstance(record, Called | Asked | Timed)), None
+        )
 
     def keys_to_move(self, digest: str, item: str | None) -> Iterator[str]:
         """The keys at which another revision recorded this digest for this item."""

@@ -77,12 +77,17 @@ class Answered(_Record, tag="answered"):
 
 
 class Timed(_Record, tag="timed"):
-    """A wait that has begun, and when it ends."""
+    """A wait that has begun, and when it ends.
+
+    A body's wait also has its length, and a digest of the line of code that began it.
+    """
 
     key: str
     digest: str
     due: float
     item: str | None = None
+    seconds: float = 0.0
+    code: str = ""
 
 
 class Charged(_Record, tag="charged"):

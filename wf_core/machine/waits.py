@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from wf_core.journal.keys import digest_of
-from wf_core.journal.records import Keyed, Timed
+from wf_core.journal.records import Timed
 from wf_core.machine.context import StepContext
 from wf_core.machine.effects import Steps, Timer, Turn, perform
 from wf_core.machine.frames import Frame
@@ -18,18 +16,6 @@ def wait(
     """Wait for `seconds`, or until a Unix time. Gives the time at which the wait began."""
     digest = digest_of(frame.item_digest + encode_sorted([seconds, until]))
     records = context.recall(frame, key, digest)
-    return (yield from wait_as_recorded(context, frame, key, digest, records, seconds, until))
-
-
-def wait_as_recorded(
-    context: StepContext,
-    frame: Frame,
-    key: str,
-    digest: str,
-    records: Sequence[Keyed],
-    seconds: float,
-    until: float | None,
-) -> Steps[float]:
     if records and type(records[-1]) is Timed:
         due = records[-1].due
     else:

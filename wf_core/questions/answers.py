@@ -10,7 +10,7 @@ from wf_core.compiler.plan import Contract
 from wf_core.errors import RuleError, suggest
 from wf_core.journal.records import Answered
 from wf_core.questions.models import Answer, InterruptRequest
-from wf_core.values import MISSING, Json, identity, look_up, pack, shorten, unpack
+from wf_core.values import MISSING, Json, identity, kind_of, look_up, pack, shorten, unpack
 from wf_core.values.conversion import ANY_STORABLE, to_json
 from wf_core.values.paths import parse_path
 from wf_core.values.schemas import Schema
@@ -22,7 +22,10 @@ def record_of(question_id: str, answer: Answer) -> Answered:
         raise RuleError(f"it is a {type(answer).__name__}. Give Answer(outcome, payload).")
     outcome = str(answer.outcome).lower() if isinstance(answer.outcome, bool) else answer.outcome
     payload = to_json({} if answer.payload is None else answer.payload, "payload", ANY_STORABLE)
-    Contract("payload", None).check(payload)
+    if not isinstance(payload, dict):
+        raise RuleError(
+            f'payload is {kind_of(payload)}. It must be an object, such as {{"value": …}}.'
+        )
     by = None if answer.answered_by is None else shorten(str(answer.answered_by), 250)
     at = str(to_json(answer.answered_at or datetime.now(UTC), "answered_at"))
     return Answered(question_id, shorten(str(outcome), 1000), Raw(pack(payload)), by, at)

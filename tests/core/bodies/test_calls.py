@@ -1,8 +1,10 @@
 """What a body's call is known by, and what it gives."""
 
 import asyncio
+import contextlib
 import datetime
 import functools
+import inspect
 import threading
 import time
 import uuid
@@ -162,6 +164,98 @@ def test_a_chain_that_was_cut_short_does_not_take_the_equal_call_of_another():
     service.calls.clear()
     assert value_of(resume(job, run))[1] == second
     assert len(service.calls) == 2
+
+
+def test_workers_on_a_queue_get_their_own_equal_calls_again():
+    service = Service(delays={f"job {n}": 0.002 * (n * 7 % 5) for n in range(12)})
+
+    async def job():
+        jobs = list(range(12))
+
+        async def worker():
+            while jobs:
+                name = await service.work(f"job {jobs.pop()}")
+                await service.work(f"{name} {await wf.call(uuid.uuid4)}")
+
+        await asyncio.gather(*(worker() for _ in range(3)))
+
+    assert (resume(job, execute(job)).status, len(service.calls)) == ("completed", 24)
+
+
+def test_chains_keep_their_equal_calls_when_another_call_is_put_before_them():
+    service, is_edited = Service(delays={0: 0.02, 1: 0.01}), False
+
+    async def chain(number):
+        await service.work(number)
+        if is_edited:
+            await wf.call(str, number)
+        await service.work(f"{number} {await wf.call(uuid.uuid4)}")
+
+    async def job():
+        await asyncio.gather(*map(chain, range(3)))
+
+    run, is_edited = execute(job), True
+    assert (resume(job, run).status, len(service.calls)) == ("completed", 6)
+
+
+def test_methods_lambdas_and_closures_are_told_apart_when_they_are_reordered():
+    @dataclass(frozen=True)
+    class Model:
+        name: str
+
+        @wf.node
+        async def complete(self) -> str:
+            return self.name
+
+    class Other:
+        @wf.node
+        async def complete(self) -> str:
+            return "other"
+
+    def extractor(hint):
+        def extract() -> hint:
+            return "1"
+
+        return extract
+
+    one = 1
+    calls = {
+        "small": Model("small").complete,
+        "large": Model("large").complete,
+        "other": Other().complete,
+        "0": lambda: wf.call(lambda: one - 1),
+        "2": lambda: wf.call(lambda: one + 1),
+        "1": lambda: wf.call(extractor(int)),
+        "1.0": lambda: wf.call(extractor(float)),
+    }
+    order = list(calls)
+
+    async def job():
+        return [str(await calls[name]()) for name in order]
+
+    run = execute(job)
+    assert value_of(run) == order
+    order.reverse()
+    assert value_of(resume(job, run)) == order
+
+
+def test_decorators_see_that_a_handler_is_async():
+    assert inspect.iscoroutinefunction(Service().work)
+    assert not inspect.iscoroutinefunction(wf.node(lambda: 1))
+
+
+def test_a_chain_that_gather_leaves_behind_goes_on():
+    service = Service(down=["bad"])
+
+    async def chain():
+        await asyncio.sleep(0.02)
+        await service.work("late")
+
+    async def job():
+        with contextlib.suppress(ConnectionError):
+            await asyncio.gather(service.work("bad"), chain())
+
+    assert (execute(job).status, service.calls) == ("completed", ["bad", "late"])
 
 
 def test_a_result_comes_through_its_stored_form_as_its_hinted_type():

@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 import traceback
+from dataclasses import dataclass
 
 import pytest
 from pydantic import BaseModel, ValidationError
@@ -59,7 +60,36 @@ def test_a_failure_is_of_its_own_class_with_its_message_and_json_attributes():
             503,
             "overloaded",
         )
-        assert not hasattr(error, "response")
+        assert error.response.text == "overloaded"
+        with pytest.raises(AttributeError, match="Read its headers inside the handler"):
+            _ = error.response.headers
+
+
+class User:
+    class NotFound(Exception):
+        pass
+
+
+class Order:
+    class NotFound(Exception):
+        pass
+
+
+@dataclass(frozen=True)
+class Declined(Exception):
+    code: int
+
+
+@pytest.mark.parametrize("cls", [User.NotFound, Order.NotFound, Declined])
+def test_nested_and_frozen_classes_are_found(cls):
+    assert list(map(type, caught_live_and_replayed(cls(1)))) == [cls, cls]
+
+
+def test_of_classes_that_a_library_makes_under_one_name_each_catches_the_failure():
+    made = [type("Throttled", (OSError,), {}) for _ in range(2)]
+    assert [isinstance(error, made[0]) for error in caught_live_and_replayed(made[0]())] == [
+        True
+    ] * 2
 
 
 def invalid():
@@ -178,6 +208,47 @@ def test_a_failed_run_retries_what_failed_it_and_keeps_a_fallback_that_worked():
     assert 'failed at step "work": ConnectionError: small b is down' in run.error
     service.down.clear()
     assert value_of(resume(job, run)) == ["small a", "large b"]
+
+
+def test_a_fallback_before_a_loop_stands_when_the_loop_fails():
+    service = Service(down=["large a", "small a 2"])
+
+    async def job():
+        try:
+            model = await service.work("large a")
+        except ConnectionError:
+            model = "small a"
+        return (await wf.foreach(range(3), lambda n: service.work(f"{model} {n}"))).count
+
+    run = execute(job)
+    service.down.clear()
+    assert (value_of(resume(job, run)), service.calls[4:]) == (3, ["small a 2"])
+
+
+def test_gather_raises_the_same_one_of_two_failures_on_a_resume():
+    service = Service(down=["slow", "quick"], delays={"slow": 0.02})
+
+    async def job():
+        try:
+            await asyncio.gather(service.work("slow"), service.work("quick"))
+        except ConnectionError as error:
+            await asyncio.sleep(0.05)
+            return str(error)
+
+    run = execute(job)
+    assert [value_of(run), value_of(resume(job, run))] == ["quick is down"] * 2
+
+
+def test_a_failure_in_a_task_that_nothing_awaits_fails_its_item():
+    service, tasks = Service(down=[1]), []
+
+    async def item(number):
+        tasks.append(asyncio.create_task(service.work(number)))
+
+    async def job():
+        return [f["message"] for f in (await wf.foreach([0, 1], item, on_error="skip")).failures]
+
+    assert value_of(execute(job)) == ["1 is down"]
 
 
 def test_a_run_that_fails_for_errors_that_it_has_gathered_retries_them():
@@ -343,3 +414,20 @@ def test_what_one_loop_reserved_and_another_released_is_reserved_again():
     run = execute(job)
     shop.pay.down.clear()
     assert (value_of(resume(job, run)), shop.held) == (["x3", "y4"], {"x3", "y4"})
+
+
+def test_a_later_reservation_that_was_not_released_is_not_made_again():
+    shop = Shop()
+
+    async def job():
+        first, second = await shop.reserve("x"), await shop.reserve("y")
+        try:
+            await shop.pay.work("b")
+        except ConnectionError:
+            await shop.release(first)
+            raise
+        return [first, second]
+
+    run = execute(job)
+    shop.pay.down.clear()
+    assert (value_of(resume(job, run)), shop.held) == (["x3", "y2"], {"x3", "y2"})

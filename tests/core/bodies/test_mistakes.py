@@ -2,13 +2,15 @@
 
 import asyncio
 import contextlib
+import functools
 import re
 import threading
+import uuid
 
 import pytest
 
 import wf_core as wf
-from tests.support.bodies import Service, answer_all, execute, line_with, resume
+from tests.support.bodies import Service, answer_all, execute, line_with, resume, value_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 
@@ -53,6 +55,80 @@ def test_a_question_in_a_task_that_nothing_awaits():
         return task.done()
 
     assert f'{line_with("here")}: "check" was never awaited. Await its task' in execute(job).error
+
+
+def test_a_field_that_is_read_before_await_shows_the_brackets():
+    async def job():
+        return await wf.ask("check").payload
+
+    assert "write `(await …).payload`" in execute(job).error
+
+
+def test_a_call_that_a_cancelled_task_had_yet_to_await_is_no_mistake():
+    service = Service(delays={0: 0.05})
+
+    async def job():
+        lock = asyncio.Lock()
+
+        async def limited(call):
+            async with lock:
+                return await call
+
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(
+                asyncio.gather(*(limited(service.work(n)) for n in (0, 1))), 0.01
+            )
+
+    assert (execute(job).error, service.calls) == (None, [0])
+
+
+def test_a_task_that_still_makes_calls_when_its_body_returns():
+    service = Service()
+
+    async def heartbeat():
+        while True:
+            await service.work("ping")
+            await asyncio.sleep(60)
+
+    async def job():  # here
+        return asyncio.create_task(heartbeat()).done()
+
+    assert f"{line_with('here')}: the body has returned while a task" in execute(job).error
+
+
+def test_two_handlers_of_one_name_may_not_make_equal_calls():
+    @wf.node(name="work")
+    async def other(value):
+        return value
+
+    async def job():
+        await Service().work(1)
+        await other(1)  # here
+
+    assert f'{line_with("here")}: two functions named "work"' in execute(job).error
+
+
+def test_a_workflow_that_records_no_call_is_warned_of(caplog):
+    async def job():  # here
+        await asyncio.sleep(0)
+
+    execute(job)
+    assert f"{line_with('here')}: the workflow has recorded no call" in caplog.text
+
+
+def test_random_keys_count_against_max_repeats():
+    service = Service()
+
+    async def item(row):
+        await service.work(row["number"])
+
+    async def job():
+        await wf.foreach([{"id": uuid.uuid4(), "number": n} for n in range(150)], item, key="id")
+
+    assert ("max_repeats is 100" in resume(job, execute(job)).error, len(service.calls)) == (
+        True,
+        250,
+    )
 
 
 def test_a_call_that_is_passed_on_without_await():
@@ -110,6 +186,17 @@ def test_ask_wait_and_foreach_belong_in_a_body(name):
     assert f"{place} inside a handler" in execute(job).error
     with pytest.raises(wf.WorkflowExecutionError, match=re.escape(f"{place} outside a run")):
         asyncio.run(handler())
+
+
+@pytest.mark.parametrize("use", [Service().work, functools.partial(wf.ask, "check")])
+def test_a_value_that_cannot_be_stored_fails_only_its_item(use):
+    async def item(text):
+        return text if text == "1" else await use(float(text))
+
+    async def job():
+        return (await wf.foreach(["1", "nan"], item, on_error="collect")).failures[0]["message"]
+
+    assert "is nan, which JSON cannot hold" in value_of(execute(job))
 
 
 def test_context_belongs_in_a_handler():

@@ -1,6 +1,7 @@
 """Questions and waits, and how a body that only waits is put aside."""
 
 import asyncio
+import contextlib
 import datetime
 import time
 from typing import Annotated
@@ -125,12 +126,19 @@ def test_a_body_is_not_put_aside_while_one_of_its_tasks_sleeps():
     assert (execute(job).status, service.calls) == ("interrupted", ["late"])
 
 
-def test_items_that_wait_for_the_lock_of_one_that_asks_are_put_aside_too():
+@contextlib.asynccontextmanager
+async def holding(lock):
+    async with lock:
+        yield
+
+
+@pytest.mark.parametrize("wrap", [lambda lock: lock, holding], ids=["bare", "wrapped"])
+def test_items_that_wait_for_the_lock_of_one_that_asks_are_put_aside_too(wrap):
     async def job():
         lock = asyncio.Lock()
 
         async def item(number):
-            async with lock:
+            async with wrap(lock):
                 await wf.ask("check", number)
             return number
 
@@ -149,6 +157,13 @@ def test_workers_that_wait_on_a_queue_are_put_aside_with_the_one_that_asks():
         worker = asyncio.create_task(queue.get())
         queue.put_nowait((await wf.ask("check")).outcome)
         return await worker
+
+    assert value_of(answer_all(job, execute(job))) == "submitted"
+
+
+def test_a_shielded_question_is_put_aside():
+    async def job():
+        return (await asyncio.shield(wf.ask("check"))).outcome
 
     assert value_of(answer_all(job, execute(job))) == "submitted"
 
@@ -202,3 +217,17 @@ def test_a_wait_lets_other_items_run_and_is_not_waited_for_again():
     assert (value_of(run), service.calls) == (["a", "b"], ["b", "a"])
     lengths["a"] = 3600
     assert resume(job, run).status == "completed"
+
+
+def test_a_wait_until_now_plus_a_delay_is_not_begun_again_and_an_inserted_wait_is_new():
+    is_edited = False
+
+    async def job():
+        if is_edited:
+            await wf.wait(0.01)
+        await wf.wait(until=datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=0.02))
+        await wf.wait(0)
+
+    run, is_edited = execute(job), True
+    waits = [entry.duration for entry in resume(job, run).trace]
+    assert (len(waits), waits[-1] >= 0.009) == (3, True)

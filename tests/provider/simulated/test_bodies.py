@@ -7,6 +7,7 @@ from airflow.sdk import DAG
 
 from tests.support.simulated import Run
 from wf_airflow import NodeLimit, WorkflowOperator
+from wf_core import testing
 
 
 def test_an_async_function_is_a_task_that_can_be_mapped(airflow):
@@ -94,6 +95,13 @@ def test_a_sharded_body_asks_fails_and_is_retried_with_only_the_failure_repeated
 def test_calls_beside_a_sharded_loop_are_made_once(airflow):
     run = Run(airflow, "body_beside_shards", count=4, delay=0.01).succeed()
     assert (run.output("big.merge"), len(run.calls())) == ({"seen": [0, 1, 2, 3, -2]}, 6)
+
+
+def test_a_task_function_can_be_unit_tested(airflow):
+    from bodies import first, scaled
+
+    run = testing.run(scaled, {"numbers": [1]}, fakes={first: lambda value: value + 1})
+    assert run.output == {"all": [4]}
 
 
 def test_a_misspelt_node_limit_of_a_body_is_refused(airflow):

@@ -1,0 +1,96 @@
+"""From a function that a body calls to the step and the call that stand for it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Coroutine
+from types import MethodType
+from typing import Any
+
+from wf_core.bodies import functions
+from wf_core.bodies.body import Body
+from wf_core.bodies.calls import BodyCall
+from wf_core.bodies.hiding import hidden_by_schema
+from wf_core.bodies.results import VALUE
+from wf_core.bodies.scope import Line
+from wf_core.bodies.steps import StepTable, unbound
+from wf_core.compiler.plan import CallStep
+from wf_core.errors import InvalidWorkflowError
+from wf_core.handlers.callees import Callee
+from wf_core.handlers.marks import Handler, handler_of
+from wf_core.values import Json, encode_sorted
+
+
+def call_handler(
+    body: Body,
+    callee: Callee,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Json,
+    line: Line,
+    *,
+    is_blocking: bool,
+) -> Coroutine[Any, Any, Any]:
+    """Call a `@node` function that the body has called by its name."""
+    if is_blocking:
+        name = callee.name
+        cause = f"{name}() is not async, so this call would not be recorded."
+        raise body.host.mistake(line, f"{cause} Write `await wf.call({name}, …)`.")
+    step = step_of(body.steps, callee, is_threaded=False)
+    implicit = functions.implicit_arguments(function) if type(function) is MethodType else None
+    return BodyCall(body, step, callee, function, line).start(args, kwargs, implicit)
+
+
+def call_any(
+    body: Body, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Json, line: Line
+) -> Coroutine[Any, Any, Any]:
+    """Call any function. One that is not known to be async runs on a thread."""
+    while isinstance(function, functools.partial):
+        args, kwargs = function.args + args, function.keywords | kwargs
+        function = function.func
+    if not callable(function):
+        if inspect.iscoroutine(function):
+            function.close()
+        cause = (
+            f"wf.call was given a {type(function).__name__}. Write `wf.call(function, argument)`."
+        )
+        raise body.host.mistake(line, cause)
+    handler = handler_of(function)
+    callee, implicit = handler.callee, functions.implicit_arguments(function)
+    if callee is None:
+        try:
+            callee = body.steps.cached(
+                functions.cache_key(function), lambda: functions.describe(function)
+            )
+        except InvalidWorkflowError as error:
+            raise body.host.mistake(line, str(error)) from None
+    step = step_of(body.steps, callee, is_threaded=not handler.is_async)
+    has_defaults = any(getattr(function, name, None) for name in ("__defaults__", "__kwdefaults__"))
+    if handler.callee is None and has_defaults:
+        # Each closure has defaults of its own.
+        callee = dataclasses.replace(callee, signature=functions.signature_of(function))
+    return BodyCall(body, step, callee, function, line).start(args, kwargs, implicit)
+
+
+def step_of(steps: StepTable, callee: Callee, *, is_threaded: bool) -> CallStep:
+    def make() -> CallStep:
+        result = hidden_by_schema(callee.result.schema) if callee.result else ()
+        return CallStep(
+            **steps.fields(callee.name, "node"),
+            **unbound(
+                hidden_by_schema(callee.input_schema), tuple((VALUE, *path) for path in result)
+            ),
+            handler_name=callee.name,
+            handler=Handler(_is_never_called, threaded=is_threaded),
+            signature=encode_sorted(callee.name) + callee.version,
+            retries=callee.retries,
+            timeout=callee.timeout,
+        )
+
+    return steps.cached((callee.step_key, is_threaded), make)
+
+
+def _is_never_called(*_arguments: object) -> None:
+    raise TypeError("A body's call brings its own function.")
