@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import json
+import shlex
 import shutil
 import signal
 import sys
@@ -53,7 +54,9 @@ def demo() -> int:
             return 0 if succeeded else 1
         review = Address("licence_review", airflow.trigger("licence_review"), "review")
         say(f"Review: {airflow.url}/{review.tab_path}")
-        say("        The doubtful packages wait there for your verdict.\n\nPress Ctrl-C to stop.")
+        say("        The doubtful packages wait there for your verdict.")
+        say(f"Shell:  export AIRFLOW_HOME={shlex.quote(str(home))}  # for `airflow wf …`")
+        say("\nPress Ctrl-C to stop.")
         try:
             signal.pause()
         except KeyboardInterrupt:
