@@ -44,7 +44,8 @@ def on_disk(scale: float, rounds: int) -> Iterator[Row]:
 
 
 def bodies(scale: float, rounds: int) -> Iterator[Row]:
-    size = int(10_000 * scale)
+    # The two figures are close, so many short rounds keep the machine's drift out of their ratio.
+    size, rounds = int(2000 * scale), rounds * 4
     contenders = ("ours.three_calls_in_body", "ours.three_calls_in_document")
     for where, stored in (("in memory", False), ("on disk", True)):
         body, document = contest(*(Entry(c, size, stored) for c in contenders), rounds=rounds)

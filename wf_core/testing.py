@@ -160,9 +160,6 @@ class _Driver(AsyncDriver):
         self._trial = trial
         super().__init__(*arguments)
 
-    def _now(self) -> float:
-        return time.time() + self._trial.skipped_seconds
-
     async def _back_off(self, call: Call, delay: float) -> None:
         await super()._back_off(call, 0)
 
@@ -194,6 +191,9 @@ class _Trial:
     answers: dict[str, Answer] = field(default_factory=dict)
     skipped_seconds: float = 0.0
     is_resuming: bool = False
+
+    def __post_init__(self) -> None:
+        self.options = replace(self.options, clock=lambda: time.time() + self.skipped_seconds)
 
     async def run_whole(self) -> RunState:
         session = Session(self.plan, self.workflow_input, self.options)

@@ -125,14 +125,15 @@ class Body(Activity):
     async def perform(self, awaited: Await, frame: Frame, steps: Steps[T], *, is_long: bool) -> T:
         """Have the machine run these steps. `is_long` says that they may leave the body blocked."""
         host = self.host
-        future: asyncio.Future[T] = host.loop.create_future()
+        future: asyncio.Future[T] = asyncio.Future(loop=host.loop)
         awaited.future, self.awaited[future] = future, frame
         if is_long:
             self._long_awaits[awaited] = None
         if self.is_outside_shard:
             steps = host.only_replay(steps, awaited.line)
         frame.steps = self._deliver(awaited, steps)
-        host.watcher.mark_busy(self, check=is_long or self.has_returned)
+        if is_long or self.has_returned:
+            host.watcher.mark_busy(self, check=True)
         host.bridge.add(frame)
         host.run_machine()
         if self.on_replayed is not None and not future.done():
@@ -158,8 +159,10 @@ class Body(Activity):
                 future.set_result(result)
         del self.awaited[future]
         self._long_awaits.pop(awaited, None)
-        self._mark_busy()
-        self._end_if_done()
+        if self.is_over:
+            self._end_if_done()
+        else:
+            self._mark_busy()
 
     def _withdraw(self, frame: Frame) -> None:
         """Give an await up. A call that has started still runs to its end."""
@@ -171,11 +174,13 @@ class Body(Activity):
         return not self.is_over and not self.host.is_closed
 
     def _mark_busy(self) -> None:
-        if self.can_move():
+        if self.is_over or self.host.is_closed:
+            return
+        check = False
+        if self._long_awaits or self.has_returned or (self._ordering and self._ordering.contests):
             # While it has calls to wait for, its item is active whether it is busy or not.
-            has_calls = len(self.awaited) > len(self._long_awaits)
-            may_block = self._long_awaits or self.has_returned or self.held_back()
-            self.host.watcher.mark_busy(self, check=bool(may_block) and not has_calls)
+            check = len(self.awaited) == len(self._long_awaits)
+        self.host.watcher.mark_busy(self, check=check)
 
     def wake(self, _waiter: object) -> None:
         if self.can_move():
@@ -275,12 +280,17 @@ class Body(Activity):
 
     def unseen_exception(self) -> BaseException | None:
         """What a task of the body has raised, if nothing has asked for that task's result."""
-        return next((t.exception() for t in self._failed_tasks if has_unseen_exception(t)), None)
+        for task in self._failed_tasks:
+            if has_unseen_exception(task):
+                return task.exception()
+        return None
 
     def cancel(self) -> None:
         """Start nothing more. A task that has awaited nothing of ours may be a library's."""
         self.is_over = True
         self.host.watcher.forget(self)
+        if not self.branches and not self.awaited:
+            return
         for task, branch in list(self.branches.items()):
             if branch.has_awaited or self.error is not None or not self.has_returned:
                 self.host.cancel(task)

@@ -39,8 +39,10 @@ def call_handler(
         cause = f"{name}() is not async, so this call would not be recorded."
         raise body.host.mistake(line, f"{cause} Write `await wf.call({name}, …)`.")
     step = step_of(body.steps, callee, is_threaded=False)
-    implicit = functions.implicit_arguments(function) if type(function) is MethodType else None
-    return BodyCall(body, step, callee, function, line).start(args, kwargs, implicit)
+    if type(function) is MethodType:
+        implicit = functions.implicit_arguments(function)
+        return BodyCall(body, step, callee, function, line).start(args, kwargs, implicit)
+    return BodyCall(body, step, callee, callee.function or function, line).start(args, kwargs)
 
 
 def call_any(
@@ -75,21 +77,20 @@ def call_any(
 
 
 def step_of(steps: StepTable, callee: Callee, *, is_threaded: bool) -> CallStep:
-    def make() -> CallStep:
-        result = hidden_by_schema(callee.result.schema) if callee.result else ()
-        return CallStep(
-            **steps.fields(callee.name, "node"),
-            **unbound(
-                hidden_by_schema(callee.input_schema), tuple((VALUE, *path) for path in result)
-            ),
-            handler_name=callee.name,
-            handler=Handler(_is_never_called, threaded=is_threaded),
-            signature=encode_sorted(callee.name) + callee.version,
-            retries=callee.retries,
-            timeout=callee.timeout,
-        )
+    return steps.cached((callee.step_key, is_threaded), _new_step, steps, callee, is_threaded)
 
-    return steps.cached((callee.step_key, is_threaded), make)
+
+def _new_step(steps: StepTable, callee: Callee, is_threaded: bool) -> CallStep:
+    result = hidden_by_schema(callee.result.schema) if callee.result else ()
+    return CallStep(
+        **steps.fields(callee.name, "node"),
+        **unbound(hidden_by_schema(callee.input_schema), tuple((VALUE, *path) for path in result)),
+        handler_name=callee.name,
+        handler=Handler(_is_never_called, threaded=is_threaded),
+        signature=encode_sorted(callee.name) + callee.version,
+        retries=callee.retries,
+        timeout=callee.timeout,
+    )
 
 
 def _is_never_called(*_arguments: object) -> None:

@@ -32,7 +32,7 @@ from wf_core.machine.failures import AbandonedError, Failure, StepError, describ
 from wf_core.machine.frames import Frame
 from wf_core.values import Json, decode, encode, encode_sorted, pack, unpack
 from wf_core.values.conversion import Conversion
-from wf_core.values.notes import Noted, distinguishing, notes_in
+from wf_core.values.notes import SCALARS, Noted, distinguishing, notes_in
 from wf_core.values.noting import UNCHECKED, add_notes
 
 _OK: Final = Link("ok", None)
@@ -83,7 +83,9 @@ class BodyCall(Await):
                 self._snapshot = copy.deepcopy((args, kwargs))
         except (TypeError, RuleError) as error:
             raise self._refusal(error) from None
-        self._hidden = body.host.hiding.hidden_in(given, arguments, self.step.inputs.hidden)
+        hiding, self._hidden = body.host.hiding, self.step.inputs.hidden
+        if self._hidden or hiding.texts or not conversion.was_json:
+            self._hidden = hiding.hidden_in(given, arguments, self._hidden)
         if implicit or callee.defaults:
             arguments = {**(implicit or {}), **callee.defaults, **arguments}
         self._arguments = arguments
@@ -112,7 +114,9 @@ class BodyCall(Await):
     async def _run(self) -> Any:
         body = self._body
         await body.begin(self, f"{self.step.label}@{self._digest}")
-        self._require_one_function()
+        first = body.functions.setdefault(self._digest, self._function)
+        if first is not self._function:
+            self._require_same_function(first)
         journal = body.host.context.journal
         position, records = 0, _NONE
         if journal.has_records:
@@ -133,10 +137,9 @@ class BodyCall(Await):
             raise body.raising(self, outcome, outcome.error)
         return outcome[0]
 
-    def _require_one_function(self) -> None:
+    def _require_same_function(self, first: Callable[..., Any]) -> None:
         """Refuse an equal call of another function of this name: the two could swap results."""
-        first = self._body.functions.setdefault(self._digest, self._function)
-        if first is not self._function and code_of(first) != code_of(self._function):
+        if code_of(first) != code_of(self._function):
             cause = f'two functions named "{self._callee.name}" are called with the same arguments.'
             raise self._body.host.mistake(self.line, f"{cause} Give one @node(name=…).")
 
@@ -180,7 +183,9 @@ class BodyCall(Await):
         stored = Raw(pack(output))
         record = Called(self.key, self._digest, "ok", stored, frame.item_labels)
         try:
-            result, hidden = self._take_output(unpack(stored))
+            result, hidden = self._take_output(
+                output if type(output[VALUE]) in SCALARS else unpack(stored)
+            )
         except RuleError as error:
             context.log.append(record)  # The hint may be what is wrong, so the result is kept.
             return self._record_failure(call, RuleError(at_line(self.line, str(error))))

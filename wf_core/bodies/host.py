@@ -40,12 +40,13 @@ class HostOptions:
     """`trace` reads the rows of earlier sessions. `fakes` replace functions, in tests."""
 
     trace: Callable[[], Iterable[Row]]
+    clock: Callable[[], float]
     shard: Shard | None = None
     fakes: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
 
 
 class Host:
-    """What the bodies of one session share. The driver sets `on_change` and `now`."""
+    """What the bodies of one session share. The driver sets `on_change`, to hear of new calls."""
 
     loop: asyncio.AbstractEventLoop
 
@@ -54,7 +55,6 @@ class Host:
         self.bridge = bridge
         self.options = options
         self.on_change: Callable[[], None] = lambda: None
-        self.now: Callable[[], float] = time.time
         self.watcher = Watcher(bridge, self.run_machine)
         self.repeats = Repeats(context.journal, options.trace)
         self.hiding = Hiding()
@@ -140,7 +140,7 @@ class Host:
         if self.is_closed:
             return
         try:
-            self.bridge.run(self.now())
+            self.bridge.run(self.options.clock())
         except BaseException as error:
             self.stop_for_crash(error)
         self.on_change()

@@ -122,7 +122,7 @@ async def _call(body: Body, function: Callable[[], Any]) -> None:
     assert task is not None
     try:
         returned = function()
-        if not inspect.isawaitable(returned):
+        if not hasattr(returned, "__await__"):
             raise _NotAsyncError
         body.result = await returned
     except BaseException as error:

@@ -25,10 +25,10 @@ class StepTable:
         self._types = {self.start.id: self.start.type}
         self._made: dict[Hashable, Any] = {}
 
-    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+    def cached(self, key: Hashable, make: Callable[..., T], *arguments: object) -> T:
         found: T | None = self._made.get(key)
         if found is None:
-            found = self._made[key] = make()
+            found = self._made[key] = make(*arguments)
         return found
 
     def fields(self, name: str, step_type: str) -> Json:

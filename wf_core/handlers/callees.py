@@ -44,8 +44,8 @@ class Callee:
         """The arguments by parameter name. Raises `TypeError` if they do not fit."""
         if self.signature is None:
             return {"args": list(args), **kwargs}
-        if not kwargs and len(args) == len(self._positional) == len(self.signature.parameters):
-            return dict(zip(self._positional, args, strict=True))
+        if not kwargs and len(args) == self._usual_count:
+            return dict(zip(self.signature.parameters, args))  # noqa: B905 - the lengths are equal
         return dict(self.signature.bind(*args, **kwargs).arguments)
 
     @cached_property
@@ -65,8 +65,10 @@ class Callee:
         return found
 
     @cached_property
-    def _positional(self) -> list[str]:
-        parameters = self.signature.parameters.values() if self.signature else ()
-        return [
-            p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-        ]
+    def _usual_count(self) -> int | None:
+        """How many parameters it has, if all can be given by position. `bind` is slow."""
+        parameters = list(self.signature.parameters.values()) if self.signature else []
+        is_positional = all(
+            p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters
+        )
+        return len(parameters) if is_positional else None

@@ -77,9 +77,10 @@ class AsyncDriver(CallExecutor):
         self._crash: BaseException | None = None
         self._admits = True
         self._aborted = False
+        self._now = environment.clock
         self._bodies = environment.bodies
         if self._bodies is not None:
-            self._bodies.on_change, self._bodies.now = self._fill, self._now
+            self._bodies.on_change = self._fill
 
     async def run(self, max_sleep: float = math.inf) -> None:
         """Drive the machine until nothing can move, or only after more than `max_sleep` seconds."""
@@ -116,10 +117,6 @@ class AsyncDriver(CallExecutor):
             raise self._crash
         if self._bodies is not None and self._bodies.crash is not None:
             raise self._bodies.crash
-
-    def _now(self) -> float:
-        """The machine's time. A test's driver moves it past the waits."""
-        return time.time()
 
     def answer(self, answers: Iterable[Answered]) -> None:
         for answer in answers:

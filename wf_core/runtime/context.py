@@ -36,6 +36,7 @@ class Environment:
     mask: Callable[[str], str]
     interpret: Callable[[BaseException], BaseException] | None
     bodies: Host | None
+    clock: Callable[[], float]
     charging: threading.Lock = field(default_factory=threading.Lock)
 
 

@@ -8,6 +8,7 @@ import inspect
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable
+from types import CoroutineType
 from typing import Any
 
 from wf_core.bodies.scope import current
@@ -66,7 +67,8 @@ class CallExecutor(ABC):
         try:
             variables.run(current.set, context)
             returned = variables.run(call_handler, call, context) if begun is None else begun
-            if type(returned) is not dict and inspect.isawaitable(returned):
+            is_coroutine = type(returned) is CoroutineType
+            if is_coroutine or (type(returned) is not dict and inspect.isawaitable(returned)):
                 returned = await self._await_handler(call, returned, variables)
             elif timeout is not None and time.time() - started > timeout:
                 raise timed_out(call)  # A blocking call cannot be cut short, only refused.

@@ -60,6 +60,7 @@ class SessionOptions:
     :param interpret: Says what a platform's own exception means when a handler raises it.
     :param replays_only: Make no call, and let recorded failures fail the run.
     :param refuse: Makes the error for an answer that cannot be used. Otherwise it is asked again.
+    :param clock: The time by which waits end. A test moves it ahead.
     :param fakes: What a body calls instead of these functions.
     """
 
@@ -74,6 +75,7 @@ class SessionOptions:
     max_repeats: int | None = None
     replays_only: bool = False
     refuse: Callable[[Answered, str], Exception] | None = None
+    clock: Callable[[], float] = time.time
     fakes: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
 
 
@@ -119,6 +121,7 @@ class Session:
         if plan.has_bodies():
             hosting = HostOptions(
                 trace=partial(_rows_of, run, upstream_runs),
+                clock=options.clock,
                 shard=options.shard,
                 fakes=options.fakes,
             )
@@ -246,6 +249,7 @@ class Session:
             options.mask,
             options.interpret,
             self._bodies,
+            options.clock,
         )
 
     def _start_saving(self, on_error: Callable[[], object]) -> None:
