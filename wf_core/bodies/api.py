@@ -12,7 +12,7 @@ from wf_core.bodies import calling, loops, questions, waits
 from wf_core.bodies.body import Body
 from wf_core.bodies.loops import LoopOptions, LoopResult
 from wf_core.bodies.questions import Reply
-from wf_core.bodies.scope import at_line, callers_line, current
+from wf_core.bodies.scope import Line, at_line, callers_line, current
 from wf_core.errors import CallerError
 from wf_core.handlers.marks import is_async, name_of
 
@@ -69,11 +69,12 @@ def foreach(
     :param key: The field that identifies an item, so that the list may change between tries.
     :param name: What identifies the loop. The default is the name of `body`.
     """
+    line = callers_line()
     name = name or name_of(body).replace("<lambda>", "each")
     options = LoopOptions(
         name, max_active, on_error, key, max_outstanding, max_failures, max_failure_ratio
     )
-    return loops.foreach(_current_body("wf.foreach"), callers_line(), items, body, options)
+    return loops.foreach(_current_body("wf.foreach", line), line, items, body, options)
 
 
 @overload
@@ -123,7 +124,8 @@ def ask(
     The `draft` fills the form, and stands for the fields that an answer leaves out. `answer`
     defaults to its type. Raises `TimeoutError` if the question's deadline passes.
     """
-    body, line = _current_body("wf.ask"), callers_line()
+    line = callers_line()
+    body = _current_body("wf.ask", line)
     return questions.ask(body, line, kind, shown, answer, draft, outcomes, assignees)
 
 
@@ -134,10 +136,11 @@ def wait(
 
     A time without a zone is in UTC.
     """
-    return waits.wait(_current_body("wf.wait"), callers_line(), seconds, until)
+    line = callers_line()
+    return waits.wait(_current_body("wf.wait", line), line, seconds, until)
 
 
-def _current_body(what: str) -> Body:
+def _current_body(what: str, line: Line) -> Body:
     scope = current.get()
     if isinstance(scope, Body):
         return scope
@@ -147,4 +150,4 @@ def _current_body(what: str) -> Body:
         )
     else:
         cause = "inside a handler, which is one call. Move it to the body that awaits the handler"
-    raise CallerError(at_line(callers_line(), f"{what} cannot be used {cause}."))
+    raise CallerError(at_line(line, f"{what} cannot be used {cause}."))

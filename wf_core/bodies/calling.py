@@ -7,9 +7,9 @@ import functools
 import inspect
 from collections.abc import Callable, Coroutine
 from types import MethodType
-from typing import Any
+from typing import Any, Final
 
-from wf_core.bodies import functions
+from wf_core.bodies import functions, running
 from wf_core.bodies.body import Body
 from wf_core.bodies.calls import BodyCall
 from wf_core.bodies.hiding import hidden_by_schema
@@ -18,9 +18,13 @@ from wf_core.bodies.scope import Line
 from wf_core.bodies.steps import StepTable, unbound
 from wf_core.compiler.plan import CallStep
 from wf_core.errors import InvalidWorkflowError
+from wf_core.handlers import marks
 from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import Handler, handler_of
 from wf_core.values import Json, encode_sorted
+
+# These call a handler for the user: one that is a loop's body, and one that is `threaded`.
+_CALL_FOR_USERS: Final = frozenset({running.__file__, marks.__file__})
 
 
 def call_handler(
@@ -34,6 +38,8 @@ def call_handler(
     is_blocking: bool,
 ) -> Coroutine[Any, Any, Any]:
     """Call a `@node` function that the body has called by its name."""
+    if line[0] in _CALL_FOR_USERS:
+        line = body.line
     if is_blocking:
         name = callee.name
         cause = f"{name}() is not async, so this call would not be recorded."

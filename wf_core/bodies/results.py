@@ -16,6 +16,7 @@ from wf_core.values import Json
 from wf_core.values.conversion import ANY_STORABLE, Conversion
 from wf_core.values.exact import exact_form
 from wf_core.values.hints import Hint
+from wf_core.values.notes import SCALARS
 from wf_core.values.rebuilding import UnknownClassError, rebuild
 
 VALUE: Final = "value"
@@ -37,7 +38,9 @@ def store_result(hint: Hint | None, returned: object) -> Json:
 def restore_result(hint: Hint | None, output: Json) -> Any:
     """Raises `RuleError` if the output does not fit. It may be changed on the way."""
     if hint is not None:
-        return hint.restore(output[VALUE], "result")
+        value = output[VALUE]
+        is_as_hinted = type(value) is hint.hint and type(value) in SCALARS
+        return value if is_as_hinted else hint.restore(value, "result")
     if _EXACT not in output:
         return output[VALUE]
     try:

@@ -14,10 +14,8 @@ Line = tuple[str, int]
 
 
 def callers_line() -> Line:
-    """The innermost line of the stack that is not the engine's own."""
+    """The line that has called the function which calls this."""
     frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("wf_core."):
-        frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 
 

@@ -73,7 +73,7 @@ class Machine:
         journal = self._journal
         if self._max_cost is not None and float(journal.cost) >= self._max_cost:
             self.stop(Stop.at_max_cost(float(journal.cost), self._max_cost))
-        else:
+        elif journal.changed:
             self.check_repeats()
         return self._scheduler.stopped is None
 

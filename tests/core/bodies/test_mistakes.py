@@ -26,10 +26,14 @@ def test_a_blocking_handler_needs_wf_call_even_if_the_body_catches_the_error():
         with contextlib.suppress(Exception):
             pay()  # here
 
+    async def as_loop_body():
+        await wf.foreach([1], pay)  # loop
+
     async def on_thread():
         await asyncio.to_thread(lambda: pay())  # there
 
     assert f"{line_with('here')}: pay() is not async" in execute(job).error
+    assert f"{line_with('loop')}: pay() is not async" in execute(as_loop_body).error
     assert "Write `await wf.call(pay, …)`." in execute(on_thread).error
     assert (line_with("there") in execute(on_thread).error, calls) == (True, [])
 
