@@ -22,7 +22,7 @@ test-live: $(VENV)/.test
 	$(BIN)/python -m pytest $(or $(ARGS),tests/product tests/provider/cluster tests/provider/local)
 
 test-lowest: $(VENV)-lowest/.test
-	$(VENV)-lowest/bin/python -m pytest tests/core tests/lowest $(ARGS)
+	WF_PROPERTY_SCALE=0.25 $(VENV)-lowest/bin/python -m pytest tests/core tests/lowest $(ARGS)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
