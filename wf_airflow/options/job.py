@@ -132,6 +132,8 @@ class Job:
             raise ValueError(f"default_answer is refused: {error}") from None
 
     def _check_node_limits(self) -> None:
+        if not self.node_limits:
+            return
         called = [step.handler_name for step in self.plan.calls()]
         bodies = [plan.body for plan in self.plan.with_subgraphs() if plan.body]
         called += (name for body in bodies for name in handlers_in(body))
