@@ -5,13 +5,12 @@ needs no key and no network.
 """
 
 import os
-import re
 import shutil
 from importlib import metadata
 from pathlib import Path
 
 from airflow.sdk import DAG, task
-from licences import installed_packages, read_licence_files
+from licences import installed_packages, licence_files, read_licence_files
 from pydantic import BaseModel
 
 import wf_core as wf
@@ -48,11 +47,7 @@ async def withdraw(folder: Path) -> None:
 
 @wf.node
 def copy_texts(package: str, folder: Path) -> int:
-    files = [
-        file
-        for file in metadata.files(package) or []
-        if file.parts[0].endswith("-info") and re.search(r"licen[cs]e|copying", file.name, re.I)
-    ]
+    files = licence_files(package)
     if not files:
         raise FileNotFoundError(f"'{package}' ships no licence text")
     for number, file in enumerate(files):

@@ -73,19 +73,26 @@ def read_metadata(package: str) -> Declared:
     )
 
 
+def licence_files(package: str) -> list[metadata.PackagePath]:
+    return [
+        file
+        for file in metadata.files(package) or []
+        if file.parts[0].endswith("-info") and re.search(r"licen[cs]e|copying", file.name, re.I)
+    ]
+
+
 @wf.node(threaded=True)
 def read_licence_files(package: str) -> list[str]:
     found = set()
-    for file in metadata.files(package) or []:
-        if file.parts[0].endswith("-info") and re.search(r"licen[cs]e|copying", file.name, re.I):
-            text = " ".join(file.locate().read_text(errors="replace").lower().split())
-            matches = {
-                name: text.find(words[0])
-                for name, words in TEXTS.items()
-                if all(w in text for w in words)
-            }
-            # A file may go on to quote other licences. Its own comes first.
-            found |= {min(matches, key=matches.get)} if matches else set()
+    for file in licence_files(package):
+        text = " ".join(file.locate().read_text(errors="replace").lower().split())
+        matches = {
+            name: text.find(words[0])
+            for name, words in TEXTS.items()
+            if all(w in text for w in words)
+        }
+        # A file may go on to quote other licences. Its own comes first.
+        found |= {min(matches, key=matches.get)} if matches else set()
     return sorted(found)
 
 

@@ -20,7 +20,7 @@ from wf_core.questions.models import Answer, InterruptRequest
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.event_loop import require_no_running_loop, run_on_own_loop
 from wf_core.runtime.inputs import checked_input
-from wf_core.runtime.invocation import checked_answers
+from wf_core.runtime.invocation import checked_answers, result_of
 from wf_core.runtime.run_state import RunState
 from wf_core.runtime.session import Session, SessionOptions
 from wf_core.values import Json
@@ -227,11 +227,7 @@ class _Trial:
                     break
                 if not self._answer(session, driver) and not self._skip_wait(session):
                     break
-        result, error = session.run_state(), session.error()
-        if error is not None:
-            error.run = result
-            raise error
-        return result
+        return result_of(session, raising=True)
 
     def _answer(self, session: Session, driver: AsyncDriver) -> bool:
         questions = session.monitor.questions()

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from wf_core.authoring.nodes import VALUE, NodeFunction, add_call
+from wf_core.authoring.nodes import NodeFunction, add_call
 from wf_core.authoring.placeholders import (
     Block,
     Source,
@@ -22,6 +22,7 @@ from wf_core.authoring.placeholders import (
     users_line,
 )
 from wf_core.authoring.python_checks import PythonChecks
+from wf_core.bodies.results import VALUE
 from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers.signatures import Parameters, hints_of, named_parameters
 from wf_core.models.workflow import END, Fallback, NodeDef, Origin, Workflow

@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from datetime import timedelta
 from types import MethodType
-from typing import Any, Final, Self, TypeVar, cast, overload
+from typing import Any, Self, TypeVar, cast, overload
 
 from wf_core.bodies.body import Body
 from wf_core.bodies.calling import call_handler
+from wf_core.bodies.results import VALUE
 from wf_core.bodies.scope import callers_line, current
 from wf_core.errors import InvalidWorkflowError, RuleError
 from wf_core.handlers.callees import Callee
@@ -37,8 +38,6 @@ from wf_core.values.notes import WRAPPED, noted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# The field that holds a result which is not an object itself.
-VALUE: Final = "value"
 
 # While a workflow is being built, this adds a step instead of calling a handler.
 add_call: ContextVar[Callable[[NodeFunction, Json], Any] | None] = ContextVar(

@@ -12,7 +12,7 @@ from wf_core.bodies.branches import Branch
 from wf_core.bodies.host import Host
 from wf_core.bodies.leftovers import LEFT_RUNNING, TOO_LATE, never_awaited
 from wf_core.bodies.ordering import Ordering
-from wf_core.bodies.scope import Line
+from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.steps import StepTable
 from wf_core.bodies.tasks import has_listener, has_unseen_exception
 from wf_core.bodies.undoing import UndoLog, Visit
@@ -224,7 +224,7 @@ class Body(Activity):
         """Refuse an await in a body that is over, or adopt a task that no factory reported."""
         if asyncio.get_running_loop() is not self.host.loop or task is None:
             raise self.host.mistake(line, "this runs on another event loop. Await it in the body.")
-        if self.is_over or self.host.is_closed:
+        if not self.can_move():
             if self.has_returned and self.error is None and task not in self.host.cancelled_tasks:
                 self.host.mistake(line, TOO_LATE)
             await asyncio.sleep(0)  # A body that catches this in a loop must not block the others.
@@ -233,10 +233,11 @@ class Body(Activity):
         return self.branches[task]
 
     def _fail_at_max_steps(self, line: Line) -> None:
-        self.error = RuleError(
-            f"{line[0]}:{line[1]}: its body has taken {len(self.visits):,} steps, the limit set by "
-            "max_steps. Give the cycle an exit, use wf.foreach, or raise max_steps."
+        cause = (
+            f"its body has taken {len(self.visits):,} steps, the limit set by max_steps. "
+            "Give the cycle an exit, use wf.foreach, or raise max_steps."
         )
+        self.error = RuleError(at_line(line, cause))
         self.has_returned = True
         self.cancel()
         self._end_if_done()

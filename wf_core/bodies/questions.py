@@ -20,13 +20,12 @@ from wf_core.bodies.steps import StepTable, unbound
 from wf_core.compiler.plan import Contract, InterruptStep, Link
 from wf_core.compiler.redaction import without
 from wf_core.errors import InvalidWorkflowError, RuleError
-from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Answered, Asked, Failed, Keyed, Raised
 from wf_core.journal.trace import Row
 from wf_core.machine.effects import Steps
 from wf_core.machine.failures import Failure, StepError
 from wf_core.machine.frames import Frame, PauseScope
-from wf_core.machine.questions import Asking
+from wf_core.machine.questions import Asking, digest_of_question
 from wf_core.models.steps import InterruptNode
 from wf_core.questions.given import fault_of
 from wf_core.values import Json, copy_json, copy_with_notes, encode, encode_sorted
@@ -147,7 +146,7 @@ class BodyQuestion(Await):
 
     async def run(self) -> Reply[Any]:
         body, step = self._body, self._asked_step
-        digest = digest_of(step.signature + body.frame.item_digest + encode_sorted(self._shown))
+        digest = digest_of_question(step, body.frame, self._shown)
         await body.begin(self, f"?{step.label}@{digest}")
         frame = body.frame_for(self)
         # The question holds up only the task that awaits it.

@@ -19,6 +19,7 @@ from wf_core.values.hints import Hint
 from wf_core.values.notes import SCALARS
 from wf_core.values.rebuilding import UnknownClassError, rebuild
 
+# The field that holds a result which is not an object itself.
 VALUE: Final = "value"
 _EXACT: Final = "exact"
 _CLASSES: Final = "classes"

@@ -108,7 +108,7 @@ def run_body(body: Body, start: Callable[[], None]) -> Steps[Failure | None]:
 def start_task(
     body: Body, branch: Branch, function: Callable[[], Any], variables: contextvars.Context
 ) -> None:
-    if body.is_over or body.host.is_closed:
+    if not body.can_move():
         return
     # It is made directly, as the task factory would take it for a branch of the body around it.
     task = asyncio.Task(_call(body, function), loop=body.host.loop, context=variables)
@@ -130,7 +130,7 @@ async def _call(body: Body, function: Callable[[], Any]) -> None:
             raise
         if interrupts_process(error):
             body.host.stop_for_crash(error)
-        if not body.is_over and not body.host.is_closed:
+        if body.can_move():
             is_cancellation = isinstance(error, asyncio.CancelledError)
             body.error = _cancelled(error) if is_cancellation else error
     body.function_ended(task)

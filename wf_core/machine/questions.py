@@ -23,6 +23,10 @@ from wf_core.values.paths import format_path
 _EXPIRED: Final = ("AnswerTimeout", "nobody answered the question before its deadline")
 
 
+def digest_of_question(step: InterruptStep, frame: Frame, payload: Json) -> str:
+    return digest_of(step.signature + frame.item_digest + encode_sorted(payload))
+
+
 @dataclass(slots=True)
 class Asking:
     """One visit to a question.
@@ -42,7 +46,7 @@ class Asking:
     def run(self) -> Steps[Answered]:
         """Gives the answer that was used. Raises `StepError` if the deadline passed."""
         context, frame, answers = self.context, self.frame, self.context.journal.answers
-        digest = digest_of(self.step.signature + frame.item_digest + encode_sorted(self.payload))
+        digest = digest_of_question(self.step, frame, self.payload)
         records = self._recall(digest)
         # An edit may have refused an answer and asked again. Once that is undone, it is used.
         for record in reversed(records):

@@ -101,13 +101,13 @@ class Invocation:
                 require_no_running_loop(f'The handler "{step.handler_name}"')
         session = self.open()
         session.run_sync()
-        return _result_of(session, raising=True)
+        return result_of(session, raising=True)
 
     async def run_async(self, *, raising: bool) -> RunState:
         session = await asyncio.to_thread(self.open) if self.stores else self.open()
         async with session.driving() as driver:
             await driver.run()
-        return _result_of(session, raising=raising)
+        return result_of(session, raising=raising)
 
     def open(self) -> Session:
         """Take the run over. Its replay raises if an answer cannot be used."""
@@ -158,7 +158,8 @@ class Invocation:
         return run
 
 
-def _result_of(session: Session, *, raising: bool) -> RunState:
+def result_of(session: Session, *, raising: bool) -> RunState:
+    """The run of a session that has ended. With `raising`, a failed run is raised."""
     run, error = session.run_state(), session.error()
     if error is not None and raising:
         error.run = run

@@ -206,12 +206,14 @@ class Session:
 
     def _refuse_unused_answers(self) -> None:
         refuse = self._options.refuse
-        for answer in self._answers if refuse else ():
+        if refuse is None:
+            return
+        for answer in self._answers:
             first = self._context.journal.answers[answer.id]
             cause = self._context.refusals.get(answer.id)
             if not says_the_same(first, answer):
                 cause = already_answered(first)
-            if refuse and cause is not None:
+            if cause is not None:
                 raise refuse(answer, cause)
 
     def run_state(self) -> RunState:
