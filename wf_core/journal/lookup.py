@@ -13,7 +13,6 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from decimal import Decimal
 
 from msgspec import Raw
 from msgspec.structs import astuple, replace
@@ -38,6 +37,7 @@ from wf_core.journal.records import (
     Succeeded,
     Timed,
 )
+from wf_core.journal.spending import Spending
 
 
 class ForgottenFailure(Failed):
@@ -47,6 +47,7 @@ class ForgottenFailure(Failed):
 class Journal:
     """The records of earlier sessions, indexed by key.
 
+    `inherited` has the records of the runs that this one carries on, which come first.
     With `keeps_failures`, no failed call is made again: that is left to the shard that made it.
     `began_in_format_1` keeps the rules by which such a run's digests were made.
     """
@@ -55,12 +56,13 @@ class Journal:
         self,
         records: Iterable[Record] = (),
         *,
+        inherited: Iterable[Record] = (),
         keeps_failures: bool = False,
         began_in_format_1: bool = False,
     ) -> None:
         self.keeps_failures = keeps_failures
         self.began_in_format_1 = began_in_format_1
-        self.cost = Decimal()
+        self.spending = Spending()
         self.answers: dict[str, Answered] = {}
         # Format 1 used an answer without checking it by its model.
         self.used_unchecked: set[str] = set()
@@ -94,6 +96,9 @@ class Journal:
         self._earlier_items: dict[tuple[str, str], set[str | None]] = defaultdict(set)
         self._movable: dict[tuple[str, str | None], dict[str, None]] | None = None
         self._unused: Counter[str] | None = None
+        for record in inherited:
+            self.add(record)
+        self.spending.inherited_cost = float(self.spending.cost)
         for record in records:
             self.add(record)
         self.has_records = bool(self._records)
@@ -118,7 +123,7 @@ class Journal:
             self._failed_bodies[record.frame] = position, record
             self._records.append(None)  # So that a retry which follows has a later position.
         elif isinstance(record, Charged):
-            self.cost += Decimal(repr(record.amount))
+            self.spending.add_charge(record)
         elif isinstance(record, Began):
             self.has_other_revisions |= (
                 position > 0 and record.revision != self._revisions[-1].revision

@@ -33,6 +33,16 @@ class Progress(Struct):
     failures: int = 0
     questions: int = 0
     cost: float = 0.0
+    tokens: int = 0
+    # What it will have cost once all its items have ended.
+    projected_cost: float | None = None
+
+
+class HandlerSpending(Struct):
+    """What the calls of one handler have spent in a run."""
+
+    cost: float = 0.0
+    tokens: int = 0
 
 
 class FailedItem(Struct, gc=False):

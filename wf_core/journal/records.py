@@ -91,9 +91,12 @@ class Timed(_Record, tag="timed"):
 
 
 class Charged(_Record, tag="charged"):
-    """Money that a handler has spent."""
+    """Money and tokens that a handler has spent. The outermost `items` share that evenly."""
 
     amount: float
+    tokens: int = 0
+    handler: str = ""
+    items: list[str] = []
 
 
 class Postponed(_Record, tag="postponed"):

@@ -16,7 +16,7 @@ MICROS: Final = 1e6
 Micros = Annotated[int, Meta(ge=0, le=10**17)]
 
 
-class Row(Struct, array_like=True, gc=False):
+class Row(Struct, array_like=True, gc=False, omit_defaults=True):
     """A trace entry in its stored form. Values stay encoded, and times are in microseconds.
 
     `key` and `mark` tell a replay that it has traced this step, with this result, before.
@@ -41,6 +41,8 @@ class Row(Struct, array_like=True, gc=False):
     error: str | None = None
     answered_by: str | None = None
     answered_at: str | None = None
+    cost: float = 0.0
+    tokens: int = 0
 
 
 def shown(value: Any, hidden: Hidden) -> Raw:

@@ -26,7 +26,7 @@ def call_row(context: StepContext, call: Call, link: Link | None, error: str | N
     hidden = call.step.inputs.hidden
     row.resolved_input = shown(decode(call.payload), hidden) if hidden else Raw(call.payload)
     row.attempts, row.earlier_errors = call.attempts, call.earlier_errors
-    row.error = error
+    row.error, row.cost, row.tokens = error, call.cost, call.tokens
     return row
 
 

@@ -63,6 +63,9 @@ class Call(Effect):
     error: BaseException | None = None
     # What its latest attempt raised, which need not be the end of it.
     last_error: BaseException | None = None
+    # What its attempts have charged.
+    cost: float = 0.0
+    tokens: int = 0
 
     def hidden_texts(self) -> list[str]:
         """The hidden values that the handler was given, which it may have put into its error."""

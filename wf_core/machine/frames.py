@@ -187,6 +187,9 @@ class Frame(Struct, eq=False):
             frame = frame.parent
         return frames[::-1]
 
+    def outermost_item(self) -> Frame | None:
+        return next((frame for frame in self.ancestry() if frame.kind == "item"), None)
+
     def snapshot(self) -> ExecutionFrame:
         parent = self.parent.id if self.parent else None
         return ExecutionFrame(self.id, self.kind, self.node_id, parent, self.status)

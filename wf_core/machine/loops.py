@@ -130,7 +130,9 @@ class Loop(Group):
             self._scheduler.leave_window(child.entry)
         if child.is_abandoned:
             return
-        self._context.stats.items_done += self._is_outermost
+        if self._is_outermost:
+            self._context.stats.items_done += 1
+            self._context.journal.spending.end_item(child.id)
         if isinstance(child.result, Failure):
             self._take_failure(child, child.result)
         else:

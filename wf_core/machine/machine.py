@@ -71,8 +71,8 @@ class Machine:
     def may_pay(self) -> bool:
         """Whether a call or a further attempt may start. Stops the run if a limit forbids it."""
         journal = self._journal
-        if self._max_cost is not None and float(journal.cost) >= self._max_cost:
-            self.stop(Stop.at_max_cost(float(journal.cost), self._max_cost))
+        if self._max_cost is not None and float(journal.spending.cost) >= self._max_cost:
+            self.stop(Stop.at_max_cost(float(journal.spending.cost), self._max_cost))
         elif journal.changed:
             self.check_repeats()
         return self._scheduler.stopped is None
@@ -120,8 +120,12 @@ class Machine:
             self._scheduler.wake(timer.frame)
             self._scheduler.run_ready()
 
-    def charge(self, amount: float) -> None:
-        self._context.record(Charged(amount))
+    def charge(self, call: Call, amount: float, tokens: int) -> None:
+        call.cost += amount
+        call.tokens += tokens
+        item = call.frame.outermost_item()
+        items = [] if item is None else [item.id]
+        self._context.record(Charged(amount, tokens, call.step.handler_name, items))
 
     def idempotency_key(self, call: Call) -> str:
         first_key = self._journal.first_key(call.key, call.digest)

@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
-from wf_core.journal.progress import FailedItem, Progress, RunStatus, StepCount, Traceback
+from wf_core.journal.progress import (
+    FailedItem,
+    HandlerSpending,
+    Progress,
+    RunStatus,
+    StepCount,
+    Traceback,
+)
 from wf_core.machine.context import StepContext
 from wf_core.machine.effects import Question, WorkflowResult
 from wf_core.machine.failures import traceback_of
@@ -60,6 +67,7 @@ class Monitor:
 
     def progress(self) -> Progress:
         stats, journal = self._stats, self._context.journal
+        spent = self.spending().values()
         return Progress(
             items=stats.items,
             items_done=stats.items_done,
@@ -69,8 +77,18 @@ class Monitor:
             calls_changed=journal.changed,
             failures=len(stats.failures),
             questions=0 if self.has_failed else len(self._scheduler.questions),
-            cost=float(journal.cost),
+            cost=float(journal.spending.cost),
+            tokens=sum(handler.tokens for handler in spent),
+            projected_cost=journal.spending.projected_cost(stats.items, stats.items_done),
         )
+
+    def spending(self) -> dict[str, HandlerSpending]:
+        return self._context.journal.spending.by_handler()
+
+    @property
+    def inherited_cost(self) -> float:
+        """The part of the cost that the runs which this one carries on have spent."""
+        return self._context.journal.spending.inherited_cost
 
     def questions(self) -> list[InterruptRequest]:
         """The open questions. Those of a run that has failed are withdrawn."""

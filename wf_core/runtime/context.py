@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -81,12 +82,14 @@ class RuntimeContext:
         """The same for every attempt and resume of this call, and different for any other."""
         return self._environment.machine.idempotency_key(self._call)
 
-    def charge(self, amount: float | Decimal) -> None:
+    def charge(self, amount: float | Decimal = 0, *, tokens: int | None = None) -> None:
         """Report what this attempt has spent. It counts even if the attempt then fails."""
         spent = float(amount) if isinstance(amount, Decimal) else amount
         require_amount("The charge", spent)
+        if tokens is not None:
+            require_amount("tokens", tokens)
         with self._environment.charging:
-            self._environment.machine.charge(float(spent))
+            self._environment.machine.charge(self._call, float(spent), math.ceil(tokens or 0))
 
 
 def context() -> RuntimeContext:

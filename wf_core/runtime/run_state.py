@@ -43,6 +43,8 @@ class TraceEntry:
     error: str | None
     answered_by: str | None
     answered_at: str | None
+    cost: float = 0.0
+    tokens: int = 0
 
     @classmethod
     def _from_row(cls, row: Row) -> Self:
@@ -61,6 +63,8 @@ class TraceEntry:
             row.error,
             row.answered_by,
             row.answered_at,
+            row.cost,
+            row.tokens,
         )
 
 

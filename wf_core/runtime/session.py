@@ -267,6 +267,7 @@ class Session:
         self._display = Display(self.monitor, privacy, summary, self._context.traced, graph)
         head.status, head.workflow_name = RunStatus.RUNNING, self._plan.workflow.name
         head.outcome = head.error = head.stopped_by = head.wake_at = None
+        head.inherited_cost = self.monitor.inherited_cost
         attachments: Attachments = {"graph": encode(self._outlines()), "output": None}
         if run.attachment("input") != self._input:
             attachments["input"] = self._input
@@ -317,13 +318,15 @@ def _read_past(
     records: Iterable[Record] = ()
     traced: dict[str, int] = {}
     if isinstance(run, StoredRun):
-        runs = [*upstream_runs, run]
-        run_id, first_version = run.head.run_id, runs[0].head.first_version
-        records = chain.from_iterable(each.journal(traced) for each in runs)
+        run_id, first_version = run.head.run_id, (*upstream_runs, run)[0].head.first_version
+        records = run.journal(traced)
     elif run is not None:
         run_id, first_version, records = run.run_id, run.first_version, run.records()
         traced.update((row.key, row.mark) for row in run.rows() if row.mark)
     journal = Journal(
-        records, keeps_failures=options.replays_only, began_in_format_1=first_version == 1
+        records,
+        inherited=chain.from_iterable(each.journal(traced) for each in upstream_runs),
+        keeps_failures=options.replays_only,
+        began_in_format_1=first_version == 1,
     )
     return StepContext(run_id, journal, traced, options.limits.max_steps, options.mask)

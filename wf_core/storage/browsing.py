@@ -178,4 +178,6 @@ def entry_of(row: Row) -> Json:
         "buffered": list(row.buffered),
         "answered_by": row.answered_by,
         "answered_at": row.answered_at,
+        "cost": row.cost,
+        "tokens": row.tokens,
     }

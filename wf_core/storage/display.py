@@ -9,7 +9,7 @@ from typing import Any, Final, Protocol
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from wf_core.journal.progress import FailedItem, Progress, StepCount, Traceback
+from wf_core.journal.progress import FailedItem, HandlerSpending, Progress, StepCount, Traceback
 from wf_core.journal.trace import Row
 from wf_core.questions.models import InterruptRequest
 from wf_core.storage.privacy import Privacy
@@ -42,6 +42,8 @@ class RunSource(Protocol):
     def tracebacks(self, start: int) -> list[Traceback]: ...
 
     def step_counts(self) -> list[StepCount]: ...
+
+    def spending(self) -> dict[str, HandlerSpending]: ...
 
     def open_items(self, limit: int) -> dict[str, str]: ...
 
@@ -159,6 +161,7 @@ class Display:
             )
         self._add_tracebacks()
         self._summary.steps = self._source.step_counts()
+        self._summary.spending = self._source.spending()
         self._summary.open_items = self._source.open_items(_MAX_LISTED)
         due: dict[str, bytes | None] = {"summary": encode(self._summary)}
         if self._graph is not None and (graph := encode(self._graph())) != self._graph_stored:

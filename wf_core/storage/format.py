@@ -73,6 +73,10 @@ class Head(Struct, kw_only=True):
     wake_at: float | None = None
     loops_at_max_outstanding: list[str] = msgspec.field(default_factory=list, name="clogged")
     progress: Progress = msgspec.field(default_factory=Progress)
+    # The part of the cost that the runs which this one carries on have spent.
+    inherited_cost: float = 0.0
+    # What was spent on the runs that this one has replaced. It is no part of the cost.
+    earlier_cost: float = 0.0
     started_at: float
     updated_at: float = 0.0
     # A process that takes the run over raises the epoch, and each write the sequence.
@@ -88,6 +92,10 @@ class Head(Struct, kw_only=True):
     segments: list[Segment] = []
     attachments: dict[str, Blob] = {}
     platform: Json = {}
+
+    @property
+    def own_cost(self) -> float:
+        return max(self.progress.cost - self.inherited_cost, 0.0)
 
 
 def pack_head(head: Head) -> bytes:

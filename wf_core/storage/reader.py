@@ -113,6 +113,7 @@ class RunStores:
             earlier = self.open()
             if earlier is not None:
                 run.head.epoch, run.head.sequence = earlier.head.epoch, earlier.head.sequence
+                run.head.earlier_cost = earlier.head.earlier_cost + earlier.head.own_cost
                 run.head.garbage = earlier.names()
         return run
 

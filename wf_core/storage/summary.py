@@ -8,7 +8,7 @@ from typing import Final
 from msgspec import Struct, field
 
 from wf_core.compiler.plan import ForeachStep, InterruptStep, Plan, Step
-from wf_core.journal.progress import FailedItem, StepCount, cause_key
+from wf_core.journal.progress import FailedItem, HandlerSpending, StepCount, cause_key
 from wf_core.journal.trace import Row
 from wf_core.models.steps import ForeachNode, InterruptNode, Node, NodeUse, SubgraphNode
 from wf_core.values import shorten
@@ -92,6 +92,7 @@ class Summary(Struct):
     """All that the Workflow tab draws above its lists."""
 
     steps: list[StepCount] = []
+    spending: dict[str, HandlerSpending] = {}
     causes: dict[str, Cause] = {}
     timeline: Timeline = field(default_factory=Timeline)
     # When each session began, and what the platform calls it.
