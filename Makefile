@@ -16,7 +16,7 @@ test: $(VENV)/.test
 	$(MAKE) test-live
 
 test-fast: $(VENV)/.test
-	WF_PROPERTY_SCALE=0.25 $(BIN)/python -m pytest $(IN_PARALLEL) $(or $(ARGS),$(FAST))
+	WF_PROPERTY_SCALE=0.25 $(BIN)/python -m pytest $(IN_PARALLEL) -m 'not postgres' $(or $(ARGS),$(FAST))
 
 test-live: $(VENV)/.test
 	$(BIN)/python -m pytest $(or $(ARGS),tests/product tests/provider/cluster tests/provider/local)
@@ -48,6 +48,6 @@ $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN
 
 $(VENV)-lowest/.test: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
-	$(BIN)/uv pip install --quiet --python $(@D) --compile-bytecode --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python $(@D) --compile-bytecode --resolution lowest-direct --editable '.[postgres]'
 	$(BIN)/uv pip install --quiet --python $(@D) hypothesis numpy pytest
 	@touch $@

@@ -17,6 +17,7 @@ import psutil
 import pytest
 
 from dev.private_airflow import BIN, ROOT, end_processes, free_port, wait_for
+from dev.private_postgres import PrivatePostgres, find_program
 from tests.support.manual import write_files
 
 
@@ -47,13 +48,17 @@ def settings_for(s3):
     }
 
 
-def program(*names, folders=None):
+def program(*names):
     for name in names:
-        if found := shutil.which(name) or (
-            folders and shutil.which(name, path=os.pathsep.join(folders))
-        ):
+        if found := shutil.which(name):
             return found
     return pytest.skip(f"{names[0]} is not installed")
+
+
+def postgres(log, **settings):
+    if find_program("initdb") is None:
+        pytest.skip("PostgreSQL is not installed")
+    return PrivatePostgres(log, **settings)
 
 
 @contextmanager

@@ -119,7 +119,7 @@ class AnswerService:
             default = replace(default, answered_by=default.answered_by or "deadline")
             answer = _fitting(question, default, "default_answer")
             if answer:
-                return answer
+                return msgspec.structs.replace(answer, is_default=True)
         return msgspec.structs.replace(record_of(question.id, Answer()), outcome=None)
 
     async def notify(self, driver: AsyncDriver) -> None:

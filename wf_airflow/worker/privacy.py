@@ -75,20 +75,21 @@ class AirflowPrivacy(Privacy):
             ) from None
 
     def may_hold_secret(self, encoded: bytes) -> bool:
-        return self._learn_from(encoded) | bool(self._secrets_in(encoded))
+        return self._learn_from(encoded) | bool(self.secrets_in(encoded))
 
     def scan(self, encoded: bytes) -> None:
         self._learn_from(encoded)
         with self._lock:
-            self._found |= self._secrets_in(encoded)
+            self._found.update(self.secrets_in(encoded))
 
     def secrets_found(self) -> list[str]:
         with self._lock:
             return sorted(self._found)
 
     def remember(self, secrets: list[str]) -> None:
-        for secret in secrets:
-            self._found.add(secret)
+        for secret in set(secrets) - self._found:
+            with self._lock:
+                self._found.add(secret)
             with SDK_LOCK:
                 mask_secret(secret)
 
@@ -111,10 +112,10 @@ class AirflowPrivacy(Privacy):
             text = replacer.sub(MASK, text)
         return self._in_text.sub(rf"\1{MASK}", text)
 
-    def _secrets_in(self, encoded: bytes) -> set[str]:
+    def secrets_in(self, encoded: bytes) -> list[str]:
         patterns = self._masker.patterns.copy()
         secrets = (re.sub(r"\\(.)", r"\1", pattern, flags=re.DOTALL) for pattern in patterns)
-        return {secret for secret in secrets if encode(secret)[1:-1] in encoded}
+        return [secret for secret in secrets if encode(secret)[1:-1] in encoded]
 
     def _learn_from(self, encoded: bytes) -> bool:
         """Remember the values of sensitive fields, so that they are masked elsewhere too.

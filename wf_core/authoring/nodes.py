@@ -12,6 +12,7 @@ from datetime import timedelta
 from types import MethodType
 from typing import Any, Self, TypeVar, cast, overload
 
+from wf_core.authoring.node_options import cache_policy
 from wf_core.bodies.body import Body
 from wf_core.bodies.calling import call_handler
 from wf_core.bodies.results import VALUE
@@ -192,6 +193,8 @@ def node(
     threaded: bool = False,
     version: object = None,
     undoes: Callable[..., Any] | None = None,
+    cache: timedelta | float | None = None,
+    cache_name: str | None = None,
 ) -> Callable[[F], F]: ...
 
 
@@ -206,6 +209,8 @@ def node(
     threaded: bool = False,
     version: object = None,
     undoes: Callable[..., Any] | None = None,
+    cache: timedelta | float | None = None,
+    cache_name: str | None = None,
 ) -> F | Callable[[F], F]:
     """Make a function a handler, with schemas from its type hints.
 
@@ -217,6 +222,8 @@ def node(
 
     :param version: Any JSON value, such as the prompt. A change to it repeats the handler's calls.
     :param undoes: The handler that this one reverses. A body's retry then makes that call again.
+    :param cache: How long later runs may use its results.
+    :param cache_name: Shares those results with other DAGs that give this name.
     """
 
     def decorate(function: F) -> F:
@@ -226,6 +233,10 @@ def node(
         mapped = NodeFunction(function, name or name_of(function), options)
         own_name = mapped.definition.name
         callee = mapped.callee(version, _undone_by(own_name, undoes))
+        try:
+            callee.cache = cache_policy(function, callee.version, cache, cache_name)
+        except RuleError as error:
+            raise InvalidWorkflowError(f"The handler {own_name}: {error}") from None
         is_blocking = not is_async(inspect.unwrap(function)) and not is_async(function)
 
         @functools.wraps(function)

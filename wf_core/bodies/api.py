@@ -86,6 +86,7 @@ def ask(
     draft: object = None,
     outcomes: Sequence[str] = ...,
     assignees: Sequence[str] = ...,
+    cache: timedelta | float | None = None,
 ) -> Coroutine[Any, Any, Reply[T]]: ...
 
 
@@ -96,6 +97,7 @@ def ask(
     *,
     outcomes: Sequence[str] = ...,
     assignees: Sequence[str] = ...,
+    cache: timedelta | float | None = None,
 ) -> Coroutine[Any, Any, Reply[dict[str, Any]]]: ...
 
 
@@ -107,6 +109,7 @@ def ask(
     draft: T,
     outcomes: Sequence[str] = ...,
     assignees: Sequence[str] = ...,
+    cache: timedelta | float | None = None,
 ) -> Coroutine[Any, Any, Reply[T]]: ...
 
 
@@ -118,15 +121,18 @@ def ask(
     draft: object = None,
     outcomes: Sequence[str] = ("submitted",),
     assignees: Sequence[str] = (),
+    cache: timedelta | float | None = None,
 ) -> Coroutine[Any, Any, Reply[Any]]:
     """Ask a person. They see `shown`, and fill in a form that is made from the type `answer`.
 
     The `draft` fills the form, and stands for the fields that an answer leaves out. `answer`
     defaults to its type. Raises `TimeoutError` if the question's deadline passes.
+
+    :param cache: For how long the answer also counts for an equal question, in any run.
     """
     line = callers_line()
     body = _current_body("wf.ask", line)
-    return questions.ask(body, line, kind, shown, answer, draft, outcomes, assignees)
+    return questions.ask(body, line, kind, shown, answer, draft, outcomes, assignees, cache)
 
 
 def wait(

@@ -26,7 +26,7 @@ from wf_core.handlers.marks import handler_of
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Called, Keyed, Postponed, Raised
 from wf_core.journal.trace import shown
-from wf_core.machine.calls import call_row, continue_attempts
+from wf_core.machine.calls import call_row, continue_attempts, look_in_cache, record_result
 from wf_core.machine.effects import Call, Steps
 from wf_core.machine.failures import AbandonedError, Failure, StepError, describe_error
 from wf_core.machine.frames import Frame
@@ -49,6 +49,7 @@ class BodyCall(Await):
         "_digest",
         "_function",
         "_hidden",
+        "_identity",
         "_is_new",
         "_payload",
         "_snapshot",
@@ -92,8 +93,28 @@ class BodyCall(Await):
         self._payload = identity = encode_sorted(arguments)
         if Noted.any_exists and (extra := distinguishing(notes_in(arguments))):
             identity += encode_sorted(extra)
+        self._identity = identity
         self._digest = digest_of(self.step.signature + body.frame.item_digest + identity)
+        if callee.cache is not None:
+            self._require_one_handler(implicit)
         return body.expect(self, self._run())
+
+    def _require_one_handler(self, implicit: Json | None) -> None:
+        """Refuse two handlers, or two objects, whose results the cache could not tell apart."""
+        callee, owner = self._callee, getattr(self._function, "__self__", None)
+        is_known_by_class = (implicit or {}).get("self") == type(owner).__name__
+        known_as = "cached", callee.name, callee.version, type(owner).__name__
+        first = self._body.steps.cached(known_as, lambda: (code_of(self._function), callee, owner))
+        is_closure = callee.function is not None and getattr(callee.function, "__closure__", None)
+        if first[0] != code_of(self._function) or (is_closure and first[1] is not callee):
+            cause = f'two cached handlers are named "{callee.name}". Give one @node(name=…).'
+            raise self._body.host.mistake(self.line, cause)
+        if is_known_by_class and first[2] is not owner:
+            raise self._body.host.mistake(
+                self.line,
+                f"{callee.name}() is called on two objects, and the cache cannot tell them apart. "
+                "Use one object and pass what differs, or make their class a frozen dataclass.",
+            )
 
     def _refusal(self, error: Exception) -> Exception:
         """A bad value, such as NaN, fails only its item. A mistake in the code stops the run."""
@@ -172,6 +193,11 @@ class BodyCall(Await):
         if self._hidden is not step.inputs.hidden:
             step = dataclasses.replace(step, **unbound(self._hidden, step.outputs.hidden))
         call = Call(frame, step, self.key, self._digest, self._payload, [], self)
+        if self._callee.cache and (yield from self._look_in_cache(call)):
+            try:
+                return self._take_result(call)
+            except RuleError:  # The handler's hint has changed since, so the call is made.
+                call.hit = call.result = None
         if records and type(records[-1]) is Postponed:
             yield from continue_attempts(context, call, records[-1])
         yield call
@@ -179,22 +205,37 @@ class BodyCall(Await):
             if call.error is None:
                 raise AbandonedError
             return self._record_failure(call, call.error)
-        output = call.result[1]
-        stored = Raw(pack(output))
-        record = Called(self.key, self._digest, "ok", stored, frame.item_labels)
         try:
-            result, hidden = self._take_output(
-                output if type(output[VALUE]) in SCALARS else unpack(stored)
-            )
+            return self._take_result(call)
         except RuleError as error:
-            context.log.append(record)  # The hint may be what is wrong, so the result is kept.
+            # The hint may be what is wrong, so the result is kept.
+            stored = Raw(pack(call.result[1]))
+            context.log.append(Called(self.key, self._digest, "ok", stored, frame.item_labels))
             return self._record_failure(call, RuleError(at_line(self.line, str(error))))
+
+    def _look_in_cache(self, call: Call) -> Steps[bool]:
+        body, callee = self._body, self._callee
+        given = body.steps.plan.overrides.get(callee.name)
+        callee = given.callee if given and given.callee else callee
+        if callee.cache is None:
+            return False
+        # A document's results have another form, so its keys must differ.
+        identity = b"body " + encode_sorted(self._callee.name) + callee.version + self._identity
+        return (yield from look_in_cache(body.host.context, call, callee.cache, identity))
+
+    def _take_result(self, call: Call) -> tuple[Any]:
+        """Log a call's result. Raises `RuleError` if it does not fit its hint."""
+        assert call.result is not None
+        context, output = self._body.host.context, call.result[1]
+        stored = Raw(pack(output))
+        record = Called(self.key, self._digest, "ok", stored, call.frame.item_labels)
+        result, hidden = self._take_output(
+            output if type(output[VALUE]) in SCALARS else unpack(stored)
+        )
         row = call_row(context, call, _OK)
         is_shown_whole = not hidden and not Noted.any_exists and len(output) == 1
         row.output = stored if is_shown_whole else shown({VALUE: output[VALUE]}, hidden)
-        # The row goes first: a result that is stored is then always traced.
-        context.log.append(row)
-        context.log.append(record)
+        record_result(context, call, row, record)
         return (result,)
 
     def _take_output(self, output: Json) -> tuple[Any, Hidden]:

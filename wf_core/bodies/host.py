@@ -19,7 +19,7 @@ from wf_core.errors import CallerError
 from wf_core.journal.trace import Row
 from wf_core.machine.bridge import Bridge
 from wf_core.machine.context import StepContext
-from wf_core.machine.effects import Call, External, Question, Steps, Turn
+from wf_core.machine.effects import Call, External, Lookup, Question, Steps, Turn
 from wf_core.machine.frames import Frame
 from wf_core.machine.sharding import Shard
 from wf_core.machine.stops import Stop, StopReason
@@ -130,7 +130,7 @@ class Host:
             except StopIteration as end:
                 result: T = end.value
                 return result
-            if isinstance(effect, Call | Turn | Question):
+            if isinstance(effect, Call | Lookup | Turn | Question):
                 self._held_outside_shard = line
                 effect = External(effect.frame)
             yield effect

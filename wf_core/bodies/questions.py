@@ -20,6 +20,7 @@ from wf_core.bodies.steps import StepTable, unbound
 from wf_core.compiler.plan import Contract, InterruptStep, Link
 from wf_core.compiler.redaction import without
 from wf_core.errors import InvalidWorkflowError, RuleError
+from wf_core.handlers.cache_policy import CachePolicy, cache_seconds
 from wf_core.journal.records import Answered, Asked, Failed, Keyed, Raised
 from wf_core.journal.trace import Row
 from wf_core.machine.effects import Steps
@@ -68,15 +69,20 @@ def ask(
     draft: object,
     outcomes: Sequence[str],
     assignees: Sequence[str],
+    cache: object,
 ) -> Coroutine[Any, Any, Reply[Any]]:
     if isinstance(outcomes, str) or isinstance(assignees, str):
         raise body.host.mistake(line, 'outcomes and assignees are lists. Write ["…"].')
+    try:
+        policy = None if cache is None else CachePolicy(cache_seconds(cache))
+    except RuleError as error:
+        raise body.host.mistake(line, f"wf.ask cannot ask this: {error}") from None
     if answer is None:
         answer = dict if draft is None else type(draft)
     try:
         settings = kind, answer, tuple(outcomes), tuple(assignees)
         form = body.steps.cached(settings, lambda: _form(body.steps, *settings))
-        question = BodyQuestion(body, form, shown, draft, line)
+        question = BodyQuestion(body, form, shown, draft, policy, line)
     except ValidationError as error:
         raise body.host.mistake(line, f"wf.ask cannot take this {fault_of(error)}") from None
     except (InvalidWorkflowError, RuleError, TypeError) as error:
@@ -121,10 +127,19 @@ def _form(
 class BodyQuestion(Await):
     """One question. A change to what it shows, or to its draft, makes it another."""
 
-    def __init__(self, body: Body, form: Form, shown: object, draft: object, line: Line) -> None:
+    def __init__(
+        self,
+        body: Body,
+        form: Form,
+        shown: object,
+        draft: object,
+        cache: CachePolicy | None,
+        line: Line,
+    ) -> None:
         super().__init__(form.step, line)
         self._body = body
         self._form = form
+        self._cache = cache
         self._answer: Any = None
         converted = to_json({} if shown is None else shown, "what it shows", ANY_STORABLE)
         if not isinstance(converted, dict):
@@ -173,6 +188,7 @@ class BodyQuestion(Await):
             self._shown,
             self._use_answer,
             self._draft,
+            self._cache,
         )
         asking.repeats, asking.line = self._body.host.repeats, self.line
         asking.check_limits = self._body.host.bridge.check_repeats

@@ -77,7 +77,8 @@ class WorkflowBodies:
             return failure
         stats = host.context.stats
         stats.visits[steps.start] += 1
-        if frame.parent is None and not stats.calls_made and not stats.calls_reused:
+        has_calls = any(step.type == "node" for step in (*stats.visits, *stats.errors))
+        if frame.parent is None and not has_calls and not stats.calls_made:
             log.warning(at_line(line, _NO_CALLS))
         return WorkflowResult("ok", copy_json(body.result) if frame.parent is None else body.result)
 

@@ -36,6 +36,10 @@ class FencedError(StoreError):
     """Another process has taken the run over."""
 
 
+class DatabaseError(StoreError):
+    """The database for the cache and the rate limits cannot be used."""
+
+
 class RuleError(Exception):
     """A value broke a rule of the workflow. The machine adds the step and the item."""
 

@@ -14,7 +14,13 @@ from wf_core.graph.frames import GraphFrame
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Called, Failed, Keyed, Postponed
 from wf_core.journal.trace import shown
-from wf_core.machine.calls import call_row, continue_attempts, record_failure
+from wf_core.machine.calls import (
+    call_row,
+    continue_attempts,
+    look_in_cache,
+    record_failure,
+    record_result,
+)
 from wf_core.machine.context import StepContext
 from wf_core.machine.effects import Call, Steps
 from wf_core.machine.failures import AbandonedError
@@ -35,14 +41,22 @@ def run_call(context: StepContext, frame: GraphFrame, step: CallStep, key: str) 
         link = _replay(context, frame, step, key, records)
         if link is not None:
             return link
-    elif journal.has_records:
+    call, policy = Call(frame, step, key, digest, encode(payload), notes), step.handler.cache
+    if policy and (yield from look_in_cache(context, call, policy, step.signature + arguments)):
+        try:
+            return _take_result(context, frame, call)
+        except RuleError:  # The handler or its step has changed since, so the call is made.
+            call.hit = call.result = None
+    if journal.has_records and not records:
         journal.count_if_changed(key, step.handler_name)
-    call = Call(frame, step, key, digest, encode(payload), notes)
     if records and type(records[-1]) is Postponed:
         yield from continue_attempts(context, call, records[-1])
     yield call
     if call.result is not None:
-        return _take_result(context, frame, call, *call.result)
+        try:
+            return _take_result(context, frame, call)
+        except RuleError as error:
+            raise record_failure(context, call, error, _record_of(call)) from error
     if call.error is not None:
         raise record_failure(context, call, call.error, None) from call.error
     raise AbandonedError
@@ -90,22 +104,22 @@ def _replay(
     return None
 
 
-def _take_result(
-    context: StepContext, frame: GraphFrame, call: Call, outcome: str, output: Any
-) -> Link:
-    step, stored = call.step, Raw(pack(output))
-    record = Called(call.key, call.digest, outcome, stored, frame.item_labels)
-    try:
-        link = _checked_link(step, outcome, output)
-        row = call_row(context, call, link)
-        frame.write(step, output, row)
-    except RuleError as error:
-        raise record_failure(context, call, error, record) from error
+def _record_of(call: Call) -> Called:
+    assert call.result is not None
+    outcome, output = call.result
+    return Called(call.key, call.digest, outcome, Raw(pack(output)), call.frame.item_labels)
+
+
+def _take_result(context: StepContext, frame: GraphFrame, call: Call) -> Link:
+    """Write and log a call's result. Raises `RuleError` if it breaks a rule."""
+    assert call.result is not None
+    step, record, output = call.step, _record_of(call), call.result[1]
+    link = _checked_link(step, record.outcome, output)
+    row = call_row(context, call, link)
+    frame.write(step, output, row)
     is_shown_whole = not step.outputs.hidden and not Noted.any_exists
-    row.output = stored if is_shown_whole else shown(output, step.outputs.hidden)
-    # The row goes first: a result that is stored is then always traced.
-    context.log.append(row)
-    context.log.append(record)
+    row.output = record.output if is_shown_whole else shown(output, step.outputs.hidden)
+    record_result(context, call, row, record)
     return link
 
 

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from wf_core.errors import RuleError
+from wf_core.handlers.cache_policy import CachePolicy
 from wf_core.values import Json
 from wf_core.values.annotations import Classes
 from wf_core.values.conversion import ANY_STORABLE, to_json
@@ -39,6 +40,7 @@ class Callee:
     timeout: float | None = None
     undoes: Callee | None = None
     can_be_undone: bool = False
+    cache: CachePolicy | None = None
 
     def by_name(self, args: tuple[Any, ...], kwargs: Json) -> Json:
         """The arguments by parameter name. Raises `TypeError` if they do not fit."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Final, Self
 
 from wf_core.errors import InvalidWorkflowError
+from wf_core.handlers.cache_policy import CachePolicy
 from wf_core.handlers.callees import Callee
 from wf_core.models.reducers import ReducerDefinition
 from wf_core.models.workflow import NodeDef, Workflow
@@ -62,6 +63,10 @@ class Handler:
     def version(self) -> bytes:
         """Its `version`, as JSON. A handler without one adds nothing to a digest."""
         return b"" if self.callee is None else self.callee.version
+
+    @property
+    def cache(self) -> CachePolicy | None:
+        return None if self.callee is None else self.callee.cache
 
     def with_typed(self, typed: TypedCall) -> Self:
         return replace(self, call=typed, typed=typed)

@@ -17,12 +17,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Raw
 from msgspec.structs import astuple, replace
 
+from wf_core.errors import DamagedError
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import (
     Answered,
     Asked,
     Began,
     BodyFailed,
+    Cacheable,
+    Cached,
+    CacheEntry,
+    CacheHit,
     Called,
     Charged,
     Checked,
@@ -33,6 +38,7 @@ from wf_core.journal.records import (
     Moved,
     Raised,
     Record,
+    Refreshed,
     Restarted,
     Succeeded,
     Timed,
@@ -63,6 +69,9 @@ class Journal:
         self.keeps_failures = keeps_failures
         self.began_in_format_1 = began_in_format_1
         self.spending = Spending()
+        self.refreshes_cache = False
+        # The entries that the cache had not taken when their session ended.
+        self.unsaved_entries: dict[str, CacheEntry] = {}
         self.answers: dict[str, Answered] = {}
         # Format 1 used an answer without checking it by its model.
         self.used_unchecked: set[str] = set()
@@ -124,6 +133,15 @@ class Journal:
             self._records.append(None)  # So that a retry which follows has a later position.
         elif isinstance(record, Charged):
             self.spending.add_charge(record)
+        elif isinstance(record, CacheHit):
+            self.spending.add_hit(record)
+        elif isinstance(record, Cacheable):
+            self.unsaved_entries[record.entry.key] = self._with_value(record)
+        elif isinstance(record, Cached):
+            for key in record.keys:
+                self.unsaved_entries.pop(key, None)
+        elif isinstance(record, Refreshed):
+            self.refreshes_cache = True
         elif isinstance(record, Began):
             self.has_other_revisions |= (
                 position > 0 and record.revision != self._revisions[-1].revision
@@ -171,6 +189,14 @@ class Journal:
 
     def is_retry_wanted(self, failure: BodyFailed) -> bool:
         return self._failed_bodies[failure.frame][0] < _latest(self._forgotten, failure.frame)
+
+    def restarts_of(self, key: str) -> bytes:
+        """The salts of the restarts that this key is inside."""
+        salts = b""
+        while key and self.salts:
+            salts += self.salts.get(key, b"")
+            key = key.rpartition(":")[0]
+        return salts
 
     def position_of(self, key: str) -> int:
         """Where the latest unused record of this key is in the journal."""
@@ -239,6 +265,18 @@ class Journal:
         if digest in self._unused and self._unused[digest] and key not in self._positions:
             self._unused[digest] -= 1
             self.changed += 1
+
+    def _with_value(self, record: Cacheable) -> CacheEntry:
+        if record.call is None:
+            return record.entry
+        positions = self._positions.get(record.call)
+        called = self._records[positions[-1]] if positions else None
+        if not isinstance(called, Called):
+            raise DamagedError(
+                f'The journal has lost the result of "{record.call}". Restore the run from a '
+                "backup, or start it over."
+            )
+        return replace(record.entry, value=called.output)
 
     def _append(self, record: Keyed) -> None:
         earlier, position = self._positions.get(record.key), len(self._records)

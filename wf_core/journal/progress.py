@@ -34,15 +34,19 @@ class Progress(Struct):
     questions: int = 0
     cost: float = 0.0
     tokens: int = 0
+    cache_hits: int = 0
+    saved: float = 0.0
     # What it will have cost once all its items have ended.
     projected_cost: float | None = None
 
 
 class HandlerSpending(Struct):
-    """What the calls of one handler have spent in a run."""
+    """What the calls of one handler have spent in a run, and what the cache has saved them."""
 
     cost: float = 0.0
     tokens: int = 0
+    cache_hits: int = 0
+    saved: float = 0.0
 
 
 class FailedItem(Struct, gc=False):

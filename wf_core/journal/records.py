@@ -66,7 +66,7 @@ class Asked(_Record, tag="asked"):
 class Answered(_Record, tag="answered"):
     """The answer to a question.
 
-    Without an `outcome`, the question's deadline passed.
+    Without an `outcome`, the question's deadline passed. A default answer stands in for one then.
     """
 
     id: str
@@ -74,6 +74,7 @@ class Answered(_Record, tag="answered"):
     payload: Raw
     by: str | None
     at: str
+    is_default: bool = False
 
 
 class Timed(_Record, tag="timed"):
@@ -168,6 +169,50 @@ class Succeeded(_Record, tag="succeeded"):
     key: str
 
 
+class CacheEntry(_Record):
+    """A result or an answer that later runs may use.
+
+    `scope` is the DAG, or the name under which DAGs share it. `origin` is the run that made it,
+    and the restart if there was one. `cost` is what a hit saves.
+    """
+
+    key: str
+    scope: str
+    handler: str
+    version: str
+    code: str
+    origin: str
+    created_at: float
+    expires_at: float
+    cost: float
+    outcome: str
+    value: Raw
+
+
+class Cacheable(_Record, tag="cacheable"):
+    """An entry that is to go into the cache. With `call`, its value is that call's result."""
+
+    entry: CacheEntry
+    call: str | None
+
+
+class Cached(_Record, tag="cached"):
+    """The cache has taken the entries with these keys."""
+
+    keys: list[str]
+
+
+class CacheHit(_Record, tag="cache_hit"):
+    """A result or an answer came from the cache, and what that saved."""
+
+    handler: str
+    saved: float
+
+
+class Refreshed(_Record, tag="refreshed"):
+    """This run bypasses the cache, and replaces what it holds."""
+
+
 Keyed = Called | Failed | Raised | Asked | Timed | Postponed
 Record = (
     Keyed
@@ -181,6 +226,10 @@ Record = (
     | Claimed
     | BodyFailed
     | Succeeded
+    | Cacheable
+    | Cached
+    | CacheHit
+    | Refreshed
 )
 
 # Has every failed call of a run made again.

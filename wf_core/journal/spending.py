@@ -8,7 +8,7 @@ from decimal import Decimal
 from msgspec.structs import replace
 
 from wf_core.journal.progress import HandlerSpending
-from wf_core.journal.records import Charged
+from wf_core.journal.records import CacheHit, Charged
 
 
 class Spending:
@@ -32,6 +32,11 @@ class Spending:
             self._by_open_item[item] += charge.amount / len(charge.items)
         if charge.items:
             self._of_all_items += charge.amount
+
+    def add_hit(self, hit: CacheHit) -> None:
+        handler = self._by_handler[hit.handler]
+        handler.cache_hits += 1
+        handler.saved += hit.saved
 
     def end_item(self, frame_id: str) -> None:
         if self._by_open_item:

@@ -43,6 +43,8 @@ class Row(Struct, array_like=True, gc=False, omit_defaults=True):
     answered_at: str | None = None
     cost: float = 0.0
     tokens: int = 0
+    # What the cache saved, if the result or the answer came from there.
+    saved: float | None = None
 
 
 def shown(value: Any, hidden: Hidden) -> Raw:

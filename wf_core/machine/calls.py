@@ -6,6 +6,7 @@ from msgspec import Raw
 
 from wf_core.compiler.plan import Link
 from wf_core.errors import RuleError
+from wf_core.handlers.cache_policy import CachePolicy
 from wf_core.journal.records import Called, Failed, Postponed
 from wf_core.journal.trace import Row, shown
 from wf_core.machine.context import StepContext
@@ -21,12 +22,41 @@ def continue_attempts(context: StepContext, call: Call, postponed: Postponed) ->
     yield from sleep_until(context, call.frame, postponed.due)
 
 
+def look_in_cache(
+    context: StepContext, call: Call, policy: CachePolicy, identity: bytes
+) -> Steps[bool]:
+    """Give the call its result if the cache has one. Says whether it has."""
+    if context.cache is None:
+        return False
+    call.cache_key = context.cache.key_of(call.key, call.step.handler_name, policy, identity)
+    entry = yield from context.look_up(call.frame, call.cache_key)
+    if entry is not None:
+        call.use_entry(entry)
+    return entry is not None
+
+
+def record_result(context: StepContext, call: Call, row: Row, record: Called) -> None:
+    """Log a result that its step has accepted."""
+    # The row goes first: a result that is stored is then always traced.
+    context.log.append(row)
+    context.log.append(record)
+    key, cache = call.cache_key, context.cache
+    if key is None or cache is None:
+        return
+    if call.hit is None:
+        cache.keep(key, record.outcome, record.output, call.cost, context.now, call.key)
+    else:
+        cache.count_hit(key, call.hit)
+
+
 def call_row(context: StepContext, call: Call, link: Link | None, error: str | None = None) -> Row:
     row = context.row(call.key, call.frame, call.step, link, call.started or context.now)
     hidden = call.step.inputs.hidden
     row.resolved_input = shown(decode(call.payload), hidden) if hidden else Raw(call.payload)
     row.attempts, row.earlier_errors = call.attempts, call.earlier_errors
     row.error, row.cost, row.tokens = error, call.cost, call.tokens
+    if call.hit is not None:
+        row.saved = call.hit.cost
     return row
 
 

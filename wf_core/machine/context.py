@@ -11,9 +11,11 @@ from wf_core.compiler.plan import Link, Plan, Step
 from wf_core.errors import RuleError
 from wf_core.journal.checked import Checker
 from wf_core.journal.lookup import Journal
-from wf_core.journal.records import Failed, Keyed, Moved, Raised, Record
+from wf_core.journal.records import CacheEntry, Failed, Keyed, Moved, Raised, Record
 from wf_core.journal.trace import MICROS, Row
-from wf_core.machine.effects import Steps
+from wf_core.machine.cache_key import CacheKey
+from wf_core.machine.caching import RunCache
+from wf_core.machine.effects import Lookup, Steps, perform
 from wf_core.machine.failures import Failure, StepError
 from wf_core.machine.frames import Frame
 from wf_core.machine.moves import earlier_key
@@ -48,6 +50,8 @@ class StepContext:
         self.log: deque[Record | Row] = deque()
         self.stats = Stats()
         self.checker = Checker(journal, self.log.append)
+        # None where there is no database, as in a unit test.
+        self.cache: RunCache | None = None
         # Why an answer could not be used, by its question's id.
         self.refusals: dict[str, str] = {}
         # Gives the steps of a frame that runs a body on this input. A session with bodies sets it.
@@ -57,6 +61,15 @@ class StepContext:
         """Log a record that this session must act on too."""
         self.journal.add(record)
         self.log.append(record)
+
+    def look_up(self, frame: Frame, key: CacheKey) -> Steps[CacheEntry | None]:
+        """The entry that the cache has for a call or a question."""
+        lookup = Lookup(frame, key)
+        if key.new_entry is not None and not key.takes(key.new_entry, self.now):
+            key.new_entry = None
+        if key.new_entry is None:
+            yield from perform(lookup)
+        return key.new_entry or lookup.entry
 
     def recall(self, frame: Frame, key: str, digest: str) -> Sequence[Keyed]:
         """All that is recorded for this visit to a step, oldest first."""

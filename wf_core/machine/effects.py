@@ -14,11 +14,13 @@ from msgspec.structs import replace
 from wf_core.compiler.plan import CallStep, ForeachStep
 from wf_core.compiler.redaction import Hidden, hidden_texts, without
 from wf_core.errors import RuleError
+from wf_core.journal.records import CacheEntry
+from wf_core.machine.cache_key import CacheKey
 from wf_core.machine.failure_limit import FailureLimit
 from wf_core.machine.failures import AbandonedError, Failure
 from wf_core.machine.frames import Effect, Frame
 from wf_core.questions.models import InterruptRequest
-from wf_core.values import Json, decode
+from wf_core.values import Json, decode, unpack
 from wf_core.values.notes import Notes
 
 T = TypeVar("T")
@@ -66,6 +68,12 @@ class Call(Effect):
     # What its attempts have charged.
     cost: float = 0.0
     tokens: int = 0
+    # For a cached handler: its key, and the entry that stands in for the call.
+    cache_key: CacheKey | None = None
+    hit: CacheEntry | None = None
+
+    def use_entry(self, entry: CacheEntry) -> None:
+        self.hit, self.result = entry, (entry.outcome, unpack(entry.value))
 
     def hidden_texts(self) -> list[str]:
         """The hidden values that the handler was given, which it may have put into its error."""
@@ -76,6 +84,13 @@ class Call(Effect):
             if frame.item and isinstance(loop, ForeachStep):
                 texts += hidden_texts(frame.item.value, loop.hidden)
         return texts
+
+
+class Lookup(Effect):
+    """Read the cache. Like a replay, this needs no turn and no room in the budget."""
+
+    key: CacheKey
+    entry: CacheEntry | None = None
 
 
 class Turn(Effect):

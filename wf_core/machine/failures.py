@@ -5,12 +5,13 @@ from __future__ import annotations
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Final
 
 from msgspec import Raw
 
 from wf_core.compiler.plan import ForeachStep
 from wf_core.compiler.redaction import masked, without
-from wf_core.errors import RuleError
+from wf_core.errors import DatabaseError, RuleError
 from wf_core.errors.reading import type_and_text
 from wf_core.journal.progress import FailedItem
 from wf_core.machine.frames import Frame
@@ -26,6 +27,9 @@ class StepError(Exception):
         super().__init__(message)
         self.error_type = error_type
         self.hidden_texts = hidden_texts
+
+
+_WITHOUT_TRACEBACK: Final = (RuleError, StepError, DatabaseError)
 
 
 class AbandonedError(Exception):
@@ -44,7 +48,7 @@ def describe_error(
 
 def traceback_of(cause: BaseException | None, hidden: Sequence[str]) -> str | None:
     """Where the user's code raised. A recorded failure, or a broken rule, has none."""
-    if cause is None or cause.__traceback__ is None or isinstance(cause, RuleError | StepError):
+    if cause is None or cause.__traceback__ is None or isinstance(cause, _WITHOUT_TRACEBACK):
         return None
     start = cause.__traceback__
     while start.tb_next and str(start.tb_frame.f_globals.get("__name__")).startswith("wf_core."):

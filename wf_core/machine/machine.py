@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from hashlib import blake2b
 
-from wf_core.journal.records import Answered, Charged
+from wf_core.journal.records import Answered, CacheEntry, Charged
 from wf_core.machine.bridge import Bridge
 from wf_core.machine.calls import record_unfinished
 from wf_core.machine.context import StepContext
-from wf_core.machine.effects import Call, Conflict, External, ForEach, Question, Spawn, Timer, Turn
+from wf_core.machine.effects import (
+    Call,
+    Conflict,
+    External,
+    ForEach,
+    Lookup,
+    Question,
+    Spawn,
+    Timer,
+    Turn,
+)
+from wf_core.machine.equal_calls import EqualCalls
 from wf_core.machine.failures import Failure
 from wf_core.machine.frames import AWAIT, Effect, Frame, FrameStatus
 from wf_core.machine.groups import SpawnGroup, fail_run
@@ -42,6 +54,7 @@ class Machine:
         self._max_repeats = max_repeats
         self._shard = shard
         self._scheduler = Scheduler(self._advance)
+        self._equal_calls = EqualCalls(self._scheduler)
         self.monitor = Monitor(context, self._scheduler, root)
         self.bridge = Bridge(context, self._scheduler, self.check_repeats)
 
@@ -57,16 +70,28 @@ class Machine:
 
     def next_call(self) -> Call | None:
         """Take the call to start now, if there is one."""
-        call = self._scheduler.first_call()
-        if call is None:
-            return None
+        while (call := self._scheduler.first_call()) is not None:
+            if call.cache_key is not None:
+                to_make, to_share = self._equal_calls.divide([call])
+                if to_make and not self._may_make(call):
+                    return None
+                self._scheduler.start_first_call()
+                self._equal_calls.start(to_make, to_share)
+                self._scheduler.run_ready()
+                if not to_make:
+                    continue
+            elif self._may_make(call):
+                self._scheduler.start_first_call()
+            else:
+                return None
+            self._context.stats.calls_made += 1
+            return call
+        return None
+
+    def _may_make(self, call: Call) -> bool:
         if self._journal.has_records and not (call.direct and call.direct.count_if_repeat()):
             self._journal.count_if_paid_before(call.key, call.digest)
-        if not self.may_pay():
-            return None
-        self._context.stats.calls_made += 1
-        self._scheduler.start_first_call()
-        return call
+        return self.may_pay()
 
     def may_pay(self) -> bool:
         """Whether a call or a further attempt may start. Stops the run if a limit forbids it."""
@@ -92,9 +117,22 @@ class Machine:
             if not call.attempts:
                 self._context.stats.calls_made -= 1
             call.frame.status = FrameStatus.PENDING
-            if not call.frame.is_abandoned:
-                return
-        self._scheduler.wake(call.frame)
+        if call.result is not None or call.error is not None or call.frame.is_abandoned:
+            self._scheduler.wake(call.frame)
+            self._scheduler.run_ready()
+        if call.cache_key is not None:
+            self._equal_calls.end(call)
+            self._scheduler.run_ready()
+
+    def end_lookups(
+        self, lookups: list[Lookup], found: Mapping[Lookup, CacheEntry], now: float
+    ) -> None:
+        """Hand over the entries that the cache has for some of these look-ups."""
+        self._context.now = now
+        for lookup in lookups:
+            if lookup.frame.waiting_for is lookup:
+                lookup.entry = found.get(lookup)
+                self._scheduler.wake(lookup.frame)
         self._scheduler.run_ready()
 
     def answer(self, answer: Answered, now: float) -> None:
@@ -103,9 +141,8 @@ class Machine:
             return
         self._context.now = now
         self._context.record(answer)
-        question = self._scheduler.questions.get(answer.id)
-        if question is not None:
-            self._scheduler.wake(question.frame)
+        if answer.id in self._scheduler.questions:
+            self._scheduler.wake_askers(answer.id)
             self._scheduler.run_ready()
 
     def next_due(self) -> float | None:
@@ -161,6 +198,11 @@ class Machine:
         match effect:
             case External():
                 frame.waiting_for = effect
+                return True
+            case Lookup() if context.cache is not None:
+                frame.waiting_for = effect
+                scheduler.keep_item_active(frame)
+                context.cache.work.lookups.append(effect)
                 return True
             case Question() | Timer():
                 scheduler.block(effect)

@@ -35,7 +35,10 @@ class Monitor:
 
     @property
     def result(self) -> WorkflowResult | None:
-        result = self._root.result
+        result, stop = self._root.result, self._scheduler.stopped
+        # A run is not complete until the cache has its results. A resume writes them.
+        if stop is not None and stop.reason is StopReason.DATABASE_FAILED:
+            return None
         return result if isinstance(result, WorkflowResult) else None
 
     @property
@@ -79,6 +82,8 @@ class Monitor:
             questions=0 if self.has_failed else len(self._scheduler.questions),
             cost=float(journal.spending.cost),
             tokens=sum(handler.tokens for handler in spent),
+            cache_hits=sum(handler.cache_hits for handler in spent),
+            saved=sum(handler.saved for handler in spent),
             projected_cost=journal.spending.projected_cost(stats.items, stats.items_done),
         )
 

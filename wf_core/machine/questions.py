@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final
+
+from msgspec import Raw, json
+from msgspec.structs import replace
 
 from wf_core.compiler.plan import InterruptStep
 from wf_core.errors import RuleError, suggest
+from wf_core.handlers.cache_policy import CachePolicy
 from wf_core.journal.keys import digest_of
-from wf_core.journal.records import Answered, Asked, Failed, Keyed
+from wf_core.journal.records import Answered, Asked, CacheEntry, Failed, Keyed
 from wf_core.journal.trace import Row, shown
+from wf_core.machine.cache_key import CacheKey
+from wf_core.machine.caching import RunCache
 from wf_core.machine.context import StepContext
 from wf_core.machine.effects import Question, Steps, Turn, perform
 from wf_core.machine.failures import StepError
 from wf_core.machine.frames import Frame
 from wf_core.questions.answers import over_draft
 from wf_core.questions.models import InterruptRequest
-from wf_core.values import Json, copy_json, encode_sorted, unpack
+from wf_core.values import Json, copy_json, encode, encode_sorted, unpack
 from wf_core.values.paths import format_path
 
 _EXPIRED: Final = ("AnswerTimeout", "nobody answered the question before its deadline")
+
+
+_KEPT_ANSWER: Final = json.Decoder(Answered)
 
 
 def digest_of_question(step: InterruptStep, frame: Frame, payload: Json) -> str:
@@ -42,12 +51,17 @@ class Asking:
     payload: Json
     use_answer: Callable[[Json, Row], None]
     draft: Json | None = None
+    cache: CachePolicy | None = None
+    _cache_key: CacheKey | None = field(default=None, init=False)
+    _hit: CacheEntry | None = field(default=None, init=False)
 
     def run(self) -> Steps[Answered]:
         """Gives the answer that was used. Raises `StepError` if the deadline passed."""
         context, frame, answers = self.context, self.frame, self.context.journal.answers
         digest = digest_of_question(self.step, frame, self.payload)
         records = self._recall(digest)
+        if self.cache is not None and context.cache is not None:
+            self._cache_key = self._key_in(context.cache, self.cache)
         # An edit may have refused an answer and asked again. Once that is undone, it is used.
         for record in reversed(records):
             if type(record) is Asked and record.id in answers:
@@ -59,7 +73,13 @@ class Asking:
         if failure is not None:
             raise failure
         if type(last) is not Asked:
-            yield from perform(Turn(frame))
+            cached = yield from self._from_cache(digest)
+            if cached is None:
+                yield from perform(Turn(frame))
+                if self._cache_key and self._cache_key.new_entry:  # It was answered meanwhile.
+                    cached = yield from self._from_cache(digest)
+            if cached is not None:
+                return cached
             asked = self._ask(digest, None)
         elif last.id in context.refusals:
             asked = self._ask(digest, context.refusals[last.id])
@@ -67,11 +87,36 @@ class Asking:
             asked = last
         while True:
             while asked.id not in answers:
+                if self._cache_key is not None:
+                    self._cache_key.question_id = asked.id
                 hidden = self.step.inputs.hidden, self.step.outputs.hidden
                 yield from perform(Question(frame, self._request(asked), *hidden))
             if self._try_answer(asked, answers[asked.id]):
                 return answers[asked.id]
             asked = self._ask(digest, context.refusals[asked.id])
+
+    def _key_in(self, cache: RunCache, policy: CachePolicy) -> CacheKey:
+        """An answer counts only for a question that the same people may answer."""
+        model = self.step.model
+        identity = self.step.signature + encode_sorted([sorted(model.assignees), self.payload])
+        return cache.key_of(self.key, f"?{model.kind}", policy, b"question " + identity)
+
+    def _from_cache(self, digest: str) -> Steps[Answered | None]:
+        """Answer the question as an equal one was, if that answer still fits."""
+        context, key = self.context, self._cache_key
+        if key is None or context.cache is None:
+            return None
+        self._hit = entry = yield from context.look_up(self.frame, key)
+        if entry is None:
+            return None
+        asked = self._ask(digest, None)
+        answer = replace(_KEPT_ANSWER.decode(entry.value), id=asked.id)
+        context.record(answer)
+        is_used = self._try_answer(asked, answer)
+        self._hit = None
+        if is_used:
+            context.cache.count_hit(key, entry)
+        return answer if is_used else None
 
     def _recall(self, digest: str) -> Sequence[Keyed]:
         return self.context.recall(self.frame, self.key, digest)
@@ -80,10 +125,16 @@ class Asking:
         self.context.log.append(record)
 
     def _ask(self, digest: str, refusal: str | None) -> Asked:
-        """Record the question under a new id, so that no earlier answer can satisfy it."""
+        """Record the question under a new id, so that no earlier answer can satisfy it.
+
+        A cached question takes the id of an equal one that is open, so people are asked once.
+        """
         context, key, times_asked = self.context, self.key, self.context.journal.times_asked
         question_id = digest_of(f"{context.run_id} {key} {digest} {times_asked[key]}".encode())[:16]
         times_asked[key] += 1
+        equal = self._cache_key.question_id if self._cache_key and not self._hit else None
+        if equal is not None and equal not in context.journal.answers:
+            question_id = equal
         asked = Asked(key, digest, question_id, context.now, refusal, self.frame.item_labels)
         self._log(asked)
         return asked
@@ -133,5 +184,10 @@ class Asking:
         self.use_answer(payload, row)
         row.output = shown(payload, step.outputs.hidden)
         row.answered_by, row.answered_at = answer.by, answer.at
+        row.saved = None if self._hit is None else self._hit.cost
         # An answer that no session has traced is new, so its item goes first. See the scheduler.
         frame.just_answered = context.trace_once(row, frame)
+        key, cache = self._cache_key, context.cache
+        is_new = frame.just_answered and self._hit is None and not answer.is_default
+        if is_new and key is not None and cache is not None and key.new_entry is None:
+            cache.keep(key, answer.outcome, Raw(encode(answer)), 0.0, context.now, None)

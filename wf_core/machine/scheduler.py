@@ -32,6 +32,7 @@ Other rules of concurrent loops
 - Results are combined in item order, whatever order items end in: `Loop` in `loops.py`.
 - Which failure counts when several items fail, and which items are abandoned: `groups.py`.
 - When a body counts as live work: `bodies/activity.py`.
+- Equal calls of a cached handler: `equal_calls.py`.
 - How many items may fail: `failure_limit.py`.
 - What an item sees of the state: `graph/state.py`. Which writes conflict: `graph/barrier.py`.
 - How many calls may be in flight over all loops (the budget): `runtime/async_driver.py`.
@@ -55,6 +56,8 @@ class Scheduler:
     def __init__(self, advance: Callable[[Frame], None]) -> None:
         self.stopped: Stop | None = None
         self.questions: dict[str, Question] = {}
+        # The further frames that wait for an open question, as they ask an equal, cached one.
+        self._other_askers: dict[str, dict[Question, None]] = {}
         self._advance = advance
         self._ready: deque[Frame] = deque()
         self._live: deque[Effect] = deque()
@@ -154,10 +157,11 @@ class Scheduler:
         else:
             frame.status = FrameStatus.INTERRUPTED
             frame.pause_scope.open_questions += 1
-            self.questions[effect.request.id] = effect
+            if self.questions.setdefault(effect.request.id, effect) is not effect:
+                self._other_askers.setdefault(effect.request.id, {})[effect] = None
 
     def keep_item_active(self, frame: Frame) -> None:
-        """Count a body that is running as live work, if its item is active."""
+        """Count a running body, or a look-up in the cache, as live work if its item is active."""
         entry = frame.entry
         if entry is not None and entry.is_active and not frame.keeps_item_active:
             entry.users += 1
@@ -170,12 +174,27 @@ class Scheduler:
         if type(effect) is not Question:
             self.release_item(frame)
             return
-        del self.questions[effect.request.id]
+        self._remove_question(effect)
         scope = frame.pause_scope
         scope.open_questions -= 1
         if not scope.open_questions:
             held, scope.held = scope.held, {}
             self._resume(held)
+
+    def wake_askers(self, question_id: str) -> None:
+        for question in (*self._other_askers.get(question_id, ()), self.questions[question_id]):
+            self.wake(question.frame)
+
+    def _remove_question(self, question: Question) -> None:
+        """The question stays open for as long as some frame waits for it."""
+        others = self._other_askers.get(question.request.id)
+        if not others:
+            del self.questions[question.request.id]
+            self._other_askers.pop(question.request.id, None)
+        elif question in others:
+            del others[question]
+        else:
+            self.questions[question.request.id] = others.popitem()[0]
 
     def next_timer(self) -> Timer | None:
         """The first wait that would move the run when it is due."""

@@ -19,6 +19,8 @@ class StopReason(StrEnum):
     SHARD_DONE = "shard_done"
     # A step has failed, and no loop handles that.
     FAILURE = "failure"
+    # The run fails, and can go on once the database for the cache and the limits is back.
+    DATABASE_FAILED = "database_failed"
     # The run fails, and trying again unchanged would not help. These are stored as `stopped_by`.
     STOP_RUN = "stop_run"
     MAX_COST = "max_cost"
@@ -46,7 +48,8 @@ class Stop:
 
     @property
     def fails_run(self) -> bool:
-        return self.is_final or self.failure is not None
+        is_database = self.reason is StopReason.DATABASE_FAILED
+        return self.is_final or self.failure is not None or is_database
 
     def replaces(self, earlier: Stop) -> bool:
         """Whether to report this stop instead. Calls in flight can still fail a stopped run."""

@@ -78,6 +78,9 @@ class AsyncDriver(CallExecutor):
         self._admits = True
         self._aborted = False
         self._now = environment.clock
+        self._database, self._cache = environment.database, environment.cache
+        if self._database is not None:
+            self._database.on_change = self._database_has_answered
         self._bodies = environment.bodies
         if self._bodies is not None:
             self._bodies.on_change = self._fill
@@ -91,7 +94,7 @@ class AsyncDriver(CallExecutor):
                 self._raise_crash()
                 machine.tick(self._now())
                 self._fill()
-                is_idle = not self._tasks and not machine.has_call() and not self._bodies_may_move()
+                is_idle = not self._has_live_work() and not self._bodies_may_move()
                 due = machine.next_due()
                 self._wakes_at = math.inf if due is None else due
                 delay = self._wakes_at - self._now()
@@ -104,9 +107,31 @@ class AsyncDriver(CallExecutor):
             if self._bodies is not None and machine.is_stopped:
                 await self._bodies.settle()  # They take the results of the last calls.
             self._raise_crash()
+            await self._finish_in_database()
         finally:
             self.is_running = False
             await self._cancel_calls()
+
+    def _has_live_work(self) -> bool:
+        return bool(self._tasks) or self._machine.has_call() or self._is_reading_cache()
+
+    def _is_reading_cache(self) -> bool:
+        return self._cache is not None and self._cache.is_busy
+
+    def _database_has_answered(self) -> None:
+        self._fill()
+        self._changed.set()
+
+    async def _finish_in_database(self) -> None:
+        """An aborted run has no time to wait for the database. Its resume writes the rest."""
+        self.is_running = False
+        if self._database is None or self._cache is None or self._aborted:
+            return
+        self._cache.serve(is_last=True)
+        while self._database.is_busy and not self._aborted:
+            self._changed.clear()
+            await self._changed.wait()
+        self._raise_crash()
 
     def _bodies_may_move(self) -> bool:
         bodies, machine = self._bodies, self._machine
@@ -117,6 +142,8 @@ class AsyncDriver(CallExecutor):
             raise self._crash
         if self._bodies is not None and self._bodies.crash is not None:
             raise self._bodies.crash
+        if self._database is not None and self._database.crash is not None:
+            raise self._database.crash
 
     def answer(self, answers: Iterable[Answered]) -> None:
         for answer in answers:
@@ -128,7 +155,7 @@ class AsyncDriver(CallExecutor):
         machine, limiter = self._machine, self._limiter
         if not self.is_running or machine.is_stopped or len(self._idle) < len(self._tasks):
             return None
-        if self._bodies is not None and self._bodies.is_busy():
+        if self._is_reading_cache() or (self._bodies is not None and self._bodies.is_busy()):
             return None
         dues = [max(call.due, limiter.paused_until(call) if limiter else 0) for call in self._tasks]
         due = machine.next_due()
@@ -162,6 +189,8 @@ class AsyncDriver(CallExecutor):
             for task in self._tasks.values():
                 task.cancel()
             await asyncio.wait(list(self._tasks.values()))
+        if self._database is not None:
+            await self._database.cancel()
         for thread in self._timed_out:
             thread.cancel()
         self._threads.shutdown()
@@ -184,6 +213,8 @@ class AsyncDriver(CallExecutor):
             self.in_flight += 1
         if self.in_flight > self.peak:
             self.peak = self.in_flight
+        if self._cache is not None and self.is_running:
+            self._cache.serve(is_last=False)
         if not self._admits and not self._tasks:
             machine.stop(Stop(StopReason.REQUESTED))
         while self._idle and machine.is_stopped:

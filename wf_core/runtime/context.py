@@ -15,6 +15,8 @@ from wf_core.errors import CallerError
 from wf_core.machine.effects import Call
 from wf_core.machine.limits import RunLimits, require_amount
 from wf_core.machine.machine import Machine
+from wf_core.runtime.cache_client import CacheClient
+from wf_core.runtime.database_client import DatabaseClient
 from wf_core.values import copy_json
 
 
@@ -38,6 +40,8 @@ class Environment:
     interpret: Callable[[BaseException], BaseException] | None
     bodies: Host | None
     clock: Callable[[], float]
+    database: DatabaseClient | None = None
+    cache: CacheClient | None = None
     charging: threading.Lock = field(default_factory=threading.Lock)
 
 

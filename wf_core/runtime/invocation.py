@@ -11,6 +11,7 @@ from typing import Any, Self, TypedDict
 
 from wf_core.compiler.compiler import compile_plan
 from wf_core.compiler.plan import Plan
+from wf_core.database.settings import DatabaseSettings
 from wf_core.errors import RuleError, StoreError, WorkflowExecutionError, suggest
 from wf_core.handlers.marks import PreparedSubgraph, Reducers, Registry
 from wf_core.journal.records import RETRY_FAILED, Answered, Record
@@ -40,6 +41,8 @@ class RunOptions(TypedDict, total=False):
     resources: Mapping[str, Any] | None
     open_resources: Mapping[str, Any] | None
     strict: bool
+    database: str | os.PathLike[str] | None
+    refresh_cache: bool
 
 
 class ExecuteOptions(RunOptions, total=False):
@@ -65,6 +68,8 @@ class Invocation:
     earlier: RunState | None = None
     answers: list[Answered] = field(default_factory=list)
     retry_failed: bool = False
+    # How the caller names the database, for messages.
+    database_setting: str = "database="
 
     @classmethod
     def to_execute(
@@ -135,6 +140,8 @@ class Invocation:
             platform=self.options.get("platform"),
             resources=given,
             open_resources=to_open,
+            database=DatabaseSettings.of(self.database_setting, self.options.get("database")),
+            refresh_cache=self.options.get("refresh_cache", False),
         )
 
     def _run_to_open(self) -> StoredRun | History | None:

@@ -45,6 +45,7 @@ class TraceEntry:
     answered_at: str | None
     cost: float = 0.0
     tokens: int = 0
+    from_cache: bool = False
 
     @classmethod
     def _from_row(cls, row: Row) -> Self:
@@ -65,6 +66,7 @@ class TraceEntry:
             row.answered_at,
             row.cost,
             row.tokens,
+            row.saved is not None,
         )
 
 

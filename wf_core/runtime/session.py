@@ -10,7 +10,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -18,14 +18,16 @@ from typing import Any
 from wf_core.bodies.host import Host, HostOptions
 from wf_core.bodies.running import WorkflowBodies
 from wf_core.compiler.plan import Plan
+from wf_core.database.settings import DatabaseSettings
 from wf_core.errors import WorkflowExecutionError
 from wf_core.graph.state import State
 from wf_core.graph.walk import root_frame
 from wf_core.journal.keys import revision_of
 from wf_core.journal.lookup import Journal
 from wf_core.journal.progress import RunStatus
-from wf_core.journal.records import RETRY_FAILED, Answered, Forgot, Record, Restarted
+from wf_core.journal.records import RETRY_FAILED, Answered, Forgot, Record, Refreshed, Restarted
 from wf_core.journal.trace import Row
+from wf_core.machine.caching import RunCache
 from wf_core.machine.context import StepContext
 from wf_core.machine.failures import traceback_of
 from wf_core.machine.limits import RunLimits
@@ -34,7 +36,9 @@ from wf_core.machine.sharding import Shard
 from wf_core.machine.stops import Stop, StopReason
 from wf_core.questions.answers import already_answered, says_the_same
 from wf_core.runtime.async_driver import AsyncDriver, Limiter
+from wf_core.runtime.cache_client import CacheClient
 from wf_core.runtime.context import Environment
+from wf_core.runtime.database_client import DatabaseClient
 from wf_core.runtime.event_loop import OwnLoop
 from wf_core.runtime.inputs import refusing_input
 from wf_core.runtime.resources import Resources
@@ -43,6 +47,7 @@ from wf_core.runtime.sync_driver import SyncDriver
 from wf_core.storage.background import Attachments, BackgroundWriter, SaveOptions
 from wf_core.storage.display import Display
 from wf_core.storage.format import VERSION, Head
+from wf_core.storage.privacy import Privacy
 from wf_core.storage.reader import StoredRun
 from wf_core.storage.summary import MAX_SESSIONS, Outline, outlines
 from wf_core.storage.writer import RunWriter
@@ -62,6 +67,9 @@ class SessionOptions:
     :param refuse: Makes the error for an answer that cannot be used. Otherwise it is asked again.
     :param clock: The time by which waits end. A test moves it ahead.
     :param fakes: What a body calls instead of these functions.
+    :param database: Without one, nothing is cached and no rate limit holds.
+    :param cache_scope: Whose entries the run uses. The default is its workflow's name.
+    :param refresh_cache: Have this run bypass the cache from now on, and replace what it holds.
     """
 
     limits: RunLimits = field(default_factory=RunLimits)
@@ -77,6 +85,9 @@ class SessionOptions:
     refuse: Callable[[Answered, str], Exception] | None = None
     clock: Callable[[], float] = time.time
     fakes: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
+    database: DatabaseSettings | None = None
+    cache_scope: str | None = None
+    refresh_cache: bool = False
 
 
 class Session:
@@ -110,6 +121,11 @@ class Session:
         self._background: BackgroundWriter | None = None
         self._opened_resources = Resources(options.resources or {})
         self._context = context = _read_past(run, upstream_runs, options)
+        if options.refresh_cache and not context.journal.refreshes_cache:
+            context.record(Refreshed())
+        if options.database is not None:
+            scope = options.cache_scope or plan.workflow.name
+            context.cache = RunCache(scope, context.run_id, context.journal, context.log.append)
         with refusing_input(plan):
             self._root = root_frame(context, plan, workflow_input)
         self._machine = Machine(
@@ -146,7 +162,7 @@ class Session:
             self._opened_resources.open_sync(self._options.open_resources, stack, loop)
             self._start_saving(on_error=lambda: None)
             stack.callback(self._finish_saving)
-            SyncDriver(self._environment(), self._background, loop).run()
+            SyncDriver(self._environment(stack), self._background, loop).run()
 
     @asynccontextmanager
     async def driving(
@@ -169,7 +185,7 @@ class Session:
             self._start_saving(on_error=lambda: loop.call_soon_threadsafe(stop_driver))
             if self._background is not None:
                 stack.push_async_callback(asyncio.to_thread, self._finish_saving)
-            driver = make_driver(self._environment(), self._background, limiter)
+            driver = make_driver(self._environment(stack), self._background, limiter)
             yield driver
 
     def save_head(self) -> None:
@@ -193,7 +209,7 @@ class Session:
         stop = self.monitor.stop
         if stop is None or not stop.fails_run:
             return None
-        verb = "stopped:" if stop.is_final else "failed at"
+        verb = "stopped:" if stop.failure is None else "failed at"
         name = self._plan.workflow.name
         error = WorkflowExecutionError(f'Workflow "{name}" {verb} {stop.message}')
         error.__cause__ = stop.cause
@@ -238,12 +254,12 @@ class Session:
         entries = run.stores if isinstance(run, StoredRun) else [*_entries_of(run), *context.log]
         return History(context.run_id, first_version, self._input, self.monitor.frames(), entries)
 
-    def _environment(self) -> Environment:
+    def _environment(self, stack: ExitStack | AsyncExitStack) -> Environment:
         options = self._options
         resources = options.resources
         if options.open_resources or resources is None:
             resources = self._opened_resources
-        return Environment(
+        environment = Environment(
             self._machine,
             options.limits,
             options.platform,
@@ -253,6 +269,13 @@ class Session:
             self._bodies,
             options.clock,
         )
+        if options.database is None or self._context.cache is None:
+            return environment
+        database = DatabaseClient(options.database, self._machine)
+        stack.callback(database.close)
+        privacy = self._writer.stores.privacy if self._writer else Privacy()
+        cache = CacheClient(database, self._machine, self._context.cache, privacy, options.clock)
+        return replace(environment, database=database, cache=cache)
 
     def _start_saving(self, on_error: Callable[[], object]) -> None:
         writer, saving = self._writer, self._options.saving

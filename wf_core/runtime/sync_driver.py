@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextvars
+import inspect
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from wf_core.machine.effects import Call
@@ -28,15 +29,38 @@ class SyncDriver(CallExecutor):
         machine = self._machine
         while True:
             machine.tick(time.time())
+            self._serve_cache(is_last=False)
             call = machine.next_call()
             if call is not None:
                 next(self._execute(call).__await__(), None)
                 machine.end_call(call, time.time())
-                continue
-            due = machine.next_due()
-            if due is None:
-                return
-            time.sleep(min(max(due - time.time(), 0), 3600))
+            elif not self._serve_cache(is_last=False):
+                due = machine.next_due()
+                if due is None:
+                    break
+                time.sleep(min(max(due - time.time(), 0), 3600))
+        self._serve_cache(is_last=True)
+
+    def _serve_cache(self, *, is_last: bool) -> bool:
+        """Says whether there was work to do."""
+        cache = self._environment.cache
+        if cache is None or not cache.has_work(is_last=is_last):
+            return False
+        self._use_database(lambda: cache.serve(is_last=is_last))
+        return True
+
+    def _use_database(self, start: Callable[[], object]) -> None:
+        """Start some work of the database's clients, which need an event loop, and wait for it."""
+
+        async def work() -> None:
+            assert self._environment.database is not None
+            started = start()
+            if inspect.isawaitable(started):
+                await started
+            await self._environment.database.join()
+
+        require_no_running_loop("The client of the cache and the rate limits")
+        self._loop.run(work())
 
     async def _may_start(self, call: Call) -> bool:
         if self._writer is None:

@@ -15,7 +15,7 @@ from wf_core.journal.records import Record
 from wf_core.journal.trace import Row
 from wf_core.storage.display import Display
 from wf_core.storage.format import Head
-from wf_core.storage.retrying import DEFAULT_RETRY_SECONDS, unavailable
+from wf_core.storage.retrying import DEFAULT_RETRY_SECONDS, seconds_to_wait_for_answer, unavailable
 from wf_core.storage.writer import RunWriter, SegmentData
 from wf_core.values import encode, encode_lines
 
@@ -135,7 +135,7 @@ class BackgroundWriter:
 
     def _watch(self) -> None:
         """End the run if the store never answers, which would otherwise block it for ever."""
-        limit = self._options.retry_seconds * 1.5 + 1
+        limit = seconds_to_wait_for_answer(self._options.retry_seconds)
         while self._thread.is_alive():
             self._thread.join(min(limit / 4, 5))
             if self._thread.is_alive() and time.monotonic() > self._moved_at + limit:

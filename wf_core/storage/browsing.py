@@ -180,4 +180,5 @@ def entry_of(row: Row) -> Json:
         "answered_at": row.answered_at,
         "cost": row.cost,
         "tokens": row.tokens,
+        "from_cache": row.saved is not None,
     }

@@ -27,6 +27,10 @@ class Privacy:
     def mask(self, value: Any) -> Any:
         return value
 
+    def secrets_in(self, encoded: bytes) -> list[str]:
+        """The known secrets that this JSON holds."""
+        return []
+
     def secrets_found(self) -> list[str]:
         """The secrets that `scan` has found, which a later session must mask as well."""
         return []

@@ -39,20 +39,45 @@ class RetryingStore:
         self._retry(lambda: self.store.delete(name))
 
     def _retry(self, operation: Callable[[], T]) -> T:
-        deadline, pause = time.monotonic() + self.retry_seconds, 0.02
-        while True:
-            try:
-                return operation()
-            except StoreError:
+        try:
+            return with_retries(operation, self.retry_seconds, _is_permanent, self._warn)
+        except StoreError:
+            raise
+        except Exception as error:
+            raise unavailable(self.store, _cause_of(error)) from error
+
+    def _warn(self, error: Exception) -> None:
+        log.warning("The store %s failed, and is tried again. %s", self.store, _cause_of(error))
+
+
+def with_retries(
+    operation: Callable[[], T],
+    seconds: float,
+    is_permanent: Callable[[Exception], bool],
+    warn: Callable[[Exception], None],
+) -> T:
+    """Try an operation for so many seconds, with growing pauses. Then raise its last error."""
+    deadline, pause = time.monotonic() + seconds, 0.02
+    while True:
+        try:
+            return operation()
+        except Exception as error:
+            is_final = isinstance(error, StoreError) or is_permanent(error)
+            if is_final or time.monotonic() + pause > deadline:
                 raise
-            except Exception as error:
-                cause = f"{type(error).__name__}: {error}"
-                if _is_permanent(error) or time.monotonic() + pause > deadline:
-                    raise unavailable(self.store, cause) from error
-                if pause > 0.5:
-                    log.warning("The store %s failed, and is tried again. %s", self.store, cause)
-                time.sleep(pause)
-                pause = min(pause * 2, 5.0)
+            if pause > 0.5:
+                warn(error)
+            time.sleep(pause)
+            pause = min(pause * 2, 5.0)
+
+
+def seconds_to_wait_for_answer(retry_seconds: float) -> float:
+    """After this long, an operation that has neither ended nor failed is given up."""
+    return retry_seconds * 1.5 + 1
+
+
+def _cause_of(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
 
 
 def unavailable(store: object, cause: str) -> StoreError:

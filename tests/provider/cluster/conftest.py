@@ -3,19 +3,15 @@
 It also has a URL prefix, and users whose rights differ by DAG.
 """
 
-import os
 import re
-import shutil
 import subprocess
-import tempfile
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
 
 from dev.private_airflow import ROOT, PrivateAirflow, free_port
-from tests.support.live import deploy, listens, program, service, settings_for
+from tests.support.live import deploy, listens, postgres, program, service, settings_for
 
 PREFIX = "/team/airflow"
 
@@ -25,40 +21,6 @@ def compose_services(replacements):
     for old, new in {**replacements, "$$": "$"}.items():
         text = text.replace(old, new)
     return YAML(typ="safe").load(text)["services"]
-
-
-@contextmanager
-def postgres(log):
-    folders = [str(path) for path in Path("/usr/lib/postgresql").glob("*/bin")]
-    initdb, server = (program(name, folders=folders) for name in ("initdb", "postgres"))
-    # PostgreSQL refuses to run as root.
-    user, port = "postgres" if os.geteuid() == 0 else None, free_port()
-    with tempfile.TemporaryDirectory(prefix="wf-postgres-") as data:
-        if user:
-            shutil.chown(data, user)
-        options = {"user": user, "cwd": data}
-        subprocess.run(
-            [initdb, "--no-sync", "-U", "airflow", "-A", "trust", "-E", "UTF8", data],
-            check=True,
-            capture_output=True,
-            **options,
-        )
-        create = [
-            program("createdb", folders=folders),
-            "-h",
-            data,
-            "-p",
-            str(port),
-            "-U",
-            "airflow",
-        ]
-        command = [server, "-D", data, "-h", "127.0.0.1", "-p", str(port), "-k", data]
-
-        def has_database():
-            return subprocess.run([*create, "airflow"], capture_output=True).returncode == 0
-
-        with service(command, has_database, log, **options):
-            yield port
 
 
 @contextmanager
@@ -115,7 +77,8 @@ class Cluster(PrivateAirflow):
 def airflow(tmp_path_factory, s3):
     home = tmp_path_factory.mktemp("cluster")
     with postgres(home / "postgres.log") as database, redis(home / "redis.log") as broker:
-        cluster = Cluster(home, settings_for(s3), database, broker)
+        database.create("airflow")
+        cluster = Cluster(home, settings_for(s3), database.port, broker)
         cluster.env["AIRFLOW__WF_AIRFLOW__TRUSTED_STORES"] += ",s3://moto@runs/prefix"
         with cluster:
             yield cluster
