@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from wf_core.bodies.questions import Reply
     from wf_core.errors import PermanentError, RetryAfter, StopRun, WorkflowExecutionError
     from wf_core.handlers.marks import PreparedSubgraph, threaded
+    from wf_core.handlers.rate_limit import RateLimit
     from wf_core.handlers.results import NodeResult
     from wf_core.journal.progress import RunStatus
     from wf_core.machine.frames import ExecutionFrame
@@ -96,6 +97,7 @@ else:
             ".bodies.questions": "Reply",
             ".errors": ("PermanentError RetryAfter StopRun WorkflowExecutionError"),
             ".handlers.marks": ("PreparedSubgraph threaded"),
+            ".handlers.rate_limit": "RateLimit",
             ".handlers.results": ("NodeResult"),
             ".journal.progress": ("RunStatus"),
             ".machine.frames": ("ExecutionFrame"),
@@ -150,6 +152,7 @@ __all__ = [
     "OutputBinding",
     "PermanentError",
     "PreparedSubgraph",
+    "RateLimit",
     "ReducerDefinition",
     "ReducerRef",
     "ReducerSpec",

@@ -16,6 +16,8 @@ from wf_core.handlers.cache_policy import (
     require_name,
     version_label,
 )
+from wf_core.handlers.rate_limit import RateLimit
+from wf_core.values import Json
 
 
 def cache_policy(
@@ -34,3 +36,44 @@ def cache_policy(
             "arguments. Define it outside the body, and pass that value to it."
         )
     return CachePolicy(cache_seconds(cache), name, version_label(version), digest_of_code(function))
+
+
+def checked_limit(limit: object) -> RateLimit | None:
+    if limit is not None and not isinstance(limit, RateLimit):
+        raise RuleError(f"limit is {limit!r:.80}. Give a wf.RateLimit(name, requests=, per=).")
+    return limit
+
+
+def token_estimator(
+    estimate: Any, limit: RateLimit | None, handler: inspect.Signature
+) -> Callable[[Json], object] | None:
+    """Fit `tokens=` to a handler. It takes some of the arguments by name, or else all in order."""
+    if estimate is None:
+        return None
+    if limit is None:
+        raise RuleError("tokens is an estimate for a rate limit. Give it a limit too.")
+    if not callable(estimate):
+        raise RuleError(f"tokens is {estimate!r:.80}. Give a function, such as `lambda text: 500`.")
+    names = list(handler.parameters)
+    defaults = {p.name: p.default for p in handler.parameters.values() if p.default is not p.empty}
+    own = inspect.signature(estimate)
+    named = [p.name for p in own.parameters.values() if p.name in names]
+    if any(p.kind is p.VAR_KEYWORD for p in own.parameters.values()):
+        named = names
+    if _fits(own, [], named):
+        return lambda given: estimate(**{name: (defaults | given)[name] for name in named})
+    if _fits(own, names, []):
+        return lambda given: estimate(*((defaults | given)[name] for name in names))
+    raise RuleError(
+        f"tokens takes ({', '.join(own.parameters)}). Give it the handler's parameters "
+        f"({', '.join(names)}), or some of them by the same names."
+    )
+
+
+def _fits(signature: inspect.Signature, in_order: list[str], by_name: list[str]) -> bool:
+    takes_any_number = any(p.kind is p.VAR_POSITIONAL for p in signature.parameters.values())
+    try:
+        signature.bind(*in_order, **dict.fromkeys(by_name))
+    except TypeError:
+        return False
+    return bool(in_order or by_name) or not takes_any_number

@@ -12,7 +12,7 @@ from datetime import timedelta
 from types import MethodType
 from typing import Any, Self, TypeVar, cast, overload
 
-from wf_core.authoring.node_options import cache_policy
+from wf_core.authoring.node_options import cache_policy, checked_limit, token_estimator
 from wf_core.bodies.body import Body
 from wf_core.bodies.calling import call_handler
 from wf_core.bodies.results import VALUE
@@ -28,6 +28,7 @@ from wf_core.handlers.marks import (
     name_of,
     require_blocking,
 )
+from wf_core.handlers.rate_limit import RateLimit
 from wf_core.handlers.results import NodeResult
 from wf_core.handlers.signatures import Parameters, as_field, hints_of, named_parameters
 from wf_core.models.workflow import NodeDef
@@ -125,12 +126,14 @@ class NodeFunction(TypedCall):
         return self._uses_default or self._input.needs_more_than_schema(payload)
 
     def __call__(self, payload: Json, context: RuntimeContext) -> Any:
-        arguments: Json = dict.fromkeys(self._contexts, context)
-        if not self._uses_default:
-            made = self._input.restore(payload, "payload")
-            values = [made] if self.takes_whole else vars(made).values()
-            arguments.update(zip(self.signature.parameters, values, strict=True))
-        return self.function(**arguments)
+        return self.function(**self.arguments(payload), **dict.fromkeys(self._contexts, context))
+
+    def arguments(self, payload: Json) -> Json:
+        if self._uses_default:
+            return {}
+        made = self._input.restore(payload, "payload")
+        values = [made] if self.takes_whole else vars(made).values()
+        return dict(zip(self.signature.parameters, values, strict=True))
 
     def store(self, output: object) -> Json:
         if self.wraps_result:
@@ -195,6 +198,8 @@ def node(
     undoes: Callable[..., Any] | None = None,
     cache: timedelta | float | None = None,
     cache_name: str | None = None,
+    limit: RateLimit | None = None,
+    tokens: Callable[..., float] | None = None,
 ) -> Callable[[F], F]: ...
 
 
@@ -211,6 +216,8 @@ def node(
     undoes: Callable[..., Any] | None = None,
     cache: timedelta | float | None = None,
     cache_name: str | None = None,
+    limit: RateLimit | None = None,
+    tokens: Callable[..., float] | None = None,
 ) -> F | Callable[[F], F]:
     """Make a function a handler, with schemas from its type hints.
 
@@ -224,6 +231,8 @@ def node(
     :param undoes: The handler that this one reverses. A body's retry then makes that call again.
     :param cache: How long later runs may use its results.
     :param cache_name: Shares those results with other DAGs that give this name.
+    :param limit: A rate limit, which other handlers, tasks and processes may share.
+    :param tokens: Estimates a call's tokens for that limit, from the handler's arguments.
     """
 
     def decorate(function: F) -> F:
@@ -235,6 +244,8 @@ def node(
         callee = mapped.callee(version, _undone_by(own_name, undoes))
         try:
             callee.cache = cache_policy(function, callee.version, cache, cache_name)
+            callee.limit = checked_limit(limit)
+            callee.tokens = token_estimator(tokens, limit, mapped.signature)
         except RuleError as error:
             raise InvalidWorkflowError(f"The handler {own_name}: {error}") from None
         is_blocking = not is_async(inspect.unwrap(function)) and not is_async(function)

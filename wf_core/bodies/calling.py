@@ -96,6 +96,7 @@ def _new_step(steps: StepTable, callee: Callee, is_threaded: bool) -> CallStep:
         signature=encode_sorted(callee.name) + callee.version,
         retries=callee.retries,
         timeout=callee.timeout,
+        limit=callee.limit,
     )
 
 

@@ -295,15 +295,24 @@ class BodyCall(Await):
     # What the driver uses.
 
     def invoke(self, context: Any) -> Any:
-        callee, snapshot = self._callee, self._snapshot
-        args, kwargs = decode(snapshot) if type(snapshot) is bytes else copy.deepcopy(snapshot)
-        function, body = self._function, self._body
+        args, kwargs = self._copy_arguments()
+        function, callee, body = self._function, self._callee, self._body
         if body.host.options.fakes or body.steps.plan.overrides:
             function, callee = self._replacement()
         if callee.contexts:
             contexts = dict.fromkeys(callee.contexts, context)
             return function(**self._callee.by_name(tuple(args), kwargs), **contexts)
         return function(*args, **kwargs)
+
+    def estimate_tokens(self) -> object:
+        if self._callee.tokens is None:
+            return 0
+        args, kwargs = self._copy_arguments()
+        return self._callee.tokens(self._callee.by_name(tuple(args), kwargs))
+
+    def _copy_arguments(self) -> Any:
+        snapshot = self._snapshot
+        return decode(snapshot) if type(snapshot) is bytes else copy.deepcopy(snapshot)
 
     def _replacement(self) -> tuple[Callable[..., Any], Callee]:
         """The fake that a test has given, or the handler of this name in the run's registry."""

@@ -279,6 +279,7 @@ class _Compiler:
             signature=encode_sorted(model.node) + handler.version,
             retries=(definition.retry or 0) if model.retry is None else model.retry,
             timeout=model.timeout_seconds or definition.timeout_seconds,
+            limit=handler.callee.limit if handler.callee else None,
         )
 
     def _interrupt(self, model: models.InterruptNode, loops: Loops, base: Json) -> Step:

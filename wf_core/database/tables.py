@@ -55,6 +55,14 @@ cache_hits: Final = Table(
 )
 
 
+rate_limits: Final = Table(
+    "wf_rate_limits",
+    _metadata,
+    Column("name", Text, primary_key=True),
+    Column("schedule", Text, nullable=False),
+)
+
+
 def insert(connection: Connection, table: Table) -> Any:
     """An INSERT that can say what to do on a conflict. Both databases spell that alike."""
     dialect = sqlite if connection.dialect.name == "sqlite" else postgresql

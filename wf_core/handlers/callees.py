@@ -11,6 +11,7 @@ from typing import Any
 
 from wf_core.errors import RuleError
 from wf_core.handlers.cache_policy import CachePolicy
+from wf_core.handlers.rate_limit import RateLimit
 from wf_core.values import Json
 from wf_core.values.annotations import Classes
 from wf_core.values.conversion import ANY_STORABLE, to_json
@@ -41,6 +42,9 @@ class Callee:
     undoes: Callee | None = None
     can_be_undone: bool = False
     cache: CachePolicy | None = None
+    limit: RateLimit | None = None
+    # Estimates a call's tokens from its arguments, by parameter name.
+    tokens: Callable[[Json], object] | None = None
 
     def by_name(self, args: tuple[Any, ...], kwargs: Json) -> Json:
         """The arguments by parameter name. Raises `TypeError` if they do not fit."""
@@ -54,7 +58,7 @@ class Callee:
     def step_key(self) -> str:
         """The same for a handler that a body defines anew for each item."""
         schemas = self.input_schema, self.result and self.result.schema
-        return repr((self.name, self.version, self.retries, self.timeout, schemas))
+        return repr((self.name, self.version, self.retries, self.timeout, self.limit, schemas))
 
     @cached_property
     def defaults(self) -> Json:

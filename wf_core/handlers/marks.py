@@ -32,6 +32,10 @@ class TypedCall(ABC):
     def __call__(self, payload: Json, context: Any) -> Any: ...
 
     @abstractmethod
+    def arguments(self, payload: Json) -> Json:
+        """The values that a payload stands for, by parameter name."""
+
+    @abstractmethod
     def store(self, output: object) -> Json:
         """What the function returned, in its JSON form."""
 

@@ -34,6 +34,9 @@ class DirectCall(Protocol):
     def invoke(self, context: Any) -> Any:
         """Call the function, with a fresh copy of its arguments."""
 
+    def estimate_tokens(self) -> object:
+        """What the handler's `tokens` function gives for these arguments, or 0."""
+
     def store(self, returned: Any) -> Json:
         """The output that stands for what the function returned."""
 
@@ -68,6 +71,9 @@ class Call(Effect):
     # What its attempts have charged.
     cost: float = 0.0
     tokens: int = 0
+    # For its rate limit: what an attempt should use, and whether this one has said what it did.
+    estimated_tokens: int = 0
+    has_reported_tokens: bool = False
     # For a cached handler: its key, and the entry that stands in for the call.
     cache_key: CacheKey | None = None
     hit: CacheEntry | None = None

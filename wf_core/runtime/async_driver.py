@@ -17,6 +17,7 @@ from types import CoroutineType
 from typing import Any, Final, Protocol
 
 from wf_core.bodies.scope import current
+from wf_core.handlers.rate_limit import RateLimit
 from wf_core.journal.records import Answered
 from wf_core.machine.effects import Call
 from wf_core.machine.stops import Stop, StopReason
@@ -152,16 +153,24 @@ class AsyncDriver(CallExecutor):
 
     def idle_until(self) -> float | None:
         """If all that the run does is wait for times, the first of those. Otherwise None."""
-        machine, limiter = self._machine, self._limiter
+        machine = self._machine
         if not self.is_running or machine.is_stopped or len(self._idle) < len(self._tasks):
             return None
         if self._is_reading_cache() or (self._bodies is not None and self._bodies.is_busy()):
             return None
-        dues = [max(call.due, limiter.paused_until(call) if limiter else 0) for call in self._tasks]
+        dues = list(map(self._next_attempt_at, self._tasks))
         due = machine.next_due()
         if due is not None:
             dues.append(due)
         return min(dues) if dues and min(dues) > time.time() and not self._timed_out else None
+
+    def _next_attempt_at(self, call: Call) -> float:
+        own, shared = self._limiter, self._rate_limiter
+        return max(
+            call.due,
+            own.paused_until(call) if own else 0,
+            shared.paused_until(call.step.limit) if shared else 0,
+        )
 
     def suspend(self, until: float) -> None:
         """Stop, as nothing can move before this time. Calls between attempts go on after it."""
@@ -271,6 +280,8 @@ class AsyncDriver(CallExecutor):
                     return False
             if limiter is not None:
                 await self._wait_as_idle(call, limiter.enter(call))
+            if call.step.limit is not None:  # It comes last, as it gives an exact time to start.
+                await self._wait_for_rate_limit(call, call.step.limit)
             has_thread = not call.step.handler.threaded or self._threads.has_free_thread()
             is_stalled = writer is not None and writer.is_stalled
             is_wanted = machine.may_pay()
@@ -282,6 +293,14 @@ class AsyncDriver(CallExecutor):
             if not has_thread:
                 await self._wait_as_idle(call, self._wait_for_thread())
 
+    async def _wait_for_rate_limit(self, call: Call, limit: RateLimit) -> None:
+        try:
+            if self._rate_limiter is not None and self._machine.may_pay():
+                await self._wait_as_idle(call, self._rate_limiter.enter(call, limit))
+        except asyncio.CancelledError:
+            self._attempt_ended(call, None)
+            raise
+
     async def _wait_for_thread(self) -> None:
         """Poll for a free thread. The limit may be the container's, so no event says when."""
         async with self._line_for_thread:
@@ -291,6 +310,8 @@ class AsyncDriver(CallExecutor):
     def _attempt_ended(self, call: Call, error: BaseException | None) -> None:
         if self._limiter is not None:
             self._limiter.leave(call, error)
+        if call.step.limit is not None and self._rate_limiter is not None:
+            self._rate_limiter.leave(call, call.step.limit, error)
 
     async def flush(self) -> None:
         """Wait until all that has happened so far is stored."""

@@ -87,11 +87,15 @@ class RuntimeContext:
         return self._environment.machine.idempotency_key(self._call)
 
     def charge(self, amount: float | Decimal = 0, *, tokens: int | None = None) -> None:
-        """Report what this attempt has spent. It counts even if the attempt then fails."""
+        """Report what this attempt has spent. It counts even if the attempt then fails.
+
+        `tokens` also takes the place of the estimate that its rate limit was given.
+        """
         spent = float(amount) if isinstance(amount, Decimal) else amount
         require_amount("The charge", spent)
         if tokens is not None:
             require_amount("tokens", tokens)
+            self._call.has_reported_tokens = True
         with self._environment.charging:
             self._environment.machine.charge(self._call, float(spent), math.ceil(tokens or 0))
 

@@ -12,10 +12,12 @@ from types import CoroutineType
 from typing import Any
 
 from wf_core.bodies.scope import current
+from wf_core.errors import RuleError
 from wf_core.errors.reading import interrupts_process
 from wf_core.machine.effects import Call
 from wf_core.runtime.context import Environment, RuntimeContext
-from wf_core.runtime.payloads import call_handler, read_result
+from wf_core.runtime.payloads import call_handler, estimated_tokens, read_result
+from wf_core.runtime.rate_limiter import RateLimiter
 from wf_core.runtime.retries import delay_after
 from wf_core.storage.background import BackgroundWriter
 
@@ -28,6 +30,8 @@ class CallExecutor(ABC):
         self._machine = environment.machine
         self._writer = writer
         self._variables = contextvars.copy_context()
+        database, longest_pause = environment.database, environment.limits.max_retry_wait
+        self._rate_limiter = None if database is None else RateLimiter(database, longest_pause)
         # Without anything to wait for, an attempt starts at once.
         self._may_have_to_wait = writer is not None
 
@@ -35,7 +39,13 @@ class CallExecutor(ABC):
         """Set the call's `result` or `error`, or neither if the run stops first."""
         is_threaded = call.step.handler.threaded
         attempt = self._attempt_on_thread if is_threaded else self._attempt_here
-        starts_at_once = not self._may_have_to_wait and not is_threaded
+        starts_at_once = not self._may_have_to_wait and not is_threaded and not call.step.limit
+        if call.step.limit is not None:
+            try:
+                call.estimated_tokens = estimated_tokens(call, call.step.limit)
+            except RuleError as error:
+                call.error = error
+                return
         while starts_at_once or await self._may_start(call):
             if call.direct is not None and not call.attempts and not call.direct.is_wanted():
                 call.frame.is_abandoned = True
@@ -44,11 +54,11 @@ class CallExecutor(ABC):
             started = time.time()
             call.started = call.started or started
             call.attempts += 1
-            error = await attempt(call, RuntimeContext(self._environment, call), started)
-            if error is None:
+            failure = await attempt(call, RuntimeContext(self._environment, call), started)
+            if failure is None:
                 return
-            call.last_error = error
-            delay = delay_after(self._environment, call, error)
+            call.last_error = failure
+            delay = delay_after(self._environment, call, failure)
             if delay is None or not self._machine.may_pay():
                 return
             await self._back_off(call, delay)

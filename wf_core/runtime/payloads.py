@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from numbers import Real
 from typing import Any, Final
 
 from wf_core.compiler.plan import CallStep
+from wf_core.errors import RuleError
+from wf_core.errors.reading import type_and_text
+from wf_core.handlers.rate_limit import RateLimit
 from wf_core.handlers.results import NodeResult
 from wf_core.machine.effects import Call
 from wf_core.values import Json, decode
@@ -18,10 +23,40 @@ def call_handler(call: Call, context: object) -> Any:
     """Each attempt gets a fresh payload. Only a handler with type hints can use the notes."""
     if call.direct is not None:
         return call.direct.invoke(context)
-    handler, payload = call.step.handler, decode(call.payload)
-    return handler.call(
-        with_notes(payload, call.notes) if call.notes and handler.typed else payload, context
-    )
+    return call.step.handler.call(_fresh_payload(call), context)
+
+
+def _fresh_payload(call: Call) -> Any:
+    payload = decode(call.payload)
+    return with_notes(payload, call.notes) if call.notes and call.step.handler.typed else payload
+
+
+def estimated_tokens(call: Call, limit: RateLimit) -> int:
+    """Raises `RuleError` if the handler's `tokens` function fails, or asks for too many."""
+    if limit.tokens is None:
+        return 0
+    try:
+        estimate = _estimate(call)
+    except Exception as error:
+        raise RuleError(f"its tokens function raised {': '.join(type_and_text(error))}") from error
+    if not isinstance(estimate, Real) or not 0 <= float(estimate) < math.inf:
+        raise RuleError(f"its tokens function gave {estimate!r:.80}. Have it give a count.")
+    tokens = math.ceil(float(estimate))
+    if tokens > limit.tokens:
+        raise RuleError(
+            f'it needs {tokens:,} tokens, and the rate limit "{limit.name}" allows only '
+            f"{limit.tokens:,} at once. Send less in one call, or raise the limit."
+        )
+    return tokens
+
+
+def _estimate(call: Call) -> object:
+    if call.direct is not None:
+        return call.direct.estimate_tokens()
+    callee, typed = call.step.handler.callee, call.step.handler.typed
+    if callee is None or callee.tokens is None or typed is None:
+        return 0
+    return callee.tokens(typed.arguments(_fresh_payload(call)))
 
 
 def read_result(call: Call, returned: Any) -> tuple[str, Any]:

@@ -56,19 +56,26 @@ class SyncDriver(CallExecutor):
             assert self._environment.database is not None
             started = start()
             if inspect.isawaitable(started):
-                await started
-            await self._environment.database.join()
+                await started  # What it has waited for must not be delayed now.
+            else:
+                await self._environment.database.join()
 
         require_no_running_loop("The client of the cache and the rate limits")
         self._loop.run(work())
 
     async def _may_start(self, call: Call) -> bool:
-        if self._writer is None:
-            return True
-        commit = self._writer.commit_to_wait_for(peak_calls=1)
+        writer, limiter, limit = self._writer, self._rate_limiter, call.step.limit
+        commit = None if writer is None else writer.commit_to_wait_for(peak_calls=1)
         if commit is not None:
             commit.result()
-        return self._writer.error is None
+        if limiter is not None and limit is not None:
+            self._use_database(lambda: limiter.enter(call, limit))
+        return not self._machine.is_stopped
+
+    def _attempt_ended(self, call: Call, error: BaseException | None) -> None:
+        limiter, limit = self._rate_limiter, call.step.limit
+        if limiter is not None and limit is not None:
+            self._use_database(lambda: limiter.leave(call, limit, error))
 
     async def _back_off(self, call: Call, delay: float) -> None:
         time.sleep(delay)

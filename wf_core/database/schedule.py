@@ -1,0 +1,101 @@
+"""The rules of a rate limit: when each call may start. Nothing here does I/O or reads a clock.
+
+A process reserves start times for the calls that wait. It gets those of the next moment, or else
+one, however late that is. So processes take turns, and one that dies wastes next to nothing.
+
+A call starts a little after its time, and requests do not all travel alike. So the limit's period
+is stretched by a margin, and a call that has used half of that margin gives its time up.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Final
+
+from msgspec import Struct
+
+from wf_core.handlers.rate_limit import RateLimit
+
+# How far ahead a process may reserve.
+HORIZON_SECONDS: Final = 0.25
+_BUCKETS_IN_PERIOD: Final = 100
+
+
+def margin_of(limit: RateLimit) -> float:
+    return min(max(limit._seconds * 0.06, 0.01), 2.0)
+
+
+class Reservation(Struct, frozen=True):
+    """When a call may start, and the bucket that holds its tokens."""
+
+    start: float
+    bucket: int
+
+
+class Schedule(Struct):
+    """What is stored for one limit. Its times are Unix times, by the database's clock."""
+
+    # The next start that keeps requests, and tokens, evenly spread.
+    next_request: float = 0.0
+    next_tokens: float = 0.0
+    paused_until: float = 0.0
+    # The tokens of recent starts, by the millisecond at which they no longer count.
+    buckets: dict[int, int] = {}
+    # The numbers of the `RateLimit` that last used it.
+    definition: str = ""
+
+    def pause(self, until: float) -> None:
+        self.paused_until = max(self.paused_until, until)
+
+    def correct(self, limit: RateLimit, now: float, corrections: Iterable[tuple[int, int]]) -> None:
+        """Each correction is a bucket, and how many more tokens than estimated a call used."""
+        for bucket, difference in corrections:
+            if bucket in self.buckets:
+                self.buckets[bucket] = max(self.buckets[bucket] + difference, 0)
+            if limit.tokens is not None:
+                seconds = difference * _period_of(limit) / limit.tokens
+                self.next_tokens = max(self.next_tokens, now) + seconds
+
+    def reserve(
+        self, limit: RateLimit, now: float, earliest: float, tokens: Sequence[int], *, has_one: bool
+    ) -> list[Reservation]:
+        """Reserve for the first of some calls, given each one's tokens.
+
+        `has_one` says that the process still holds a reservation.
+        """
+        self.buckets = {end: used for end, used in sorted(self.buckets.items()) if end > now * 1000}
+        reservations: list[Reservation] = []
+        for wanted in tokens if self.paused_until <= now else ():
+            start = max(earliest, self.next_request, self.next_tokens)
+            start = self._first_time_with_room(limit, start, wanted)
+            if start > earliest + HORIZON_SECONDS and (has_one or reservations):
+                break
+            reservations.append(self._add(limit, start, wanted))
+        return reservations
+
+    def _first_time_with_room(self, limit: RateLimit, start: float, wanted: int) -> float:
+        """Even spacing is not enough for tokens: a large call may follow many small ones."""
+        if limit.tokens is None:
+            return start
+        excess = sum(self.buckets.values()) + wanted - limit.tokens
+        for end, used in sorted(self.buckets.items()) if excess > 0 else ():
+            start, excess = max(start, end / 1000), excess - used
+            if excess <= 0:
+                break
+        return start
+
+    def _add(self, limit: RateLimit, start: float, tokens: int) -> Reservation:
+        period = _period_of(limit)
+        self.next_request = start + (period / limit.requests if limit.requests else 0)
+        if limit.tokens is None:
+            return Reservation(start, 0)
+        self.next_tokens = start + tokens * period / limit.tokens
+        width = math.ceil(limit._seconds * 1000 / _BUCKETS_IN_PERIOD)
+        bucket = math.ceil((start + period) * 1000 / width) * width
+        self.buckets[bucket] = self.buckets.get(bucket, 0) + tokens
+        return Reservation(start, bucket)
+
+
+def _period_of(limit: RateLimit) -> float:
+    return limit._seconds + margin_of(limit)
