@@ -14,7 +14,7 @@ from wf_core.compiler.compiler import compile_plan
 from wf_core.compiler.plan import Plan
 from wf_core.errors import WorkflowExecutionError
 from wf_core.handlers.marks import handler_of, name_of
-from wf_core.machine.effects import Call
+from wf_core.machine.effects import Batch, Call
 from wf_core.machine.limits import RunLimits
 from wf_core.questions.models import Answer, InterruptRequest
 from wf_core.runtime.async_driver import AsyncDriver
@@ -164,19 +164,23 @@ class _Driver(AsyncDriver):
         await super()._back_off(call, 0)
 
     async def _execute(self, call: Call) -> None:
-        trial = self._trial
-        if not trial.is_resuming:
-            trial.calls[call.key, call.digest] = call
+        calls = call.elements if isinstance(call, Batch) else [call]
+        if self._trial.is_resuming:
+            for each in calls:
+                self._repeat_result(each)
+            self.stop()
+        else:
+            self._trial.calls.update(((each.key, each.digest), each) for each in calls)
             await super()._execute(call)
-            return
-        first = trial.calls.pop((call.key, call.digest), None)
+
+    def _repeat_result(self, call: Call) -> None:
+        first = self._trial.calls.pop((call.key, call.digest), None)
         if first is None:
             raise AssertionError(
                 f"A resume makes a call of {call.step.handler_name}() that the first run did not "
                 f"make, in {call.frame.id}, with {call.payload.decode():.300}. {_NOT_REPEATABLE}"
             )
         call.result, call.error, call.attempts = first.result, first.error, first.attempts
-        self.stop()
 
 
 @dataclass

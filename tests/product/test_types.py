@@ -13,13 +13,21 @@ from tests.support.live import program
 from tests.support.manual import PAGES, write_files
 
 MISTAKES = """
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, assert_type
 from uuid import UUID, uuid4
 
 from labelling import Label, Ticket, classify, handle
 
 import wf_core as wf
+
+
+LIMIT = wf.RateLimit("models", requests=10, tokens=1000, per=60)
+
+
+@wf.node(batch=100, cache=timedelta(days=1), version="v1", limit=LIMIT)
+async def embed(texts: list[str], model: str = "small") -> list[list[float]]:
+    return [[0.0] for _ in texts]
 
 
 @wf.workflow
@@ -35,6 +43,10 @@ async def job(ticket: Ticket) -> None:
     assert_type(wf.context().idempotency_key, str)
     await wf.wait(until=await wf.call(datetime.now))
 
+    assert_type(await embed("a", model="large"), list[float])
+
+    await embed(["a"])  # wrong
+    await embed("a", model=1)  # wrong
     await classify(1, "large")  # wrong
     await wf.call(classify, "no model")  # wrong
     await wf.foreach([1], handle)  # wrong

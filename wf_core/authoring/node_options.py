@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from wf_core.bodies.body import Body
 from wf_core.bodies.scope import current
-from wf_core.errors import RuleError
+from wf_core.errors import InvalidWorkflowError, RuleError
 from wf_core.handlers.cache_policy import (
     CachePolicy,
     cache_seconds,
@@ -18,6 +19,19 @@ from wf_core.handlers.cache_policy import (
 )
 from wf_core.handlers.rate_limit import RateLimit
 from wf_core.values import Json
+
+
+@contextmanager
+def naming_handler(name: str) -> Iterator[None]:
+    try:
+        yield
+    except RuleError as error:
+        raise InvalidWorkflowError(f"The handler {name}: {error}") from None
+
+
+def require_batch_size(batch: object) -> None:
+    if type(batch) is not int or batch < 1:
+        raise RuleError(f"batch is {batch!r}. Give a whole number of at least 1.")
 
 
 def cache_policy(

@@ -12,12 +12,20 @@ from datetime import timedelta
 from types import MethodType
 from typing import Any, Self, TypeVar, cast, overload
 
-from wf_core.authoring.node_options import cache_policy, checked_limit, token_estimator
+from wf_core.authoring.batch_types import BatchDecorator
+from wf_core.authoring.node_options import (
+    cache_policy,
+    checked_limit,
+    naming_handler,
+    require_batch_size,
+    token_estimator,
+)
 from wf_core.bodies.body import Body
 from wf_core.bodies.calling import call_handler
 from wf_core.bodies.results import VALUE
 from wf_core.bodies.scope import callers_line, current
-from wf_core.errors import InvalidWorkflowError, RuleError
+from wf_core.errors import InvalidWorkflowError
+from wf_core.handlers.batches import for_one_element, hints_of_element
 from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import (
     Handler,
@@ -50,7 +58,9 @@ add_call: ContextVar[Callable[[NodeFunction, Json], Any] | None] = ContextVar(
 class NodeFunction(TypedCall):
     """How a function's parameters and result map onto a payload and an output."""
 
-    def __init__(self, function: Callable[..., Any], name: str, options: Json) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, options: Json, batch: int | None
+    ) -> None:
         hints, parameters = hints_of(function), named_parameters(function)
         self.function = function
         self.is_method = _is_unbound_method(function, parameters)
@@ -63,6 +73,10 @@ class NodeFunction(TypedCall):
             or p.name.lstrip("_") == "ctx"
         ]
         fields = [p for p in parameters if p.name not in self._contexts]
+        if batch is not None:
+            with naming_handler(name):
+                require_batch_size(batch)
+                hints = hints_of_element(hints, fields)
         self.signature = inspect.Signature(fields)
         self.hints = {p.name: hints.get(p.name, Any) for p in fields}
         self.takes_whole = self._uses_default = False
@@ -109,6 +123,12 @@ class NodeFunction(TypedCall):
             undoes=undoes,
         )
 
+    def for_one_element(self) -> Callable[..., Any]:
+        """A batch handler, as it is called outside a body."""
+        name = next(iter(self.signature.parameters))
+        position = list(inspect.signature(self.function).parameters).index(name)
+        return for_one_element(self.function, name, position)
+
     def around(self, wrapper: Callable[..., Any]) -> Self:
         wrapped = copy.copy(self)
         wrapped.function = wrapper
@@ -147,10 +167,8 @@ class NodeFunction(TypedCall):
 
 
 def _encoded_version(version: object, name: str) -> bytes:
-    try:
+    with naming_handler(name):
         return b"" if version is None else encode_sorted(to_json(version, "version"))
-    except RuleError as error:
-        raise InvalidWorkflowError(f"The handler {name}: {error}") from None
 
 
 def _undone_by(name: str, undoes: Callable[..., Any] | None) -> Callee | None:
@@ -203,6 +221,24 @@ def node(
 ) -> Callable[[F], F]: ...
 
 
+@overload
+def node(
+    *,
+    batch: int,
+    name: str | None = None,
+    outcomes: Sequence[str] | None = None,
+    retry: int | None = None,
+    timeout_seconds: float | timedelta | None = None,
+    threaded: bool = False,
+    version: object = None,
+    undoes: Callable[..., Any] | None = None,
+    cache: timedelta | float | None = None,
+    cache_name: str | None = None,
+    limit: RateLimit | None = None,
+    tokens: Callable[..., float] | None = None,
+) -> BatchDecorator: ...
+
+
 def node(
     function: F | None = None,
     /,
@@ -218,7 +254,8 @@ def node(
     cache_name: str | None = None,
     limit: RateLimit | None = None,
     tokens: Callable[..., float] | None = None,
-) -> F | Callable[[F], F]:
+    batch: int | None = None,
+) -> F | Callable[[F], F] | BatchDecorator:
     """Make a function a handler, with schemas from its type hints.
 
     A body awaits it, and the call is recorded. Anywhere else it is an ordinary function.
@@ -233,28 +270,30 @@ def node(
     :param cache_name: Shares those results with other DAGs that give this name.
     :param limit: A rate limit, which other handlers, tasks and processes may share.
     :param tokens: Estimates a call's tokens for that limit, from the handler's arguments.
+    :param batch: The function takes and returns lists of up to this many. A body awaits it with
+        one element, and gets one result.
     """
 
     def decorate(function: F) -> F:
         if threaded:
             require_blocking(function)
         options = {"outcomes": outcomes, "retry": retry, "timeout_seconds": timeout_seconds}
-        mapped = NodeFunction(function, name or name_of(function), options)
+        mapped = NodeFunction(function, name or name_of(function), options, batch)
         own_name = mapped.definition.name
         callee = mapped.callee(version, _undone_by(own_name, undoes))
-        try:
+        callee.batch = batch
+        with naming_handler(own_name):
             callee.cache = cache_policy(function, callee.version, cache, cache_name)
             callee.limit = checked_limit(limit)
             callee.tokens = token_estimator(tokens, limit, mapped.signature)
-        except RuleError as error:
-            raise InvalidWorkflowError(f"The handler {own_name}: {error}") from None
+        ordinary = function if batch is None else mapped.for_one_element()
         is_blocking = not is_async(inspect.unwrap(function)) and not is_async(function)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             add, body = add_call.get(), current.get()
             if add is None and not isinstance(body, Body):
-                return function(*args, **kwargs)
+                return ordinary(*args, **kwargs)
             handler: Callable[..., Any] = call
             if mapped.is_method:
                 handler, args = MethodType(call, args[0]), args[1:]

@@ -10,6 +10,7 @@ from types import MethodType
 from typing import Any, Final
 
 from wf_core.bodies import functions, running
+from wf_core.bodies.batching import BatchedCall
 from wf_core.bodies.body import Body
 from wf_core.bodies.calls import BodyCall
 from wf_core.bodies.hiding import hidden_by_schema
@@ -20,7 +21,7 @@ from wf_core.compiler.plan import CallStep
 from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers import marks
 from wf_core.handlers.callees import Callee
-from wf_core.handlers.marks import Handler, handler_of
+from wf_core.handlers.marks import Handler, handler_of, is_users_wrapper
 from wf_core.values import Json, encode_sorted
 
 # These call a handler for the user: one that is a loop's body, and one that is `threaded`.
@@ -47,8 +48,8 @@ def call_handler(
     step = step_of(body.steps, callee, is_threaded=False)
     if type(function) is MethodType:
         implicit = functions.implicit_arguments(function)
-        return BodyCall(body, step, callee, function, line).start(args, kwargs, implicit)
-    return BodyCall(body, step, callee, callee.function or function, line).start(args, kwargs)
+        return _new_call(body, step, callee, function, line).start(args, kwargs, implicit)
+    return _new_call(body, step, callee, callee.function or function, line).start(args, kwargs)
 
 
 def call_any(
@@ -74,12 +75,21 @@ def call_any(
             )
         except InvalidWorkflowError as error:
             raise body.host.mistake(line, str(error)) from None
+    if callee.batch and is_users_wrapper(function):
+        cause = f"wf.call was given a wrapper around {callee.name}(), so no batch could be formed."
+        raise body.host.mistake(line, f"{cause} Put that decorator below @node.")
     step = step_of(body.steps, callee, is_threaded=not handler.is_async)
     has_defaults = any(getattr(function, name, None) for name in ("__defaults__", "__kwdefaults__"))
     if handler.callee is None and has_defaults:
         # Each closure has defaults of its own.
         callee = dataclasses.replace(callee, signature=functions.signature_of(function))
-    return BodyCall(body, step, callee, function, line).start(args, kwargs, implicit)
+    return _new_call(body, step, callee, function, line).start(args, kwargs, implicit)
+
+
+def _new_call(
+    body: Body, step: CallStep, callee: Callee, function: Callable[..., Any], line: Line
+) -> BodyCall:
+    return (BatchedCall if callee.batch else BodyCall)(body, step, callee, function, line)
 
 
 def step_of(steps: StepTable, callee: Callee, *, is_threaded: bool) -> CallStep:
@@ -97,6 +107,7 @@ def _new_step(steps: StepTable, callee: Callee, is_threaded: bool) -> CallStep:
         retries=callee.retries,
         timeout=callee.timeout,
         limit=callee.limit,
+        batch=callee.batch,
     )
 
 

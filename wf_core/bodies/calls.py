@@ -150,7 +150,8 @@ class BodyCall(Await):
         if outcome is None:
             frame = body.frame_for(self)
             frame.just_answered, body.frame.just_answered = body.frame.just_answered, False
-            outcome = await body.perform(self, frame, self._make(frame, records), is_long=False)
+            steps, may_block = self._make(frame, records), self.step.batch is not None
+            outcome = await body.perform(self, frame, steps, is_long=may_block)
         elif len(body.branches) > 1:
             await body.ordering().wait_for_turn(position)
         if isinstance(outcome, FailedAwait):
@@ -305,10 +306,11 @@ class BodyCall(Await):
         return function(*args, **kwargs)
 
     def estimate_tokens(self) -> object:
-        if self._callee.tokens is None:
-            return 0
+        return 0 if self._callee.tokens is None else self._callee.tokens(self._by_name())
+
+    def _by_name(self) -> Json:
         args, kwargs = self._copy_arguments()
-        return self._callee.tokens(self._callee.by_name(tuple(args), kwargs))
+        return self._callee.by_name(tuple(args), kwargs)
 
     def _copy_arguments(self) -> Any:
         snapshot = self._snapshot

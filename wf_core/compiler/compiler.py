@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from wf_core.compiler.conditions import compile_check
-from wf_core.compiler.handler_checks import refuse_misspelt, refuse_wrong_signatures
+from wf_core.compiler.handler_checks import refuse_batches, refuse_misspelt, refuse_wrong_signatures
 from wf_core.compiler.plan import (
     BoundStep,
     CallStep,
@@ -167,7 +167,9 @@ class _Compiler:
         """
         own = self._origin.handlers if self.plan.body is None else handlers_in(self.plan.body)
         refuse_misspelt(self._given, own, called | own.keys() if self.plan.body else called)
-        refuse_wrong_signatures({n: h for n, h in self._handlers.items() if n in self._called})
+        used = {name: each for name, each in self._handlers.items() if name in self._called}
+        refuse_batches(used)
+        refuse_wrong_signatures(used)
 
     def _check_subgraphs(self) -> None:
         known = self._library.subgraphs

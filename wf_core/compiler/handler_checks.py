@@ -39,6 +39,15 @@ def is_near_miss(name: str, real: str) -> bool:
     return one == other or (shared >= 2 and max(len(one), len(other)) - shared <= 1)
 
 
+def refuse_batches(handlers: Mapping[str, Handler]) -> None:
+    for name, handler in handlers.items():
+        if handler.callee is not None and handler.callee.batch:
+            raise InvalidWorkflowError(
+                f'The handler "{name}" has batch, which only an `async def` workflow can use. '
+                "Write the workflow so, or give this step a handler without batch."
+            )
+
+
 def refuse_wrong_signatures(handlers: Mapping[str, Handler]) -> None:
     for name, handler in handlers.items():
         try:

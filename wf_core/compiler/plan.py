@@ -107,6 +107,7 @@ class CallStep(BoundStep):
     retries: int
     timeout: float | None
     limit: RateLimit | None
+    batch: int | None = None
 
 
 @dataclass(slots=True, eq=False, repr=False, kw_only=True)

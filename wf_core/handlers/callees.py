@@ -42,6 +42,8 @@ class Callee:
     undoes: Callee | None = None
     can_be_undone: bool = False
     cache: CachePolicy | None = None
+    # How many calls may go together. The signature and the hints here are those of one.
+    batch: int | None = None
     limit: RateLimit | None = None
     # Estimates a call's tokens from its arguments, by parameter name.
     tokens: Callable[[Json], object] | None = None
@@ -58,7 +60,9 @@ class Callee:
     def step_key(self) -> str:
         """The same for a handler that a body defines anew for each item."""
         schemas = self.input_schema, self.result and self.result.schema
-        return repr((self.name, self.version, self.retries, self.timeout, self.limit, schemas))
+        return repr(
+            (self.name, self.version, self.retries, self.timeout, self.limit, self.batch, schemas)
+        )
 
     @cached_property
     def defaults(self) -> Json:

@@ -98,6 +98,11 @@ def handler_of(function: Callable[..., Any]) -> Handler:
     return replace(handler, call=function)
 
 
+def is_users_wrapper(function: Callable[..., Any]) -> bool:
+    """Whether a handler's mark was only copied onto this function, by `functools.wraps`."""
+    return getattr(function, MARK)[0] is not getattr(function, "__func__", function)
+
+
 def is_async(function: Callable[..., Any]) -> bool:
     """Whether calling it is known to give a coroutine."""
     while isinstance(function, functools.partial):

@@ -5,9 +5,9 @@ A step yields an effect, and is resumed once that has happened. The outcome is t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -47,6 +47,18 @@ class DirectCall(Protocol):
         """Count it if it takes the place of a recorded call. Says whether it does."""
 
 
+class BatchElement(DirectCall, Protocol):
+    """A body's call of a batch handler."""
+
+    def batch_key(self) -> Hashable:
+        """The same for calls that may go together: they differ only in their first argument."""
+
+    def invoke_batch(self, elements: Sequence[Any], context: Any) -> Any:
+        """Call the function once, for all these elements."""
+
+    def estimate_batch(self, elements: Sequence[Any]) -> object: ...
+
+
 class Call(Effect):
     """Call a handler. The driver fills in `result` or `error`, and how the attempts went."""
 
@@ -78,6 +90,12 @@ class Call(Effect):
     cache_key: CacheKey | None = None
     hit: CacheEntry | None = None
 
+    # The hidden values of the other calls of its batch, which its error may hold too.
+    hidden_in_batch: Sequence[str] = ()
+
+    def element(self) -> BatchElement:
+        return cast("BatchElement", self.direct)
+
     def use_entry(self, entry: CacheEntry) -> None:
         self.hit, self.result = entry, (entry.outcome, unpack(entry.value))
 
@@ -89,7 +107,16 @@ class Call(Effect):
             loop = frame.parent and frame.parent.step
             if frame.item and isinstance(loop, ForeachStep):
                 texts += hidden_texts(frame.item.value, loop.hidden)
-        return texts
+        return [*texts, *self.hidden_in_batch]
+
+
+class Batch(Call):
+    """Calls that a driver makes as one. Its own fields are those of the first.
+
+    `elements` has those that have no result or error yet.
+    """
+
+    elements: list[Call] = []
 
 
 class Lookup(Effect):

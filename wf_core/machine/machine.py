@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from hashlib import blake2b
 
 from wf_core.journal.records import Answered, CacheEntry, Charged
+from wf_core.machine.batches import Batches
 from wf_core.machine.bridge import Bridge
 from wf_core.machine.calls import record_unfinished
 from wf_core.machine.context import StepContext
 from wf_core.machine.effects import (
+    Batch,
     Call,
     Conflict,
     External,
@@ -54,6 +56,7 @@ class Machine:
         self._max_repeats = max_repeats
         self._shard = shard
         self._scheduler = Scheduler(self._advance)
+        self._batches = Batches(self._scheduler)
         self._equal_calls = EqualCalls(self._scheduler)
         self.monitor = Monitor(context, self._scheduler, root)
         self.bridge = Bridge(context, self._scheduler, self.check_repeats)
@@ -71,27 +74,48 @@ class Machine:
     def next_call(self) -> Call | None:
         """Take the call to start now, if there is one."""
         while (call := self._scheduler.first_call()) is not None:
-            if call.cache_key is not None:
-                to_make, to_share = self._equal_calls.divide([call])
-                if to_make and not self._may_make(call):
-                    return None
-                self._scheduler.start_first_call()
-                self._equal_calls.start(to_make, to_share)
-                self._scheduler.run_ready()
-                if not to_make:
-                    continue
+            if call.cache_key is not None or call.step.batch is not None:
+                made = self._start_together(call)
             elif self._may_make(call):
+                made = call
                 self._scheduler.start_first_call()
             else:
                 return None
-            self._context.stats.calls_made += 1
-            return call
+            if made is not None:
+                self._context.stats.calls_made += 1
+                return made
         return None
 
     def _may_make(self, call: Call) -> bool:
         if self._journal.has_records and not (call.direct and call.direct.count_if_repeat()):
             self._journal.count_if_paid_before(call.key, call.digest)
         return self.may_pay()
+
+    def _start_together(self, first: Call) -> Call | None:
+        """Start a call with its batch. Gives what must be made of that, as some may be shared."""
+        calls = self._batches.take(first)
+        to_make, to_share = self._equal_calls.divide(calls)
+        if not all(map(self._may_make, to_make)):
+            return None
+        for call in calls:
+            call.frame.status = FrameStatus.RUNNING
+        self._scheduler.start_first_call()
+        self._equal_calls.start(to_make, to_share)
+        self._scheduler.run_ready()
+        if not to_make or first.step.batch is None:
+            return first if to_make else None
+        one = to_make[0]
+        return Batch(one.frame, one.step, one.key, one.digest, one.payload, [], elements=to_make)
+
+    def batch_grew_at(self) -> float | None:
+        """When a call last joined a batch. None unless some batch waits for more."""
+        is_waiting = self._batches.has_unsent() and not self.is_stopped
+        return self._batches.grown_at if is_waiting else None
+
+    def send_batches(self) -> None:
+        """Let the batches that are filling start as they are."""
+        self._batches.send_all()
+        self._scheduler.run_ready()
 
     def may_pay(self) -> bool:
         """Whether a call or a further attempt may start. Stops the run if a limit forbids it."""
@@ -108,16 +132,29 @@ class Machine:
             self.stop(Stop.at_max_repeats(changed, limit, self._journal.example_change))
 
     def end_call(self, call: Call, now: float) -> None:
-        """Take a call back. Without a `result` or an `error`, a resume makes it again."""
+        """Take back what `next_call` gave. Without a `result` or an `error`, a resume makes it."""
         self._context.now = now
-        if call.result is None and call.error is None:
+        if not call.attempts and call.result is None and call.error is None:
+            self._context.stats.calls_made -= 1
+        if type(call) is Batch:
+            self.end_elements(call.elements, now)
+        else:
+            self._take_back(call)
+
+    def end_elements(self, calls: list[Call], now: float) -> None:
+        """Take back some calls of a batch. The others may have further attempts."""
+        self._context.now = now
+        for call in calls:
+            self._take_back(call)
+
+    def _take_back(self, call: Call) -> None:
+        has_ended = call.result is not None or call.error is not None
+        if not has_ended:
             stop = self._scheduler.stopped
             is_idle = stop is not None and stop.reason is StopReason.IDLE
             record_unfinished(self._context, call, is_postponed=is_idle)
-            if not call.attempts:
-                self._context.stats.calls_made -= 1
             call.frame.status = FrameStatus.PENDING
-        if call.result is not None or call.error is not None or call.frame.is_abandoned:
+        if has_ended or call.frame.is_abandoned:
             self._scheduler.wake(call.frame)
             self._scheduler.run_ready()
         if call.cache_key is not None:
@@ -158,13 +195,20 @@ class Machine:
             self._scheduler.run_ready()
 
     def charge(self, call: Call, amount: float, tokens: int) -> None:
-        call.cost += amount
-        call.tokens += tokens
-        item = call.frame.outermost_item()
-        items = [] if item is None else [item.id]
+        """The elements of a batch share its charges evenly."""
+        calls = call.elements if type(call) is Batch else [call]
+        if type(call) is Batch:
+            call.tokens += tokens
+        for position, each in enumerate(calls):
+            each.cost += amount / len(calls)
+            each.tokens += (tokens + position) // len(calls)
+        items = [item.id for each in calls if (item := each.frame.outermost_item())]
         self._context.record(Charged(amount, tokens, call.step.handler_name, items))
 
     def idempotency_key(self, call: Call) -> str:
+        if type(call) is Batch:
+            keys = " ".join(map(self.idempotency_key, call.elements))
+            return blake2b(keys.encode(), digest_size=16).hexdigest()
         first_key = self._journal.first_key(call.key, call.digest)
         identity = f"{self._context.run_id} {first_key} {call.digest}".encode()
         return blake2b(identity + call.frame.salt, digest_size=16).hexdigest()
@@ -185,7 +229,7 @@ class Machine:
             except StopIteration as end:
                 frame.result = end.value
                 break
-            if type(effect) is Call or type(effect) is Turn:
+            if (type(effect) is Call and effect.step.batch is None) or type(effect) is Turn:
                 self._scheduler.enqueue(effect)
                 return
             if self._carry_out(effect):
@@ -203,6 +247,9 @@ class Machine:
                 frame.waiting_for = effect
                 scheduler.keep_item_active(frame)
                 context.cache.work.lookups.append(effect)
+                return True
+            case Call():
+                self._batches.add(effect, context.now)
                 return True
             case Question() | Timer():
                 scheduler.block(effect)

@@ -11,8 +11,8 @@ or a new wait.
 1. **Live work needs an active item** (`enqueue`). A concurrent loop has a window, in which at most
    `max_active` items are active. An item that only replays needs none of those, and asks to be
    active when its records run out.
-2. **An item is active only while it has live work** (`_deactivate`). When it waits for an answer
-   or a time, another item can start at once.
+2. **An item is active only while it has live work** (`_deactivate`). When it waits for an answer,
+   a time or a batch that is filling, another item can start at once.
 3. **A waiting item stays outstanding** (`_mark_outstanding`). While `max_outstanding` items are
    outstanding, no new one is admitted (`_refill`).
 4. **Items that come back go before new ones** (`_refill`), and one that was just answered goes
@@ -32,7 +32,7 @@ Other rules of concurrent loops
 - Results are combined in item order, whatever order items end in: `Loop` in `loops.py`.
 - Which failure counts when several items fail, and which items are abandoned: `groups.py`.
 - When a body counts as live work: `bodies/activity.py`.
-- Equal calls of a cached handler: `equal_calls.py`.
+- Equal calls of a cached handler: `equal_calls.py`. Batches: `batches.py`.
 - How many items may fail: `failure_limit.py`.
 - What an item sees of the state: `graph/state.py`. Which writes conflict: `graph/barrier.py`.
 - How many calls may be in flight over all loops (the budget): `runtime/async_driver.py`.
@@ -145,13 +145,15 @@ class Scheduler:
         if self._live:
             self.run_ready()
 
-    def block(self, effect: Question | Timer) -> None:
-        """Have a frame wait for an answer or a time."""
+    def block(self, effect: Question | Timer | Call) -> None:
+        """Have a frame wait for an answer, for a time, or for its call's batch to fill."""
         frame = effect.frame
         frame.waiting_for = effect
         frame.just_answered = False
         _mark_outstanding(frame.entry)
-        if isinstance(effect, Timer):
+        if isinstance(effect, Call):
+            frame.status = FrameStatus.BLOCKED
+        elif isinstance(effect, Timer):
             frame.status = FrameStatus.BLOCKED
             heapq.heappush(self._timers, effect)
         else:

@@ -19,7 +19,7 @@ from typing import Any, Final, Protocol
 from wf_core.bodies.scope import current
 from wf_core.handlers.rate_limit import RateLimit
 from wf_core.journal.records import Answered
-from wf_core.machine.effects import Call
+from wf_core.machine.effects import Batch, Call
 from wf_core.machine.stops import Stop, StopReason
 from wf_core.runtime.context import Environment, RuntimeContext
 from wf_core.runtime.event_loop import with_variables
@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 
 # A thread that has timed out counts as in flight for its timeout again, and at least this long.
 MIN_THREAD_GRACE_SECONDS: Final = 2.0
+# How long a batch that has stopped growing waits for anything but a call in flight.
+BATCH_PATIENCE_SECONDS: Final = 1.0
 _THREAD_POLL_SECONDS: Final = 0.005
 
 
@@ -95,8 +97,14 @@ class AsyncDriver(CallExecutor):
                 self._raise_crash()
                 machine.tick(self._now())
                 self._fill()
-                is_idle = not self._has_live_work() and not self._bodies_may_move()
                 due = machine.next_due()
+                send_at = self._time_to_send_batches(due)
+                if send_at is not None and send_at <= self._now():
+                    machine.send_batches()
+                    continue
+                is_idle = not self._has_live_work() and not self._bodies_may_move()
+                if send_at is not None:
+                    is_idle, due = False, min(send_at, due or send_at)
                 self._wakes_at = math.inf if due is None else due
                 delay = self._wakes_at - self._now()
                 if is_idle and (due is None or delay > max_sleep):
@@ -115,6 +123,21 @@ class AsyncDriver(CallExecutor):
 
     def _has_live_work(self) -> bool:
         return bool(self._tasks) or self._machine.has_call() or self._is_reading_cache()
+
+    def _time_to_send_batches(self, next_due: float | None) -> float | None:
+        """When the batches that are filling should start, if no call in flight can add to them.
+
+        A back-off, a wait or a body's own sleep may add to them too, but may also take hours.
+        """
+        if self.in_flight or self._is_reading_cache():
+            return None
+        grew_at = self._machine.batch_grew_at()
+        if grew_at is None:
+            return None
+        latest = grew_at + BATCH_PATIENCE_SECONDS
+        is_body_busy = self._bodies is not None and self._bodies.is_busy()
+        may_grow = self._tasks or is_body_busy or (next_due is not None and next_due < latest)
+        return latest if may_grow else grew_at
 
     def _is_reading_cache(self) -> bool:
         return self._cache is not None and self._cache.is_busy
@@ -157,6 +180,8 @@ class AsyncDriver(CallExecutor):
         if not self.is_running or machine.is_stopped or len(self._idle) < len(self._tasks):
             return None
         if self._is_reading_cache() or (self._bodies is not None and self._bodies.is_busy()):
+            return None
+        if machine.batch_grew_at() is not None:
             return None
         dues = list(map(self._next_attempt_at, self._tasks))
         due = machine.next_due()
@@ -228,7 +253,11 @@ class AsyncDriver(CallExecutor):
             machine.stop(Stop(StopReason.REQUESTED))
         while self._idle and machine.is_stopped:
             self._tasks[self._idle.pop()].cancel()
-        if not self._tasks or (machine.next_due() or math.inf) < self._wakes_at:
+        if (
+            not self.in_flight
+            or not self._tasks
+            or (machine.next_due() or math.inf) < self._wakes_at
+        ):
             self._changed.set()
 
     async def _work(self, call: Call) -> None:
@@ -254,7 +283,8 @@ class AsyncDriver(CallExecutor):
             await self._execute(call)
         except asyncio.CancelledError:
             if not self._machine.is_stopped:
-                call.error = RuntimeError("the handler was cancelled. Let it finish, or raise.")
+                for each in call.elements if isinstance(call, Batch) else [call]:
+                    each.error = RuntimeError("the handler was cancelled. Let it finish, or raise.")
         except BaseException as crash:
             self._stop_for_crash(crash)
         try:

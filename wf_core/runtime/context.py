@@ -12,7 +12,7 @@ from typing import Any
 from wf_core.bodies.host import Host
 from wf_core.bodies.scope import at_line, callers_line, current
 from wf_core.errors import CallerError
-from wf_core.machine.effects import Call
+from wf_core.machine.effects import Batch, Call
 from wf_core.machine.limits import RunLimits, require_amount
 from wf_core.machine.machine import Machine
 from wf_core.runtime.cache_client import CacheClient
@@ -74,8 +74,8 @@ class RuntimeContext:
 
     @property
     def foreach(self) -> dict[str, LoopContext]:
-        """The items that this call belongs to, by the id of their loop."""
-        loops, item = {}, self._call.frame.item
+        """The items that this call belongs to, by the id of their loop. A batch has none."""
+        loops, item = {}, None if isinstance(self._call, Batch) else self._call.frame.item
         while item is not None:
             loops[item.loop_id] = LoopContext(item.index, copy_json(item.value))
             item = item.outer
@@ -85,6 +85,12 @@ class RuntimeContext:
     def idempotency_key(self) -> str:
         """The same for every attempt and resume of this call, and different for any other."""
         return self._environment.machine.idempotency_key(self._call)
+
+    @property
+    def idempotency_keys(self) -> list[str]:
+        """In a batch, a key for each element. It stays the same in whichever batch that is sent."""
+        calls = self._call.elements if isinstance(self._call, Batch) else [self._call]
+        return list(map(self._environment.machine.idempotency_key, calls))
 
     def charge(self, amount: float | Decimal = 0, *, tokens: int | None = None) -> None:
         """Report what this attempt has spent. It counts even if the attempt then fails.

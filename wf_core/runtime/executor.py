@@ -7,18 +7,18 @@ import contextvars
 import inspect
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from types import CoroutineType
 from typing import Any
 
 from wf_core.bodies.scope import current
 from wf_core.errors import RuleError
 from wf_core.errors.reading import interrupts_process
-from wf_core.machine.effects import Call
+from wf_core.machine.effects import Batch, Call
 from wf_core.runtime.context import Environment, RuntimeContext
 from wf_core.runtime.payloads import call_handler, estimated_tokens, read_result
 from wf_core.runtime.rate_limiter import RateLimiter
-from wf_core.runtime.retries import delay_after
+from wf_core.runtime.retries import delay_after, delay_after_batch
 from wf_core.storage.background import BackgroundWriter
 
 
@@ -37,33 +37,60 @@ class CallExecutor(ABC):
 
     async def _execute(self, call: Call) -> None:
         """Set the call's `result` or `error`, or neither if the run stops first."""
-        is_threaded = call.step.handler.threaded
+        is_threaded, limit = call.step.handler.threaded, call.step.limit
         attempt = self._attempt_on_thread if is_threaded else self._attempt_here
-        starts_at_once = not self._may_have_to_wait and not is_threaded and not call.step.limit
-        if call.step.limit is not None:
+        starts_at_once = not self._may_have_to_wait and not is_threaded and limit is None
+        while True:
             try:
-                call.estimated_tokens = estimated_tokens(call, call.step.limit)
+                call.estimated_tokens = 0 if limit is None else estimated_tokens(call, limit)
             except RuleError as error:
-                call.error = error
+                self._after_attempt(call, error)
                 return
-        while starts_at_once or await self._may_start(call):
-            if call.direct is not None and not call.attempts and not call.direct.is_wanted():
-                call.frame.is_abandoned = True
+            if not starts_at_once and not await self._may_start(call):
+                return
+            if not call.attempts and self._is_given_up(call):
                 self._attempt_ended(call, None)
                 return
             started = time.time()
             call.started = call.started or started
             call.attempts += 1
             failure = await attempt(call, RuntimeContext(self._environment, call), started)
-            if failure is None:
+            if failure is None and type(call) is Call:
                 return
-            call.last_error = failure
-            delay = delay_after(self._environment, call, failure)
+            delay = self._after_attempt(call, failure)
             if delay is None or not self._machine.may_pay():
                 return
             await self._back_off(call, delay)
-            if not self._machine.may_pay() or call.frame.is_abandoned:
+            if not self._machine.may_pay() or (type(call) is Call and call.frame.is_abandoned):
                 return
+
+    def _is_given_up(self, call: Call) -> bool:
+        """Whether its body no longer awaits a call. Such elements are taken out of a batch."""
+        if isinstance(call, Batch):
+            self._end_elements(call, self._is_given_up)
+            return not call.elements
+        if call.direct is not None and not call.direct.is_wanted():
+            call.frame.is_abandoned = True
+            return True
+        return False
+
+    def _after_attempt(self, call: Call, error: BaseException | None) -> float | None:
+        """The seconds until the next attempt, if there is to be one."""
+        if not isinstance(call, Batch):
+            assert error is not None
+            call.last_error = error
+            return delay_after(self._environment, call, error)
+        delay = delay_after_batch(self._environment, call, error)
+        for element in call.elements:
+            if call.step.limit and self._rate_limiter and element.last_error and error is None:
+                self._rate_limiter.pause_if_asked(call.step.limit, element.last_error)
+        self._end_elements(call, _has_ended)
+        return delay if call.elements else None
+
+    def _end_elements(self, batch: Batch, is_over: Callable[[Call], bool]) -> None:
+        ended = {call: None for call in batch.elements if is_over(call)}
+        batch.elements = [call for call in batch.elements if call not in ended]
+        self._machine.end_elements(list(ended), self._environment.clock())
 
     async def _attempt_here(
         self, call: Call, context: RuntimeContext, started: float, begun: Any = None
@@ -116,6 +143,10 @@ class CallExecutor(ABC):
     def _is_cancellation(self, call: Call, error: BaseException) -> bool:
         """Whether the driver itself has cancelled the call."""
         return False
+
+
+def _has_ended(call: Call) -> bool:
+    return call.result is not None or call.error is not None or call.frame.is_abandoned
 
 
 def timed_out(call: Call) -> TimeoutError:

@@ -9,9 +9,10 @@ from typing import Any, Final
 from wf_core.compiler.plan import CallStep
 from wf_core.errors import RuleError
 from wf_core.errors.reading import type_and_text
+from wf_core.handlers.batches import elements_of
 from wf_core.handlers.rate_limit import RateLimit
 from wf_core.handlers.results import NodeResult
-from wf_core.machine.effects import Call
+from wf_core.machine.effects import Batch, Call
 from wf_core.values import Json, decode
 from wf_core.values.conversion import to_json
 from wf_core.values.notes import with_notes
@@ -23,6 +24,9 @@ def call_handler(call: Call, context: object) -> Any:
     """Each attempt gets a fresh payload. Only a handler with type hints can use the notes."""
     if call.direct is not None:
         return call.direct.invoke(context)
+    if isinstance(call, Batch):
+        elements = [each.element() for each in call.elements]
+        return elements[0].invoke_batch(elements, context)
     return call.step.handler.call(_fresh_payload(call), context)
 
 
@@ -53,6 +57,9 @@ def estimated_tokens(call: Call, limit: RateLimit) -> int:
 def _estimate(call: Call) -> object:
     if call.direct is not None:
         return call.direct.estimate_tokens()
+    if isinstance(call, Batch):
+        elements = [each.element() for each in call.elements]
+        return elements[0].estimate_batch(elements)
     callee, typed = call.step.handler.callee, call.step.handler.typed
     if callee is None or callee.tokens is None or typed is None:
         return 0
@@ -60,9 +67,12 @@ def _estimate(call: Call) -> object:
 
 
 def read_result(call: Call, returned: Any) -> tuple[str, Any]:
-    """The outcome, and the output in its JSON form."""
+    """The outcome, and the output in its JSON form. For a batch, each element's or its error."""
     if call.direct is not None:
         return "ok", call.direct.store(returned)
+    if isinstance(call, Batch):
+        results = elements_of(returned, len(call.elements))
+        return "ok", list(map(_read_element, call.elements, results))
     step = call.step
     outcome, output = "ok", returned
     if isinstance(returned, dict):
@@ -73,6 +83,13 @@ def read_result(call: Call, returned: Any) -> tuple[str, Any]:
     if step.handler.typed is not None:
         return str.__str__(outcome), step.handler.typed.store(output)
     return str.__str__(outcome), {} if output is None else to_json(output, "output")
+
+
+def _read_element(call: Call, returned: Any) -> Json | BaseException:
+    try:
+        return returned if isinstance(returned, BaseException) else call.element().store(returned)
+    except Exception as error:
+        return error
 
 
 def _routes(step: CallStep, returned: Json) -> bool:

@@ -16,7 +16,7 @@ from wf_core.errors.reading import (
     requested_wait,
     text_of,
 )
-from wf_core.machine.effects import Call
+from wf_core.machine.effects import Batch, Call
 from wf_core.machine.failures import describe_error, describe_step
 from wf_core.machine.stops import Stop, StopReason
 from wf_core.runtime.context import Environment
@@ -62,4 +62,29 @@ def delay_after(environment: Environment, call: Call, error: BaseException) -> f
     text = shorten(": ".join(describe_error(error, hidden, environment.mask)), 300)
     call.earlier_errors = (*call.earlier_errors[1 - _ATTEMPTS_TRACED :], text)
     call.due = time.time() + delay
+    return delay
+
+
+def delay_after_batch(
+    environment: Environment, batch: Batch, error: BaseException | None
+) -> float | None:
+    """Give each element its part of an attempt. Those that are to be retried stay together."""
+    outputs = [error] * len(batch.elements) if batch.result is None else batch.result[1]
+    batch.result, delays = None, []
+    has_errors = any(isinstance(output, BaseException) for output in outputs)
+    hidden = {text for call in batch.elements for text in call.hidden_texts()} if has_errors else ()
+    for call, output in zip(batch.elements, outputs, strict=True):
+        call.started, call.attempts = batch.started, batch.attempts
+        if isinstance(output, BaseException):
+            call.last_error, call.hidden_in_batch = output, list(hidden)
+            delays.append(delay_after(environment, call, output))
+        else:
+            call.last_error, call.result = None, ("ok", output)
+    batch.retries_used = max(call.retries_used for call in batch.elements)
+    delay = next(filter(None, delays), None)
+    if delay is not None:
+        # Each element drew its own jitter. The longest of those would always be the same.
+        asked = (requested_wait(call.last_error) for call in batch.elements if call.last_error)
+        delay = max(delay, *(s for s in asked if s <= environment.limits.max_retry_wait), 0)
+        batch.due = time.time() + delay
     return delay

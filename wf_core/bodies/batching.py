@@ -1,0 +1,47 @@
+"""A body's call of a batch handler. It is recorded alone, and made together with others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from types import MethodType
+from typing import Any
+
+from wf_core.bodies.calls import BodyCall
+from wf_core.handlers.callees import Callee
+from wf_core.values import Json, encode_sorted
+from wf_core.values.notes import distinguishing, notes_in
+
+
+class BatchedCall(BodyCall):
+    """One element. It is the machine's `BatchElement` too."""
+
+    __slots__ = ()
+
+    def batch_key(self) -> Hashable:
+        others = {name: value for name, value in self._arguments.items() if name != self._first()}
+        owner = id(getattr(self._function, "__self__", None))
+        return self._callee, owner, encode_sorted([others, distinguishing(notes_in(others))])
+
+    def invoke_batch(self, elements: Sequence[BatchedCall], context: Any) -> Any:
+        function, callee = self._replacement()
+        if function is self._function:
+            function = self._function_of_lists(callee)
+        return function(**self._arguments_of(elements), **dict.fromkeys(callee.contexts, context))
+
+    def estimate_batch(self, elements: Sequence[BatchedCall]) -> object:
+        estimate = self._callee.tokens
+        return 0 if estimate is None else estimate(self._arguments_of(elements))
+
+    def _function_of_lists(self, callee: Callee) -> Callable[..., Any]:
+        assert callee.function is not None
+        if isinstance(self._function, MethodType) and self._function != callee.function:
+            return MethodType(callee.function, self._function.__self__)
+        return callee.function
+
+    def _arguments_of(self, elements: Sequence[BatchedCall]) -> Json:
+        first = self._first()
+        return self._by_name() | {first: [element._by_name()[first] for element in elements]}
+
+    def _first(self) -> str:
+        assert self._callee.signature is not None
+        return next(iter(self._callee.signature.parameters))
