@@ -27,6 +27,16 @@ MaxCost = Annotated[
     float | None, typer.Option(min=0, max=1e300, help="Stop once this much is spent.")
 ]
 Strict = Annotated[bool, typer.Option("--strict", help="Store each result before going on.")]
+Database = Annotated[
+    str | None,
+    typer.Option(help="A URL or a file for the cache and the rate limits. Default: in .wf-runs/."),
+]
+RefreshCache = Annotated[
+    bool, typer.Option("--refresh-cache", help="Bypass the cache, and replace what it holds.")
+]
+SampleSize = Annotated[
+    int | None, typer.Option(min=1, help="Run so many items, and forecast the cost of all.")
+]
 
 
 @app.command()
@@ -46,15 +56,19 @@ def run(
     budget: Budget = None,
     max_cost: MaxCost = None,
     strict: Strict = False,
+    database: Database = None,
+    refresh_cache: RefreshCache = False,
+    sample: SampleSize = None,
 ) -> None:
-    """Start a stored run, and print its output.
+    """Start a stored run, and print its output. After a sample, go on from that.
 
-    The exit status is 0 if it completes, 1 if it fails, 3 if it waits for answers, and 130 after
-    Ctrl-C.
+    The exit status is 0 if it completes or has run its sample, 1 if it fails, 3 if it waits for
+    answers, and 130 after Ctrl-C.
     """
-    from wf_core.cli.running import Runner
+    from wf_core.cli.running import Flags, Runner
 
-    raise typer.Exit(Runner(workflow, handlers, budget, max_cost, strict).start(input, store))
+    flags = Flags(handlers, budget, max_cost, strict, database, refresh_cache, sample)
+    raise typer.Exit(Runner(workflow, flags).start(input, store))
 
 
 @app.command()
@@ -72,12 +86,15 @@ def resume(
     budget: Budget = None,
     max_cost: MaxCost = None,
     strict: Strict = False,
+    database: Database = None,
+    refresh_cache: RefreshCache = False,
+    sample: SampleSize = None,
 ) -> None:
     """Go on with a stored run: by default, the workflow's latest."""
-    from wf_core.cli.running import Runner
+    from wf_core.cli.running import Flags, Runner
 
-    runner = Runner(workflow, handlers, budget, max_cost, strict, max_repeats)
-    raise typer.Exit(runner.resume(store, answers, retry_failed=retry_failed))
+    flags = Flags(handlers, budget, max_cost, strict, database, refresh_cache, sample, max_repeats)
+    raise typer.Exit(Runner(workflow, flags).resume(store, answers, retry_failed=retry_failed))
 
 
 @app.command()
@@ -96,6 +113,30 @@ def inspect(
         print_json(store, search)
     else:
         print_text(store, search, with_trace=trace)
+
+
+@app.command()
+def cache(
+    database: Database = None,
+    scope: Annotated[
+        str | None, typer.Option(help="Only this workflow's, or this @name's.")
+    ] = None,
+    handler: Annotated[str | None, typer.Option(help="Only this handler's.")] = None,
+    version: Annotated[str | None, typer.Option(help="Only this version, as it is listed.")] = None,
+    older_than: Annotated[
+        float | None, typer.Option(min=0, max=1e6, metavar="DAYS", help="Only older entries.")
+    ] = None,
+    expired: Annotated[bool, typer.Option("--expired", help="Only expired entries.")] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Remove the chosen entries.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show the cache's size and hits by handler, or remove entries."""
+    from wf_core.database.settings import DatabaseSettings
+    from wf_core.database.upkeep import Selection, cache_command
+
+    settings = DatabaseSettings.of("--database", database).for_command()
+    selection = Selection(scope, handler, version, older_than, expired)
+    print(cache_command(settings, selection, removes=remove, as_json=as_json))
 
 
 @app.command()

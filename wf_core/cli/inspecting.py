@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 
 from msgspec.structs import asdict
 
 from wf_core.cli.terminal import describe, printable
 from wf_core.errors import StoreError
+from wf_core.journal.progress import RunStatus
 from wf_core.storage.browsing import Filter, Page, Trace, entry_of, failures_in
 from wf_core.storage.reader import RunStores, StoredRun
 from wf_core.storage.retrying import RetryingStore
 from wf_core.storage.stores import open_store
+from wf_core.storage.wording import amount, as_table, describe_forecast
 from wf_core.values import decode, encode
 
 _FAILURES_SHOWN = 50
@@ -40,6 +43,9 @@ def print_json(where: str, search: str) -> None:
         "outcome": head.outcome,
         "error": head.error,
         "progress": asdict(head.progress),
+        "spending": run.summary().spending,
+        "earlier_cost": head.earlier_cost,
+        "forecast": head.forecast,
         "output": output and decode(output),
         "questions": run.questions(),
         "failures": [found for _, found in failures_in(run.attachment("failures") or b"", wanted)],
@@ -51,6 +57,32 @@ def print_json(where: str, search: str) -> None:
     out.write(b"]}\n")
 
 
+def _spending_of(run: StoredRun) -> Iterator[str]:
+    head, done = run.head, run.head.progress
+    yield f"Cost: {amount(done.cost)}"
+    if done.projected_cost and head.status != RunStatus.PENDING:
+        yield f"Projected total: {amount(done.projected_cost)}"
+    if done.cache_hits:
+        yield f"Saved by the cache: {amount(done.saved)}, in {done.cache_hits:,} hits"
+    if head.earlier_cost:
+        yield f"Spent on the runs that this one replaced: {amount(head.earlier_cost)}"
+    if head.forecast is not None:
+        yield from describe_forecast(head.forecast)
+    rows = [
+        [
+            name or "?",
+            amount(each.cost),
+            f"{each.tokens:,}",
+            f"{each.cache_hits:,}",
+            amount(each.saved),
+        ]
+        for name, each in sorted(run.summary().spending.items())
+    ]
+    if rows:
+        table = as_table([["handler", "cost", "tokens", "cache hits", "saved"], *rows], 1)
+        yield from (f"  {line}" for line in table)
+
+
 def print_text(where: str, search: str, *, with_trace: bool) -> None:
     run, wanted = stored_run(where), Filter(text=search)
     head, done = run.head, run.head.progress
@@ -59,7 +91,7 @@ def print_text(where: str, search: str, *, with_trace: bool) -> None:
         + f", with the outcome {head.outcome}" * bool(head.outcome),
         f"Items: {done.items_done:,} of {done.items:,} done, of which {done.items_failed:,} failed",
         f"Calls: {done.calls_made:,} made and {done.calls_reused:,} reused last time",
-        f"Cost: {done.cost:g}",
+        *_spending_of(run),
         *filter(None, [head.error]),
     ]
     questions = run.questions()

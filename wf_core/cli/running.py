@@ -11,7 +11,8 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final
 
@@ -20,73 +21,114 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from wf_core.authoring.files import read_answers, read_input
 from wf_core.cli.inspecting import stored_run
 from wf_core.cli.sources import load
-from wf_core.cli.terminal import ask, console, describe, say
-from wf_core.errors import InvalidWorkflowError, StoreError
+from wf_core.cli.terminal import ask, console, describe, printable, say
+from wf_core.database.settings import RUNS_FOLDER
+from wf_core.errors import DamagedError, InvalidWorkflowError, StoreError
 from wf_core.journal.progress import RunStatus
 from wf_core.machine.limits import RunLimits
 from wf_core.machine.monitor import Monitor
+from wf_core.machine.sampling import Sample
+from wf_core.machine.stops import StopReason
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.event_loop import run_on_own_loop
 from wf_core.runtime.inputs import checked_input
 from wf_core.runtime.invocation import Invocation, RunOptions, checked_answers, stores_in
 from wf_core.runtime.session import Session
 from wf_core.storage.stores import open_store
+from wf_core.storage.wording import describe_forecast
+from wf_core.values import Json, pack
 
-RUNS: Final = Path(".wf-runs")
 _EXIT_STATUSES: Final = {RunStatus.COMPLETED: 0, RunStatus.FAILED: 1, RunStatus.INTERRUPTED: 3}
 _INTERRUPTED: Final = 130
+
+
+@dataclass(frozen=True)
+class Flags:
+    """The options that `wf run` and `wf resume` share."""
+
+    handlers: Path | None
+    budget: int | None
+    max_cost: float | None
+    strict: bool
+    database: str | None
+    refresh_cache: bool
+    sample: int | None
+    max_repeats: int | None = None
 
 
 class Runner:
     """Starts or resumes one workflow, and gives the command's exit status."""
 
-    def __init__(
-        self,
-        spec: str,
-        handlers: Path | None,
-        budget: int | None,
-        max_cost: float | None,
-        strict: bool,
-        max_repeats: int | None = None,
-    ) -> None:
-        self._source = load(spec, handlers)
+    def __init__(self, spec: str, flags: Flags) -> None:
+        self._spec = spec
+        self._flags = flags
+        self._source = load(spec, flags.handlers)
         self._plan = self._source.plan()
-        resources = self._source.setting("resources")
-        limits = RunLimits(max_active_calls=budget, max_cost=max_cost, max_repeats=max_repeats)
-        self._options = RunOptions(limits=limits, open_resources=resources, strict=strict)
-        self._arguments = [spec, *(("--handlers", str(handlers)) if handlers else ())]
-        self._folder = RUNS / re.sub(r"[^\w-]", "_", self._plan.workflow.name)[:100]
+        self._folder = RUNS_FOLDER / re.sub(r"[^\w-]", "_", self._plan.workflow.name)[:100]
 
     def start(self, given: str, store: str | None) -> int:
         workflow_input = checked_input(self._plan, _read_input(given))
+        sampled = store or self._latest_store()
+        if sampled is not None and self._holds_sample(sampled, workflow_input):
+            say("This goes on from the sample that was run with this input.")
+            return self._carry_out(self._invocation(workflow_input, sampled), sampled)
         store = store or str(
             self._folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() // 1000 % 10**6:06}"
         )
-        stores = stores_in(open_store(store))
-        if stores.open() is not None:
+        if stores_in(open_store(store)).open() is not None:
             raise StoreError(f"{store} holds a run already. Use `wf resume`, or another --store.")
-        return self._carry_out(Invocation(self._plan, workflow_input, self._options, stores), store)
+        return self._carry_out(self._invocation(workflow_input, store), store)
 
     def resume(self, store: str | None, answers: Path | None, *, retry_failed: bool) -> int:
-        store = store or max(map(str, self._folder.glob("*/")), default=None)
+        store = store or self._latest_store()
         if store is None:
             raise StoreError(f"There is no run under {self._folder}. Name one with --store.")
         run = stored_run(store)
         stored_input = run.workflow_input()
         if stored_input is None:
             raise StoreError(f"The run in {store} was stopped before it began. Start a new one.")
-        asked = run.questions()
-        invocation = Invocation(
-            self._plan,
-            checked_input(self._plan, stored_input),
-            self._options,
-            stores_in(open_store(store)),
-            answers=checked_answers(
-                read_answers(answers) if answers else [], asked, lambda: run.journal({})
-            ),
-            retry_failed=retry_failed,
-        )
+        invocation = self._invocation(checked_input(self._plan, stored_input), store)
+        given = read_answers(answers) if answers else []
+        invocation.answers = checked_answers(given, run.questions(), lambda: run.journal({}))
+        invocation.retry_failed = retry_failed
         return self._carry_out(invocation, store)
+
+    def _latest_store(self) -> str | None:
+        return max(map(str, self._folder.glob("*/")), default=None)
+
+    def _holds_sample(self, store: str, workflow_input: Json) -> bool:
+        with suppress(DamagedError):  # An earlier run that is damaged does not stop a new one.
+            run = stores_in(open_store(store)).open()
+            if run is not None and run.head.stopped_by == StopReason.SAMPLE:
+                has_unwanted_hits = self._flags.refresh_cache and run.head.progress.cache_hits
+                return not has_unwanted_hits and run.attachment("input") == pack(workflow_input)
+        return False
+
+    def _invocation(self, workflow_input: Json, store: str) -> Invocation:
+        flags = self._flags
+        options = RunOptions(
+            limits=RunLimits(flags.budget, max_cost=flags.max_cost, max_repeats=flags.max_repeats),
+            open_resources=self._source.setting("resources"),
+            strict=flags.strict,
+            database=flags.database,
+            refresh_cache=flags.refresh_cache,
+        )
+        return Invocation(
+            self._plan,
+            workflow_input,
+            options,
+            stores_in(open_store(store)),
+            database_setting="--database",
+            sample=None if flags.sample is None else Sample(flags.sample),
+        )
+
+    def _resume_command(self, store: str, sample: int | None) -> str:
+        """A database's URL may hold a password, so it is not shown."""
+        flags = self._flags
+        database = "URL" if flags.database and "://" in flags.database else flags.database
+        given = {"handlers": flags.handlers, "database": database, "sample": sample, "store": store}
+        words = (word for name, value in given.items() if value for word in (f"--{name}", value))
+        return f"wf resume {shlex.join([self._spec, *map(str, words)])}"
 
     def _carry_out(self, invocation: Invocation, store: str) -> int:
         session = invocation.open()
@@ -96,14 +138,21 @@ class Runner:
         failures = monitor.progress().failures
         if failures:
             say(f"Failures: {failures:,}. See them with: wf inspect {shlex.quote(store)}")
+        if monitor.status == RunStatus.PENDING:
+            forecast = stored_run(store).head.forecast
+            print(printable("\n".join(describe_forecast(forecast) if forecast else [])))
+            say(f"Run all items with: {self._resume_command(store, None)}")
+            return 0
         if monitor.result is not None:
+            if self._flags.sample is not None:
+                say(f"No loop has more than {self._flags.sample:,} items, so all has been run.")
             print(json.dumps(monitor.result.output, indent=2))
             return 0
         if error is not None:
             say("\n".join(filter(None, [session.traceback(), str(error)])))
         for question in monitor.shown_questions():
             say(f"Open: {describe(question)}")
-        command = f"wf resume {shlex.join([*self._arguments, '--store', store])}"
+        command = self._resume_command(store, self._flags.sample)
         if monitor.questions() and not sys.stdin.isatty():
             first = monitor.questions()[0]
             example = {"interrupt_id": first.id, "outcome": first.outcomes[0], "payload": {}}

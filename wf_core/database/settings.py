@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Final, Self
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 RUNS_FOLDER: Final = Path(".wf-runs")
 DEFAULT_FILE: Final = RUNS_FOLDER / "database.sqlite"
+_COMMAND_RETRY_SECONDS: Final = 10.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class DatabaseSettings:
         is_url = isinstance(given, str) and "://" in given
         location = str(given) if is_url else Path(given or DEFAULT_FILE).absolute()
         return cls(setting, lambda: location)
+
+    def for_command(self) -> Self:
+        """The same, for a person at a terminal, who should hear of a failure soon."""
+        return replace(self, retry_seconds=min(self.retry_seconds, _COMMAND_RETRY_SECONDS))
 
     def unavailable(self, name: str, cause: str) -> DatabaseError:
         return DatabaseError(

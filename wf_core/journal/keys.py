@@ -7,7 +7,7 @@ step's. A digest is a hash of what was asked for at that key.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from hashlib import blake2b
 from typing import Any, Final
 
@@ -65,9 +65,14 @@ def digest_of(data: bytes) -> str:
 
 def is_inside(key: str, frames: set[str]) -> bool:
     """Whether the key is one of these frames, or is inside one."""
+    return bool(enclosing(key, frames))
+
+
+def enclosing(key: str, frames: Container[str]) -> str:
+    """The innermost of these frames that the key is, or is inside. Empty if there is none."""
     while key and key not in frames:
         key = key.rpartition(":")[0]
-    return bool(key)
+    return key
 
 
 def revision_of(plan: Plan) -> Began:

@@ -107,7 +107,7 @@ class Journal:
         self._unused: Counter[str] | None = None
         for record in inherited:
             self.add(record)
-        self.spending.inherited_cost = float(self.spending.cost)
+        self.spending.mark_inherited()
         for record in records:
             self.add(record)
         self.has_records = bool(self._records)

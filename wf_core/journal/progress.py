@@ -40,6 +40,25 @@ class Progress(Struct):
     projected_cost: float | None = None
 
 
+class Forecast(Struct):
+    """What a sample says about the run, up to the end of the `loops` that were sampled.
+
+    The costs and tokens include what has been spent. `seconds` is for the items that are left.
+    """
+
+    loops: list[str]
+    items: int
+    sampled: int
+    failed: int
+    cost: float
+    # A 95% confidence interval. There is none for a sample of one item.
+    cost_range: tuple[float, float] | None
+    cost_without_cache: float
+    tokens: int
+    seconds: float
+    limited_by: str
+
+
 class HandlerSpending(Struct):
     """What the calls of one handler have spent in a run, and what the cache has saved them."""
 

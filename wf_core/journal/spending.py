@@ -16,8 +16,8 @@ class Spending:
 
     def __init__(self) -> None:
         self.cost = Decimal()
-        # What the runs that this one carries on had spent. It is a part of `cost`.
-        self.inherited_cost = 0.0
+        # What the runs that this one carries on had spent and saved. Those are parts of the sums.
+        self.inherited_cost = self.inherited_saved = 0.0
         self._by_handler: defaultdict[str, HandlerSpending] = defaultdict(HandlerSpending)
         self._by_open_item: defaultdict[str, float] = defaultdict(float)
         self._of_all_items = 0.0
@@ -37,6 +37,10 @@ class Spending:
         handler = self._by_handler[hit.handler]
         handler.cache_hits += 1
         handler.saved += hit.saved
+
+    def mark_inherited(self) -> None:
+        self.inherited_cost = float(self.cost)
+        self.inherited_saved = sum(handler.saved for handler in self._by_handler.values())
 
     def end_item(self, frame_id: str) -> None:
         if self._by_open_item:

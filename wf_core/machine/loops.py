@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from typing import Any
 from zlib import crc32
@@ -19,6 +19,7 @@ from wf_core.machine.failure_limit import FailureLimit
 from wf_core.machine.failures import Failure
 from wf_core.machine.frames import Frame, PauseScope, Window, WindowEntry
 from wf_core.machine.groups import Group
+from wf_core.machine.sampling import Sample, SampledLoop
 from wf_core.machine.scheduler import Scheduler
 from wf_core.machine.sharding import Shard
 from wf_core.machine.stops import Stop, StopReason
@@ -26,10 +27,14 @@ from wf_core.values import encode, encode_sorted
 
 
 class Loop(Group):
-    """Carries out a `ForEach` effect. With a `shard`, it runs only that shard's items."""
+    """Carries out a `ForEach` effect. With a `share`, it runs some items, and stops the run."""
 
     def __init__(
-        self, scheduler: Scheduler, context: StepContext, effect: ForEach, shard: Shard | None
+        self,
+        scheduler: Scheduler,
+        context: StepContext,
+        effect: ForEach,
+        share: Shard | Sample | None,
     ) -> None:
         super().__init__(scheduler, context, effect)
         frame, policy = effect.frame, effect.step.model.item_error
@@ -38,17 +43,18 @@ class Loop(Group):
         self._handles_failures = policy.action != "fail"
         self._failure_limit = effect.failure_limit or FailureLimit(policy, len(self._values))
         self._counts_in_order = frame.failure_is_handled and effect.failure_limit is None
-        self._is_sharded = shard is not None
-        # `_skipped` has the items of other shards, and those that a replay has admitted already.
-        self._indices, self._skipped = range(len(self._values)), set[int]()
-        if shard is not None:
-            self._indices, self._skipped = shard.of(self._labels)
-        self._next_to_admit = self._next_to_hand_over = self._indices.start
+        self._is_sharded = isinstance(share, Shard)
+        self._sampled: SampledLoop | None = None
+        self._indices = self._choose_items(share)
+        # How many of those have been admitted in their turn, and how many handed over.
+        self._admitted = self._handed_over = 0
+        # The items that a replay has admitted before their turn.
+        self._replayed: set[int] = set()
         # Results that wait for those of earlier items.
         self._early_results: dict[int, Any] = {}
         self._is_outermost = not any(outer.item for outer in frame.ancestry())
         if self._is_outermost:
-            context.stats.items += len(self._indices) - len(self._skipped)
+            context.stats.items += len(self._indices)
 
         concurrent = effect.step.model.concurrent
         self._parks = concurrent is not None and concurrent.interrupt == "park"
@@ -59,15 +65,30 @@ class Loop(Group):
             self.window = Window(frame, self, concurrent.max_active, concurrent.max_outstanding)
             scheduler.add_window(self.window, self._replay(self.window) if context.traced else None)
 
+    def _choose_items(self, share: Shard | Sample | None) -> Sequence[int]:
+        length, concurrent = len(self._values), self._step.model.concurrent
+        if share is None:
+            return range(length)
+        if isinstance(share, Shard):
+            return share.of(self._labels)
+        indices = share.of(length, is_serial=concurrent is None)
+        max_active = 1 if concurrent is None else concurrent.max_active
+        self._sampled = SampledLoop(self._key, length, max_active, [*map(self._frame_id, indices)])
+        self._context.stats.sampled_loops.append(self._sampled)
+        return indices
+
     def has_next(self) -> bool:
-        while self._next_to_admit in self._skipped:
-            self._skipped.remove(self._next_to_admit)
-            self._next_to_admit += 1
-        return self._next_to_admit < self._indices.stop and self._next_to_admit <= self._cutoff
+        while self._admitted < len(self._indices):
+            index = self._indices[self._admitted]
+            if index not in self._replayed:
+                return index <= self._cutoff
+            self._replayed.remove(index)
+            self._admitted += 1
+        return False
 
     def admit_next(self, entry: WindowEntry | None) -> None:
-        self._next_to_admit += 1
-        self._admit(self._next_to_admit - 1, entry)
+        self._admitted += 1
+        self._admit(self._indices[self._admitted - 1], entry)
 
     def _admit_serially(self) -> None:
         if self._effect.failure is None and self.has_next():
@@ -77,9 +98,9 @@ class Loop(Group):
         """Start the items that an earlier session had started, even if the window is full."""
         for index in self._indices:
             if index <= self._cutoff and self._frame_id(index) in self._context.traced:
-                self._skipped.add(index)
+                self._replayed.add(index)
                 self._admit(index, WindowEntry(window))
-                self.has_next()  # This keeps `_skipped` small.
+                self.has_next()  # This keeps `_replayed` small.
                 yield True
 
     def _frame_id(self, index: int) -> str:
@@ -121,9 +142,23 @@ class Loop(Group):
     def _may_wake_parent(self) -> bool:
         if self.has_next() or not super()._may_wake_parent():
             return False
+        if self._sampled is not None:
+            return self._end_sample(self._sampled)
         if self._is_sharded:  # The merge goes on from here, with the items of all shards.
             self._scheduler.stop(Stop(StopReason.SHARD_DONE))
         return not self._is_sharded
+
+    def _end_sample(self, sampled: SampledLoop) -> bool:
+        """Says whether the parent goes on, which it does only to take a failure."""
+        loops = self._context.stats.sampled_loops
+        has_failed = self._effect.failure is not None or self._frame.is_abandoned
+        if not has_failed:
+            sampled.has_ended = True
+        elif sampled in loops:
+            loops.remove(sampled)
+        if loops and all(loop.has_ended for loop in loops):
+            self._scheduler.stop(Stop(StopReason.SAMPLE))
+        return has_failed
 
     def _take_result(self, child: Frame) -> None:
         if self.window is not None and child.entry is not None:
@@ -140,10 +175,12 @@ class Loop(Group):
                 self._early_results[child.position] = self._body.result_of(child)
             except RuleError as error:
                 self.fail_step(child.position, error)
-        index = self._next_to_hand_over
-        while index in self._early_results and index <= self._cutoff:
+        while self._early_results:
+            index = self._indices[self._handed_over]
+            if index not in self._early_results or index > self._cutoff:
+                break
+            self._handed_over += 1
             self._hand_over(index, self._early_results.pop(index))
-            index = self._next_to_hand_over = index + 1
         if self.window is None:
             self._admit_serially()
 

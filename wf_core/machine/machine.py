@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from hashlib import blake2b
 
+from wf_core.journal.keys import is_inside
 from wf_core.journal.records import Answered, CacheEntry, Charged
 from wf_core.machine.batches import Batches
 from wf_core.machine.bridge import Bridge
@@ -29,6 +30,7 @@ from wf_core.machine.groups import SpawnGroup, fail_run
 from wf_core.machine.limits import RunLimits
 from wf_core.machine.loops import Loop
 from wf_core.machine.monitor import Monitor
+from wf_core.machine.sampling import Sample
 from wf_core.machine.scheduler import Scheduler
 from wf_core.machine.sharding import Shard
 from wf_core.machine.stops import Stop, StopReason
@@ -48,6 +50,7 @@ class Machine:
         limits: RunLimits,
         shard: Shard | None,
         max_repeats: int | None,
+        sample: Sample | None,
     ) -> None:
         self._context = context
         self._journal = context.journal
@@ -55,6 +58,7 @@ class Machine:
         self._max_cost = limits.max_cost
         self._max_repeats = max_repeats
         self._shard = shard
+        self._sample = sample
         self._scheduler = Scheduler(self._advance)
         self._batches = Batches(self._scheduler)
         self._equal_calls = EqualCalls(self._scheduler)
@@ -257,12 +261,20 @@ class Machine:
             case Spawn():
                 return SpawnGroup(scheduler, context, effect).block_parent()
             case ForEach():
-                shard = self._shard if self._shard and self._shard.loop_key == effect.key else None
-                return Loop(scheduler, context, effect, shard).block_parent()
+                return Loop(scheduler, context, effect, self._share_of(effect)).block_parent()
             case Conflict() if frame.group is not None:
                 frame.group.fail_step(frame.position, effect.error)
                 return False
         raise TypeError(f"The machine cannot carry out {effect!r}.")
+
+    def _share_of(self, loop: ForEach) -> Shard | Sample | None:
+        """What chooses the items of this loop. A loop inside a sampled item runs whole."""
+        sample, shard = self._sample, self._shard
+        if sample is not None and len(loop.values) > sample.size:
+            sampled = {each.key for each in self._context.stats.sampled_loops}
+            if not is_inside(loop.key, sampled):
+                return sample
+        return shard if shard is not None and shard.loop_key == loop.key else None
 
     def _end(self, frame: Frame) -> None:
         if frame.kind == AWAIT:

@@ -59,12 +59,14 @@ class Monitor:
 
     @property
     def status(self) -> RunStatus:
-        """The run's status. It is `running` also after a stop that left work to do."""
+        """The run's status. It is `pending` after a sample, and `running` after other stops."""
         stop = self.stop
         if self.has_failed:
             return RunStatus.FAILED
         if self.result is not None or (stop and stop.reason is StopReason.SHARD_DONE):
             return RunStatus.COMPLETED
+        if stop and stop.reason is StopReason.SAMPLE:
+            return RunStatus.PENDING
         is_asking = self._scheduler.questions and not self.has_work_left
         return RunStatus.INTERRUPTED if is_asking else RunStatus.RUNNING
 
@@ -89,11 +91,6 @@ class Monitor:
 
     def spending(self) -> dict[str, HandlerSpending]:
         return self._context.journal.spending.by_handler()
-
-    @property
-    def inherited_cost(self) -> float:
-        """The part of the cost that the runs which this one carries on have spent."""
-        return self._context.journal.spending.inherited_cost
 
     def questions(self) -> list[InterruptRequest]:
         """The open questions. Those of a run that has failed are withdrawn."""

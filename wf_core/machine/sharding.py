@@ -26,20 +26,18 @@ class Shard:
     def loop_key(self) -> str:
         return f"{ROOT}:{escape(self.loop_id)}"
 
-    def of(self, labels: Sequence[int | str]) -> tuple[range, set[int]]:
-        """Choose this shard's items.
-
-        A range of indices, and those in it that are another shard's.
+    def of(self, labels: Sequence[int | str]) -> Sequence[int]:
+        """The indices of this shard's items.
 
         A keyed item goes by its key, so it stays with its journal however the list changes.
         """
         length, number, count = len(labels), self.number, self.count
         if not count:
-            return range(0), set()
+            return range(0)
         if isinstance(labels, range):
-            return range(length * number // count, length * (number + 1) // count), set()
+            return range(length * number // count, length * (number + 1) // count)
         owners = (int(digest_of(str(label).encode()), 16) % count for label in labels)
-        return range(length), {index for index, owner in enumerate(owners) if owner != number}
+        return [index for index, owner in enumerate(owners) if owner == number]
 
 
 def obstacle_to_sharding(plan: Plan, loop_id: str) -> str | None:

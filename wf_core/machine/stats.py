@@ -12,6 +12,7 @@ from wf_core.errors import RuleError
 from wf_core.journal.progress import FailedItem, cause_key
 from wf_core.machine.failures import Failure, StepError
 from wf_core.machine.frames import ExecutionFrame, Frame
+from wf_core.machine.sampling import SampledLoop
 
 MAX_EXAMPLES: Final = 50
 
@@ -34,6 +35,7 @@ class Stats:
     examples: dict[tuple[str, object], Failure] = field(default_factory=dict)
     open_frames: dict[Frame, None] = field(default_factory=dict)
     ended_frames: list[ExecutionFrame] = field(default_factory=list)
+    sampled_loops: list[SampledLoop] = field(default_factory=list)
 
     def add_example(self, failure: Failure) -> None:
         cause = failure.cause

@@ -17,6 +17,8 @@ class StopReason(StrEnum):
     STORE_FAILED = "store_failed"
     # This shard's part of the run is finished.
     SHARD_DONE = "shard_done"
+    # The sample has been run. This is stored as `stopped_by`.
+    SAMPLE = "sample"
     # A step has failed, and no loop handles that.
     FAILURE = "failure"
     # The run fails, and can go on once the database for the cache and the limits is back.
@@ -58,7 +60,8 @@ class Stop:
         return self._rank() > earlier._rank()
 
     def _rank(self) -> tuple[bool, bool, bool]:
-        return self.is_final, self.fails_run, self.reason is StopReason.SHARD_DONE
+        is_done = self.reason in (StopReason.SHARD_DONE, StopReason.SAMPLE)
+        return self.is_final, self.fails_run, is_done
 
     @classmethod
     def at_failure(cls, failure: Failure) -> Self:

@@ -16,6 +16,7 @@ from wf_core.errors import RuleError, StoreError, WorkflowExecutionError, sugges
 from wf_core.handlers.marks import PreparedSubgraph, Reducers, Registry
 from wf_core.journal.records import RETRY_FAILED, Answered, Record
 from wf_core.machine.limits import MAX_REPEATS_OF_BODY, RunLimits
+from wf_core.machine.sampling import Sample
 from wf_core.models.workflow import Workflow
 from wf_core.questions.answers import check_answer, record_of
 from wf_core.questions.models import Answer, InterruptRequest
@@ -70,6 +71,7 @@ class Invocation:
     retry_failed: bool = False
     # How the caller names the database, for messages.
     database_setting: str = "database="
+    sample: Sample | None = None
 
     @classmethod
     def to_execute(
@@ -134,6 +136,7 @@ class Invocation:
         default_repeats = MAX_REPEATS_OF_BODY if self.plan.has_bodies() else None
         return SessionOptions(
             limits=limits,
+            sample=self.sample,
             max_repeats=default_repeats if limits.max_repeats is None else limits.max_repeats,
             refuse=lambda answer, cause: _refusal(answer.id, cause, self.earlier),
             saving=SaveOptions(self.options.get("strict", False), retrying.DEFAULT_RETRY_SECONDS),

@@ -24,7 +24,7 @@ from wf_core.graph.state import State
 from wf_core.graph.walk import root_frame
 from wf_core.journal.keys import revision_of
 from wf_core.journal.lookup import Journal
-from wf_core.journal.progress import RunStatus
+from wf_core.journal.progress import Forecast, RunStatus
 from wf_core.journal.records import RETRY_FAILED, Answered, Forgot, Record, Refreshed, Restarted
 from wf_core.journal.trace import Row
 from wf_core.machine.caching import RunCache
@@ -32,6 +32,7 @@ from wf_core.machine.context import StepContext
 from wf_core.machine.failures import traceback_of
 from wf_core.machine.limits import RunLimits
 from wf_core.machine.machine import Machine
+from wf_core.machine.sampling import Sample
 from wf_core.machine.sharding import Shard
 from wf_core.machine.stops import Stop, StopReason
 from wf_core.questions.answers import already_answered, says_the_same
@@ -40,6 +41,7 @@ from wf_core.runtime.cache_client import CacheClient
 from wf_core.runtime.context import Environment
 from wf_core.runtime.database_client import DatabaseClient
 from wf_core.runtime.event_loop import OwnLoop
+from wf_core.runtime.forecast import forecast_of
 from wf_core.runtime.inputs import refusing_input
 from wf_core.runtime.resources import Resources
 from wf_core.runtime.run_state import History, RunState
@@ -63,6 +65,7 @@ class SessionOptions:
     :param open_resources: Clients that are opened for this session, and closed after it.
     :param mask: Takes a platform's secrets out of a failure's message.
     :param interpret: Says what a platform's own exception means when a handler raises it.
+    :param sample: Run only a few items. Without it, a run that was sampled retries its failures.
     :param replays_only: Make no call, and let recorded failures fail the run.
     :param refuse: Makes the error for an answer that cannot be used. Otherwise it is asked again.
     :param clock: The time by which waits end. A test moves it ahead.
@@ -80,6 +83,7 @@ class SessionOptions:
     mask: Callable[[str], str] = str
     interpret: Callable[[BaseException], BaseException] | None = None
     shard: Shard | None = None
+    sample: Sample | None = None
     max_repeats: int | None = None
     replays_only: bool = False
     refuse: Callable[[Answered, str], Exception] | None = None
@@ -129,7 +133,7 @@ class Session:
         with refusing_input(plan):
             self._root = root_frame(context, plan, workflow_input)
         self._machine = Machine(
-            context, self._root, options.limits, options.shard, options.max_repeats
+            context, self._root, options.limits, options.shard, options.max_repeats, options.sample
         )
         self.monitor = self._machine.monitor
         self._answers = list(answers)
@@ -145,6 +149,9 @@ class Session:
             context.run_body = WorkflowBodies(self._bodies).run
 
         context.record(revision_of(plan))
+        was_sampled = isinstance(run, StoredRun) and run.head.stopped_by == StopReason.SAMPLE
+        if was_sampled and options.sample is None:
+            resets = [*resets, RETRY_FAILED]
         for reset in resets:
             context.journal.retries_failures |= reset == RETRY_FAILED
             context.record(reset)
@@ -289,8 +296,12 @@ class Session:
         graph = None if self._bodies is None else self._outlines
         self._display = Display(self.monitor, privacy, summary, self._context.traced, graph)
         head.status, head.workflow_name = RunStatus.RUNNING, self._plan.workflow.name
-        head.outcome = head.error = head.stopped_by = head.wake_at = None
-        head.inherited_cost = self.monitor.inherited_cost
+        head.outcome = head.error = head.stopped_by = head.wake_at = head.forecast = None
+        spending = self._context.journal.spending
+        head.inherited_cost, head.inherited_saved = (
+            spending.inherited_cost,
+            spending.inherited_saved,
+        )
         attachments: Attachments = {"graph": encode(self._outlines()), "output": None}
         if run.attachment("input") != self._input:
             attachments["input"] = self._input
@@ -316,9 +327,18 @@ class Session:
         head.status, head.outcome = monitor.status, result.outcome if result else None
         head.error = self._display.masked(str(error)) if error else None
         head.stopped_by = stop.reason.value if stop and stop.is_final else None
+        if stop is not None and stop.reason is StopReason.SAMPLE:
+            head.stopped_by, head.forecast = stop.reason.value, self._forecast()
         head.wake_at = self.wake_at
         head.loops_at_max_outstanding = monitor.loops_at_max_outstanding()
         return {"output": encode(result.output) if result else None}
+
+    def _forecast(self) -> Forecast:
+        sample, budget = self._options.sample, self._options.limits.max_active_calls
+        assert sample is not None
+        assert self._writer is not None
+        trace = self._writer.run.trace()
+        return forecast_of(sample, self._context.stats, self.monitor.progress(), trace, budget)
 
 
 def _entries_of(history: History | None) -> list[Record | Row]:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from wf_core.errors import DamagedError, StoreError
-from wf_core.journal.progress import Progress, RunStatus
+from wf_core.journal.progress import Forecast, Progress, RunStatus
 from wf_core.values import Json, encode
 
 VERSION: Final = 2
@@ -73,10 +73,12 @@ class Head(Struct, kw_only=True):
     wake_at: float | None = None
     loops_at_max_outstanding: list[str] = msgspec.field(default_factory=list, name="clogged")
     progress: Progress = msgspec.field(default_factory=Progress)
-    # The part of the cost that the runs which this one carries on have spent.
+    # The parts of the cost, and of what the cache saved, in the runs that this one carries on.
     inherited_cost: float = 0.0
+    inherited_saved: float = 0.0
     # What was spent on the runs that this one has replaced. It is no part of the cost.
     earlier_cost: float = 0.0
+    forecast: Forecast | None = None
     started_at: float
     updated_at: float = 0.0
     # A process that takes the run over raises the epoch, and each write the sequence.
@@ -96,6 +98,10 @@ class Head(Struct, kw_only=True):
     @property
     def own_cost(self) -> float:
         return max(self.progress.cost - self.inherited_cost, 0.0)
+
+    @property
+    def own_saved(self) -> float:
+        return max(self.progress.saved - self.inherited_saved, 0.0)
 
 
 def pack_head(head: Head) -> bytes:

@@ -1,0 +1,129 @@
+"""Looking after the cache: what it holds, and removing entries. Two commands share this."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import Final
+
+from msgspec import Struct
+from sqlalchemy import ColumnElement, Delete, Select, case, delete, exists, func, select
+
+from wf_core.database import tables
+from wf_core.database.connection import Database
+from wf_core.database.settings import DatabaseSettings
+from wf_core.errors import DatabaseError
+from wf_core.storage.wording import as_table
+from wf_core.values import encode
+
+# Each statement is short, so that running tasks do not wait for their locks.
+_REMOVED_AT_ONCE: Final = 5000
+_GROUP: Final = ("scope", "handler", "version")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Chooses entries. One that gives nothing chooses all."""
+
+    scope: str | None = None
+    handler: str | None = None
+    version: str | None = None
+    older_than_days: float | None = None
+    expired: bool = False
+
+    def conditions(self, now: float) -> list[ColumnElement[bool]]:
+        given = {name: getattr(self, name) for name in _GROUP}
+        found = [tables.cache.c[name] == text for name, text in given.items() if text is not None]
+        if self.older_than_days is not None:
+            found.append(tables.cache.c.created_at < now - self.older_than_days * 86400)
+        if self.expired:
+            found.append(tables.cache.c.expires_at <= now)
+        return found
+
+
+class Usage(Struct):
+    """The entries of one version of a handler. `bytes` is the size of their results."""
+
+    scope: str
+    handler: str
+    version: str
+    entries: int
+    expired: int
+    bytes: int
+    hits: int
+
+
+def usage_of(database: Database, selection: Selection) -> list[Usage]:
+    if not database.exists:
+        return []
+    cache, hits, now = tables.cache.c, tables.cache_hits, time.time()
+    group = [cache[name] for name in _GROUP]
+    expired = func.sum(case((cache.expires_at <= now, 1), else_=0))
+    query = select(*group, func.count(), expired, func.sum(func.length(cache.data)))
+    query = query.where(*selection.conditions(now)).group_by(*group)
+    sizes = database.run(lambda db: db.execute(query).all())
+    counts = {row[:3]: row.hits for row in database.run(lambda db: db.execute(select(hits)).all())}
+    return [Usage(*row, counts.get(row[:3], 0)) for row in sorted(map(tuple, sizes))]  # type: ignore[call-arg]
+
+
+def remove(database: Database, selection: Selection) -> int:
+    """Remove entries, and say how many. A version with no entry left loses its count of hits."""
+    if not database.exists:
+        return 0
+    cache, hits = tables.cache, tables.cache_hits
+    conditions, removed, last_key = selection.conditions(time.time()), 0, ""
+    while True:
+        query = select(cache.c.key).where(cache.c.key > last_key, *conditions)
+        keys = _keys(database, query.order_by(cache.c.key).limit(_REMOVED_AT_ONCE))
+        if not keys:
+            break
+        chunk = cache.c.key.between(keys[0], keys[-1])
+        removed += _delete(database, delete(cache).where(chunk, *conditions))
+        last_key = keys[-1]
+    has_entries = exists().where(*(cache.c[name] == hits.c[name] for name in _GROUP))
+    _delete(database, delete(hits).where(~has_entries))
+    return removed
+
+
+def _keys(database: Database, query: Select[tuple[str]]) -> list[str]:
+    return database.run(lambda db: list(db.scalars(query)))
+
+
+def _delete(database: Database, statement: Delete) -> int:
+    return database.run(lambda db: db.execute(statement).rowcount)
+
+
+def cache_command(
+    settings: DatabaseSettings, selection: Selection, *, removes: bool, as_json: bool
+) -> str:
+    """Do what `wf cache` and `airflow wf cache` are asked, and give what they print."""
+    if removes and selection == Selection():
+        raise DatabaseError(
+            "Say what to remove, with --scope, --handler, --version, --older-than or --expired. "
+            "To remove all, give --older-than 0."
+        )
+    with Database(settings) as database:
+        if removes:
+            count = remove(database, selection)
+            return (
+                encode({"removed": count}).decode() if as_json else f"Entries removed: {count:,}."
+            )
+        usage = usage_of(database, selection)
+    if as_json:
+        return encode(usage).decode()
+    if not usage:
+        return (
+            f"The cache in {database} has no {'' if selection == Selection() else 'such '}entries."
+        )
+    return "\n".join([f"The cache in {database}:", *_table_of(usage)])
+
+
+def _table_of(usage: list[Usage]) -> list[str]:
+    names = Usage.__struct_fields__
+    numbers = names[len(_GROUP) :]
+    rows = [
+        [each.scope, each.handler, each.version, *(f"{getattr(each, n):,}" for n in numbers)]
+        for each in usage
+    ]
+    total = ["total", "", "", *(f"{sum(getattr(each, n) for each in usage):,}" for n in numbers)]
+    return as_table([names, *rows, total], len(_GROUP))

@@ -1,0 +1,57 @@
+"""Amounts, durations and forecasts in words, for the terminal, the log and the pages alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Final
+
+from wf_core.journal.progress import Forecast
+
+_UNITS: Final = (("d", 86400), ("h", 3600), ("min", 60))
+
+
+def amount(cost: float) -> str:
+    """Four digits, or all of them down to the cents. It never has an exponent."""
+    if cost >= 100:
+        return f"{cost:,.2f}".removesuffix(".00")
+    return f"{float(f'{cost:.4g}'):.12f}".rstrip("0").removesuffix(".")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
+    unit, size = next((pair for pair in _UNITS if seconds >= 2 * pair[1]), ("s", 1))
+    return f"{seconds / size:.1f} {unit}".replace(".0 ", " ")
+
+
+def describe_forecast(forecast: Forecast) -> list[str]:
+    cost = f"Forecast of the cost: {amount(forecast.cost)} in all"
+    low, high = map(amount, forecast.cost_range or (0, 0))
+    if low != high:
+        cost += f", probably between {low} and {high}"
+    if forecast.tokens:
+        cost += f", for {forecast.tokens:,} tokens"
+    if forecast.cost_without_cache > forecast.cost:
+        most = amount(forecast.cost_without_cache)
+        cost += f". It is {most} if the cache has none of the other items"
+    failed = f", and {forecast.failed:,} of those failed" if forecast.failed else ""
+    others = len(forecast.loops) - 1
+    loops = forecast.loops[0] + (f" and {others:,} more loop{'s' * (others > 1)}" if others else "")
+    return [
+        f"The sample ran {forecast.sampled:,} of the {forecast.items:,} items of {loops}{failed}.",
+        f"{cost}.",
+        f"Forecast of the time: {duration(forecast.seconds)} more, set by {forecast.limited_by}.",
+        "The forecasts leave out what comes after the loop, and the time that people take.",
+    ]
+
+
+def as_table(rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
+    """Lines with aligned columns. Those after the first `text_columns` hold numbers."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if position < text_columns else cell.rjust(width)
+            for position, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in rows
+    ]
