@@ -14,6 +14,7 @@ def get_provider_info() -> dict[str, Any]:
             "type": option.type,
             "default": option.default,
             "example": None,
+            "sensitive": option.is_sensitive,
             "version_added": "0.1.0",
         }
         for option in OPTIONS

@@ -12,8 +12,12 @@ from wf_core.authoring.files import read_answers, read_workflow
 from wf_core.compiler.compiler import compile_plan
 from wf_core.compiler.handler_checks import is_near_miss
 from wf_core.compiler.plan import Plan, escape
+from wf_core.database.commands import cache_command, remove_expired
+from wf_core.database.settings import DatabaseSettings
+from wf_core.database.upkeep import Selection
 from wf_core.errors import (
     DamagedError,
+    DatabaseError,
     FencedError,
     InvalidWorkflowError,
     RuleError,
@@ -23,11 +27,12 @@ from wf_core.errors import (
 from wf_core.errors.reading import requested_wait
 from wf_core.handlers.discovery import handlers_in
 from wf_core.handlers.marks import Reducers, Registry
-from wf_core.journal.progress import FailedItem, Progress
+from wf_core.journal.progress import FailedItem, HandlerSpending, Progress
 from wf_core.journal.records import RETRY_FAILED, ROOT, Answered, Forgot, Restarted
 from wf_core.machine.effects import Call
 from wf_core.machine.limits import require_amount, require_count
 from wf_core.machine.monitor import Monitor
+from wf_core.machine.sampling import HandlerCapacity, Sample
 from wf_core.machine.sharding import Shard, obstacle_to_sharding
 from wf_core.machine.stops import StopReason
 from wf_core.questions.answers import already_answered, check_answer, record_of, says_the_same
@@ -45,6 +50,7 @@ from wf_core.storage.reader import RunStores, StoredRun
 from wf_core.storage.retrying import RetryingStore
 from wf_core.storage.stores import REWRITE_SECONDS, FileSystemStore, FolderStore
 from wf_core.storage.summary import Bucket, Outline, Summary, Timeline
+from wf_core.storage.wording import amount, describe_forecast, duration
 from wf_core.values import Json, decode, encode, encode_lines, encode_sorted, shorten
 from wf_core.values.paths import Parts, format_path
 
@@ -59,6 +65,8 @@ __all__ = [
     "Bucket",
     "Call",
     "DamagedError",
+    "DatabaseError",
+    "DatabaseSettings",
     "FailedItem",
     "FencedError",
     "Field",
@@ -67,6 +75,8 @@ __all__ = [
     "FolderStore",
     "Forgot",
     "GivenAnswers",
+    "HandlerCapacity",
+    "HandlerSpending",
     "Head",
     "InvalidWorkflowError",
     "Json",
@@ -83,7 +93,9 @@ __all__ = [
     "RetryingStore",
     "RuleError",
     "RunStores",
+    "Sample",
     "SaveOptions",
+    "Selection",
     "Session",
     "SessionOptions",
     "Shard",
@@ -94,12 +106,16 @@ __all__ = [
     "Timeline",
     "Trace",
     "already_answered",
+    "amount",
+    "cache_command",
     "check_answer",
     "checked_input",
     "compile_plan",
     "damaged",
     "decode",
+    "describe_forecast",
     "digest_of_job",
+    "duration",
     "encode",
     "encode_lines",
     "encode_sorted",
@@ -116,6 +132,7 @@ __all__ = [
     "read_answers",
     "read_workflow",
     "record_of",
+    "remove_expired",
     "requested_wait",
     "require_amount",
     "require_count",

@@ -15,13 +15,22 @@ from msgspec.structs import asdict
 from sqlalchemy.orm import Session
 
 from wf_airflow import compat
-from wf_airflow.server import actions, cleaning
+from wf_airflow.options.database import database_settings, has_database
+from wf_airflow.server import actions, cleaning, estimates
 from wf_airflow.server import questions as asking
 from wf_airflow.server.database import RefusedError, transaction
 from wf_airflow.server.pools import create_pool, pool_reports
 from wf_airflow.state.address import Address
 from wf_core import Answer, WorkflowExecutionError
-from wf_core.platform import StoreError, read_answers, shorten
+from wf_core.platform import (
+    DatabaseError,
+    Selection,
+    StoreError,
+    cache_command,
+    read_answers,
+    remove_expired,
+    shorten,
+)
 
 
 def _command(work: Callable[[Session, Namespace], str | None]) -> Callable[[Namespace], None]:
@@ -112,12 +121,37 @@ def retry_failed(session: Session, args: Namespace) -> str:
 
 @_command
 def restart(session: Session, args: Namespace) -> str:
-    return actions.restart_items(session, _address(args), args.items, _user())
+    cost = estimates.cost_to_restart(session, _address(args), args.items).detail
+    if args.dry_run:
+        return cost
+    return f"{actions.restart_items(session, _address(args), args.items, _user())} {cost}"
 
 
 @_command
 def start_over(session: Session, args: Namespace) -> str:
-    return actions.start_over(session, _address(args), _user())
+    cost = estimates.cost_to_start_over(session, _address(args)).detail
+    return (
+        cost if args.dry_run else f"{actions.start_over(session, _address(args), _user())} {cost}"
+    )
+
+
+@_command
+def run_all(session: Session, args: Namespace) -> str:
+    return actions.run_all(session, _address(args), _user())
+
+
+@_command
+def max_cost(session: Session, args: Namespace) -> str:
+    return actions.raise_max_cost(session, _address(args), args.max_cost, _user())
+
+
+@_command
+def cache(_session: Session, args: Namespace) -> str:
+    if args.older_than is not None and not args.older_than >= 0:
+        raise RefusedError(422, f"--older-than is {args.older_than}. Give 0 or more days.")
+    selection = Selection(args.scope, args.handler, args.version, args.older_than, args.expired)
+    settings = database_settings().for_command()
+    return cache_command(settings, selection, removes=args.remove, as_json=args.json)
 
 
 @_command
@@ -140,6 +174,14 @@ def clean(session: Session, args: Namespace) -> str:
                 stored.remove()
             print(f"{verb} {stored.stores.data}")
             count += 1
+    try:
+        settings = database_settings().for_command()
+        if has_database() and (entries := remove_expired(settings, dry_run=args.dry_run)):
+            print(
+                f"{verb} {entries:,} expired {'entry' if entries == 1 else 'entries'} of the cache"
+            )
+    except DatabaseError as error:
+        faults.append(str(error))
     if faults:
         raise StoreError("\n".join(faults))
     return f"{verb} {count} expired {'run' if count == 1 else 'runs'}."

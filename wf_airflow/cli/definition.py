@@ -12,6 +12,7 @@ def get_commands() -> list[compat.GroupCommand]:
     names = {"dag_id": "The DAG's id", "run_id": "The DAG run's id", "task_id": "The task's id"}
     map_index = arg(("--map-index",), type=int, default=-1, help="For a mapped task")
     task = (*(arg((name,), help=text) for name, text in names.items()), map_index)
+    estimate = arg(("--dry-run",), action="store_true", help="Only say what it would cost")
     commands = {
         "questions": (
             "List open questions",
@@ -39,10 +40,27 @@ def get_commands() -> list[compat.GroupCommand]:
                 required=True,
                 help="A frame id, index or key",
             ),
+            estimate,
         ),
-        "start-over": ("Discard a run, and pay for all its calls again", *task),
+        "start-over": ("Discard a run, and pay for all its calls again", *task, estimate),
+        "run-all": ("Go on with all items, after a sample", *task),
+        "max-cost": (
+            "Raise max_cost for a run that it has stopped, and go on",
+            *task,
+            arg(("max_cost",), type=float, help="The new cap, with what is spent already"),
+        ),
+        "cache": (
+            "Show the cache's size and hits by handler, or remove entries",
+            arg(("--scope",), help="Only this DAG's entries, or this @name's"),
+            arg(("--handler",), help="Only this handler's"),
+            arg(("--version",), help="Only this version, as it is listed"),
+            arg(("--older-than",), type=float, metavar="DAYS", help="Only older entries"),
+            arg(("--expired",), action="store_true", help="Only expired entries"),
+            arg(("--remove",), action="store_true", help="Remove the chosen entries"),
+            arg(("--json",), action="store_true", help="Print JSON"),
+        ),
         "clean": (
-            "Remove runs whose retention has passed",
+            "Remove runs whose retention has passed, and expired entries of the cache",
             arg(("--dry-run",), action="store_true", help="Only list them"),
             arg(
                 ("--store",),

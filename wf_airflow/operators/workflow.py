@@ -33,6 +33,7 @@ class WorkflowOperator(JobOperator):
     :param workflow_input: The input. It takes templates and upstream outputs, and can be mapped.
     :param resources: Context managers by name, entered once for all calls: `ctx.resources`.
     :param call_budget: How many calls may be in flight. With a `pool`, it reserves the slots.
+    :param sample: Run so many items, forecast the cost of all, and then skip the task.
     :param store: `"task_state"`, `"xcom"`, an object-storage URL, or a `RunStore`.
     :param fail_if_items_failed: Finish every item, then fail the task if any of them failed.
     :param on_interrupt: `"wait"` for answers, or `"stop"` and leave them to a sensor.
@@ -55,6 +56,7 @@ class WorkflowOperator(JobOperator):
         node_limits: Mapping[str, NodeLimit] | None = None,
         time_slice: Duration | None = None,
         max_cost: float | None = None,
+        sample: int | None = None,
         max_steps: int | None = None,
         max_retry_wait: float | None = None,
         store: str | RunStore | None = None,

@@ -16,6 +16,7 @@ class Option:
     type: str
     default: str
     description: str
+    is_sensitive: bool = False
 
     def text(self) -> str:
         # Airflow reads this module while it is still setting its configuration up.
@@ -32,6 +33,14 @@ class Option:
 
 STORE: Final = Option(
     "store", "string", "task_state", "Where runs are kept, for tasks that name no store."
+)
+DATABASE: Final = Option(
+    "database",
+    "string",
+    "",
+    "Where the cache and the rate limits are kept: an SQLAlchemy URL, or the id of a Connection. "
+    "The default is an SQLite file under AIRFLOW_HOME, which only LocalExecutor can use.",
+    is_sensitive=True,
 )
 TRUSTED_STORES: Final = Option(
     "trusted_stores",

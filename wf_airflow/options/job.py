@@ -27,6 +27,7 @@ from wf_core.platform import (
     read_workflow,
     record_of,
     require_amount,
+    require_count,
     suggest,
 )
 
@@ -53,6 +54,7 @@ class Job:
     calls_per_slot: int = 1
     node_limits: Mapping[str, NodeLimit] = field(default_factory=dict)
     max_cost: float | None = None
+    sample: int | None = None
     max_steps: int = RunLimits.max_steps
     max_retry_wait: float = RunLimits.max_retry_wait
     time_slice: Duration | None = None
@@ -90,6 +92,8 @@ class Job:
                 raise ValueError(f"{name} is {given!r}. {suggest(str(given), choices)}")
         for name in ("time_slice", "retention", "answer_timeout", "max_repeats"):
             require_amount(name, seconds(getattr(self, name)) or 0)
+        if self.sample is not None:
+            require_count("sample", self.sample)
         self._check_store()
         self._check_answering()
         handlers = self.handlers if isinstance(self.handlers, Mapping) else list(self.handlers)

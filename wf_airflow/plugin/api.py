@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from wf_airflow.plugin import access, exports
 from wf_airflow.plugin.access import Body, Task, User, needs
 from wf_airflow.plugin.listing import Paging, item_filter, item_page, trace_filter, trace_page
-from wf_airflow.server import actions, questions
+from wf_airflow.server import actions, estimates, questions
 from wf_airflow.server.database import transaction
 from wf_airflow.server.runs import TaskRun, require_run, retry_read
 from wf_airflow.state.address import Address
@@ -37,6 +37,14 @@ ItemQuery = Annotated[Filter, Depends(item_filter)]
 
 class GivenItems(BaseModel):
     items: list[str] = Field(min_length=1, max_length=1000)
+
+
+class GivenMaxCost(BaseModel):
+    max_cost: float = Field(gt=0, allow_inf_nan=False, strict=True)
+
+
+class ItemsToEstimate(BaseModel):
+    items: list[str] = Field([], max_length=1000, description="With none, it is a start over.")
 
 
 def _takes(model: type[BaseModel]) -> Json:
@@ -72,6 +80,10 @@ def get_head(task: Task) -> Response:
             "store": str(settings.location),
             **{name: getattr(run.head, name) for name in _HEAD_FIELDS},
             **asdict(run.head.progress),
+            "max_cost": settings.max_cost,
+            "earlier_cost": run.earlier_cost(),
+            "spending": run.summary().spending,
+            "forecast": run.head.forecast,
             "pool": settings.pool,
             "pool_slots": settings.pool_slots,
             "budget": settings.budget,
@@ -163,3 +175,28 @@ def post_restart_items(task: Task, body: Body, user: User) -> Response:
 def post_start_over(task: Task, _body: Body, user: User) -> Response:
     with transaction() as session:
         return _json({"detail": actions.start_over(session, task, user.get_name())})
+
+
+@router.post(
+    "/estimate", dependencies=needs(access.READ_RUN), openapi_extra=_takes(ItemsToEstimate)
+)
+def post_estimate(task: Task, body: Body) -> Response:
+    """What it would cost to restart these items. It changes nothing."""
+    items = access.parse_body(body, ItemsToEstimate).items
+    with transaction() as session:
+        if items:
+            return _json(estimates.cost_to_restart(session, task, items))
+        return _json(estimates.cost_to_start_over(session, task))
+
+
+@router.post("/run-all", dependencies=needs(access.EDIT_RUN))
+def post_run_all(task: Task, _body: Body, user: User) -> Response:
+    with transaction() as session:
+        return _json({"detail": actions.run_all(session, task, user.get_name())})
+
+
+@router.post("/max-cost", dependencies=needs(access.EDIT_RUN), openapi_extra=_takes(GivenMaxCost))
+def post_max_cost(task: Task, body: Body, user: User) -> Response:
+    max_cost = access.parse_body(body, GivenMaxCost).max_cost
+    with transaction() as session:
+        return _json({"detail": actions.raise_max_cost(session, task, max_cost, user.get_name())})

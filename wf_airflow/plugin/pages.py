@@ -114,6 +114,9 @@ def _overview(run: TaskRun, user: compat.BaseUser) -> Json:
         "settings": run.record.settings,
         "gauges": run.record.gauges,
         "successor": run.successor(),
+        "spending": sorted(summary.spending.items(), key=lambda pair: -pair[1].cost),
+        "earlier_cost": run.earlier_cost(),
+        "is_at_max_cost": run.is_stopped_by_max_cost(),
         "pool": pool_use(run.session, run.record.settings.pool)
         if is_pooled(run.record.settings.pool)
         else None,

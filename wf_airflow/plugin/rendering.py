@@ -14,16 +14,7 @@ from fastapi.responses import HTMLResponse
 
 from wf_airflow.plugin.access import TASK_PATH
 from wf_airflow.state.address import Address
-from wf_core.platform import Json, shorten
-
-_UNITS: Final = (("d", 86400), ("h", 3600), ("min", 60))
-
-
-def duration(seconds: float) -> str:
-    if seconds < 1:
-        return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
-    unit, size = next((pair for pair in _UNITS if seconds >= 2 * pair[1]), ("s", 1))
-    return f"{seconds / size:.1f} {unit}".replace(".0 ", " ")
+from wf_core.platform import Json, amount, describe_forecast, duration, shorten
 
 
 def clock(timestamp: float) -> str:
@@ -44,6 +35,8 @@ _TEMPLATES: Final = jinja2.Environment(
 )
 _TEMPLATES.filters |= {
     "duration": duration,
+    "amount": amount,
+    "forecast": describe_forecast,
     "clock": clock,
     "text": as_text,
     "count": "{:,}".format,

@@ -1,7 +1,8 @@
-"""Retry failed items, restart items and start over. Each stores an action, and clears the task."""
+"""What people can do to a run, such as start it over. Each stores an action and clears tasks."""
 
 from __future__ import annotations
 
+import math
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,11 +15,11 @@ from wf_airflow.server.runs import TaskRun, UnreadableError, find_run, require_r
 from wf_airflow.state.actions import PendingAction, read_actions, write_actions
 from wf_airflow.state.address import Address
 from wf_core import RunStatus, RunStore
-from wf_core.platform import HEAD_SLOTS, ROOT, Filter, StoreError, escape
+from wf_core.platform import HEAD_SLOTS, ROOT, Filter, StoreError, amount, escape
 
 
 def retry_failed(session: Session, address: Address, user: str) -> str:
-    run = _current(session, address)
+    run = current_run(session, address)
     count = run.head.progress.failures
     if not count:
         raise RefusedError(409, f"{run.address} has no failed items, so there is nothing to retry.")
@@ -37,8 +38,8 @@ def restart_items(session: Session, address: Address, items: Sequence[str], user
 
     An item is its frame id, or else its index or key in the workflow's one outermost loop.
     """
-    run = _current(session, address)
-    frames = retry_read(lambda: [_frame_of(_current(session, address), item) for item in items])
+    run = current_run(session, address)
+    frames = retry_read(lambda: frames_of(current_run(session, address), items))
     _clear_with(
         session, [run.address], PendingAction(uuid.uuid4().hex, "restart_items", frames), user
     )
@@ -50,21 +51,52 @@ def start_over(session: Session, address: Address, user: str) -> str:
 
     It begins at the task that began the run. A damaged run can be started over too.
     """
-    with suppress(StoreError):
-        run = require_run(session, address)
-        address = (
-            run.record.settings.upstream_runs[0].owner(address)
-            if run.record.settings.upstream_runs
-            else run.address
-        )
+    address = first_task(session, address)
     _clear_with(session, [address], PendingAction(uuid.uuid4().hex, "start_over"), user)
     return f"{address} will start over, and pay for its calls again."
 
 
-def _current(session: Session, address: Address) -> TaskRun:
+def run_all(session: Session, address: Address, user: str) -> str:
+    run = current_run(session, address)
+    if run.head.forecast is None:
+        raise RefusedError(409, f"{run.address} has not stopped after a sample.")
+    _clear_with(session, [run.address], PendingAction(uuid.uuid4().hex, "run_all"), user)
+    return f"{run.address} will run all its items, and reuse the calls of the sample."
+
+
+def raise_max_cost(session: Session, address: Address, max_cost: float, user: str) -> str:
+    """Let a run that `max_cost` has stopped go on, up to a higher cap."""
+    run = current_run(session, address)
+    if not run.is_stopped_by_max_cost():
+        raise RefusedError(409, f"{run.address} has not been stopped by max_cost.")
+    least = max(run.record.settings.max_cost or 0, run.head.progress.cost)
+    if not least < max_cost < math.inf:
+        raise RefusedError(422, f"The run could not go on. Give a max_cost above {amount(least)}.")
+    # Shards take their shares from the plan task, so all of them go on.
+    first = require_run(session, first_task(session, address))
+    chosen = first.address if first.record.shared.shards else run.address
+    pending = PendingAction(uuid.uuid4().hex, "max_cost", max_cost=max_cost)
+    _clear_with(session, [chosen], pending, user)
+    return f"{chosen} will go on, until it has spent {amount(max_cost)} in all."
+
+
+def first_task(session: Session, address: Address) -> Address:
+    """The task that began this task's run."""
+    with suppress(StoreError):
+        run = require_run(session, address)
+        upstream_runs = run.record.settings.upstream_runs
+        return upstream_runs[0].owner(address) if upstream_runs else run.address
+    return address
+
+
+def current_run(session: Session, address: Address) -> TaskRun:
     """The run in the task that has it now: a sensor or a merge, once that has taken it over."""
     run = require_run(session, address)
     return run if run.head.status == RunStatus.FAILED else run.successor() or run
+
+
+def frames_of(run: TaskRun, items: Sequence[str]) -> list[str]:
+    return [_frame_of(run, item) for item in items]
 
 
 def _frame_of(run: TaskRun, item: str) -> str:
@@ -121,7 +153,8 @@ def _clear_with(session: Session, chosen: list[Address], pending: PendingAction,
         ):
             _add_action(state, PendingAction(uuid.uuid4().hex, "resume"))
     clearing.clear(session, instances)
-    audit.record(session, pending.action, chosen[0], user, items=pending.frames)
+    caps = [pending.max_cost] if pending.max_cost else []
+    audit.record(session, pending.action, chosen[0], user, items=pending.frames, max_cost=caps)
 
 
 def _is_calling(session: Session, address: Address) -> bool:

@@ -22,6 +22,7 @@ from wf_core.platform import (
     Head,
     RetryingStore,
     RunStores,
+    StopReason,
     StoredRun,
     StoreError,
     Summary,
@@ -61,6 +62,20 @@ class TaskRun:
 
     def summary(self) -> Summary:
         return self.stored.summary()
+
+    def upstream_heads(self) -> list[Head]:
+        """The heads of those runs. They are in the state store, so no trust is needed."""
+        owners = (each.owner(self.address) for each in self.record.settings.upstream_runs)
+        found = (find_run(self.session, owner) for owner in owners)
+        return [run.head for run in found if run and run.head.run_id == self.head.run_id]
+
+    def earlier_cost(self) -> float:
+        """What was spent before a Clear or a Start over."""
+        return sum(head.earlier_cost for head in (self.head, *self.upstream_heads()))
+
+    def is_stopped_by_max_cost(self) -> bool:
+        heads = (self.head, *self.upstream_heads())
+        return any(head.stopped_by == StopReason.MAX_COST for head in heads)
 
     def successor(self) -> TaskRun | None:
         """The same run in the sensor or merge task, once that has taken it over."""

@@ -16,8 +16,9 @@ class PendingAction(Struct):
     """What a person has asked for. It is stored before the task is cleared, for its next try."""
 
     id: str
-    action: Literal["retry_failed", "restart_items", "start_over", "resume"]
+    action: Literal["retry_failed", "restart_items", "start_over", "resume", "run_all", "max_cost"]
     frames: list[str] = []
+    max_cost: float | None = None
 
 
 def read_actions(state: RunStore) -> list[PendingAction]:

@@ -33,6 +33,8 @@ class TaskSettings(Struct, frozen=True, kw_only=True):
     pool: str = ""
     pool_slots: int = 1
     budget: int | None = None
+    # The cap of the whole run, which shards divide.
+    max_cost: float | None = None
     answer_timeout: float | None = None
     retention: float | None = None
 
@@ -68,6 +70,13 @@ class SharedState(Struct):
     # Questions that the task is answering itself, which the server no longer takes answers to.
     closing: list[str] = []
     notified_until: float = 0.0
+    # What people have decided for this run: to go on after its sample, and a higher `max_cost`.
+    runs_all: bool = False
+    raised_max_cost: float | None = None
+    # Whether it was started over, so that it bypasses the cache.
+    is_started_over: bool = False
+    # How much of its own cost has been sent to the counter `wf.cost_micros`.
+    cost_counted: float = 0.0
     # A run that is waiting has no expiry. Once its DAG run has ended, `retention` gives it one.
     expires_at: float | None = None
 

@@ -43,9 +43,10 @@ def open_run(
     except DamagedError as error:
         damage = error
     if run is None:
-        decision = decide(Facts(found="damaged" if damage else "nothing", actions=actions))
+        facts = Facts(found="damaged" if damage else "nothing", actions=actions)
     else:
-        decision = decide(_facts_of(run.head, job, ti, stores, role, upstream, actions))
+        facts = _facts_of(run.head, job, ti, stores, role, upstream, actions)
+    decision = decide(facts)
     if damage is not None and decision.verdict is Verdict.REFUSE_DAMAGED:
         raise damage
 
@@ -57,10 +58,13 @@ def open_run(
             run_id = run.head.run_id
         if decision.reason:
             log.info("Starting a new run: %s.", decision.reason)
-        shared = SharedState(shards=role.shards, actions_done=done)
+        is_started_over = any(pending.action == "start_over" for pending in actions)
+        shared = SharedState(role.shards, actions_done=done, is_started_over=is_started_over)
         if upstream is not None:
             shared.notified_until = TaskRecord.of(upstream).shared.notified_until
         new_run = stores.own.replacing_run(job.plan.workflow.name, run_id)
+        if facts.is_from_deleted_dag_run:
+            new_run.head.earlier_cost = 0.0
         return OpenedRun(new_run, shared, decision, bool(actions))
 
     record = TaskRecord.of(run.head)
@@ -70,6 +74,9 @@ def open_run(
             f'"{stores.location}". Set the store back until the run ends, or start it over.'
         )
     shared = replace(record.shared, actions_done=done, closing=[], delivered=False)
+    for pending in actions:
+        shared.runs_all |= pending.action == "run_all"
+        shared.raised_max_cost = pending.max_cost or shared.raised_max_cost
     return OpenedRun(run, shared, decision, bool(actions), record.settings.ti_id == str(ti.id))
 
 

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from wf_airflow.links.workflow import tab_url
 from wf_airflow.options.job import Job
@@ -20,7 +20,7 @@ from wf_airflow.worker.progress import wf_run
 from wf_airflow.worker.role import Finished, RunRole, Waiting
 from wf_airflow.worker.stores import TaskStores
 from wf_core import RunStatus, WorkflowExecutionError
-from wf_core.platform import Json, Monitor, Session, StopReason, StoredRun
+from wf_core.platform import Json, Monitor, Session, StopReason, StoredRun, describe_forecast
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +43,7 @@ class TaskOutcome:
         output = monitor.result.output if monitor.result else {}
         self._fail_if_run_failed(session)
         self._fail_if_unusable(monitor, output)
+        self._skip_if_sampled()
         if self.record.settings.hands_over and monitor.status == RunStatus.INTERRUPTED:
             published = self.publish(location=self._hand_over())
             return Finished(published, published)
@@ -82,8 +83,24 @@ class TaskOutcome:
         message, shards = str(error), self.role.shard_count
         if stop.reason is StopReason.MAX_COST and shards > 1:
             message += f" That is this shard's part: {shards} divide it."
+        if stop.reason is StopReason.MAX_COST:
+            arguments = self.stores.address.arguments
+            message += f" For this run, use the Workflow tab, or: airflow wf max-cost {arguments} N"
         is_final = stop.is_final or self.exceptions.forbid_retry(session.monitor.failures())
         self._fail(message, retry=not is_final and not self.role.unfinished)
+
+    def _skip_if_sampled(self) -> None:
+        """A sample has no output, so the tasks after this one must not run."""
+        forecast = self.run.head.forecast
+        if forecast is None:
+            return
+        self.publish()
+        for line in describe_forecast(forecast):
+            log.info("%s", line)
+        raise AirflowSkipException(
+            "Only a sample was run. To go on, choose Run all items in the Workflow tab, or run: "
+            f"airflow wf run-all {self.stores.address.arguments}"
+        )
 
     def _fail_if_unusable(self, monitor: Monitor, output: Json) -> None:
         """Fail the task of a run that has not failed itself."""

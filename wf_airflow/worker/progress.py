@@ -16,7 +16,7 @@ from wf_airflow.state.address import Address
 from wf_airflow.state.location import Location
 from wf_airflow.state.record import TaskRecord, TaskSettings
 from wf_airflow.state.supervisor import is_state_offloaded
-from wf_core.platform import Head, Json, Monitor, Privacy, Progress
+from wf_core.platform import Head, Json, Monitor, Privacy, Progress, amount
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,7 @@ def wf_run(head: Head, location: Location, status: str | None = None) -> Json:
         "store": str(location),
         "location": msgspec.to_builtins(location),
         **msgspec.structs.asdict(head.progress),
+        **({"forecast": msgspec.to_builtins(head.forecast)} if head.forecast else {}),
     }
 
 
@@ -82,6 +83,7 @@ class ProgressReporter:
         self._failures_seen = self._at_start.failures
         self._failures_logged = self._tracebacks_seen = 0
         self._has_warned_of_size = False
+        self._new_cost_micros = 0
         if self._at_start.calls_reused or self._at_start.calls_changed:
             self._log_reuse("Resuming")
 
@@ -100,8 +102,18 @@ class ProgressReporter:
             *(progress.items_done, progress.items, rate),
             *(progress.items_failed, progress.questions, left),
         )
+        if progress.projected_cost:
+            cost, total = amount(progress.cost), amount(progress.projected_cost)
+            log.info("It has cost %s so far. The projected total is %s.", cost, total)
         self._head.loops_at_max_outstanding = self._monitor.loops_at_max_outstanding()
         self._log_problems()
+
+    def count_cost(self) -> None:
+        """Call this before the last commit, which then says that `close` has sent this cost."""
+        shared = self._record.shared
+        cost = max(self._monitor.progress().cost - self._head.inherited_cost, shared.cost_counted)
+        self._new_cost_micros = round(cost * 1e6) - round(shared.cost_counted * 1e6)
+        shared.cost_counted = cost
 
     def close(self, address: Address) -> None:
         head, progress = self._head, self._head.progress
@@ -112,12 +124,15 @@ class ProgressReporter:
             *(progress.items_done, progress.items, progress.items_failed, progress.questions),
             *(progress.cost, self._record.gauges.peak),
         )
+        if progress.cache_hits:
+            log.info("The cache had %d hits, and saved %g.", progress.cache_hits, progress.saved)
         tags, stats = {"dag_id": address.dag_id, "task_id": address.task_id}, compat.stats
         for name in ("items_done", "items_failed"):
             before = sum(getattr(counted, name) for counted in self._counted)
             stats.incr(f"wf.{name}", max(getattr(progress, name) - before, 0), tags=tags)
         stats.incr("wf.calls_made", progress.calls_made, tags=tags)
         stats.incr("wf.calls_reused", progress.calls_reused, tags=tags)
+        stats.incr("wf.cost_micros", self._new_cost_micros, tags=tags)
         stats.gauge("wf.cost", progress.cost, tags=tags)
         stats.gauge("wf.open_questions", progress.questions, tags=tags)
         stats.gauge("wf.peak_calls", self._record.gauges.peak, tags=tags)

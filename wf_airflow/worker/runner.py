@@ -11,6 +11,7 @@ from airflow.sdk import Context
 
 from wf_airflow.links.workflow import WorkflowLink, tab_url
 from wf_airflow.options import config
+from wf_airflow.options.database import database_settings
 from wf_airflow.options.job import Job, seconds
 from wf_airflow.state.actions import write_actions
 from wf_airflow.state.inbox import ANSWER_COUNT_XCOM, Inbox
@@ -26,6 +27,7 @@ from wf_airflow.worker.progress import ProgressReporter, log_settings
 from wf_airflow.worker.resume_rules import Verdict
 from wf_airflow.worker.role import Finished, RunRole, Waiting
 from wf_airflow.worker.signals import StopSignal
+from wf_airflow.worker.spending import SpendingRules
 from wf_airflow.worker.stores import TaskStores
 from wf_core import RunLimits, RunStatus
 from wf_core.platform import (
@@ -60,6 +62,8 @@ class TaskRunner:
         self._upstream_runs = [stores.upstream_run(location) for location in role.upstream_runs]
         self._opened = open_run(job, self._ti, stores, role, self._upstream_runs)
         self._run = self._opened.run
+        conf = context["dag_run"].conf or {}
+        self._spending = SpendingRules(job, role, conf, self._opened.shared, self._upstream_runs)
         self._record = TaskRecord(self._settings(), shared=self._opened.shared)
         self._inbox = Inbox(stores.state, self._run.head.run_id)
         self._exceptions = AirflowExceptions()
@@ -81,6 +85,8 @@ class TaskRunner:
         if self._opened.has_actions:
             write_actions(self._stores.state, [])
         result = outcome.conclude(session, answers)
+        if self._spending.sample() and session.monitor.status == RunStatus.COMPLETED:
+            log.warning("No loop has more items than the sample, so all are run.")
         if self._role.shard is not None and session.monitor.result is not None:
             log.warning('The workflow ended with no loop "%s" to shard.', self._role.shard.loop_id)
         if session.monitor.status == RunStatus.COMPLETED and not self._stop.since:
@@ -102,6 +108,7 @@ class TaskRunner:
             pool=task.pool,
             pool_slots=task.pool_slots,
             budget=job.budget.within(task.pool, task.pool_slots),
+            max_cost=self._spending.max_cost(),
             answer_timeout=seconds(job.answer_timeout),
             retention=config.RETENTION_DAYS.number() * 86400 if retention is None else retention,
         )
@@ -139,6 +146,10 @@ class TaskRunner:
             mask=self._stores.privacy.mask,
             interpret=self._exceptions.interpret,
             shard=role.shard,
+            sample=self._spending.sample(),
+            database=database_settings(),
+            cache_scope=self._ti.dag_id,
+            refresh_cache=self._spending.refreshes_cache(),
             max_repeats=None if may_repeat else int(job.max_repeats),
             replays_only=role.unfinished is not None,
         )
@@ -153,12 +164,8 @@ class TaskRunner:
         )
 
     def _limits(self) -> RunLimits:
-        """The run's limits. A shard gets its share of what is left of `max_cost`."""
-        limits, shards = self._job.limits(self._record.settings.budget), self._role.shard_count
-        if limits.max_cost is None or shards == 1:
-            return limits
-        spent = self._upstream_runs[0].head.progress.cost
-        return replace(limits, max_cost=spent + max(limits.max_cost - spent, 0) / shards)
+        limits = self._job.limits(self._record.settings.budget)
+        return replace(limits, max_cost=self._spending.own_max_cost())
 
     def _limiter(self) -> HandlerLimiter:
         shards = self._role.shard_count
@@ -190,6 +197,7 @@ class TaskRunner:
                 ).run(driver)
                 # What follows goes into the head with the last commit.
                 record.shared.pauses = limiter.pauses()
+                reporter.count_cost()
                 if monitor.stop and monitor.stop.reason is StopReason.MAX_REPEATS:
                     record.shared.job_stopped_for_repeats = digest_of_job(job.plan, workflow_input)
                 has_ended = monitor.status in (RunStatus.COMPLETED, RunStatus.FAILED)

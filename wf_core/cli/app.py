@@ -131,8 +131,9 @@ def cache(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show the cache's size and hits by handler, or remove entries."""
+    from wf_core.database.commands import cache_command
     from wf_core.database.settings import DatabaseSettings
-    from wf_core.database.upkeep import Selection, cache_command
+    from wf_core.database.upkeep import Selection
 
     settings = DatabaseSettings.of("--database", database).for_command()
     selection = Selection(scope, handler, version, older_than, expired)

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Final, Generic, TypeVar
 
-from wf_core.journal.keys import is_inside
+from wf_core.journal.keys import enclosing, is_inside
 from wf_core.journal.progress import FailedItem
 from wf_core.journal.trace import Row, moment
 from wf_core.storage.display import ListedFailure
@@ -131,6 +131,17 @@ class Trace:
                         "item": given.get("item"),
                     },
                 )
+
+    def cost_of(self, frames: set[str]) -> float:
+        """What these items cost when they last ran, with what the cache saved them."""
+        costs = dict.fromkeys(frames, 0.0)
+        for _, row in self.rows(Filter(frame=min(frames)) if len(frames) == 1 else Filter()):
+            frame = enclosing(row.key, frames)
+            if frame == row.key:  # It is admitted again after a restart.
+                costs[frame] = 0.0
+            elif frame:
+                costs[frame] += row.cost + (row.saved or 0)
+        return sum(costs.values())
 
     def _lines(self, wanted: Filter, cursor: int) -> Iterator[tuple[int, bytes]]:
         end = 0

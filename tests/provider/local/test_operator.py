@@ -18,6 +18,7 @@ def test_ten_thousand_items_are_one_task_that_reports_as_any_other_does(airflow,
     assert {"wf.cost", "wf.duration"} <= {re.search(r"wf\.\w+", line)[0] for line in metrics[1]}
     assert mapped.succeed().output("doubled_each", index=1) == {"all": [4, 6], "extra": 7}
     counted.succeed()
+    assert any(line.endswith("wf.cost_micros:2000000|c") for line in metrics[1])
     (event,) = airflow.api("GET", "assets/events?source_dag_id=counted")["asset_events"]
     assert (event["extra"]["items_failed"], event["extra"]["cost"]) == (1, 2.0)
 

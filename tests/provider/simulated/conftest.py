@@ -11,7 +11,15 @@ from tests.support.simulated import SimulatedAirflow
 def airflow():
     airflow = SimulatedAirflow()
     airflow.parse(
-        "asking", "bodies", "clearing", "failing", "pooling", "running", "showing", "storing"
+        "asking",
+        "bodies",
+        "clearing",
+        "failing",
+        "paying",
+        "pooling",
+        "running",
+        "showing",
+        "storing",
     )
     return airflow
 

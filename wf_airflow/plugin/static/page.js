@@ -42,7 +42,15 @@ function confirmed(text) {
 async function act({ dataset }) {
   const items = dataset.item ? [dataset.item] : all("[name=item]:checked").map((box) => box.value);
   if ("items" in dataset && !items.length) throw new Error("Tick the items to restart first.");
-  if (await confirmed(dataset.confirm)) reloadSaying((await post(dataset.post, { items })).detail);
+  const isAboutItems = "items" in dataset || "item" in dataset;
+  const body = isAboutItems ? { items } : {};
+  const cost = dataset.estimate ? ` ${(await post(dataset.estimate, body)).detail}` : "";
+  if (await confirmed(dataset.confirm + cost)) reloadSaying((await post(dataset.post, body)).detail);
+}
+
+async function raiseMaxCost(form) {
+  const body = { max_cost: form.elements.max_cost.valueAsNumber };
+  reloadSaying((await post(form.dataset.maxCost, body)).detail);
 }
 
 function valueOf({ dataset, checked, value }) {
@@ -140,6 +148,7 @@ function replace(id, page) {
   if (!fresh || old.isEqualNode(fresh)) return;
   const focused = old.contains(document.activeElement) ? document.activeElement : null;
   if (focused && !focused.id) return;
+  if (id === "live" && document.getElementById("max-cost-value")?.value) return;
   const scrolls = all(".graph", old).map((graph) => [graph.id, graph.scrollLeft]);
   old.replaceWith(fresh);
   for (const [graph, left] of scrolls) document.getElementById(graph)?.scrollTo(left, 0);
@@ -187,9 +196,11 @@ document.addEventListener("input", ({ target }) => {
 });
 
 document.addEventListener("submit", (event) => {
-  if (!("answers" in event.target.dataset)) return;
+  const form = event.target;
+  if ("answers" in form.dataset) reporting(answer(form, event.submitter.value));
+  else if ("maxCost" in form.dataset) reporting(raiseMaxCost(form));
+  else return;
   event.preventDefault();
-  reporting(answer(event.target, event.submitter.value));
 });
 
 if (sessionStorage.getItem(NOTICE_KEY)) say(sessionStorage.getItem(NOTICE_KEY));
