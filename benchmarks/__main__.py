@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from benchmarks import engine, live
+from benchmarks import cache, engine, live
 from benchmarks.chart import chart
 
 SECTIONS = {
@@ -14,6 +14,7 @@ SECTIONS = {
         engine.in_memory,
         engine.on_disk,
         engine.bodies,
+        cache.cache_hits,
         engine.loop,
         engine.slow_calls,
         engine.growth,

@@ -25,14 +25,17 @@ class Entry:
     size: int
     stored: bool = False
     work: work.Work = work.instant
+    database: str | None = None
 
     def run_here(self) -> Measure:
         module, function = self.contender.split(".")
         contend = getattr(importlib.import_module(f"benchmarks.contenders.{module}"), function)
         with tempfile.TemporaryDirectory(prefix="wf-bench-") as folder:
             if module != "on_dbos":  # It launches once in a process, which is its warm-up.
-                asyncio.run(contend(Trial(5, work.instant, self._folder(folder, "warm-up"))))
-            return asyncio.run(contend(Trial(self.size, self.work, self._folder(folder, "run"))))
+                warm_up = Trial(5, work.instant, self._folder(folder, "warm-up"), self.database)
+                asyncio.run(contend(warm_up))
+            trial = Trial(self.size, self.work, self._folder(folder, "run"), self.database)
+            return asyncio.run(contend(trial))
 
     def _folder(self, parent: str, name: str) -> Path | None:
         Path(parent, name).mkdir()

@@ -38,6 +38,7 @@ class Trial:
     size: int
     work: Work
     folder: Path | None
+    database: str | None = None
 
     def __post_init__(self) -> None:
         self.numbers = list(range(self.size))

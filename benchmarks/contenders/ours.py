@@ -120,6 +120,32 @@ async def _run_three(trial: Trial, made: Workflow, handlers: list[Any]) -> Measu
     return trial.measure(run.output["results"])
 
 
+async def one_call_in_body(trial: Trial, cache: float | None = None) -> Measure:
+    @node(cache=cache)
+    async def work(number: int) -> int:
+        return await trial.work(number)
+
+    @workflow
+    async def benchmark(numbers: list[int]) -> dict[str, Any]:
+        return {"results": (await foreach(numbers, work, max_active=WIDTH)).results}
+
+    with trial:
+        run = await execute_workflow_async(
+            benchmark, {"numbers": trial.numbers}, store=trial.folder, database=trial.database
+        )
+    return trial.measure(run.output["results"])
+
+
+async def cache_misses(trial: Trial) -> Measure:
+    return await one_call_in_body(trial, cache=3600)
+
+
+async def cache_hits(trial: Trial) -> Measure:
+    """After `cache_misses` on the same database. A call would fail."""
+    trial.work = None  # type: ignore[assignment]
+    return await one_call_in_body(trial, cache=3600)
+
+
 async def three_calls_in_body(trial: Trial) -> Measure:
     first, second, third = _three_handlers(trial)
 
