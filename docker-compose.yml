@@ -20,6 +20,7 @@ x-airflow: &airflow
     AIRFLOW__DATABASE__SQL_ALCHEMY_CONN: postgresql+psycopg2://airflow:${WF_DATABASE_PASSWORD:-airflow}@postgres:5432/airflow
     # How soon the tasks of a worker that has died are retried.
     AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT: "45"
+    AIRFLOW__WF_AIRFLOW__DATABASE: postgresql://airflow:${WF_DATABASE_PASSWORD:-airflow}@wf-database:5432/wf
     AIRFLOW__WF_AIRFLOW__TRUSTED_STORES: file:///opt/airflow/runs
     WF_ADMIN_PASSWORD: ${WF_ADMIN_PASSWORD:-admin}
   volumes:
@@ -49,7 +50,7 @@ x-worker: &worker
       - celery --app airflow.providers.celery.executors.celery_executor.app inspect ping -d "celery@$$HOSTNAME"
 
 services:
-  postgres:
+  postgres: &postgres
     image: postgres:15
     environment:
       POSTGRES_USER: airflow
@@ -57,6 +58,15 @@ services:
     volumes: ["postgres:/var/lib/postgresql/data"]
     healthcheck: {<<: *checks, test: [CMD, pg_isready, --host, 127.0.0.1, --username, airflow]}
     restart: unless-stopped
+
+  # The cache and the rate limits, apart from Airflow's own database.
+  wf-database:
+    <<: *postgres
+    environment:
+      POSTGRES_DB: wf
+      POSTGRES_USER: airflow
+      POSTGRES_PASSWORD: ${WF_DATABASE_PASSWORD:-airflow}
+    volumes: ["wf-database:/var/lib/postgresql/data"]
 
   redis:
     # Later versions of Redis have another licence.
@@ -77,6 +87,7 @@ services:
     depends_on:
       postgres: {condition: service_healthy}
       redis: {condition: service_healthy}
+      wf-database: {condition: service_healthy}
     restart: "no"
 
   api-server:
@@ -107,3 +118,4 @@ volumes:
   logs:
   postgres:
   runs:
+  wf-database:

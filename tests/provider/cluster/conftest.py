@@ -37,6 +37,7 @@ class Cluster(PrivateAirflow):
         self.services = compose_services(
             {
                 "postgres:5432": f"127.0.0.1:{database_port}",
+                "wf-database:5432": f"127.0.0.1:{database_port}",
                 "redis:6379": f"127.0.0.1:{broker_port}",
                 "http://localhost:8080": self.url,
                 "http://api-server:8080": self.url,
@@ -78,6 +79,7 @@ def airflow(tmp_path_factory, s3):
     home = tmp_path_factory.mktemp("cluster")
     with postgres(home / "postgres.log") as database, redis(home / "redis.log") as broker:
         database.create("airflow")
+        database.create("wf")
         cluster = Cluster(home, settings_for(s3), database.port, broker)
         cluster.env["AIRFLOW__WF_AIRFLOW__TRUSTED_STORES"] += ",s3://moto@runs/prefix"
         with cluster:

@@ -1,5 +1,6 @@
 import json
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -8,7 +9,8 @@ from playwright.sync_api import expect
 
 from dev.private_airflow import ROOT, wait_for
 from tests.support.browsing import Visitor
-from tests.support.live import Run, program
+from tests.support.live import Run, http_server, program
+from tests.support.model_server import LimitedServer
 
 
 def test_the_compose_file_is_valid_checks_every_service_and_listens_on_loopback_only():
@@ -76,7 +78,14 @@ def test_users_with_rights_on_one_dag_answer_only_there_and_the_first_answer_win
         assert httpx.get(allowed.get(route).url, trust_env=False).status_code == 401
         assert allowed.get(route, user="reader").status_code == 200
         assert other.get(route, user="writer").status_code == 403
-    for route in ("/answers", "/retry-failed", "/restart-items", "/start-over"):
+    for route in (
+        "/answers",
+        "/retry-failed",
+        "/restart-items",
+        "/start-over",
+        "/run-all",
+        "/max-cost",
+    ):
         assert allowed.post(route, user="reader").status_code == 403
         assert httpx.post(allowed.get(route).url, json={}, trust_env=False).status_code == 401
         assert other.post(route, user="writer").status_code == 403
@@ -104,21 +113,46 @@ def test_users_with_rights_on_one_dag_answer_only_there_and_the_first_answer_win
     assert allowed.succeed().output() == {"seen": [statuses.index(200)]}
 
 
+def kill_worker_of(airflow, pid):
+    """Kill the worker that runs this process, with all its tasks."""
+    ancestors = {process.pid for process in psutil.Process(pid).parents()}
+    (name,) = (name for name, process in airflow.processes.items() if process.pid in ancestors)
+    worker = psutil.Process(airflow.processes[name].pid)
+    for process in [worker, *worker.children(recursive=True)]:
+        process.kill()
+    airflow.stop(name)
+
+
+def test_three_dags_on_two_workers_share_one_limit_also_when_one_is_killed(airflow):
+    server = LimitedServer(requests=200, seconds=5)
+    with http_server(server.respond) as port:
+        runs = [Run(airflow, f"limited_{name}", count=400, port=port) for name in "abc"]
+        processes = [run.process(after=20) for run in runs]
+        workers = {p.pid for process in processes for p in process.parents()}
+        assert {airflow.processes[name].pid for name in ("worker-1", "worker-2")} <= workers
+        began = time.time()
+        runs[0].process(after=len(runs[0].calls()) + 60).kill()
+        killed = time.time()
+        for run in runs:
+            assert run.succeed().output() == {"value": 400}
+
+    # Until the first of the others has finished, more calls wait than the limit lets through.
+    ended = min(run.calls()[-1]["at"] for run in runs[1:])
+    shares = server.share_used(began, killed), server.share_used(killed, ended)
+    print("shares of the limit that were used, before and after the kill:", shares)
+    assert (server.refused, runs[0].ti()["try_number"]) == (0, 2)
+    assert min(shares) >= 0.9
+
+
 def test_forty_thousand_items_in_eight_shards_outlive_a_killed_worker(airflow):
     run = Run(airflow, "sharded_eight", count=40_000, delay=0.005)
 
     def in_a_late_shard():
         return (found := run.last_call()) and found["index"] >= 4 and found
 
-    ancestors = {
-        p.pid for p in psutil.Process(wait_for(in_a_late_shard, "shard 4")["pid"]).parents()
-    }
-    (name,) = (name for name, process in airflow.processes.items() if process.pid in ancestors)
-    worker = psutil.Process(airflow.processes[name].pid)
+    pid = wait_for(in_a_late_shard, "shard 4")["pid"]
     finished = {ti["map_index"] for ti in run.instances() if ti["state"] == "success"} - {-1}
-    for process in [worker, *worker.children(recursive=True)]:
-        process.kill()
-    airflow.stop(name)
+    kill_worker_of(airflow, pid)
 
     assert run.succeed(400).output("big.merge") == {"seen": list(range(40_000)), "errors": []}
     retried = {ti["map_index"] for ti in run.instances() if ti["try_number"] > 1}

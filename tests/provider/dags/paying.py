@@ -95,7 +95,7 @@ def open_client():
     return httpx.AsyncClient(base_url=f"http://127.0.0.1:{orders()['port']}", trust_env=False)
 
 
-@wf.node(limit=wf.RateLimit("provider", requests=40, per=1))
+@wf.node(limit=wf.RateLimit("provider", requests=200, per=5))
 async def request(value: int) -> int:
     ctx = wf.context()
     note(ctx.platform, step="request", value=value)
