@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import wf_core as wf
-from tests.core.storage.samples import booking, orders
+from tests.core.storage.samples import billing, booking, orders
 from tests.support.documents import (
     ASYNC,
     SYNC,
@@ -228,6 +228,19 @@ def test_a_stored_run_of_a_body_keeps_its_fallback_and_goes_back_on_what_it_undi
     run = wf.resume_workflow(booking.booking, run, resume_payload={}, retry_failed=True)
     run = wf.resume_workflow(booking.booking, run, resume_payload={})
     assert (booking.calls, run.output["value"]) == (["seat b", "pay b"], ["small a", "large b"])
+
+
+def test_a_stored_run_keeps_its_cost_and_a_stored_database_its_entries(tmp_path, monkeypatch):
+    monkeypatch.setattr(billing, "calls", [])
+    sample = shutil.copytree(SAMPLES / "version-2/billing", tmp_path / "billing")
+    options = {"database": sample / "database.sqlite"}
+    texts = {"texts": ["a", "bb"]}
+    run = wf.execute_workflow(billing.billing, texts, store=sample / "run", **options)
+    run = wf.resume_workflow(billing.billing, run, resume_payload={}, **options)
+    assert (billing.calls, run.cost, run.output) == ([], 0.5, {"value": [["A", 1], ["BB", 2]]})
+
+    run = wf.execute_workflow(billing.billing, {"texts": ["a"]}, **options)
+    assert (billing.calls, run.cost, run.output) == ([["a"]], 0, {"value": [["A", 1]]})
 
 
 def test_an_answer_that_format_1_used_is_not_asked_for_again_if_its_model_refuses_it(monkeypatch):
