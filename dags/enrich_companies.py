@@ -3,12 +3,15 @@
 The API takes `POST /enrich` with `{"domain"}`, and gives `{"name", "employees", "cost"}`.
 """
 
+from datetime import timedelta
+
 import httpx
 from airflow.sdk import DAG, Connection, Param, task
 from pydantic import BaseModel
 
 import wf_core as wf
-from wf_airflow import NodeLimit
+
+COMPANY_API = wf.RateLimit("company_api", requests=1200, per=60)
 
 
 class Company(BaseModel):
@@ -27,7 +30,7 @@ def open_client() -> httpx.AsyncClient:
     )
 
 
-@wf.node(retry=3, timeout_seconds=30)
+@wf.node(retry=3, timeout_seconds=30, cache=timedelta(days=30), limit=COMPANY_API)
 async def look_up(domain: str) -> Company:
     ctx = wf.context()
     headers = {"Idempotency-Key": ctx.idempotency_key}
@@ -52,7 +55,6 @@ with DAG(
     @task.workflow(
         pool="company_api",
         call_budget=8,
-        node_limits={"look_up": NodeLimit(per_second=20)},
         resources={"api": open_client},
         max_cost=5.0,
         retries=2,
