@@ -25,6 +25,7 @@ from wf_core.cli.terminal import ask, console, describe, printable, say
 from wf_core.database.settings import RUNS_FOLDER
 from wf_core.errors import DamagedError, InvalidWorkflowError, StoreError
 from wf_core.journal.progress import RunStatus
+from wf_core.journal.records import Refreshed
 from wf_core.machine.limits import RunLimits
 from wf_core.machine.monitor import Monitor
 from wf_core.machine.sampling import Sample
@@ -34,6 +35,7 @@ from wf_core.runtime.event_loop import run_on_own_loop
 from wf_core.runtime.inputs import checked_input
 from wf_core.runtime.invocation import Invocation, RunOptions, checked_answers, stores_in
 from wf_core.runtime.session import Session
+from wf_core.storage.reader import StoredRun
 from wf_core.storage.stores import open_store
 from wf_core.storage.wording import describe_forecast
 from wf_core.values import Json, pack
@@ -100,7 +102,7 @@ class Runner:
         with suppress(DamagedError):  # An earlier run that is damaged does not stop a new one.
             run = stores_in(open_store(store)).open()
             if run is not None and run.head.stopped_by == StopReason.SAMPLE:
-                has_unwanted_hits = self._flags.refresh_cache and run.head.progress.cache_hits
+                has_unwanted_hits = self._flags.refresh_cache and _has_used_cache(run)
                 return not has_unwanted_hits and run.attachment("input") == pack(workflow_input)
         return False
 
@@ -126,9 +128,16 @@ class Runner:
         """A database's URL may hold a password, so it is not shown."""
         flags = self._flags
         database = "URL" if flags.database and "://" in flags.database else flags.database
-        given = {"handlers": flags.handlers, "database": database, "sample": sample, "store": store}
-        words = (word for name, value in given.items() if value for word in (f"--{name}", value))
-        return f"wf resume {shlex.join([self._spec, *map(str, words)])}"
+        given = {
+            "--handlers": flags.handlers,
+            "--database": database,
+            "--budget": flags.budget,
+            "--max-cost": flags.max_cost,
+            "--sample": sample,
+            "--store": store,
+        }
+        words = [str(word) for pair in given.items() if pair[1] is not None for word in pair]
+        return f"wf resume {shlex.join([self._spec, *words, *['--strict'] * flags.strict])}"
 
     def _carry_out(self, invocation: Invocation, store: str) -> int:
         session = invocation.open()
@@ -177,6 +186,11 @@ async def _drive(session: Session) -> None:
             except (KeyboardInterrupt, EOFError):
                 say("")
                 return
+
+
+def _has_used_cache(run: StoredRun) -> bool:
+    """A run that bypasses the cache still counts a hit for each equal call that it shares."""
+    return bool(run.head.progress.cache_hits) and Refreshed() not in run.journal({})
 
 
 def _read_input(given: str) -> Any:

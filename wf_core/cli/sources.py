@@ -30,6 +30,8 @@ class Source:
     workflow: Workflow
     report: ValidationReport
     code: Json | None
+    # A body calls its own handlers, unless another file is given to replace them.
+    has_own_handlers: bool = False
 
     def setting(self, name: str) -> Any:
         """One of the dicts that the handlers' file may define.
@@ -61,6 +63,8 @@ class Source:
         listed = code.get("handlers")
         if isinstance(listed, dict | list | tuple):
             return listed
+        if self.has_own_handlers:
+            return {}
         return {
             definition.name if (definition := handler_of(value).definition) else name: value
             for name, value in code.items()
@@ -91,9 +95,10 @@ def load(spec: str, handlers: Path | None) -> Source:
             f"{path}: name one of its workflows, after a colon. {suggest(name, found)}"
         )
     workflow = found[name or next(iter(found))]
-    return Source(
-        workflow, ValidationReport(locate=workflow._origin.locate), own if code is None else code
-    )
+    report = ValidationReport(locate=workflow._origin.locate)
+    if code is not None:
+        return Source(workflow, report, code)
+    return Source(workflow, report, own, has_own_handlers=workflow._origin.body is not None)
 
 
 def _run_file(path: Path) -> Json:

@@ -124,3 +124,28 @@ def test_removing_needs_a_choice_and_looking_makes_no_file():
     assert "Say what to remove" in str(result.exception)
     assert "has no entries" in CliRunner().invoke(app, ["cache"]).output
     assert not Path(".wf-runs").exists()
+
+
+def test_the_command_that_goes_on_from_a_sample_keeps_the_limits(wf):
+    printed = wf("run", "job.py", "--sample", "2", "--max-cost", "50", "--budget", "3", "--strict")
+    assert re.search(r"wf resume .* --budget 3 --max-cost 50.0 .* --strict", printed)
+
+
+def test_a_sample_that_refreshed_the_cache_is_not_paid_for_again(wf):
+    Path("job.py").write_text(JOB.replace("range(count)", "[7] * count"))
+    wf("run", "job.py", "--sample", "4", "--refresh-cache")
+    wf("run", "job.py", "--refresh-cache")
+    assert calls() == [7]
+
+
+def test_a_body_calls_its_own_handlers_although_two_have_one_name(wf):
+    Path("two.py").write_text(
+        "import wf_core as wf\n"
+        "def make(model):\n"
+        "    async def label(text): return model\n"
+        "    return wf.node(label)\n"
+        "small, large = make('small'), make('large')\n"
+        "@wf.workflow\n"
+        "async def job(): return await small('x') + await large('y')\n"
+    )
+    assert '"smalllarge"' in wf("run", "two.py")
