@@ -55,6 +55,8 @@ def reserve(
             now, local_now = _clocks(connection)
             if paused_until > local_now:
                 schedule.pause(now + paused_until - local_now)
+            if schedule.definition != definition:
+                schedule.shorten_waits(limit, now)
             schedule.correct(limit, now, corrections)
             reserved = schedule.reserve(limit, now, now + lead, tokens, has_one=has_one)
             earlier, schedule.definition = schedule.definition, definition

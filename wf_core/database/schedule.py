@@ -1,7 +1,7 @@
 """The rules of a rate limit: when each call may start. Nothing here does I/O or reads a clock.
 
 A process reserves start times for the calls that wait. It gets those of the next moment, or else
-one, however late that is. So processes take turns, and one that dies wastes next to nothing.
+one, however late that is. So processes take turns, and one that dies wastes only those.
 
 A call starts a little after its time, and requests do not all travel alike. So the limit's period
 is stretched by a margin, and a call that has used half of that margin gives its time up.
@@ -47,6 +47,15 @@ class Schedule(Struct):
 
     def pause(self, until: float) -> None:
         self.paused_until = max(self.paused_until, until)
+
+    def shorten_waits(self, limit: RateLimit, now: float) -> None:
+        """After the limit's numbers have changed: let nothing wait longer than the new period."""
+        latest = now + _period_of(limit)
+        self.next_request = min(self.next_request, latest)
+        self.next_tokens = min(self.next_tokens, latest)
+        later = sum(self.buckets.pop(end) for end in list(self.buckets) if end > latest * 1000)
+        if later:
+            self.buckets[math.ceil(latest * 1000)] = later
 
     def correct(self, limit: RateLimit, now: float, corrections: Iterable[tuple[int, int]]) -> None:
         """Each correction is a bucket, and how many more tokens than estimated a call used."""

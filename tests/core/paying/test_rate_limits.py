@@ -235,3 +235,11 @@ def test_a_wrong_option_is_refused(options, message):
 def test_a_wrong_limit_is_refused(options, message):
     with pytest.raises(ValueError, match=f"RateLimit.'api'.: {message}"):
         wf.RateLimit("api", **options)
+
+
+@pytest.mark.parametrize("unit", ["requests", "tokens"])
+def test_a_limit_that_was_corrected_does_not_wait_by_its_old_numbers(database, unit):
+    starts = []
+    for per in (3600, 0.05):
+        limit = wf.RateLimit("api", per=per, **{unit: 1})
+        assert results_of(timed(starts, limit=limit, tokens=lambda value: 1), [1], database) == [1]
