@@ -37,6 +37,8 @@ def cost_to_start_over(session: Session, address: Address) -> Estimate:
     detail = _in_words(cost)
     if cost and any(head.status != RunStatus.COMPLETED for head in own):
         detail += " That is for the work that has been done so far."
+    if any(head.own_saved for head in own):
+        detail += " It includes what the cache saved, and is less if many calls are equal."
     if later:
         detail += f" The workflow tasks after it start over too, for about {amount(later)} more."
     return Estimate(cost + later, detail)

@@ -156,8 +156,6 @@ class Loop(Group):
             sampled.has_ended = True
         elif sampled in loops:
             loops.remove(sampled)
-        if loops and all(loop.has_ended for loop in loops):
-            self._scheduler.stop(Stop(StopReason.SAMPLE))
         return has_failed
 
     def _take_result(self, child: Frame) -> None:

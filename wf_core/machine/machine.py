@@ -121,6 +121,11 @@ class Machine:
         self._batches.send_all()
         self._scheduler.run_ready()
 
+    def has_run_sample(self) -> bool:
+        """Whether the sampled loops have ended. Work that is under way may still reach more."""
+        loops = self._context.stats.sampled_loops
+        return bool(loops) and not self.is_stopped and all(loop.has_ended for loop in loops)
+
     def may_pay(self) -> bool:
         """Whether a call or a further attempt may start. Stops the run if a limit forbids it."""
         journal = self._journal

@@ -102,6 +102,10 @@ class AsyncDriver(CallExecutor):
                 if send_at is not None and send_at <= self._now():
                     machine.send_batches()
                     continue
+                if send_at is None and machine.has_run_sample() and not self._has_live_work():
+                    if self._bodies is None or not await self._bodies.settle():
+                        machine.stop(Stop(StopReason.SAMPLE))
+                    continue
                 is_idle = not self._has_live_work() and not self._bodies_may_move()
                 if send_at is not None:
                     is_idle, due = False, min(send_at, due or send_at)

@@ -22,12 +22,12 @@ def forecast_of(
     sample: Sample, stats: Stats, progress: Progress, trace: Iterable[Row], budget: int | None
 ) -> Forecast:
     """Each item that is left is taken to be like the average of those that were run."""
-    loops = stats.sampled_loops
+    loops = [loop for loop in stats.sampled_loops if loop.has_ended]
     rows = _rows_by_item(trace, {frame_id for loop in loops for frame_id in loop.frame_ids})
     bounds = _TimeBounds(sample, stats, budget)
     cost = saved = tokens = variance = 0.0
     for loop in loops:
-        items = [rows[frame_id] for frame_id in loop.frame_ids]
+        items = _without_shared_calls([rows[frame_id] for frame_id in loop.frame_ids])
         scale = (loop.length - sample.size) / sample.size
         costs = [sum(row.cost for row in item) for item in items]
         cost += scale * sum(costs)
@@ -62,6 +62,20 @@ def _rows_by_item(trace: Iterable[Row], items: set[str]) -> defaultdict[str, lis
         elif item:
             rows[item].append(row)
     return rows
+
+
+def _without_shared_calls(items: list[list[Row]]) -> list[list[Row]]:
+    """Leave out a cached call that all the items make alike, as it is paid for only once."""
+
+    def identity(row: Row) -> tuple[str, bytes]:
+        return row.node_id, bytes(row.resolved_input)
+
+    shared = {identity(row) for item in items for row in item if row.saved is not None}
+    for item in items:
+        shared &= set(map(identity, item))
+    if len(items) == 1:
+        return items
+    return [[row for row in item if identity(row) not in shared] for item in items]
 
 
 class _TimeBounds:

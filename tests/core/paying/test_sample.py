@@ -144,7 +144,9 @@ def test_the_time_is_set_by_the_tightest_limit(given, seconds, limited_by):
     )
     item, stats = "root:each:0", Stats()
     stats.visits[step] = 2
-    stats.sampled_loops = [SampledLoop("root:each", 1001, given.get("max_active", 10), [item])]
+    stats.sampled_loops = [
+        SampledLoop("root:each", 1001, given.get("max_active", 10), [item], has_ended=True)
+    ]
     rows = [
         Row(f"{item}:work", 0, item, "work", "node", None, "ok", None, start, 2 * 10**6)
         for start in (0, 10**6)
@@ -161,3 +163,27 @@ def test_amounts_have_no_exponent_and_keep_their_cents():
     costs = [0, 1.5e-7, 0.30000000000000004, 12.3456, 99.999, 1234.5, 2e7]
     shown = ["0", "0.00000015", "0.3", "12.35", "100", "1,234.50", "20,000,000"]
     assert list(map(amount, costs)) == shown
+
+
+def test_a_sample_waits_for_the_loops_that_calls_in_flight_lead_to():
+    (price, calls), fetch = priced(), Service(delays={1: 0.05, 2: 0.1})
+
+    async def one_day(day):
+        await fetch.work(day)
+        await wf.foreach([1] * 10, price, max_active=2)
+
+    async def job():
+        await wf.foreach(range(3), one_day, max_active=3)
+
+    forecast = run(job, MemoryStore(), 4)[1].forecast
+    assert (len(calls), forecast.sampled, forecast.items, forecast.cost) == (12, 12, 30, 30)
+
+
+def test_a_cached_call_that_every_item_makes_is_forecast_once():
+    (shared, _), (own, _) = priced(cache=DAY, name="shared"), priced()
+
+    async def handle(_value):
+        return await shared(5) + await own(1)
+
+    forecast = run(each_of(handle, range(100)), MemoryStore(), 4)[1].forecast
+    assert (forecast.cost, forecast.cost_without_cache) == (105, 105)
