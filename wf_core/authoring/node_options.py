@@ -12,6 +12,7 @@ from wf_core.bodies.scope import current
 from wf_core.errors import InvalidWorkflowError, RuleError
 from wf_core.handlers.cache_policy import (
     CachePolicy,
+    bound_values,
     cache_seconds,
     digest_of_code,
     require_name,
@@ -49,7 +50,8 @@ def cache_policy(
             f"it reads {code.co_freevars[0]} from the body around it, and the cache sees only its "
             "arguments. Define it outside the body, and pass that value to it."
         )
-    return CachePolicy(cache_seconds(cache), name, version_label(version), digest_of_code(function))
+    label, digest = version_label(version), digest_of_code(function)
+    return CachePolicy(cache_seconds(cache), name, label, digest, bound_values(function))
 
 
 def checked_limit(limit: object) -> RateLimit | None:

@@ -9,7 +9,7 @@ from typing import Any
 from wf_core.bodies.calls import BodyCall
 from wf_core.handlers.callees import Callee
 from wf_core.values import Json, encode_sorted
-from wf_core.values.notes import distinguishing, notes_in
+from wf_core.values.exact import exact_identity
 
 
 class BatchedCall(BodyCall):
@@ -18,9 +18,12 @@ class BatchedCall(BodyCall):
     __slots__ = ()
 
     def batch_key(self) -> Hashable:
-        others = {name: value for name, value in self._arguments.items() if name != self._first()}
-        owner = id(getattr(self._function, "__self__", None))
-        return self._callee, owner, encode_sorted([others, distinguishing(notes_in(others))])
+        first, owner = self._first(), id(getattr(self._function, "__self__", None))
+        others = {name: value for name, value in self._arguments.items() if name != first}
+        if not others:
+            return self._callee, owner
+        exact = {name: value for name, value in self._exact_arguments().items() if name != first}
+        return self._callee, owner, encode_sorted(others), exact_identity(exact)
 
     def invoke_batch(self, elements: Sequence[BatchedCall], context: Any) -> Any:
         function, callee = self._replacement()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Callable, Coroutine, Sequence
+from types import FunctionType, MethodType
 from typing import Any, Final
 
 import msgspec
@@ -21,6 +22,7 @@ from wf_core.bodies.undoing import Undoable, UndoLog, values_in
 from wf_core.compiler.plan import CallStep, Link
 from wf_core.compiler.redaction import Hidden, without
 from wf_core.errors import CallerError, DamagedError, RuleError, StoreError
+from wf_core.handlers.cache_policy import identity_of_object
 from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import handler_of
 from wf_core.journal.keys import digest_of
@@ -32,6 +34,7 @@ from wf_core.machine.failures import AbandonedError, Failure, StepError, describ
 from wf_core.machine.frames import Frame
 from wf_core.values import Json, decode, encode, encode_sorted, pack, unpack
 from wf_core.values.conversion import Conversion
+from wf_core.values.exact import exact_identity
 from wf_core.values.notes import SCALARS, Noted, distinguishing, notes_in
 from wf_core.values.noting import UNCHECKED, add_notes
 
@@ -105,8 +108,9 @@ class BodyCall(Await):
         is_known_by_class = (implicit or {}).get("self") == type(owner).__name__
         known_as = "cached", callee.name, callee.version, type(owner).__name__
         first = self._body.steps.cached(known_as, lambda: (code_of(self._function), callee, owner))
-        is_closure = callee.function is not None and getattr(callee.function, "__closure__", None)
-        if first[0] != code_of(self._function) or (is_closure and first[1] is not callee):
+        is_plain = isinstance(callee.function, FunctionType) and not callee.function.__closure__
+        is_same = first[0] == code_of(self._function) if is_plain else first[1] is callee
+        if not is_same:
             cause = f'two cached handlers are named "{callee.name}". Give one @node(name=…).'
             raise self._body.host.mistake(self.line, cause)
         if is_known_by_class and first[2] is not owner:
@@ -222,7 +226,18 @@ class BodyCall(Await):
             return False
         # A document's results have another form, so its keys must differ.
         identity = b"body " + encode_sorted(self._callee.name) + callee.version + self._identity
+        identity += exact_identity(self._exact_arguments())
         return (yield from look_in_cache(body.host.context, call, callee.cache, identity))
+
+    def _exact_arguments(self) -> Json:
+        """The arguments as Python values, with the defaults and the object of a method."""
+        signature, found = self._callee.signature, self._by_name()
+        for name, parameter in signature.parameters.items() if signature else ():
+            if name in self._callee.defaults:
+                found.setdefault(name, parameter.default)
+        if isinstance(self._function, MethodType):
+            found["self"] = identity_of_object(self._function.__self__)
+        return found
 
     def _take_result(self, call: Call) -> tuple[Any]:
         """Log a call's result. Raises `RuleError` if it does not fit its hint."""

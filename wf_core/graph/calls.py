@@ -25,6 +25,7 @@ from wf_core.machine.context import StepContext
 from wf_core.machine.effects import Call, Steps
 from wf_core.machine.failures import AbandonedError
 from wf_core.values import encode, encode_sorted, pack, shorten, unpack
+from wf_core.values.exact import without_modules
 from wf_core.values.notes import Noted, distinguishing, notes_in
 
 
@@ -42,7 +43,9 @@ def run_call(context: StepContext, frame: GraphFrame, step: CallStep, key: str) 
         if link is not None:
             return link
     call, policy = Call(frame, step, key, digest, encode(payload), notes), step.handler.cache
-    if policy and (yield from look_in_cache(context, call, policy, step.signature + arguments)):
+    if policy and (
+        yield from look_in_cache(context, call, policy, _cache_identity(call, arguments))
+    ):
         try:
             return _take_result(context, frame, call)
         except RuleError:  # The handler or its step has changed since, so the call is made.
@@ -60,6 +63,12 @@ def run_call(context: StepContext, frame: GraphFrame, step: CallStep, key: str) 
     if call.error is not None:
         raise record_failure(context, call, call.error, None) from call.error
     raise AbandonedError
+
+
+def _cache_identity(call: Call, arguments: bytes) -> bytes:
+    """The notes tell apart two models that have the same JSON."""
+    notes = sorted(encode_sorted(without_modules(note)) for note in call.notes)
+    return b"".join([call.step.signature, arguments, *notes])
 
 
 def _replay(

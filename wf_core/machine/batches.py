@@ -8,6 +8,7 @@ in its loop's window, and one in the budget.
 from __future__ import annotations
 
 from collections.abc import Hashable
+from numbers import Real
 
 from wf_core.machine.effects import Call
 from wf_core.machine.scheduler import Scheduler
@@ -49,11 +50,28 @@ class Batches:
 
     def take(self, first: Call) -> list[Call]:
         """The calls that go with this one, and itself."""
-        return _still_wanted(self._queued.pop(first, [first]))
+        calls = _still_wanted(self._queued.pop(first, [first]))
+        count = len(calls)
+        while count > 1 and _needs_too_many_tokens(calls[:count]):
+            count = (count + 1) // 2
+        if calls[count:]:
+            self._queue(calls[count:])
+        return calls[:count]
 
     def _queue(self, calls: list[Call]) -> None:
         self._queued[calls[0]] = calls
         self._scheduler.enqueue(calls[0])
+
+
+def _needs_too_many_tokens(calls: list[Call]) -> bool:
+    limit = calls[0].step.limit
+    if limit is None or limit.tokens is None:
+        return False
+    try:
+        estimate = calls[0].element().estimate_batch([call.element() for call in calls])
+    except Exception:  # The driver asks again, and fails the calls with this error.
+        return False
+    return isinstance(estimate, Real) and float(estimate) > limit.tokens
 
 
 def _is_wanted(call: Call) -> bool:

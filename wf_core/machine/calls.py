@@ -28,6 +28,7 @@ def look_in_cache(
     """Give the call its result if the cache has one. Says whether it has."""
     if context.cache is None:
         return False
+    identity += policy.bound
     call.cache_key = context.cache.key_of(call.key, call.step.handler_name, policy, identity)
     entry = yield from context.look_up(call.frame, call.cache_key)
     if entry is not None:

@@ -6,6 +6,7 @@ from wf_core.machine.cache_key import CacheKey
 from wf_core.machine.effects import Call
 from wf_core.machine.frames import FrameStatus
 from wf_core.machine.scheduler import Scheduler
+from wf_core.values import copy_with_notes
 
 
 class EqualCalls:
@@ -42,15 +43,17 @@ class EqualCalls:
         """Call this once the step of a call has taken its result."""
         assert made.cache_key is not None
         for call in self._waiting.pop(made.cache_key):
-            self._serve(call, made.error)
+            self._serve(call, made)
 
-    def _serve(self, call: Call, error: BaseException | None) -> None:
+    def _serve(self, call: Call, made: Call | None) -> None:
         assert call.cache_key is not None
         entry = call.cache_key.new_entry
         if entry is not None:
             call.use_entry(entry)
-        elif error is not None:
-            call.error = error
+        elif made is not None and made.error is not None:
+            call.error = made.error
+        elif made is not None and made.result is not None:  # Its own step has refused that.
+            call.result = made.result[0], copy_with_notes(made.result[1])
         elif not call.frame.is_abandoned:  # The other call was given up, so this one is needed.
             self._scheduler.release_item(call.frame)
             call.frame.status = FrameStatus.PENDING

@@ -35,6 +35,22 @@ def is_same(one: object, other: object) -> bool:
     return bool(exact_form(one) == exact_form(other))
 
 
+def exact_identity(values: Json) -> bytes:
+    """What tells these values from others that have the same JSON, such as their classes."""
+    forms = {name: exact_form(v) for name, v in values.items() if type(v) not in SCALARS}
+    return encode_sorted(without_modules(forms)) if forms else b""
+
+
+def without_modules(form: Any) -> Any:
+    """A form that stays the same when its classes' file moves, as a DAG file's module name does."""
+    if isinstance(form, list | tuple):
+        return [part if type(part) in SCALARS else without_modules(part) for part in form]
+    if not isinstance(form, dict):
+        return form
+    left_out = "module" if "is" in form else None
+    return {key: without_modules(part) for key, part in form.items() if key != left_out}
+
+
 class _Describer:
     def __init__(self) -> None:
         self._open_records: set[int] = set()

@@ -129,7 +129,7 @@ def test_a_batch_is_one_call_of_the_budget_and_of_a_limit(database):
     run = execute(job, database=database, limits=wf.RunLimits(max_active_calls=2))
 
     assert (run.cost, service.sizes, service.peak) == (6, [50] * 6, 2)
-    assert sorted(estimates) == sorted(service.batches)
+    assert set(map(tuple, estimates)) == set(map(tuple, service.batches))
     calls = [entry for entry in run.trace if entry.step_type == "node"]
     assert ({entry.cost for entry in calls}, sum(entry.tokens for entry in calls)) == ({0.02}, 60)
 
@@ -353,3 +353,11 @@ def test_each_element_is_sent_once_whatever_the_timing_the_limits_and_the_stops(
     assert run.output["results"] == [8 * value + 400 for value in values]
     paid = len(set(values)) if cache else len(values)
     assert (sum(first.sizes), sum(second.sizes)) == (2 * paid, paid)
+
+
+def test_a_batch_with_more_tokens_than_its_limit_is_split():
+    limit = wf.RateLimit("api", tokens=30, per=0.01)
+    doubler = Doubler(8, limit=limit, tokens=lambda values: 10 * len(values))
+    assert results_of(doubler.double, range(8), None) == list(range(0, 16, 2))
+    assert sorted(value for batch in doubler.batches for value in batch) == list(range(8))
+    assert max(map(len, doubler.batches)) == 3

@@ -1,6 +1,7 @@
 """`cache=` on a handler."""
 
 import asyncio
+import functools
 import threading
 import time
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 import wf_core as wf
 from tests.support.bodies import Service, execute, resume, value_of
@@ -448,3 +449,102 @@ def test_handlers_and_objects_that_the_cache_cannot_tell_apart_are_refused():
     assert value_of(on(Frozen("small").ask, Frozen("large").ask)) == ["small", "large"]
     assert "is called on two objects" in on(Client("small").ask, Client("large").ask).error
     assert "two cached handlers" in on(Service(cache=DAY).work, Service(cache=DAY).work).error
+
+
+class Cat(BaseModel):
+    name: str
+
+
+class Dog(BaseModel):
+    name: str
+
+
+class Letter(BaseModel):
+    body: str = Field(exclude=True)
+
+
+@pytest.mark.parametrize(
+    "pair", [(Cat(name="a"), Dog(name="a")), (Letter(body="a"), Letter(body="b"))]
+)
+def test_arguments_with_the_same_json_share_neither_an_entry_nor_a_batch(pair):
+    calls = []
+
+    @wf.node(cache=DAY)
+    async def show(value: Cat | Dog | Letter) -> str:
+        calls.append(value)
+        return repr(value)
+
+    @wf.node(batch=10)
+    async def show_each(numbers: list[int], value: Cat | Dog | Letter) -> list[str]:
+        return [repr(value)] * len(numbers)
+
+    async def job():
+        together = await asyncio.gather(show_each(1, pair[0]), show_each(2, pair[1]))
+        return [await show(pair[0]), await show(pair[1]), *together]
+
+    assert value_of(execute(job)) == value_of(execute(job)) == [*map(repr, pair)] * 2
+    assert calls == list(pair)
+
+
+async def complete(model: str, text: str) -> str:
+    return model
+
+
+def closure_for(model):
+    async def complete(text: str) -> str:
+        return model
+
+    return complete
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str = ""
+
+    @wf.node(cache=DAY)
+    async def complete(self, text: str) -> str:
+        return self.name or type(self).__name__
+
+    async def __call__(self, text: str) -> str:
+        return self.name
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda name: wf.node(cache=DAY)(functools.partial(complete, name)),
+        lambda name: wf.node(cache=DAY)(closure_for(name)),
+        lambda name: wf.node(cache=DAY)(Model(name)),
+        lambda name: type(name, (Model,), {})().complete,
+    ],
+)
+def test_handlers_that_were_made_with_other_values_do_not_share_entries(make, database):
+    runs = [execute(each_of(make(name), ["x"]), database=database) for name in ("a", "b", "a")]
+    assert [run.output["results"] for run in runs] == [["a"], ["b"], ["a"]]
+    assert [any(entry.from_cache for entry in run.trace) for run in runs] == [False, False, True]
+
+
+def test_methods_of_two_clients_that_the_cache_cannot_tell_apart_are_refused():
+    class Client:
+        async def complete(self, text: str) -> str:
+            return text
+
+    small, large = (wf.node(cache=DAY)(Client().complete) for _ in range(2))
+
+    async def job():
+        return await small("x"), await large("x")
+
+    assert 'two cached handlers are named "complete"' in execute(job).error
+
+
+def test_equal_calls_share_a_result_that_breaks_its_hint():
+    calls = []
+
+    @wf.node(cache=DAY)
+    async def count(text: str) -> int:
+        calls.append(text)
+        await asyncio.sleep(0.05)
+        return "many"
+
+    run = execute(each_of(count, ["a"] * 5, on_error="collect", max_failures=5))
+    assert (calls, len(run.output["failed"])) == (["a"], 5)
