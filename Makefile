@@ -48,6 +48,6 @@ $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN
 
 $(VENV)-lowest/.test: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
-	$(BIN)/uv pip install --quiet --python $(@D) --compile-bytecode --resolution lowest-direct --editable '.[postgres]'
-	$(BIN)/uv pip install --quiet --python $(@D) hypothesis numpy pytest
+	$(BIN)/uv pip install --quiet --python $(@D) --compile-bytecode --resolution lowest-direct --editable '.[parquet,postgres]'
+	$(BIN)/uv pip install --quiet --python $(@D) duckdb hypothesis numpy pandas pytest
 	@touch $@

@@ -12,6 +12,7 @@ from wf_core.authoring.files import read_answers, read_workflow
 from wf_core.compiler.compiler import compile_plan
 from wf_core.compiler.handler_checks import is_near_miss
 from wf_core.compiler.plan import Plan, escape
+from wf_core.data.spreadsheet import as_cell
 from wf_core.database.commands import cache_command, remove_expired
 from wf_core.database.settings import DatabaseSettings
 from wf_core.database.upkeep import Selection
@@ -107,6 +108,7 @@ __all__ = [
     "Trace",
     "already_answered",
     "amount",
+    "as_cell",
     "cache_command",
     "check_answer",
     "checked_input",

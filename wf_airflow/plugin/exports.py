@@ -6,12 +6,11 @@ import csv
 import io
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, Final
+from typing import Final
 
-from wf_core.platform import Json, encode, encode_lines
+from wf_core.platform import Json, as_cell, encode_lines
 
 _CHUNK_ROWS: Final = 2000
-_FORMULA_STARTS: Final = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def as_json_lines(entries: Iterable[Json]) -> Iterator[bytes]:
@@ -27,19 +26,8 @@ def as_csv(entries: Iterable[Json]) -> Iterator[bytes]:
         writer = csv.writer(text := io.StringIO())
         if number == 0:
             writer.writerow(chunk[0])
-        writer.writerows(map(_cell, entry.values()) for entry in chunk)
+        writer.writerows(map(as_cell, entry.values()) for entry in chunk)
         yield text.getvalue().encode("utf-8-sig" if number == 0 else "utf-8")
-
-
-def _cell(value: Any) -> Any:
-    """A value as a CSV cell.
-
-    A spreadsheet would run text that starts like a formula.
-    """
-    if isinstance(value, dict | list):
-        return encode(value).decode()
-    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{value}" if is_formula else value
 
 
 def _chunks(entries: Iterable[Json]) -> Iterator[list[Json]]:

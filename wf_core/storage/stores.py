@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import errno
 import functools
 import os
-import re
 import secrets
 import time
 from contextlib import suppress
@@ -13,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final, Protocol, runtime_checkable
 
+from wf_core.data.files import FileError, open_url, protocols_of, sync_folder, write_synced
 from wf_core.errors import StoreError
 from wf_core.storage.format import HEAD_SLOTS
 
@@ -53,44 +52,11 @@ class FolderStore:
 
     def write(self, name: str, data: bytes) -> None:
         path = self.folder / name
-        try:
-            file = path.open("wb")
-        except FileNotFoundError:
-            _make_folder(path.parent)
-            file = path.open("wb")
-        with file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        _sync_folder(path.parent)
+        write_synced(path, [data])
+        sync_folder(path.parent)
 
     def delete(self, name: str) -> None:
         (self.folder / name).unlink(missing_ok=True)
-
-
-def _make_folder(folder: Path) -> None:
-    missing = [outer for outer in (folder, *folder.parents) if not outer.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    for made in missing:
-        _sync_folder(made.parent)
-
-
-def _sync_folder(folder: Path) -> None:
-    """Write a folder's list of files to disk.
-
-    A file's name survives a power failure only once its folder has been synced.
-    """
-    if os.name != "posix":
-        return
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        # Some network file systems cannot sync a folder, and store names at once.
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
-            raise
-    finally:
-        os.close(descriptor)
 
 
 class FileSystemStore:
@@ -100,8 +66,7 @@ class FileSystemStore:
         self._files = files
         self._prefix = prefix
         self._is_writer = is_writer
-        protocols = [files.protocol] if isinstance(files.protocol, str) else files.protocol
-        self._is_gcs = not {"gs", "gcs"}.isdisjoint(protocols)
+        self._is_gcs = not {"gs", "gcs"}.isdisjoint(protocols_of(files))
         self._written_at: dict[str, float] = {}
 
     def __str__(self) -> str:
@@ -187,11 +152,8 @@ def open_store(where: RunStore | str | os.PathLike[str], *, is_writer: bool = Tr
     text = os.fspath(where).removeprefix("file://")
     if "://" not in text:
         return FolderStore(Path(text).absolute())
-    from fsspec import url_to_fs
-
     try:
-        files, prefix = url_to_fs(text)
-    except (ValueError, ImportError) as error:
-        url = re.sub(r"(://[^/:@]*):[^/]*@", r"\1:***@", text)
-        raise StoreError(f"{url} cannot be opened: {error}. Check the URL's scheme.") from None
+        files, prefix = open_url(text)
+    except FileError as error:
+        raise StoreError(str(error)) from None
     return FileSystemStore(files, prefix.rstrip("/"), is_writer=is_writer)

@@ -25,7 +25,7 @@ from wf_core.values.unset import UNSET, restore_unset
 JSON_CLASSES: Final = SCALARS | {list, dict, object}
 
 
-class _SchemaWriter(GenerateJsonSchema):
+class SchemaWriter(GenerateJsonSchema):
     def is_instance_schema(self, schema: core_schema.IsInstanceSchema) -> Json:
         if foreign.is_foreign(schema["cls"]):
             return foreign.schema_of(schema["cls"])
@@ -65,7 +65,7 @@ class Hint:
             self._has_foreign = any(map(foreign.is_foreign, classes_in(hint)))
             make_adapter = adapter_with_any_class if self._has_foreign else TypeAdapter
             self._adapter: TypeAdapter[Any] = make_adapter(hint)
-            self.schema: Json = self._adapter.json_schema(mode=mode, schema_generator=_SchemaWriter)
+            self.schema: Json = self._adapter.json_schema(mode=mode, schema_generator=SchemaWriter)
         except PydanticUserError as error:
             cause = error.message.partition("\n")[0].partition(" Set `arbitrary")[0].rstrip(".")
             raise InvalidWorkflowError(
@@ -83,6 +83,14 @@ class Hint:
     @property
     def is_object(self) -> bool:
         return bool(keyword(self.schema, (), "type") == "object")
+
+    def schema_by(self, writer: type[SchemaWriter]) -> Json:
+        """The schema of its values' JSON form, as another writer has it."""
+        return self._adapter.json_schema(mode="serialization", schema_generator=writer)
+
+    def as_fields(self, value: object) -> Any:
+        """The value with each model as a dict. Times, bytes and the like stay as they are."""
+        return self._adapter.dump_python(value, by_alias=True)
 
     def store(self, value: object, name: str) -> Any:
         """The JSON form of a value, with the notes that `restore` needs to give it back."""
