@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from wf_core.authoring.bodies import workflow
     from wf_core.authoring.files import load_workflow
     from wf_core.authoring.nodes import node
-    from wf_core.bodies.api import ask, call, foreach, wait
-    from wf_core.bodies.loops import LoopResult
+    from wf_core.bodies.api import ask, call, foreach, read, wait
+    from wf_core.bodies.loop_result import LoopResult
     from wf_core.bodies.questions import Reply
     from wf_core.errors import PermanentError, RetryAfter, StopRun, WorkflowExecutionError
     from wf_core.handlers.marks import PreparedSubgraph, threaded
@@ -92,8 +92,8 @@ else:
             ".authoring.bodies": "workflow",
             ".authoring.files": ("load_workflow"),
             ".authoring.nodes": ("node"),
-            ".bodies.api": "ask call foreach wait",
-            ".bodies.loops": "LoopResult",
+            ".bodies.api": "ask call foreach read wait",
+            ".bodies.loop_result": "LoopResult",
             ".bodies.questions": "Reply",
             ".errors": ("PermanentError RetryAfter StopRun WorkflowExecutionError"),
             ".handlers.marks": ("PreparedSubgraph threaded"),
@@ -187,6 +187,7 @@ __all__ = [
     "load_run_state",
     "load_workflow",
     "node",
+    "read",
     "resume_workflow",
     "resume_workflow_async",
     "resume_workflow_result_async",

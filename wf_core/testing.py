@@ -10,10 +10,12 @@ from datetime import UTC, datetime
 from typing import Any, Final
 
 from wf_core.bodies.functions import signature_of
+from wf_core.bodies.sources import SOURCE_BLOB
 from wf_core.compiler.compiler import compile_plan
 from wf_core.compiler.plan import Plan
 from wf_core.errors import WorkflowExecutionError
 from wf_core.handlers.marks import handler_of, name_of
+from wf_core.journal.records import NamedBlob
 from wf_core.machine.effects import Batch, Call
 from wf_core.machine.limits import RunLimits
 from wf_core.questions.models import Answer, InterruptRequest
@@ -207,7 +209,9 @@ class _Trial:
         self.is_resuming = True
         options = replace(self.options, limits=RunLimits(max_active_calls=1), max_repeats=0)
         # With the same id, the run's questions get the same ids, and so the same answers.
-        history = replace(whole._history, entries=[], frames=[])
+        blobs = (record for record in whole._history.records() if isinstance(record, NamedBlob))
+        sources = [blob for blob in blobs if blob.name.startswith(SOURCE_BLOB)]
+        history = replace(whole._history, entries=[*sources], frames=[])
         resumes_left = 1
         while resumes_left >= 0:
             session = Session(self.plan, self.workflow_input, options, history)

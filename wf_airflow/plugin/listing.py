@@ -62,10 +62,10 @@ def trace_page(run: TaskRun, wanted: Filter, paging: Paging) -> Page[Json]:
 
 def item_page(run: TaskRun, wanted: Filter, paging: Paging) -> Page[Json]:
     """A page of items. Failed ones have a list of their own, so finding them reads no trace."""
-    failures = run.stored.attachment("failures") or b""
+    runs = [*run.upstream_runs(), run.stored]
     if wanted.status == "failed":
-        page = Page.of(failures_in(failures, wanted, paging.start), paging.limit)
+        page = Page.of(failures_in(runs, wanted, paging.start), paging.limit)
         shown = [asdict(f) | {"status": "failed", "item": decode(f.item)} for f in page.entries]
         return Page(shown, page.next_cursor)
-    failed = {failure.frame_id for _, failure in failures_in(failures, Filter())}
+    failed = {failure.frame_id for _, failure in failures_in(runs, Filter())}
     return Page.of(run.trace().items(wanted, run.summary(), failed, paging.start), paging.limit)

@@ -24,7 +24,9 @@ from wf_core.bodies.body import Body
 from wf_core.bodies.calling import call_handler
 from wf_core.bodies.results import VALUE
 from wf_core.bodies.scope import callers_line, current
-from wf_core.errors import InvalidWorkflowError
+from wf_core.bodies.sources import Source
+from wf_core.bodies.stored_items import Codec
+from wf_core.errors import InvalidWorkflowError, RuleError
 from wf_core.handlers.batches import for_one_element, hints_of_element
 from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import (
@@ -38,7 +40,14 @@ from wf_core.handlers.marks import (
 )
 from wf_core.handlers.rate_limit import RateLimit
 from wf_core.handlers.results import NodeResult
-from wf_core.handlers.signatures import Parameters, as_field, hints_of, named_parameters
+from wf_core.handlers.signatures import (
+    Parameters,
+    as_field,
+    as_iterable,
+    hints_of,
+    named_parameters,
+    yielded_by,
+)
 from wf_core.models.workflow import NodeDef
 from wf_core.runtime.context import RuntimeContext
 from wf_core.values import Json, encode_sorted
@@ -90,6 +99,9 @@ class NodeFunction(TypedCall):
         if not self.takes_whole:
             self._input = Parameters(fields, hints, name)
         returned = hints.get("return", Any)
+        self._yielded = yielded_by(function, returned)
+        if self._yielded is not None and returned is not Any:
+            returned = as_iterable(returned, self._yielded)
         is_open = returned in (Any, NodeResult, type(None))
         self._output = output = Hint(dict if is_open else returned, name, "serialization")
         self.result_hint = Any if is_open else returned
@@ -108,11 +120,11 @@ class NodeFunction(TypedCall):
 
     def callee(self, version: object, undoes: Callee | None) -> Callee:
         """The function as a body calls it."""
-        definition = self.definition
+        definition, yielded = self.definition, self._yielded
         return Callee(
             name=definition.name,
             signature=self.signature,
-            result=None if self._is_open else self._output,
+            result=None if self._is_open or yielded is not None else self._output,
             classes=self._input.classes | ANY_STORABLE,
             function=self.function,
             contexts=tuple(self._contexts),
@@ -121,6 +133,10 @@ class NodeFunction(TypedCall):
             retries=definition.retry or 0,
             timeout=definition.timeout_seconds,
             undoes=undoes,
+            is_source=yielded is not None,
+            item=None
+            if yielded in (None, Any)
+            else Hint(yielded, definition.name, "serialization"),
         )
 
     def for_one_element(self) -> Callable[..., Any]:
@@ -258,7 +274,8 @@ def node(
 ) -> F | Callable[[F], F] | BatchDecorator:
     """Make a function a handler, with schemas from its type hints.
 
-    A body awaits it, and the call is recorded. Anywhere else it is an ordinary function.
+    A body awaits it, and the call is recorded. Anywhere else it is an ordinary function. A
+    generator is a source: a body gives it to `wf.foreach`, without `await`.
 
     In a document, each parameter is a field of the payload, but a lone model, or a lone parameter
     named `payload`, is all of it. `ctx` gets the `RuntimeContext`. A result that is no object
@@ -283,6 +300,8 @@ def node(
         callee = mapped.callee(version, _undone_by(own_name, undoes))
         callee.batch = batch
         with naming_handler(own_name):
+            if callee.is_source and (cache is not None or batch is not None):
+                raise RuleError("a generator is read once in each run. Drop its cache and batch.")
             callee.cache = cache_policy(function, callee.version, cache, cache_name)
             callee.limit = checked_limit(limit)
             callee.tokens = token_estimator(tokens, limit, mapped.signature)
@@ -300,6 +319,10 @@ def node(
             if add is not None:
                 return add(mapped, {"handler": handler, "args": args, "kwargs": kwargs})
             assert isinstance(body, Body)
+            if callee.is_source:
+                is_async_source = inspect.isasyncgenfunction(inspect.unwrap(function))
+                line, codec = callers_line(), Codec(callee.item)
+                return Source(body, callee, handler, args, kwargs, line, is_async_source, codec)
             return call_handler(
                 body, callee, handler, args, kwargs, callers_line(), is_blocking=is_blocking
             )

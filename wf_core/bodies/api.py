@@ -1,16 +1,27 @@
-"""What a body calls: `wf.call`, `wf.foreach`, `wf.ask` and `wf.wait`."""
+"""What a body calls: `wf.call`, `wf.foreach`, `wf.read`, `wf.ask` and `wf.wait`."""
 
 from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+import os
+from collections.abc import (
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from datetime import datetime, timedelta
-from typing import Any, Literal, ParamSpec, TypeVar, overload
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar, overload
 
-from wf_core.bodies import calling, loops, questions, waits
+from wf_core.bodies import calling, questions, waits
 from wf_core.bodies.body import Body
-from wf_core.bodies.loops import LoopOptions, LoopResult
+from wf_core.bodies.file_source import rows_of_files, source_of_files
+from wf_core.bodies.foreach import LoopOptions, start_loop
+from wf_core.bodies.loop_result import LoopResult
 from wf_core.bodies.questions import Reply
 from wf_core.bodies.scope import Line, at_line, callers_line, current
 from wf_core.errors import CallerError
@@ -19,6 +30,13 @@ from wf_core.handlers.marks import is_async, name_of
 P = ParamSpec("P")
 T = TypeVar("T")
 Item = TypeVar("Item")
+
+
+class Url(Protocol):
+    """An object whose text is a URL, such as Airflow's `ObjectStoragePath`."""
+
+    @property
+    def protocol(self) -> str: ...
 
 
 @overload
@@ -52,7 +70,7 @@ async def _call_unrecorded(function: Callable[..., Any], args: Any, kwargs: Any)
 
 
 def foreach(
-    items: Iterable[Item],
+    items: Iterable[Item] | AsyncIterable[Item],
     body: Callable[[Item], Awaitable[T]],
     *,
     max_active: int | None = None,
@@ -62,19 +80,66 @@ def foreach(
     max_failures: int | None = None,
     max_failure_ratio: float | None = None,
     name: str | None = None,
+    into: str | os.PathLike[str] | Url | None = None,
 ) -> Coroutine[Any, Any, LoopResult[T]]:
     """Await `body(item)` for each item: one by one, or `max_active` at a time.
 
+    :param items: A list, a source, or the `results` of a loop over a source.
     :param on_error: With `"fail"`, the first failed item's exception is raised here.
     :param key: The field that identifies an item, so that the list may change between tries.
     :param name: What identifies the loop. The default is the name of `body`.
+    :param into: A folder for the results. Its name ends in .parquet, .jsonl or .csv.
     """
     line = callers_line()
     name = name or name_of(body).replace("<lambda>", "each")
     options = LoopOptions(
         name, max_active, on_error, key, max_outstanding, max_failures, max_failure_ratio
     )
-    return loops.foreach(_current_body("wf.foreach", line), line, items, body, options)
+    return start_loop(_current_body("wf.foreach", line), line, items, body, options, into)
+
+
+@overload
+def read(
+    url: str | os.PathLike[str] | Url,
+    model: type[T],
+    *,
+    delimiter: str = ...,
+    encoding: str = ...,
+    skip_rows: int = ...,
+) -> Iterator[T]: ...
+
+
+@overload
+def read(
+    url: str | os.PathLike[str] | Url,
+    model: None = None,
+    *,
+    delimiter: str = ...,
+    encoding: str = ...,
+    skip_rows: int = ...,
+) -> Iterator[dict[str, Any]]: ...
+
+
+def read(
+    url: str | os.PathLike[str] | Url,
+    model: Any = None,
+    *,
+    delimiter: str = ",",
+    encoding: str = "utf-8",
+    skip_rows: int = 0,
+) -> Any:
+    """The rows of CSV, JSON Lines or Parquet files, as instances of `model` or else as dicts.
+
+    In a body this is a source, for `wf.foreach`. Anywhere else it is an ordinary iterator.
+
+    :param url: A file, a folder or a glob.
+    :param skip_rows: How many lines come before the header of a CSV file.
+    """
+    scope = current.get()
+    options = {"delimiter": delimiter, "encoding": encoding, "skip_rows": skip_rows}
+    if isinstance(scope, Body):
+        return source_of_files(scope, callers_line(), url, model, options)
+    return rows_of_files(url, model, options)
 
 
 @overload

@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine
 from types import MethodType
 from typing import Any, Final
 
-from wf_core.bodies import functions, running
+from wf_core.bodies import functions
 from wf_core.bodies.batching import BatchedCall
 from wf_core.bodies.body import Body
 from wf_core.bodies.calls import BodyCall
@@ -24,8 +24,8 @@ from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import Handler, handler_of, is_users_wrapper
 from wf_core.values import Json, encode_sorted
 
-# These call a handler for the user: one that is a loop's body, and one that is `threaded`.
-_CALL_FOR_USERS: Final = frozenset({running.__file__, marks.__file__})
+# Code in here calls a handler for the user: one that is a loop's body, or one that is `threaded`.
+_CALLS_FOR_USERS: Final = (marks.__file__, __file__.removesuffix("calling.py"))
 
 
 def call_handler(
@@ -39,7 +39,7 @@ def call_handler(
     is_blocking: bool,
 ) -> Coroutine[Any, Any, Any]:
     """Call a `@node` function that the body has called by its name."""
-    if line[0] in _CALL_FOR_USERS:
+    if line[0].startswith(_CALLS_FOR_USERS):
         line = body.line
     if is_blocking:
         name = callee.name
@@ -75,6 +75,9 @@ def call_any(
             )
         except InvalidWorkflowError as error:
             raise body.host.mistake(line, str(error)) from None
+    if callee.is_source:
+        cause = f"{callee.name}() is a source."
+        raise body.host.mistake(line, f"{cause} Write `wf.foreach({callee.name}(…), …)`.")
     if callee.batch and is_users_wrapper(function):
         cause = f"wf.call was given a wrapper around {callee.name}(), so no batch could be formed."
         raise body.host.mistake(line, f"{cause} Put that decorator below @node.")

@@ -87,8 +87,8 @@ class BodyCall(Await):
                 self._snapshot = copy.deepcopy((args, kwargs))
         except (TypeError, RuleError) as error:
             raise self._refusal(error) from None
-        hiding, self._hidden = body.host.hiding, self.step.inputs.hidden
-        if self._hidden or hiding.texts or not conversion.was_json:
+        hiding, self._hidden = body.hiding, self.step.inputs.hidden
+        if self._hidden or hiding.has_texts or not conversion.was_json:
             self._hidden = hiding.hidden_in(given, arguments, self._hidden)
         if implicit or callee.defaults:
             arguments = {**(implicit or {}), **callee.defaults, **arguments}
@@ -257,12 +257,12 @@ class BodyCall(Await):
     def _take_output(self, output: Json) -> tuple[Any, Hidden]:
         """The result, and what is hidden of the output."""
         body, callee = self._body, self._callee
-        hiding, marked = body.host.hiding, self.step.outputs.hidden
+        hiding, marked = body.hiding, self.step.outputs.hidden
         value = output[VALUE]
         values = values_in([self._arguments, value]) if callee.can_be_undone else None
         result = restore_result(callee.result, output)
         hidden: Hidden = ()
-        if marked or hiding.texts or callee.result is None:
+        if marked or hiding.has_texts or callee.result is None:
             hidden = hiding.hidden_in({VALUE: result}, {VALUE: value}, marked)
         body.succeeded(self)
         if values is not None:

@@ -40,14 +40,25 @@ def _hidden_keys(cls: type) -> frozenset[str]:
 
 
 class Hiding:
-    """Remembers the text of the hidden fields that a session has seen."""
+    """Remembers the text of the hidden fields that a session has seen.
 
-    def __init__(self) -> None:
+    An item of a source has one of its own, which ends with it. That also knows the `outer` texts.
+    """
+
+    def __init__(self, outer: Hiding | None = None) -> None:
+        self._outer = outer
         self.texts: set[str] = set()
         self._lengths: set[int] = set()
 
+    @property
+    def has_texts(self) -> bool:
+        return bool(self.texts) or (self._outer is not None and self._outer.has_texts)
+
     def texts_in(self, error: BaseException) -> list[str]:
         """The hidden texts that an exception's traceback would show."""
+        return self._own_texts_in(error) + (self._outer.texts_in(error) if self._outer else [])
+
+    def _own_texts_in(self, error: BaseException) -> list[str]:
         said = "\n".join(map(text_of, causes_of(error))) if self.texts else ""
         if len(self.texts) < len(self._lengths) * 100:
             return [text for text in self.texts if text in said]
@@ -63,8 +74,11 @@ class Hiding:
             texts = hidden_texts(converted, found)
             self.texts.update(texts)
             self._lengths.update(map(len, texts))
-        if self.texts:
-            found += tuple(dict.fromkeys(self._by_text(converted)))
+        hiding: Hiding | None = self
+        while hiding is not None:
+            if hiding.texts:
+                found += tuple(dict.fromkeys(hiding._by_text(converted)))
+            hiding = hiding._outer
         return found
 
     def _by_text(self, converted: Any) -> Iterator[Parts]:

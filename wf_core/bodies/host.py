@@ -6,16 +6,17 @@ import asyncio
 import contextvars
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Final, TypeVar
+from typing import Any, Final, Protocol, TypeVar
 
 from wf_core.bodies.activity import QUIET_TURNS, Activity, Watcher
 from wf_core.bodies.hiding import Hiding
 from wf_core.bodies.repeats import Repeats
 from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.tasks import TaskFactory
-from wf_core.errors import CallerError
+from wf_core.errors import CallerError, StoreError
+from wf_core.journal.parts import PartArchive
 from wf_core.journal.trace import Row
 from wf_core.machine.bridge import Bridge
 from wf_core.machine.context import StepContext
@@ -41,8 +42,22 @@ class HostOptions:
 
     trace: Callable[[], Iterable[Row]]
     clock: Callable[[], float]
+    archive: PartArchive
+    # How long a folder that fails is tried.
+    retry_seconds: float
     shard: Shard | None = None
+    is_sample: bool = False
     fakes: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
+
+
+class BackgroundWork(Protocol):
+    """A loop's reading and writing, which goes on beside its items."""
+
+    def wake(self) -> None:
+        """Start whatever is due."""
+
+    def save_before_waiting(self) -> None:
+        """Called when the run can do nothing but wait."""
 
 
 class Host:
@@ -60,6 +75,13 @@ class Host:
         self.hiding = Hiding()
         self.open_bodies: dict[Activity, None] = {}
         self.open_loops: dict[Frame, None] = {}
+        # The loops that write to each folder, and those over sources that have not ended.
+        self.folders: dict[str, str] = {}
+        self.feeds: dict[BackgroundWork, None] = {}
+        # Whether the replay is over, so that what is logged gets stored.
+        self.is_live = False
+        self._own_tasks: set[asyncio.Future[Any]] = set()
+        self._threads = 0
         self.cancelled_tasks: set[asyncio.Future[Any]] = set()
         # Once it is closed, no body changes the run any more.
         self.is_closed = False
@@ -87,6 +109,37 @@ class Host:
         for start in to_start:
             start()
 
+    def go_live(self) -> None:
+        self.is_live = True
+        for feed in list(self.feeds):
+            feed.wake()
+
+    def start_task(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Start work of the engine's own. The run is not put aside until that has ended."""
+        task = asyncio.Task(work, loop=self.loop, context=self._variables.copy())
+        self._own_tasks.add(task)
+        task.add_done_callback(self._task_ended)
+        return task
+
+    async def on_thread(self, work: Callable[[], T]) -> T:
+        """Block on a thread, as work of the engine's own. No body can catch a store's failure."""
+        self._threads += 1
+        try:
+            return await asyncio.to_thread(work)
+        except StoreError as error:
+            self.stop_for_crash(error)
+            raise
+        finally:
+            self._threads -= 1
+
+    def _task_ended(self, task: asyncio.Future[Any]) -> None:
+        self._own_tasks.remove(task)
+        self.watcher.events += 1
+        error = None if task.cancelled() else task.exception()
+        if error is not None and not self.is_closed:
+            self.stop_for_crash(error)
+        self.run_machine()
+
     def _check_all(self) -> None:
         self.watcher.check_all()
         self._timer = self.loop.call_later(CHECK_SECONDS, self._check_all)
@@ -95,9 +148,9 @@ class Host:
         """Let the bodies go as far as their records take them. No call is made meanwhile."""
         moved_at = time.monotonic()
         while time.monotonic() < moved_at + REPLAY_PATIENCE_SECONDS:
-            if await self.settle():
+            if await self.settle() or self._threads:
                 moved_at = time.monotonic()
-            if self.is_closed or not self.watcher.busy:
+            if not self.is_busy():
                 break
             await asyncio.sleep(0.005)
         # The merge after a failed shard makes no call, and only finds the failure that counts.
@@ -146,13 +199,13 @@ class Host:
         self.on_change()
 
     def is_busy(self) -> bool:
-        return bool(self.watcher.busy) and not self.is_closed
+        return bool(self.watcher.busy or self._own_tasks) and not self.is_closed
 
     def find_work(self) -> bool:
         """Called when no call is left to make. Says whether the run may still move by itself."""
         if self.is_closed or not self.open_bodies:
             return False
-        if self.watcher.busy:
+        if self.is_busy():
             return True
         # The item that holds their lock may itself be waiting for a place in the window.
         locked_out, self.watcher.locked_out = self.watcher.locked_out, {}
@@ -164,7 +217,9 @@ class Host:
         if self._held_outside_shard is not None and not self.has_reached_shard:
             self.mistake(self._held_outside_shard, _NOT_IN_PLAN)
             return False
-        return not self.bridge.awaits_answer_or_time()
+        for feed in list(self.feeds):
+            feed.save_before_waiting()
+        return self.is_busy() or not self.bridge.awaits_answer_or_time()
 
     def give_up_failed_loops(self) -> bool:
         """Have each loop that has failed stop waiting for its other items, which cannot move."""
@@ -199,6 +254,8 @@ class Host:
         self.on_change = lambda: None
         self._timer.cancel()
         try:
+            for own_task in list(self._own_tasks):
+                self.cancel(own_task)
             for body in list(self.open_bodies):
                 self.watcher.forget(body)
                 for task in list(body.branches):

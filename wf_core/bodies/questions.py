@@ -146,7 +146,7 @@ class BodyQuestion(Await):
             shown, converted = {VALUE: shown}, {VALUE: converted}
         self._shown: Json = copy_json(converted)
         self._draft: Json | None = None
-        hiding, step = body.host.hiding, form.step
+        hiding, step = body.hiding, form.step
         hidden_in_draft = step.outputs.hidden
         if draft is not None:
             whole = {VALUE: draft} if form.is_wrapped else draft
@@ -199,7 +199,7 @@ class BodyQuestion(Await):
 
     def _use_answer(self, payload: Json, _row: Row) -> None:
         restored = self._form.hint.restore(copy_with_notes(payload), "payload")
-        self._body.host.hiding.hidden_in(payload, payload, self._form.step.outputs.hidden)
+        self._body.hiding.hidden_in(payload, payload, self._form.step.outputs.hidden)
         self._answer = restored.value if self._form.is_wrapped else restored
 
 

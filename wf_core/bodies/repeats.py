@@ -66,6 +66,18 @@ class Repeats:
             self._counted.remove(key)
             self._journal.changed -= 1
 
+    def add_keys(self, keys: Iterable[str]) -> None:
+        """Note keys that have been added to the journal, for an item of a source."""
+        if self._unused is not None:
+            for key in keys:
+                if "@" in key:
+                    self._unused[key.rpartition("@")[0]].append(key)
+
+    def remove_keys(self, keys: Iterable[str]) -> None:
+        if self._unused:
+            for key in keys:
+                self._unused.pop(key.rpartition("@")[0], None)
+
     def similar_wait(self, key: str, fits: Callable[[Timed], bool]) -> str | None:
         """The key of an unused wait of the same body, which this one may be."""
         keys = self._unused_like(key) or deque()

@@ -122,10 +122,7 @@ async def _call(body: Body, function: Callable[[], Any]) -> None:
     task = asyncio.current_task()
     assert task is not None
     try:
-        returned = function()
-        if not hasattr(returned, "__await__"):
-            raise _NotAsyncError
-        body.result = await returned
+        body.result = await require_awaitable(function())
     except BaseException as error:
         if isinstance(error, GeneratorExit):
             raise
@@ -135,6 +132,12 @@ async def _call(body: Body, function: Callable[[], Any]) -> None:
             is_cancellation = isinstance(error, asyncio.CancelledError)
             body.error = _cancelled(error) if is_cancellation else error
     body.function_ended(task)
+
+
+def require_awaitable(returned: Any) -> Any:
+    if not hasattr(returned, "__await__"):
+        raise _NotAsyncError
+    return returned
 
 
 class _NotAsyncError(Exception):
@@ -161,7 +164,7 @@ def _stops_run(body: Body) -> bool:
         host.mistake(forgotten.line, cause)
     if error is not None and isinstance(main := deciding(members_of(error)), StopRun | CallerError):
         where = describe_step(body.frame, body.frame.node_id)
-        hidden = host.hiding.texts_in(error)
+        hidden = body.hiding.texts_in(error)
         message = f"{where} stopped it: {masked(text_of(main), hidden)}"
         host.stop(Stop(StopReason.STOP_RUN, message, error, hidden))
     return host.is_closed
@@ -175,7 +178,7 @@ def _failure_of(body: Body, error: BaseException) -> Failure:
         if id(failed.error) in members and failed.failure is not None:
             context.stats.add_example(failed.failure)
             return failed.failure
-    hidden = body.host.hiding.texts_in(error)
+    hidden = body.hiding.texts_in(error)
     assert frame.step is not None
     failure = Failure(
         frame, frame.step.id, *describe_error(error, hidden, context.mask), error, hidden

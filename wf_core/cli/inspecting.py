@@ -48,7 +48,7 @@ def print_json(where: str, search: str) -> None:
         "forecast": head.forecast,
         "output": output and decode(output),
         "questions": run.questions(),
-        "failures": [found for _, found in failures_in(run.attachment("failures") or b"", wanted)],
+        "failures": [found for _, found in failures_in([run], wanted)],
     }
     rows = Trace([run]).rows(wanted)
     out.write(encode(opening)[:-1] + b',"trace":[')
@@ -97,7 +97,7 @@ def print_text(where: str, search: str, *, with_trace: bool) -> None:
     questions = run.questions()
     if questions:
         lines += ["\nOpen questions:", *(f"  {describe(question)}" for question in questions)]
-    failures = Page.of(failures_in(run.attachment("failures") or b"", wanted), _FAILURES_SHOWN)
+    failures = Page.of(failures_in([run], wanted), _FAILURES_SHOWN)
     if failures.entries:
         lines.append(
             "\nFailures:"

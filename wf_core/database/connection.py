@@ -14,7 +14,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, Operationa
 from wf_core.database import tables
 from wf_core.database.settings import DatabaseSettings
 from wf_core.errors import DatabaseError, StoreError
-from wf_core.storage.retrying import with_retries
+from wf_core.errors.retrying import with_retries
 
 log = logging.getLogger(__name__)
 

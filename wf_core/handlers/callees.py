@@ -47,6 +47,9 @@ class Callee:
     limit: RateLimit | None = None
     # Estimates a call's tokens from its arguments, by parameter name.
     tokens: Callable[[Json], object] | None = None
+    # A generator, and the hint of what it yields.
+    is_source: bool = False
+    item: Hint | None = None
 
     def by_name(self, args: tuple[Any, ...], kwargs: Json) -> Json:
         """The arguments by parameter name. Raises `TypeError` if they do not fit."""

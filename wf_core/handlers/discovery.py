@@ -45,7 +45,7 @@ def _named_by(function: Function) -> Iterator[Any]:
     function = inspect.unwrap(function)
     if not isinstance(function, FunctionType):
         return
-    names = list(_names_in(function.__code__))
+    names = list(names_in(function.__code__))
     values = [function.__globals__.get(name) for name in names]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # The cell is empty until its variable is assigned.
@@ -54,8 +54,8 @@ def _named_by(function: Function) -> Iterator[Any]:
         yield from map(vars(value).get, names) if inspect.ismodule(value) else [value]
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from names_in(constant)

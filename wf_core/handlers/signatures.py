@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
+import types
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any
 
 from pydantic import ConfigDict, Field, create_model
@@ -32,6 +33,20 @@ def hints_of(function: Callable[..., Any]) -> dict[str, Any]:
             f"The type hints of {name_of(function)} cannot be read: {error}. "
             "Define or import that name at the top level of the module, before the function."
         ) from None
+
+
+def yielded_by(function: Callable[..., Any], returned: Any) -> Any:
+    """The hint of what a generator yields, given its return hint. None for any other function."""
+    plain = inspect.unwrap(function)
+    if not inspect.isgeneratorfunction(plain) and not inspect.isasyncgenfunction(plain):
+        return None
+    return next(iter(typing.get_args(returned)), Any) or Any
+
+
+def as_iterable(returned: Any, yielded: Any) -> Any:
+    """A generator's return hint as one that pydantic knows, for a document that calls it."""
+    is_known = (typing.get_origin(returned) or returned) in (Iterable, Generator)
+    return returned if is_known else types.GenericAlias(Iterable, yielded)
 
 
 def named_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -32,7 +32,7 @@ def item_labels(
         return range(len(values))
     keys = [look_up(value, step.key) for value in values]
     secret = bool(below(step.hidden, step.key)) and not any(
-        is_traced(_label(key, secret=False)) for key in keys if key is not MISSING
+        is_traced(label_of(key, secret=False)) for key in keys if key is not MISSING
     )
     first_with: dict[str, int] = {}
     for index, key in enumerate(keys):
@@ -41,18 +41,21 @@ def item_labels(
                 f"item {index} has no {format_path(step.key)}, which is the loop's key. "
                 "Give every item one, or choose another key."
             )
-        label = _label(key, secret=secret)
+        label = label_of(key, secret=secret)
         first = first_with.setdefault(label, index)
         if first != index:
-            shown = label if secret else shorten(str(key), _MAX_LABEL)
-            raise RuleError(
-                f'items {first} and {index} have the same key, "{shown}". '
-                "Remove the duplicate, or choose a key that is unique."
-            )
+            raise same_key(f"items {first} and {index}", label if secret else str(key))
     return list(first_with)
 
 
-def _label(key: Any, *, secret: bool) -> str:
+def same_key(items: str, key: str) -> RuleError:
+    return RuleError(
+        f'{items} have the same key, "{shorten(key, _MAX_LABEL)}". '
+        "Remove the duplicate, or choose a key that is unique."
+    )
+
+
+def label_of(key: Any, *, secret: bool) -> str:
     text = str(key) if isinstance(key, str) else encode_sorted(key).decode()
     if secret or len(text) > _MAX_LABEL:
         return f"{'' if secret else escape(text[:_MAX_LABEL])}~{digest_of(text.encode())}"

@@ -35,11 +35,15 @@ from wf_core.journal.records import (
     Failed,
     Forgot,
     Keyed,
+    LoopFact,
     Moved,
+    NamedBlob,
+    PartSaved,
     Raised,
     Record,
     Refreshed,
     Restarted,
+    Spent,
     Succeeded,
     Timed,
 )
@@ -87,12 +91,19 @@ class Journal:
         # For a body's equal calls: what the task that took each number had done before.
         self.claims: dict[str, dict[int, str]] = {}
         self.loops_with_success: set[str] = set()
+        # For loops over sources. Only a run with no store has its blobs here.
+        self.saved_parts: dict[str, PartSaved] = {}
+        self.times_saved: Counter[str] = Counter()
+        self.facts: dict[str, str] = {}
+        self.blobs: dict[str, bytes] = {}
+        self._times_forgotten: Counter[str] = Counter()
         self._failed_bodies: dict[str, tuple[int, BodyFailed]] = {}
         self.has_other_revisions = False
         # Whether this session was asked to try all failed items again.
         self.retries_failures = False
         # The keyed records that no visit has taken yet, by their position in the journal.
-        self._records: list[Keyed | None] = []
+        self._records: dict[int, Keyed] = {}
+        self._next_position = 0
         self._positions: dict[str, tuple[int, ...]] = {}
         # For a frame, the position before which its failures, or all its records, do not count.
         self._forgotten: dict[str, int] = {}
@@ -110,10 +121,10 @@ class Journal:
         self.spending.mark_inherited()
         for record in records:
             self.add(record)
-        self.has_records = bool(self._records)
+        self.has_records = self._next_position > 0
 
     def add(self, record: Record) -> None:
-        position = len(self._records)
+        position = self._next_position
         if type(record) is Called or isinstance(record, Keyed):
             self._append(record)
             if isinstance(record, Asked):
@@ -130,7 +141,7 @@ class Journal:
             self.loops_with_success.add(record.key)
         elif isinstance(record, BodyFailed):
             self._failed_bodies[record.frame] = position, record
-            self._records.append(None)  # So that a retry which follows has a later position.
+            self._next_position += 1  # So that a retry which follows has a later position.
         elif isinstance(record, Charged):
             self.spending.add_charge(record)
         elif isinstance(record, CacheHit):
@@ -140,6 +151,15 @@ class Journal:
         elif isinstance(record, Cached):
             for key in record.keys:
                 self.unsaved_entries.pop(key, None)
+        elif isinstance(record, Spent):
+            self.spending.add_total(record)
+        elif isinstance(record, PartSaved):
+            self.saved_parts[record.part] = record
+            self.times_saved[record.part] += 1
+        elif isinstance(record, LoopFact):
+            self.facts[record.name] = record.value
+        elif isinstance(record, NamedBlob):
+            self.blobs[record.name] = record.data
         elif isinstance(record, Refreshed):
             self.refreshes_cache = True
         elif isinstance(record, Began):
@@ -158,6 +178,27 @@ class Journal:
             self.salts.update(dict.fromkeys(record.frames, record.salt.encode()))
         elif isinstance(record, Forgot) and not self.keeps_failures:
             self._forgotten.update(dict.fromkeys(record.frames, position))
+            self._times_forgotten.update(record.frames)
+
+    def release(self, key: str) -> None:
+        """Drop what is held for a key or a frame of an item that has ended."""
+        for position in self._positions.pop(key, ()):
+            self._records.pop(position, None)
+        failure = self._failed_bodies.pop(key, None)
+        for inner in (key, *failure[1].failed) if failure else (key,):
+            self._forgotten.pop(inner, None)
+            self._times_forgotten.pop(inner, None)
+        self.claims.pop(key, None)
+        self.times_asked.pop(key, None)
+        self.loops_with_success.discard(key)
+
+    def retries_of(self, key: str) -> int:
+        """How often the failures under this key were to be tried again."""
+        count = 0
+        while key:
+            count += self._times_forgotten[key]
+            key = key.rpartition(":")[0]
+        return count
 
     def recall(self, key: str, digest: str) -> Sequence[Keyed]:
         """Take what is recorded for this visit. A visit happens once, so that is then dropped."""
@@ -165,15 +206,15 @@ class Journal:
         if positions is None:
             return ()
         if len(positions) == 1 and not self._restarted:  # The usual case, which is kept quick.
-            only = self._records[positions[0]]
+            only = self._records.get(positions[0])
             if type(only) is Called and only.digest == digest:
-                self._records[positions[0]] = None
+                del self._records[positions[0]]
                 return (only,)
         found, others = [], []
         for position, record in self._valid_records(key, positions):
             if record.digest == digest:
                 found.append(record)
-                self._records[position] = None
+                del self._records[position]
             else:
                 others.append(position)
         if others:
@@ -217,8 +258,8 @@ class Journal:
         """The keys at which another revision recorded this digest for this item."""
         if self._movable is None:
             self._movable = defaultdict(dict)
-            for position, record in enumerate(self._records):
-                if record is not None and self._is_of_other_revision(position):
+            for position, record in self._records.items():
+                if self._is_of_other_revision(position):
                     earlier = self._earlier_items.get((record.key, record.digest), ())
                     for labels in (record.item, *earlier):
                         self._movable[record.digest, labels][record.key] = None
@@ -270,7 +311,7 @@ class Journal:
         if record.call is None:
             return record.entry
         positions = self._positions.get(record.call)
-        called = self._records[positions[-1]] if positions else None
+        called = self._records.get(positions[-1]) if positions else None
         if not isinstance(called, Called):
             raise DamagedError(
                 f'The journal has lost the result of "{record.call}". Restore the run from a '
@@ -279,16 +320,17 @@ class Journal:
         return replace(record.entry, value=called.output)
 
     def _append(self, record: Keyed) -> None:
-        earlier, position = self._positions.get(record.key), len(self._records)
+        earlier, position = self._positions.get(record.key), self._next_position
         self._positions[record.key] = (*earlier, position) if earlier else (position,)
-        self._records.append(record)
+        self._records[position] = record
+        self._next_position += 1
 
     def _valid_records(self, key: str, positions: Sequence[int]) -> list[tuple[int, Keyed]]:
         """The records at these positions, as the restarts and retries since have left them."""
         restarted = _latest(self._restarted, key) if self._restarted else 0
         valid = []
         for position in positions:
-            record = self._records[position]
+            record = self._records.get(position)
             if record is None or position < restarted:
                 continue
             if type(record) is Failed and position < _latest(self._forgotten, key):

@@ -10,6 +10,8 @@ from typing import Final
 
 from msgspec import Raw, Struct
 
+from wf_core.journal.progress import HandlerSpending
+
 # The id of the frame that runs the whole workflow.
 ROOT: Final = "root"
 
@@ -213,6 +215,60 @@ class Refreshed(_Record, tag="refreshed"):
     """This run bypasses the cache, and replaces what it holds."""
 
 
+class Spent(_Record, tag="spent"):
+    """The sum of many `Charged` and `CacheHit` records. `cost` is a decimal number."""
+
+    cost: str
+    of_items: float
+    handlers: dict[str, HandlerSpending]
+
+
+class NamedBlob(_Record, tag="blob"):
+    """The items or the results of one part. A store keeps it apart from the journal."""
+
+    name: str
+    data: bytes
+
+
+class PartOpened(_Record, tag="part_opened"):
+    """Some items of a part start, or go on.
+
+    `retries` is how often the loop's failed items had been retried by then. `restarts` has the
+    salt of each frame in the part that had been restarted.
+    """
+
+    part: str
+    loop_key: str
+    retries: int
+    restarts: dict[str, str]
+
+
+class PartSaved(_Record, tag="part_saved"):
+    """The items of a part that have ended are in its blob of results, which has this `digest`.
+
+    They stand for as long as the four fields from `items` to `restarts` are as they are now.
+    `serial` counts the earlier saves, and `failures` includes those of inner loops.
+    """
+
+    part: str
+    serial: int
+    digest: str
+    items: str
+    revision: str
+    retries: int
+    restarts: dict[str, str]
+    succeeded: int
+    failed: int
+    failures: int
+
+
+class LoopFact(_Record, tag="fact"):
+    """Something that a loop need not do or find out again. The latest value of a name counts."""
+
+    name: str
+    value: str
+
+
 Keyed = Called | Failed | Raised | Asked | Timed | Postponed
 Record = (
     Keyed
@@ -230,6 +286,11 @@ Record = (
     | Cached
     | CacheHit
     | Refreshed
+    | Spent
+    | NamedBlob
+    | PartOpened
+    | PartSaved
+    | LoopFact
 )
 
 # Has every failed call of a run made again.

@@ -8,13 +8,14 @@ from decimal import Decimal
 from msgspec.structs import replace
 
 from wf_core.journal.progress import HandlerSpending
-from wf_core.journal.records import CacheHit, Charged
+from wf_core.journal.records import CacheHit, Charged, Spent
 
 
 class Spending:
     """The sums of a journal's charges. The items are those of the outermost loops."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, by_item: bool = True) -> None:
+        self._by_item = by_item
         self.cost = Decimal()
         # What the runs that this one carries on had spent and saved. Those are parts of the sums.
         self.inherited_cost = self.inherited_saved = 0.0
@@ -28,7 +29,7 @@ class Spending:
         handler = self._by_handler[charge.handler]
         handler.cost += charge.amount
         handler.tokens += charge.tokens
-        for item in charge.items:
+        for item in charge.items if self._by_item else ():
             self._by_open_item[item] += charge.amount / len(charge.items)
         if charge.items:
             self._of_all_items += charge.amount
@@ -37,6 +38,19 @@ class Spending:
         handler = self._by_handler[hit.handler]
         handler.cache_hits += 1
         handler.saved += hit.saved
+
+    def add_total(self, total: Spent) -> None:
+        """Its items are all taken to have ended."""
+        self.cost += Decimal(total.cost)
+        self._of_all_items += total.of_items
+        self._of_ended_items += total.of_items
+        for name, spent in total.handlers.items():
+            handler = self._by_handler[name]
+            for field in spent.__struct_fields__:
+                setattr(handler, field, getattr(handler, field) + getattr(spent, field))
+
+    def total(self) -> Spent:
+        return Spent(str(self.cost), self._of_all_items, self.by_handler())
 
     def mark_inherited(self) -> None:
         self.inherited_cost = float(self.cost)

@@ -29,6 +29,10 @@ class Bridge:
         self._context.now = now
         self._scheduler.run_ready()
 
+    @property
+    def is_stopped(self) -> bool:
+        return self._scheduler.stopped is not None
+
     def abandon(self, frame: Frame) -> None:
         abandon(self._scheduler, [frame])
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from zlib import crc32
 
@@ -11,6 +11,7 @@ from wf_core.compiler.plan import Link, Plan, Step
 from wf_core.errors import RuleError
 from wf_core.journal.checked import Checker
 from wf_core.journal.lookup import Journal
+from wf_core.journal.parts import Entry
 from wf_core.journal.records import CacheEntry, Failed, Keyed, Moved, Raised, Record
 from wf_core.journal.trace import MICROS, Row
 from wf_core.machine.cache_key import CacheKey
@@ -36,7 +37,7 @@ class StepContext:
         self,
         run_id: str,
         journal: Journal,
-        traced: Mapping[str, int],
+        traced: dict[str, int],
         max_steps: int,
         mask: Callable[[str], str],
     ) -> None:
@@ -47,7 +48,7 @@ class StepContext:
         self.mask = mask
         self.now = 0.0
         # New journal records and trace rows, in order, until they are stored.
-        self.log: deque[Record | Row] = deque()
+        self.log: deque[Entry] = deque()
         self.stats = Stats()
         self.checker = Checker(journal, self.log.append)
         # None where there is no database, as in a unit test.

@@ -159,8 +159,14 @@ class External(Effect):
     """Wait until code outside the machine, such as a body's asyncio task, wakes this frame."""
 
 
-class Spawn(Effect):
-    """Run child frames, and wait for them. `failure` is then the first of theirs, in order.
+class Children(Effect, kw_only=True):
+    """Run child frames, and wait for them. `failure` is then the first of theirs, in order."""
+
+    failure: Failure | None = None
+
+
+class Spawn(Children):
+    """Run these frames.
 
     `on_completed` gets each child that completes, and the last position that may still run. It
     may return one more child to run, or raise a `Failure`.
@@ -168,7 +174,6 @@ class Spawn(Effect):
 
     children: list[Frame]
     on_completed: Callable[[Any, int], Frame | None] | None = None
-    failure: Failure | None = None
 
 
 class LoopBody(Protocol):
@@ -187,19 +192,23 @@ class LoopBody(Protocol):
         """Take a failure that the loop skips or collects."""
 
 
-class ForEach(Effect):
-    """Run a frame for each value, and wait for them. `labels` are the last parts of their ids.
+class Items(Children):
+    """Run a frame for each item of a loop."""
+
+    step: ForeachStep
+    key: str
+
+
+class ForEach(Items):
+    """The items are these values. `labels` are the last parts of their ids.
 
     With its own `failure_limit`, the loop counts each failure as it happens.
     """
 
-    step: ForeachStep
-    key: str
     values: list[Any]
     labels: Sequence[int | str]
     body: LoopBody
     failure_limit: FailureLimit | None = None
-    failure: Failure | None = None
 
 
 class Conflict(Effect):
@@ -213,7 +222,7 @@ def perform(effect: Effect) -> Steps[None]:
     yield effect
     if effect.frame.is_abandoned:
         raise AbandonedError
-    if isinstance(effect, Spawn | ForEach) and effect.failure is not None:
+    if isinstance(effect, Children) and effect.failure is not None:
         raise effect.failure
 
 

@@ -8,10 +8,9 @@ from wf_core.models.steps import ForeachItemErrorPolicy
 
 
 class FailureLimit:
-    """Counts the failed items of one loop against `max_failures` and `max_failure_ratio`."""
+    """Holds the failed items of one loop to `max_failures` and `max_failure_ratio`."""
 
     def __init__(self, policy: ForeachItemErrorPolicy, item_count: int) -> None:
-        self.frame_ids: list[str] = []
         self._item_count = item_count
         count, ratio = policy.max_failures, policy.max_failure_ratio
         # The margin keeps 0.29 of 100 items from coming out as 28.99….
@@ -19,14 +18,21 @@ class FailureLimit:
         self._allowed = min(item_count if count is None else count, by_ratio)
         self._option = "max_failures" if self._allowed == count else "max_failure_ratio"
 
-    def add(self, frame_id: str, failure: Failure) -> RuleError | None:
-        """Count a failed item. Gives the loop's error if there are now too many."""
-        self.frame_ids.append(frame_id)
-        if len(self.frame_ids) <= self._allowed:
+    def error_for(self, count: int, last: Failure | None) -> RuleError | None:
+        """The loop's error, if so many failed items are too many."""
+        cause = self._cause(count)
+        if cause is None:
             return None
-        error = RuleError(
-            f"{len(self.frame_ids):,} of {self._item_count:,} items have failed, which is more "
-            f"than {self._option} allows. Fix the cause, or raise the limit. The last was {failure}"
-        )
-        error.__cause__, error.hidden_texts = failure.cause, failure.hidden_texts
+        if last is None:
+            return RuleError(cause)
+        error = RuleError(f"{cause} The last was {last}")
+        error.__cause__, error.hidden_texts = last.cause, last.hidden_texts
         return error
+
+    def _cause(self, count: int) -> str | None:
+        if count <= self._allowed:
+            return None
+        return (
+            f"{count:,} of {self._item_count:,} items have failed, which is more than "
+            f"{self._option} allows. Fix the cause, or raise the limit."
+        )

@@ -16,6 +16,7 @@ from msgspec import Struct, field
 from wf_core.compiler.plan import Step
 from wf_core.compiler.reads import Item
 from wf_core.errors import RuleError
+from wf_core.journal.progress import FailedItem
 
 # The kind of a frame that carries out one `await` of a body. It has that body's id.
 AWAIT: Final = "await"
@@ -54,6 +55,12 @@ class FrameGroup(Protocol):
     def child_ended(self, child: Frame) -> None: ...
 
     def fail_step(self, position: int, error: RuleError) -> None: ...
+
+
+class PartOfLoop(Protocol):
+    """A part of a loop over a source. It keeps its own list of failures."""
+
+    def list_failure(self, frame: Frame, failure: FailedItem) -> None: ...
 
 
 class PauseScope:
@@ -142,6 +149,7 @@ class Frame(Struct, eq=False):
     entry: WindowEntry | None = None
     # Whether a loop around it will skip or collect its failure.
     failure_is_handled: bool = False
+    part: PartOfLoop | None = None
     step: Step | None = None
     prior_outcome: str | None = None
     status: FrameStatus = FrameStatus.PENDING
@@ -176,6 +184,7 @@ class Frame(Struct, eq=False):
             self.salt,
             self.entry,
             self.failure_is_handled,
+            self.part,
         )
 
     def ancestry(self) -> list[Frame]:

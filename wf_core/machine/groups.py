@@ -6,7 +6,7 @@ import sys
 
 from wf_core.errors import RuleError
 from wf_core.machine.context import StepContext
-from wf_core.machine.effects import Call, ForEach, Spawn
+from wf_core.machine.effects import Call, Children, Spawn
 from wf_core.machine.failures import Failure
 from wf_core.machine.frames import Frame, FrameStatus
 from wf_core.machine.scheduler import Scheduler
@@ -21,7 +21,7 @@ class Group:
     first failure in order counts.
     """
 
-    def __init__(self, scheduler: Scheduler, context: StepContext, effect: Spawn | ForEach) -> None:
+    def __init__(self, scheduler: Scheduler, context: StepContext, effect: Children) -> None:
         self._scheduler = scheduler
         self._context = context
         self._effect = effect

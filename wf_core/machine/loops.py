@@ -1,8 +1,8 @@
-"""Runs a loop: it admits items, and hands their results over in item order."""
+"""What every loop does: it starts items within its window, and ends a sample or a shard."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from hashlib import blake2b
 from typing import Any
 from zlib import crc32
@@ -11,11 +11,8 @@ from msgspec import Raw
 
 from wf_core.compiler.reads import Item
 from wf_core.compiler.redaction import without
-from wf_core.errors import RuleError
-from wf_core.journal.records import Forgot
 from wf_core.machine.context import StepContext
-from wf_core.machine.effects import ForEach
-from wf_core.machine.failure_limit import FailureLimit
+from wf_core.machine.effects import Items
 from wf_core.machine.failures import Failure
 from wf_core.machine.frames import Frame, PauseScope, Window, WindowEntry
 from wf_core.machine.groups import Group
@@ -27,91 +24,52 @@ from wf_core.values import encode, encode_sorted
 
 
 class Loop(Group):
-    """Carries out a `ForEach` effect. With a `share`, it runs some items, and stops the run."""
+    """The base of `ListLoop` and `FedLoop`. With a `share`, it runs only some items."""
 
     def __init__(
         self,
         scheduler: Scheduler,
         context: StepContext,
-        effect: ForEach,
+        effect: Items,
         share: Shard | Sample | None,
     ) -> None:
         super().__init__(scheduler, context, effect)
-        frame, policy = effect.frame, effect.step.model.item_error
-        self._step, self._key, self._body = effect.step, effect.key, effect.body
-        self._values, self._labels = effect.values, effect.labels
-        self._handles_failures = policy.action != "fail"
-        self._failure_limit = effect.failure_limit or FailureLimit(policy, len(self._values))
-        self._counts_in_order = frame.failure_is_handled and effect.failure_limit is None
+        frame, concurrent = effect.frame, effect.step.model.concurrent
+        self.is_outermost = not any(outer.item for outer in frame.ancestry())
+        self.window: Window | None = None
+        if concurrent is not None:
+            self.window = Window(frame, self, concurrent.max_active, concurrent.max_outstanding)
+        self._step, self._key = effect.step, effect.key
+        self._handles_failures = effect.step.model.item_error.action != "fail"
+        self._parks = concurrent is not None and concurrent.interrupt == "park"
         self._is_sharded = isinstance(share, Shard)
         self._sampled: SampledLoop | None = None
-        self._indices = self._choose_items(share)
-        # How many of those have been admitted in their turn, and how many handed over.
-        self._admitted = self._handed_over = 0
-        # The items that a replay has admitted before their turn.
-        self._replayed: set[int] = set()
-        # Results that wait for those of earlier items.
-        self._early_results: dict[int, Any] = {}
-        self._is_outermost = not any(outer.item for outer in frame.ancestry())
-        if self._is_outermost:
-            context.stats.items += len(self._indices)
-
-        concurrent = effect.step.model.concurrent
-        self._parks = concurrent is not None and concurrent.interrupt == "park"
-        self.window: Window | None = None
-        if concurrent is None:
-            self._admit_serially()
-        else:
-            self.window = Window(frame, self, concurrent.max_active, concurrent.max_outstanding)
-            scheduler.add_window(self.window, self._replay(self.window) if context.traced else None)
-
-    def _choose_items(self, share: Shard | Sample | None) -> Sequence[int]:
-        length, concurrent = len(self._values), self._step.model.concurrent
-        if share is None:
-            return range(length)
-        if isinstance(share, Shard):
-            return share.of(self._labels)
-        indices = share.of(length, is_serial=concurrent is None)
-        max_active = 1 if concurrent is None else concurrent.max_active
-        self._sampled = SampledLoop(self._key, length, max_active, [*map(self._frame_id, indices)])
-        self._context.stats.sampled_loops.append(self._sampled)
-        return indices
 
     def has_next(self) -> bool:
-        while self._admitted < len(self._indices):
-            index = self._indices[self._admitted]
-            if index not in self._replayed:
-                return index <= self._cutoff
-            self._replayed.remove(index)
-            self._admitted += 1
-        return False
+        raise NotImplementedError
 
     def admit_next(self, entry: WindowEntry | None) -> None:
-        self._admitted += 1
-        self._admit(self._indices[self._admitted - 1], entry)
+        raise NotImplementedError
+
+    def _take_sample(self, sample: Sample, length: int) -> Sequence[int]:
+        """The positions of the items to run."""
+        max_active = 1 if self.window is None else self.window.max_active
+        self._sampled = SampledLoop(self._key, length, max_active, [])
+        self._context.stats.sampled_loops.append(self._sampled)
+        return sample.of(length, is_serial=self.window is None)
 
     def _admit_serially(self) -> None:
         if self._effect.failure is None and self.has_next():
             self.admit_next(None)
 
-    def _replay(self, window: Window) -> Iterator[bool]:
-        """Start the items that an earlier session had started, even if the window is full."""
-        for index in self._indices:
-            if index <= self._cutoff and self._frame_id(index) in self._context.traced:
-                self._replayed.add(index)
-                self._admit(index, WindowEntry(window))
-                self.has_next()  # This keeps `_replayed` small.
-                yield True
-
-    def _frame_id(self, index: int) -> str:
-        return f"{self._key}:{self._labels[index]}"
-
-    def _admit(self, index: int, entry: WindowEntry | None) -> None:
-        parent, journal, value = self._frame, self._context.journal, self._values[index]
-        label = f":{self._labels[index]}"
-        child = parent.child(self._key + label, "item", index)
+    def _new_item(
+        self, index: int, label: int | str, value: Any, entry: WindowEntry | None
+    ) -> Frame:
+        """An item's frame, traced and ready for its steps."""
+        parent, journal, suffix = self._frame, self._context.journal, f":{label}"
+        child = parent.child(self._key + suffix, "item", index)
         child.item = Item(self._step.id, index, value, parent.item)
-        child.item_labels += label
+        child.item_labels += suffix
         identity = parent.item_digest + encode_sorted(value)
         if child.id in journal.salts:
             if journal.began_in_format_1:
@@ -125,10 +83,14 @@ class Loop(Group):
         if self._parks:
             child.pause_scope = PauseScope(parent.pause_scope)
         mark = crc32(child.salt, int.from_bytes(child.item_digest[:4])) or 1
-        if self._context.traced.get(child.id) != mark:
+        traced = self._context.traced.get(child.id)
+        if traced != mark:
+            if traced is not None:
+                self._context.stats.readmitted.add(child.id)
             self._trace_admission(child, value, mark)
-        self._body.start(child)
-        self._spawn(child)
+        if self._sampled is not None:
+            self._sampled.frame_ids.append(child.id)
+        return child
 
     def _trace_admission(self, child: Frame, value: Any, mark: int) -> None:
         context, step = self._context, self._step
@@ -158,60 +120,10 @@ class Loop(Group):
             loops.remove(sampled)
         return has_failed
 
-    def _take_result(self, child: Frame) -> None:
-        if self.window is not None and child.entry is not None:
-            self._scheduler.leave_window(child.entry)
-        if child.is_abandoned:
-            return
-        if self._is_outermost:
-            self._context.stats.items_done += 1
-            self._context.journal.spending.end_item(child.id)
-        if isinstance(child.result, Failure):
-            self._take_failure(child, child.result)
+    def _list_failure(self, child: Frame, failure: Failure) -> None:
+        """List a failure that the loop skips or collects."""
+        item = failure.as_item(child, handled=True)
+        if child.part is None:
+            self._context.stats.failures.append(item)
         else:
-            try:
-                self._early_results[child.position] = self._body.result_of(child)
-            except RuleError as error:
-                self.fail_step(child.position, error)
-        while self._early_results:
-            index = self._indices[self._handed_over]
-            if index not in self._early_results or index > self._cutoff:
-                break
-            self._handed_over += 1
-            self._hand_over(index, self._early_results.pop(index))
-        if self.window is None:
-            self._admit_serially()
-
-    def _take_failure(self, child: Frame, failure: Failure) -> None:
-        stats = self._context.stats
-        stats.items_failed += self._is_outermost
-        if not self._handles_failures:
-            self._fail(child.position, failure)
-            return
-        stats.failures.append(failure.as_item(child, handled=True))
-        self._early_results[child.position] = failure
-        # Too many failures stop the run at once. If an outer loop would handle that, they are
-        # counted in item order instead, so that its result does not depend on timing.
-        if not self._counts_in_order:
-            self._count_failure(child.position, failure)
-
-    def _hand_over(self, index: int, result: Any) -> None:
-        if isinstance(result, Failure):
-            if self._counts_in_order:
-                self._count_failure(index, result)
-            self._body.add_failure(index, self._frame_id(index), result)
-            return
-        try:
-            self._body.add_result(index, result)
-        except RuleError as error:
-            self.fail_step(index, error)
-
-    def _count_failure(self, index: int, failure: Failure) -> None:
-        error = self._failure_limit.add(self._frame_id(index), failure)
-        if error is None:
-            return
-        if not self._frame.failure_is_handled:
-            # These items have failed the run after all, so a resume repeats them.
-            failed = self._failure_limit.frame_ids
-            self._context.log.append(Forgot(failed[-1:] if self._effect.failure else failed.copy()))
-        self.fail_step(index, error)
+            child.part.list_failure(child, item)

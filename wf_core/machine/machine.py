@@ -25,10 +25,11 @@ from wf_core.machine.effects import (
 )
 from wf_core.machine.equal_calls import EqualCalls
 from wf_core.machine.failures import Failure
+from wf_core.machine.fed_loop import FedLoop, ForEachFed
 from wf_core.machine.frames import AWAIT, Effect, Frame, FrameStatus
 from wf_core.machine.groups import SpawnGroup, fail_run
 from wf_core.machine.limits import RunLimits
-from wf_core.machine.loops import Loop
+from wf_core.machine.list_loop import ListLoop
 from wf_core.machine.monitor import Monitor
 from wf_core.machine.sampling import Sample
 from wf_core.machine.scheduler import Scheduler
@@ -266,20 +267,24 @@ class Machine:
             case Spawn():
                 return SpawnGroup(scheduler, context, effect).block_parent()
             case ForEach():
-                return Loop(scheduler, context, effect, self._share_of(effect)).block_parent()
+                share = self._share_of(effect.key, len(effect.values))
+                return ListLoop(scheduler, context, effect, share).block_parent()
+            case ForEachFed():
+                share = self._share_of(effect.key, effect.length)
+                return FedLoop(scheduler, context, effect, share).block_parent()
             case Conflict() if frame.group is not None:
                 frame.group.fail_step(frame.position, effect.error)
                 return False
         raise TypeError(f"The machine cannot carry out {effect!r}.")
 
-    def _share_of(self, loop: ForEach) -> Shard | Sample | None:
+    def _share_of(self, key: str, length: int) -> Shard | Sample | None:
         """What chooses the items of this loop. A loop inside a sampled item runs whole."""
         sample, shard = self._sample, self._shard
-        if sample is not None and len(loop.values) > sample.size:
+        if sample is not None and length > sample.size:
             sampled = {each.key for each in self._context.stats.sampled_loops}
-            if not is_inside(loop.key, sampled):
+            if not is_inside(key, sampled):
                 return sample
-        return shard if shard is not None and shard.loop_key == loop.key else None
+        return shard if shard is not None and shard.loop_key == key else None
 
     def _end(self, frame: Frame) -> None:
         if frame.kind == AWAIT:
@@ -292,4 +297,5 @@ class Machine:
             frame.group.child_ended(frame)
         elif has_failed:
             fail_run(self._scheduler, self._context, frame.result)
-        stats.ended_frames.append(frame.snapshot())
+        if frame.part is None:
+            stats.ended_frames.append(frame.snapshot())

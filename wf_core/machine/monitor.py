@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from wf_core.journal.progress import (
     FailedItem,
     HandlerSpending,
@@ -80,7 +82,7 @@ class Monitor:
             calls_made=stats.calls_made,
             calls_reused=stats.calls_reused,
             calls_changed=journal.changed,
-            failures=len(stats.failures),
+            failures=len(stats.failures) + stats.failures_in_parts,
             questions=0 if self.has_failed else len(self._scheduler.questions),
             cost=float(journal.spending.cost),
             tokens=sum(handler.tokens for handler in spent),
@@ -104,7 +106,15 @@ class Monitor:
         return [] if self.has_failed else list(self._scheduler.questions.values())
 
     def failures(self, start: int = 0) -> list[FailedItem]:
+        """All but those that the parts of a loop over a source list."""
         return self._stats.failures[start:]
+
+    def stored_loops(self) -> dict[str, int]:
+        return self._stats.stored_loops.copy()
+
+    def readmitted(self) -> Collection[str]:
+        """This is not copied. It only grows, and is only asked whether it holds an item."""
+        return self._stats.readmitted
 
     def tracebacks(self, start: int) -> list[Traceback]:
         """One for each cause of failure and each line that raised it, in the order they came."""

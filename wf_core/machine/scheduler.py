@@ -29,7 +29,7 @@ or a new wait.
 Other rules of concurrent loops
 -------------------------------
 
-- Results are combined in item order, whatever order items end in: `Loop` in `loops.py`.
+- Results are combined in item order, whatever order items end in: `list_loop.py`.
 - Which failure counts when several items fail, and which items are abandoned: `groups.py`.
 - When a body counts as live work: `bodies/activity.py`.
 - Equal calls of a cached handler: `equal_calls.py`. Batches: `batches.py`.

@@ -36,6 +36,13 @@ class Stats:
     open_frames: dict[Frame, None] = field(default_factory=dict)
     ended_frames: list[ExecutionFrame] = field(default_factory=list)
     sampled_loops: list[SampledLoop] = field(default_factory=list)
+    # The items that were traced before, and have started anew.
+    readmitted: set[str] = field(default_factory=set)
+    # For loops over sources: each one's number of parts, and the failures that those list.
+    stored_loops: dict[str, int] = field(default_factory=dict)
+    failures_in_parts: int = 0
+    # The folders that loops have finished writing.
+    outputs: list[str] = field(default_factory=list)
 
     def add_example(self, failure: Failure) -> None:
         cause = failure.cause

@@ -23,6 +23,8 @@ class StopReason(StrEnum):
     FAILURE = "failure"
     # The run fails, and can go on once the database for the cache and the limits is back.
     DATABASE_FAILED = "database_failed"
+    # The same for the folder that a loop writes into.
+    OUTPUT_FAILED = "output_failed"
     # The run fails, and trying again unchanged would not help. These are stored as `stopped_by`.
     STOP_RUN = "stop_run"
     MAX_COST = "max_cost"
@@ -50,8 +52,8 @@ class Stop:
 
     @property
     def fails_run(self) -> bool:
-        is_database = self.reason is StopReason.DATABASE_FAILED
-        return self.is_final or self.failure is not None or is_database
+        is_outage = self.reason in (StopReason.DATABASE_FAILED, StopReason.OUTPUT_FAILED)
+        return self.is_final or self.failure is not None or is_outage
 
     def replaces(self, earlier: Stop) -> bool:
         """Whether to report this stop instead. Calls in flight can still fail a stopped run."""

@@ -15,6 +15,7 @@ from wf_core.journal.records import Record
 from wf_core.journal.trace import Row, moment
 from wf_core.machine.frames import ExecutionFrame
 from wf_core.questions.models import InterruptRequest
+from wf_core.storage.archive import whole_journal
 from wf_core.storage.format import VERSION, damaged, parse, require_version
 from wf_core.storage.reader import RunStores
 from wf_core.values import Json, as_plain, decode, encode, pack, unpack
@@ -85,6 +86,11 @@ class History:
         if isinstance(self.entries, RunStores):
             return list(self.entries.reopen().journal({}))
         return [entry for entry in self.entries if not isinstance(entry, Row)]
+
+    def records_with_parts(self) -> list[Record]:
+        if isinstance(self.entries, RunStores):
+            return list(whole_journal(self.entries.reopen()))
+        return self.records()
 
     def rows(self) -> list[Row]:
         if isinstance(self.entries, RunStores):
@@ -169,7 +175,7 @@ def dump_run_state(run: RunState) -> Json:
         workflow_input=given,
         input_notes=notes_in(given),
         frames=history.frames,
-        journal=history.records(),
+        journal=history.records_with_parts(),
         trace=history.rows(),
         **{name: getattr(run, name) for name in _SHARED},
     )

@@ -24,6 +24,7 @@ from wf_core.graph.state import State
 from wf_core.graph.walk import root_frame
 from wf_core.journal.keys import revision_of
 from wf_core.journal.lookup import Journal
+from wf_core.journal.parts import Notice
 from wf_core.journal.progress import Forecast, RunStatus
 from wf_core.journal.records import RETRY_FAILED, Answered, Forgot, Record, Refreshed, Restarted
 from wf_core.journal.trace import Row
@@ -46,12 +47,14 @@ from wf_core.runtime.inputs import refusing_input
 from wf_core.runtime.resources import Resources
 from wf_core.runtime.run_state import History, RunState
 from wf_core.runtime.sync_driver import SyncDriver
+from wf_core.storage.archive import MemoryArchive, StoredArchive
 from wf_core.storage.background import Attachments, BackgroundWriter, SaveOptions
+from wf_core.storage.browsing import Filter, Trace
 from wf_core.storage.display import Display
 from wf_core.storage.format import VERSION, Head
 from wf_core.storage.privacy import Privacy
 from wf_core.storage.reader import StoredRun
-from wf_core.storage.summary import MAX_SESSIONS, Outline, outlines
+from wf_core.storage.summary import MAX_SESSIONS, Outline, outlines, with_earlier
 from wf_core.storage.writer import RunWriter
 from wf_core.values import Json, as_plain, encode, pack
 
@@ -137,12 +140,20 @@ class Session:
         )
         self.monitor = self._machine.monitor
         self._answers = list(answers)
+        self._upstream_runs = upstream_runs
+        self._archive = None
+        if self._writer is not None:
+            self._archive = StoredArchive(self._writer, upstream_runs, context.log)
+        self._earlier_graphs: list[Outline] = []
         self._bodies: Host | None = None
         if plan.has_bodies():
             hosting = HostOptions(
                 trace=partial(_rows_of, run, upstream_runs),
                 clock=options.clock,
+                archive=self._archive or MemoryArchive(context.journal, context.log),
+                retry_seconds=options.saving.retry_seconds,
                 shard=options.shard,
+                is_sample=options.sample is not None,
                 fakes=options.fakes,
             )
             self._bodies = Host(context, self._machine.bridge, hosting)
@@ -193,6 +204,8 @@ class Session:
             if self._background is not None:
                 stack.push_async_callback(asyncio.to_thread, self._finish_saving)
             driver = make_driver(self._environment(stack), self._background, limiter)
+            if self._bodies is not None:
+                self._bodies.go_live()
             yield driver
 
     def save_head(self) -> None:
@@ -258,7 +271,8 @@ class Session:
     def _history(self) -> History:
         context, run = self._context, self._run
         first_version = 1 if context.journal.began_in_format_1 else VERSION
-        entries = run.stores if isinstance(run, StoredRun) else [*_entries_of(run), *context.log]
+        logged = (entry for entry in context.log if not isinstance(entry, Notice))
+        entries = run.stores if isinstance(run, StoredRun) else [*_entries_of(run), *logged]
         return History(context.run_id, first_version, self._input, self.monitor.frames(), entries)
 
     def _environment(self, stack: ExitStack | AsyncExitStack) -> Environment:
@@ -285,16 +299,23 @@ class Session:
         return replace(environment, database=database, cache=cache)
 
     def _start_saving(self, on_error: Callable[[], object]) -> None:
-        writer, saving = self._writer, self._options.saving
-        if writer is None:
+        writer, archive, saving = self._writer, self._archive, self._options.saving
+        if writer is None or archive is None:
             return
         run, head, privacy = writer.run, writer.head, writer.stores.privacy
         summary = run.summary()
         summary.sessions = [*summary.sessions, (time.time(), saving.label)][-MAX_SESSIONS:]
-        summary.rows = sum(segment.rows for segment in run.segments())
+        with_parts = [each for each in (run, *self._upstream_runs) if each.head.has_parts]
+        self._earlier_graphs = [outline for each in with_parts for outline in each.graph()]
+        upstream = [
+            step for each in with_parts if each is not run for step in each.summary().traced_steps
+        ]
+        counted, summary.rows = summary.rows, sum(segment.rows for segment in run.segments())
         privacy.scan(self._input)
         graph = None if self._bodies is None else self._outlines
-        self._display = Display(self.monitor, privacy, summary, self._context.traced, graph)
+        self._display = Display(self.monitor, writer, archive, summary, upstream, graph)
+        if head.has_parts and counted < summary.rows:  # The last session was killed.
+            self._display.count_steps(row for _, row in Trace([run]).rows(Filter(), counted))
         head.status, head.workflow_name = RunStatus.RUNNING, self._plan.workflow.name
         head.outcome = head.error = head.stopped_by = head.wake_at = head.forecast = None
         spending = self._context.journal.spending
@@ -313,9 +334,11 @@ class Session:
         self._background = BackgroundWriter(
             self._context.log, writer, self._display, saving, attachments, stop
         )
+        archive.wait_until_stored = self._background.wait_until_stored
 
     def _outlines(self) -> list[Outline]:
-        return outlines(self._plan, list(self._context.stats.edges))
+        current = outlines(self._plan, list(self._context.stats.edges))
+        return [with_earlier(outline, self._earlier_graphs) for outline in current]
 
     def _finish_saving(self) -> None:
         if self._background is not None:
@@ -329,7 +352,7 @@ class Session:
         head.stopped_by = stop.reason.value if stop and stop.is_final else None
         if stop is not None and stop.reason is StopReason.SAMPLE:
             head.stopped_by, head.forecast = stop.reason.value, self._forecast()
-        head.wake_at = self.wake_at
+        head.wake_at, head.outputs = self.wake_at, self._context.stats.outputs
         head.loops_at_max_outstanding = monitor.loops_at_max_outstanding()
         return {"output": encode(result.output) if result else None}
 

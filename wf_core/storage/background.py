@@ -11,13 +11,14 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Final
 
-from wf_core.journal.records import Record
-from wf_core.journal.trace import Row
+from wf_core.errors import StoreError
+from wf_core.journal.parts import Entry
 from wf_core.storage.display import Display
 from wf_core.storage.format import Head
 from wf_core.storage.retrying import DEFAULT_RETRY_SECONDS, seconds_to_wait_for_answer, unavailable
-from wf_core.storage.writer import RunWriter, SegmentData
-from wf_core.values import encode, encode_lines
+from wf_core.storage.routing import LogRouter
+from wf_core.storage.writer import RunWriter
+from wf_core.values import encode
 
 # A commit follows the last after this long, or twice that if only a few entries have gathered.
 GATHER_SECONDS: Final = 0.04
@@ -53,7 +54,7 @@ class BackgroundWriter:
 
     def __init__(
         self,
-        log: deque[Record | Row],
+        log: deque[Entry],
         writer: RunWriter,
         display: Display,
         options: SaveOptions,
@@ -64,6 +65,7 @@ class BackgroundWriter:
         self._log = log
         self._writer = writer
         self._display = display
+        self._router = LogRouter(writer, display)
         self._options = options
         self._attachments = attachments
         self._on_error = on_error
@@ -109,6 +111,12 @@ class BackgroundWriter:
                 self._flush = Future()
                 self._wake.set()
             return self._flush
+
+    def wait_until_stored(self) -> None:
+        """Block until all that is logged is stored. Raises if it cannot be."""
+        self.flush().result()
+        if self._closed.done():
+            raise self.error or StoreError(f"{self._writer.stores} has been closed.")
 
     def close(self, finish: Callable[[Head], Attachments]) -> None:
         """Store the rest, with what `finish` does to the head. Raises if it cannot be stored."""
@@ -171,6 +179,7 @@ class BackgroundWriter:
             self._options.before_commit(head)
             secrets = self._writer.stores.privacy.secrets_found()
             self._writer.attach(attachments | {"secrets": encode(secrets) if secrets else None})
+            self._writer.attach_catalog()
             if self.error is not None:
                 raise self.error
             self._writer.commit()
@@ -188,11 +197,5 @@ class BackgroundWriter:
         while left:
             entries = [log.popleft() for _ in range(min(left, _ENTRIES_PER_SEGMENT))]
             left -= len(entries)
-            rows = [entry for entry in entries if type(entry) is Row]
-            journal = encode_lines([entry for entry in entries if type(entry) is not Row])
-            self._writer.stores.privacy.scan(journal)
-            errors = sum(row.error is not None for row in rows)
-            self._writer.append(
-                SegmentData(journal, self._display.trace_lines(rows), len(rows), errors)
-            )
+            self._router.store(entries)
             self._moved_at = time.monotonic()

@@ -12,8 +12,9 @@ from typing import Final, Generic, TypeVar
 from wf_core.journal.keys import enclosing, is_inside
 from wf_core.journal.progress import FailedItem
 from wf_core.journal.trace import Row, moment
-from wf_core.storage.display import ListedFailure
+from wf_core.storage.archive import catalog_of
 from wf_core.storage.format import FULL_LEVEL, parse
+from wf_core.storage.part_failures import ListedFailure, list_names
 from wf_core.storage.reader import StoredRun
 from wf_core.storage.summary import Summary
 from wf_core.values import Json, decode, encode
@@ -157,15 +158,29 @@ class Trace:
                 yield from ((number, line) for number, line in numbered if wanted.may_match(line))
 
 
-def failures_in(lines: bytes, wanted: Filter, cursor: int = 0) -> Iterator[tuple[int, FailedItem]]:
-    """The failures in `lines`, a run's `failures` attachment, with their numbers."""
-    for number, line in islice(enumerate(lines.splitlines()), cursor, None):
+def failures_in(
+    runs: Sequence[StoredRun], wanted: Filter, cursor: int = 0
+) -> Iterator[tuple[int, FailedItem]]:
+    """The failures of the last of these runs, which carries on the others, with their numbers."""
+    for number, line in _failure_lines(runs, cursor):
         if wanted.may_match(line):
             listed = parse(line, ListedFailure, "The list of failures")
             failure = listed.failure
             is_wanted = wanted.cause in ("", listed.cause) and wanted.takes_frame(failure.frame_id)
             if is_wanted and wanted.node_id in ("", failure.node_id):
                 yield number, failure
+
+
+def _failure_lines(runs: Sequence[StoredRun], cursor: int) -> Iterator[tuple[int, bytes]]:
+    lines = (runs[-1].attachment("failures") or b"").splitlines()
+    yield from islice(enumerate(lines), cursor, None)
+    end, loops = len(lines), runs[-1].summary().loops
+    catalog = catalog_of(runs) if loops else {}
+    for run, entry in filter(None, map(catalog.get, list_names(loops))):
+        first, end = end, end + sum(cause.count for cause in entry.causes.values())
+        if end > max(cursor, first):
+            numbered = enumerate(run.named_blob(entry).splitlines(), first)
+            yield from islice(numbered, max(cursor - first, 0), None)
 
 
 def entry_of(row: Row) -> Json:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Final, Protocol
 
-from msgspec import Raw, Struct
+from msgspec import Raw
 from msgspec.structs import replace
 
 from wf_core.journal.progress import FailedItem, HandlerSpending, Progress, StepCount, Traceback
 from wf_core.journal.trace import Row
 from wf_core.questions.models import InterruptRequest
-from wf_core.storage.privacy import Privacy
+from wf_core.storage.archive import StoredArchive
+from wf_core.storage.part_failures import ListedFailure, PartFailures
 from wf_core.storage.summary import Outline, Summary
+from wf_core.storage.writer import RunWriter
 from wf_core.values import decode, encode, encode_lines
 
 # A longer value is stored in the trace as a note of its size. The journal holds it whole.
@@ -22,12 +25,8 @@ _REFRESH_SECONDS: Final = 1.0
 _MAX_LISTED: Final = 20_000
 _MAX_TRACEBACK: Final = 6000
 
-
-class ListedFailure(Struct, array_like=True, gc=False):
-    """One line of the `failures` attachment. `cause` is a key of the summary's causes."""
-
-    cause: str
-    failure: FailedItem
+# A step's subgraph and id.
+_StepName = tuple[str | None, str]
 
 
 class RunSource(Protocol):
@@ -47,27 +46,34 @@ class RunSource(Protocol):
 
     def open_items(self, limit: int) -> dict[str, str]: ...
 
+    def stored_loops(self) -> dict[str, int]: ...
+
+    def readmitted(self) -> Collection[str]: ...
+
 
 class Display:
     """Makes the trace lines and the attachments that people see.
 
-    `traced` has the keys of the steps that earlier sessions have traced. `graph` gives the
-    outlines, which grow as a body runs.
+    `graph` gives the outlines, which grow as a body runs. `upstream_steps` are the traced steps of
+    the runs that this one carries on.
     """
 
     def __init__(
         self,
         source: RunSource,
-        privacy: Privacy,
+        writer: RunWriter,
+        archive: StoredArchive,
         summary: Summary,
-        traced: Collection[str],
+        upstream_steps: Iterable[StepCount],
         graph: Callable[[], list[Outline]] | None,
     ) -> None:
         self._source = source
-        self._traced = traced
+        self.part_failures = PartFailures(writer, archive, self._shown_failure)
+        self._traced_steps = _visits(summary.traced_steps)
+        self._upstream_steps = _visits(upstream_steps)
         self._graph = graph
         self._graph_stored = b""
-        self._privacy = privacy
+        self._privacy = writer.stores.privacy
         self._summary = replace(summary, causes={})
         # A failure that is replayed has no traceback, so that of an earlier session is kept.
         self._earlier_tracebacks = {key: cause.traceback for key, cause in summary.causes.items()}
@@ -80,10 +86,10 @@ class Display:
 
     def trace_lines(self, rows: Sequence[Row]) -> bytes:
         self._summary.timeline.add_rows(rows)
-        if self._traced:
-            traced, readmitted = self._traced, self._summary.readmitted
+        if again := self._source.readmitted():
+            readmitted = self._summary.readmitted
             for number, row in enumerate(rows, self._summary.rows):
-                if row.outcome == "loop" and row.key in traced and len(readmitted) < _MAX_LISTED:
+                if row.outcome == "loop" and row.key in again and len(readmitted) < _MAX_LISTED:
                     readmitted[row.key] = number
         self._summary.rows += len(rows)
         lines = encode_lines(rows)
@@ -98,6 +104,15 @@ class Display:
                 for row, line in zip(rows, each, strict=True)
             )
         return lines
+
+    def count_steps(self, rows: Iterable[Row]) -> None:
+        ended = (row for row in rows if row.error is None and row.outcome != "loop")
+        self._traced_steps.update((row.subgraph, row.node_id) for row in ended)
+
+    def _shown_failure(self, failure: FailedItem) -> FailedItem:
+        return replace(
+            failure, message=self.masked(failure.message), item=self._shown(failure.item)
+        )
 
     def _shown_row(self, row: Row) -> Row:
         mask = self._privacy.mask
@@ -139,12 +154,12 @@ class Display:
         payload, refusal, draft = self.masked([request.payload, request.refusal, request.draft])
         return encode(replace(request, payload=payload, refusal=refusal, draft=draft))
 
-    def _add_tracebacks(self) -> None:
+    def _add_tracebacks(self, summary: Summary) -> None:
         for traceback in self._source.tracebacks(self._tracebacks_seen):
             self._tracebacks_seen += 1
             text = self._privacy.mask(traceback.text.encode(errors="backslashreplace").decode())
             self._new_tracebacks.setdefault(traceback.cause, text[-_MAX_TRACEBACK:] or None)
-        for key, cause in self._summary.causes.items():
+        for key, cause in summary.causes.items():
             cause.traceback = self._new_tracebacks.get(key, self._earlier_tracebacks.get(key))
 
     def attachments(self, *, final: bool) -> dict[str, bytes | None]:
@@ -153,20 +168,48 @@ class Display:
             return {}
         self._refreshed = time.monotonic()
         for failure in self._source.failures(len(self._failures)):
-            shown = replace(
-                failure, message=self.masked(failure.message), item=self._shown(failure.item)
-            )
+            shown = self._shown_failure(failure)
             self._failures.append(
                 encode_lines([ListedFailure(self._summary.add_failure(shown), shown)])
             )
-        self._add_tracebacks()
-        self._summary.steps = self._source.step_counts()
-        self._summary.spending = self._source.spending()
-        self._summary.open_items = self._source.open_items(_MAX_LISTED)
-        due: dict[str, bytes | None] = {"summary": encode(self._summary)}
+        due: dict[str, bytes | None] = {"summary": encode(self._current_summary())}
         if self._graph is not None and (graph := encode(self._graph())) != self._graph_stored:
             due["graph"] = self._graph_stored = graph
         if final or len(self._failures) > self._failures_stored * 1.1:
             self._failures_stored = len(self._failures)
             due["failures"] = b"".join(self._failures) or None
         return due
+
+    def _current_summary(self) -> Summary:
+        source = self._source
+        summary = replace(
+            self._summary,
+            causes={key: replace(cause) for key, cause in self._summary.causes.items()},
+            steps=source.step_counts(),
+            spending=source.spending(),
+            open_items=source.open_items(_MAX_LISTED),
+            loops=source.stored_loops(),
+            traced_steps=[StepCount(*step, count, 0) for step, count in self._traced_steps.items()],
+        )
+        self.part_failures.store_all()
+        if summary.loops:
+            self.part_failures.add_causes(summary)
+            summary.steps = self._with_ended_items(summary)
+        self._add_tracebacks(summary)
+        return summary
+
+    def _with_ended_items(self, summary: Summary) -> list[StepCount]:
+        """The counts of the steps, also in the items that this session has not replayed."""
+        visits = _visits(summary.steps) | (self._traced_steps + self._upstream_steps)
+        listed = Counter[_StepName]()
+        for cause in summary.causes.values():
+            listed[None, cause.node_id] += cause.count
+        errors = listed | Counter({(s.subgraph, s.node_id): s.errors for s in summary.steps})
+        return [StepCount(*step, visits[step], errors[step]) for step in visits + errors]
+
+
+def _visits(steps: Iterable[StepCount]) -> Counter[_StepName]:
+    visits = Counter[_StepName]()
+    for step in steps:
+        visits[step.subgraph, step.node_id] += step.visits
+    return visits

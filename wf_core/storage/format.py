@@ -11,6 +11,8 @@ from msgspec import Struct
 
 from wf_core.errors import DamagedError, StoreError
 from wf_core.journal.progress import Forecast, Progress, RunStatus
+from wf_core.journal.records import Spent
+from wf_core.storage.summary import Cause
 from wf_core.values import Json, encode
 
 VERSION: Final = 2
@@ -26,6 +28,15 @@ FULL_LEVEL: Final = -1
 ENCRYPTED: Final = frozenset({"input", "output", "secrets"})
 # Attachments that are kept beside the head, where a platform gives heads a store of their own.
 BESIDE_HEAD: Final = frozenset({"questions", "summary", "graph"})
+
+# The attachments that list older segments, and what starts the names of the catalog's pages.
+INDEX: Final = "index"
+OWN_INDEX: Final = "own-index"
+CATALOG: Final = "catalog-"
+# What starts the name of a part's list of failures. Any other named blob holds real values.
+FAILURE_LIST: Final = "failures "
+# In a segment, the records of each part follow a line that starts so.
+PART_HEADER: Final = b'["part",'
 
 _HEADER: Final = re.compile(rb"wf-run (\d{1,9}) (\d{1,12}) ([0-9a-f]{8})\n")
 
@@ -50,13 +61,25 @@ class Blob(Struct, array_like=True):
         return [f"{writer}-{int(number) + piece}{end}" for piece in range(int(count or 1))]
 
 
-class Segment(Blob):
-    """A part of the journal, in its first `journal_size` bytes, and of the trace."""
+class Segment(Blob, omit_defaults=True):
+    """A piece of the journal, in its first `journal_size` bytes, and of the trace.
+
+    With `parts`, its journal has the records of those parts, and none of the run's own.
+    """
 
     journal_size: int
     rows: int
     errors: int
     level: int
+    parts: list[str] | None = None
+
+
+class CatalogEntry(Struct, array_like=True, omit_defaults=True):
+    """A blob that a part knows by `name`. A list of failures has their `causes`."""
+
+    name: str
+    blob: Blob
+    causes: dict[str, Cause] = {}
 
 
 class Head(Struct, kw_only=True):
@@ -92,8 +115,19 @@ class Head(Struct, kw_only=True):
     is_encrypted: bool = msgspec.field(default=False, name="sealed")
     size: int = 0
     segments: list[Segment] = []
+    # Once a run has parts, its own records go into these, and `spent` sums up its charges.
+    own_segments: list[Segment] | None = None
+    spent: Spent | None = None
+    # The parts that have results which the cache has not taken yet.
+    parts_to_cache: list[str] = []
     attachments: dict[str, Blob] = {}
+    # The folders that its loops have finished writing.
+    outputs: list[str] = []
     platform: Json = {}
+
+    @property
+    def has_parts(self) -> bool:
+        return self.own_segments is not None
 
     @property
     def own_cost(self) -> float:

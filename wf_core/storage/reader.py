@@ -14,15 +14,30 @@ from typing import Any, Final, Protocol, TypeVar
 import msgspec
 
 from wf_core.errors import DamagedError, FencedError, StoreError
-from wf_core.journal.records import Record
+from wf_core.journal.lookup import Journal
+from wf_core.journal.records import Cacheable, CacheEntry, Record
 from wf_core.journal.trace import Row
 from wf_core.questions.models import InterruptRequest
 from wf_core.storage import format as stored
-from wf_core.storage.format import ENCRYPTED, HEAD_SLOTS, OWNER, VERSION, Blob, Head, Segment
+from wf_core.storage.format import (
+    CATALOG,
+    ENCRYPTED,
+    FAILURE_LIST,
+    HEAD_SLOTS,
+    INDEX,
+    OWN_INDEX,
+    OWNER,
+    PART_HEADER,
+    VERSION,
+    Blob,
+    CatalogEntry,
+    Head,
+    Segment,
+)
 from wf_core.storage.privacy import Privacy
 from wf_core.storage.stores import RunStore
 from wf_core.storage.summary import Outline, Summary
-from wf_core.values import Json, unpack
+from wf_core.values import Json, encode, unpack
 
 T = TypeVar("T")
 
@@ -157,14 +172,28 @@ class StoredRun:
         return None if data is None else unpack(data)
 
     def segments(self) -> list[Segment]:
-        return [*self.value("index", list[Segment], []), *self.head.segments]
+        return [*self.value(INDEX, list[Segment], []), *self.head.segments]
+
+    def own_segments(self) -> list[Segment]:
+        return [*self.value(OWN_INDEX, list[Segment], []), *(self.head.own_segments or ())]
+
+    def catalog(self) -> dict[str, CatalogEntry]:
+        """The blobs of its parts, by their names."""
+        count = sum(name.startswith(CATALOG) for name in self.head.attachments)
+        pages = (self.value(f"{CATALOG}{n}", list[CatalogEntry], []) for n in range(count))
+        return {entry.name: entry for page in pages for entry in page}
+
+    def named_blob(self, entry: CatalogEntry) -> bytes:
+        data = self._read(entry.blob)
+        return zlib.decompress(data if entry.name.startswith(FAILURE_LIST) else self._decrypt(data))
 
     def names(self) -> list[str]:
         """All that may be stored for this run, its heads aside."""
         return [*self.listed_names(), *self.unlisted_names()]
 
     def listed_names(self) -> list[str]:
-        blobs = (*self.segments(), *self.head.attachments.values())
+        named = (entry.blob for entry in self.catalog().values())
+        blobs = (*self.segments(), *self.own_segments(), *named, *self.head.attachments.values())
         return [name for blob in blobs for name in blob.piece_names()]
 
     def unlisted_names(self) -> list[str]:
@@ -186,7 +215,7 @@ class StoredRun:
         for name in (*HEAD_SLOTS, OWNER):
             self.stores.heads.delete(name)
 
-    def parts(self, segment: Segment) -> tuple[bytes, bytes]:
+    def halves(self, segment: Segment) -> tuple[bytes, bytes]:
         """The journal and the trace of a segment, as JSON Lines."""
         data, split = self._read(segment), segment.journal_size
         return zlib.decompress(self._decrypt(data[:split])), zlib.decompress(data[split:])
@@ -202,12 +231,35 @@ class StoredRun:
             yield from self.rows(self.trace_lines(segment))
 
     def journal(self, traced: dict[str, int]) -> Iterator[Record]:
-        """The records. On the way, `traced` gets the mark of each control step in the trace."""
+        """The run's own records. On the way, `traced` gets the mark of each control step."""
         self.stores.privacy.remember(self.value("secrets", list[str], []))
-        for segment in self.segments():
-            journal, trace = self.parts(segment)
-            traced.update((row.key, row.mark) for row in self._decode(_MARKS, trace) if row.mark)
-            yield from self._decode(_RECORDS, journal)
+        for segment in (*self.segments(), *self.own_segments()):
+            if segment.parts is None:
+                journal, trace = self.halves(segment)
+                traced.update(self.marks(trace))
+                yield from self._decode(_RECORDS, journal)
+        if self.head.spent is not None:
+            yield self.head.spent
+        for _, entry in self.entries_to_cache():
+            yield Cacheable(entry, None)
+
+    def marks(self, trace: bytes) -> Iterator[tuple[str, int]]:
+        return ((row.key, row.mark) for row in self._decode(_MARKS, trace) if row.mark)
+
+    def records_of_part(self, part: str, journal: bytes) -> Iterator[Record]:
+        """Those that one segment's journal has."""
+        header = encode(part) + b"]"
+        for chunk in (b"\n" + journal).split(b"\n" + PART_HEADER):
+            if chunk.startswith(header):
+                yield from self._decode(_RECORDS, chunk[len(header) :])
+
+    def entries_to_cache(self) -> Iterator[tuple[str, CacheEntry]]:
+        """The results in its parts that the cache has not taken, each after its part."""
+        segments = self.segments() if self.head.parts_to_cache else []
+        for part in self.head.parts_to_cache:
+            journals = (self.halves(each)[0] for each in segments if part in (each.parts or ()))
+            records = (record for each in journals for record in self.records_of_part(part, each))
+            yield from ((part, entry) for entry in Journal(records).unsaved_entries.values())
 
     def _decode(self, decoder: msgspec.json.Decoder[Any], lines: bytes) -> list[Any]:
         try:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import errno
 import logging
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final, TypeVar
 
 from wf_core.errors import StoreError
+from wf_core.errors.retrying import is_permanent, with_retries
 from wf_core.storage.stores import RunStore
 
 T = TypeVar("T")
@@ -40,7 +39,7 @@ class RetryingStore:
 
     def _retry(self, operation: Callable[[], T]) -> T:
         try:
-            return with_retries(operation, self.retry_seconds, _is_permanent, self._warn)
+            return with_retries(operation, self.retry_seconds, is_permanent, self._warn)
         except StoreError:
             raise
         except Exception as error:
@@ -48,27 +47,6 @@ class RetryingStore:
 
     def _warn(self, error: Exception) -> None:
         log.warning("The store %s failed, and is tried again. %s", self.store, _cause_of(error))
-
-
-def with_retries(
-    operation: Callable[[], T],
-    seconds: float,
-    is_permanent: Callable[[Exception], bool],
-    warn: Callable[[Exception], None],
-) -> T:
-    """Try an operation for so many seconds, with growing pauses. Then raise its last error."""
-    deadline, pause = time.monotonic() + seconds, 0.02
-    while True:
-        try:
-            return operation()
-        except Exception as error:
-            is_final = isinstance(error, StoreError) or is_permanent(error)
-            if is_final or time.monotonic() + pause > deadline:
-                raise
-            if pause > 0.5:
-                warn(error)
-            time.sleep(pause)
-            pause = min(pause * 2, 5.0)
 
 
 def seconds_to_wait_for_answer(retry_seconds: float) -> float:
@@ -85,12 +63,3 @@ def unavailable(store: object, cause: str) -> StoreError:
         f"The store {store} is not available ({cause}). What it holds is kept: fix it, and "
         "resume the run."
     )
-
-
-def _is_permanent(error: Exception) -> bool:
-    """Whether the fault is one that no wait will end, such as a read-only file system."""
-    paths = PermissionError | NotADirectoryError | FileExistsError | IsADirectoryError
-    if isinstance(error, paths | UnicodeEncodeError):
-        return True
-    lasting = errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP
-    return isinstance(error, OSError) and error.errno in lasting

@@ -102,15 +102,22 @@ class Summary(Struct):
     rows: int = 0
     # For each item that was restarted, the number of its latest admission's row.
     readmitted: dict[str, int] = {}
+    # The number of parts of each loop over a source, by the loop's id.
+    loops: dict[str, int] = {}
+    # A replay leaves out the ended items of those loops, so their steps are counted in the trace.
+    traced_steps: list[StepCount] = []
 
     def add_failure(self, failure: FailedItem) -> str:
         """Count a failure, and give the key of its cause."""
         key = cause_key(failure.node_id, failure.error_type, failure.message)
-        if key not in self.causes and len(self.causes) >= MAX_CAUSES:
-            key = "other"
-            self.causes.setdefault(key, Cause("", "Other causes", ""))
         example = shorten(failure.message, 300)
-        self.causes.setdefault(key, Cause(failure.node_id, failure.error_type, example)).count += 1
+        return self.add_cause(key, Cause(failure.node_id, failure.error_type, example, 1))
+
+    def add_cause(self, key: str, cause: Cause) -> str:
+        if key not in self.causes and len(self.causes) >= MAX_CAUSES:
+            key, cause = "other", Cause("", "Other causes", "", cause.count)
+        if self.causes.setdefault(key, cause) is not cause:
+            self.causes[key].count += cause.count
         return key
 
 
@@ -130,6 +137,16 @@ def outlines(plan: Plan, edges: Sequence[tuple[Step, str, Step]] = ()) -> list[O
         _outline_of_document(inner) if inner.body is None else _outline_of_body(inner, edges)
         for inner in plans.values()
     ]
+
+
+def with_earlier(outline: Outline, earlier: Iterable[Outline]) -> Outline:
+    """Add the steps that other sessions have taken, in items that this one does not replay."""
+    alike = [outline, *(each for each in earlier if each.subgraph == outline.subgraph)]
+    steps: dict[str, tuple[str, str, str]] = {}
+    for step in (step for each in alike for step in each.steps):
+        steps.setdefault(step[0], step)
+    edges = dict.fromkeys(edge for each in alike for edge in each.edges)
+    return Outline(outline.subgraph, outline.start, list(steps.values()), list(edges))
 
 
 def _outline_of_document(plan: Plan) -> Outline:

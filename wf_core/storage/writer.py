@@ -16,40 +16,27 @@ import secrets
 import time
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Final
 
 from wf_core.storage.format import (
     BESIDE_HEAD,
+    CATALOG,
     ENCRYPTED,
-    FULL_LEVEL,
+    FAILURE_LIST,
     HEAD_SLOTS,
+    INDEX,
     MAX_PIECE_BYTES,
+    OWN_INDEX,
     Blob,
-    Segment,
+    CatalogEntry,
     pack_head,
 )
 from wf_core.storage.reader import StoredRun
+from wf_core.storage.segments import SegmentWriter
+from wf_core.storage.summary import Cause
 from wf_core.values import encode
 
-# Small segments are merged this many at a time, until they hold about `FULL_BYTES` of JSON.
-MERGE_WIDTH: Final = 8
-FULL_BYTES: Final = 4_000_000
-# Once the head lists this many full segments, they move to the index.
-INDEX_AFTER: Final = 16
-
-
-@dataclass
-class SegmentData:
-    """The journal and the trace of one segment, as JSON Lines."""
-
-    journal: bytes
-    trace: bytes
-    rows: int
-    errors: int
-
-    def __len__(self) -> int:
-        return len(self.journal) + len(self.trace)
+_CATALOG_PAGE: Final = 256
 
 
 class RunWriter:
@@ -71,51 +58,53 @@ class RunWriter:
         head.writer, head.next_name = run.stores.owner or secrets.token_hex(4), 0
         self.commit()
         self.commit()
-        self._index = run.value("index", list[Segment], [])
-        self._small = [
-            SegmentData(*run.parts(segment), segment.rows, segment.errors)
-            for segment in head.segments
-            if segment.level != FULL_LEVEL
-        ]
+        self.segments = SegmentWriter(self, head.segments, INDEX)
+        self._own_segments: SegmentWriter | None = None
+        self.catalog = run.catalog()
+        # The names on each page of the catalog, the page of each name, and the changed pages.
+        self._pages: list[list[str]] = []
+        self._page_of: dict[str, int] = {}
+        self._changed_pages: set[int] = set()
+        for name in self.catalog:
+            self._add_to_page(name)
 
     @property
     def run(self) -> StoredRun:
         return StoredRun(self.stores, self.head)
 
-    def append(self, data: SegmentData) -> None:
-        segments = self.head.segments
-        count, level = self._to_merge(len(data))
-        parts = [data]
-        for _ in range(count):
-            parts.insert(0, self._small.pop())
-            self._retire(segments.pop())
-        merged = SegmentData(
-            b"".join(part.journal for part in parts),
-            b"".join(part.trace for part in parts),
-            sum(part.rows for part in parts),
-            sum(part.errors for part in parts),
-        )
-        journal = self._encrypt(zlib.compress(merged.journal, 1))
-        blob = self._put(journal + zlib.compress(merged.trace, 1), beside_head=False)
-        sizes = blob.size, blob.checksum, len(journal), merged.rows, merged.errors
-        segments.append(Segment(blob.name, *sizes, level))
-        if level != FULL_LEVEL:
-            self._small.append(merged)
-        elif len(segments) >= INDEX_AFTER:
-            self._index += segments
-            segments.clear()
-            self.attach({"index": encode(self._index)})
+    @property
+    def own_segments(self) -> SegmentWriter:
+        """The segments of the run's own records. From their first use on, the run has parts."""
+        if self._own_segments is None:
+            if self.head.own_segments is None:
+                self.segments.close_small()
+                self.head.own_segments = []
+            self._own_segments = SegmentWriter(self, self.head.own_segments, OWN_INDEX)
+        return self._own_segments
 
-    def _to_merge(self, size: int) -> tuple[int, int]:
-        """How many of the last segments to merge with a new one, and the level that gives."""
-        if sum(map(len, self._small)) + size >= FULL_BYTES:
-            return len(self._small), FULL_LEVEL
-        levels = [segment.level for segment in self.head.segments]
-        level, peers = 0, MERGE_WIDTH - 1
-        while levels[-peers:] == [level] * peers:
-            del levels[-peers:]
-            level += 1
-        return level * peers, level
+    def put_named(self, name: str, data: bytes, causes: dict[str, Cause]) -> None:
+        """Add a blob to the catalog, or replace it."""
+        packed = zlib.compress(data, 1)
+        packed = packed if name.startswith(FAILURE_LIST) else self.encrypt(packed)
+        if name in self.catalog:
+            self.retire(self.catalog[name].blob)
+        else:
+            self._add_to_page(name)
+        self.catalog[name] = CatalogEntry(name, self.put(packed, beside_head=False), causes)
+        self._changed_pages.add(self._page_of[name])
+
+    def attach_catalog(self) -> None:
+        """Call this before a commit. It is in pages, so a change costs the same at any size."""
+        for number in sorted(self._changed_pages):
+            entries = [self.catalog[name] for name in self._pages[number]]
+            self.attach({f"{CATALOG}{number}": encode(entries)})
+        self._changed_pages.clear()
+
+    def _add_to_page(self, name: str) -> None:
+        if not self._pages or len(self._pages[-1]) == _CATALOG_PAGE:
+            self._pages.append([])
+        self._pages[-1].append(name)
+        self._page_of[name] = len(self._pages) - 1
 
     def attach(self, attachments: Mapping[str, bytes | None]) -> None:
         """Replace attachments, where they have changed. None removes one."""
@@ -125,11 +114,11 @@ class RunWriter:
             self._attached[name] = hash(data)
             old = self.head.attachments.pop(name, None)
             if old is not None:
-                self._retire(old)
+                self.retire(old)
             if data is not None:
                 packed = zlib.compress(data, 1)
-                packed = self._encrypt(packed) if name in ENCRYPTED else packed
-                self.head.attachments[name] = self._put(packed, beside_head=name in BESIDE_HEAD)
+                packed = self.encrypt(packed) if name in ENCRYPTED else packed
+                self.head.attachments[name] = self.put(packed, beside_head=name in BESIDE_HEAD)
 
     def commit(self) -> None:
         """Write the head, so that what was appended and attached counts."""
@@ -165,10 +154,10 @@ class RunWriter:
         self._unlisted, self._inherited = [*self._unlisted, *self._inherited], []
         self.remove_unlisted()
 
-    def _encrypt(self, data: bytes) -> bytes:
+    def encrypt(self, data: bytes) -> bytes:
         return self.stores.privacy.encrypt(data) if self.head.is_encrypted else data
 
-    def _put(self, data: bytes, *, beside_head: bool) -> Blob:
+    def put(self, data: bytes, *, beside_head: bool) -> Blob:
         number, count = self.head.next_name or 0, math.ceil(len(data) / MAX_PIECE_BYTES)
         name = f"{self.head.writer}-{number}{'h' if beside_head else ''}"
         blob = Blob(name if count == 1 else f"{name}+{count}", len(data), zlib.crc32(data))
@@ -179,6 +168,6 @@ class RunWriter:
         self.head.size += len(data)
         return blob
 
-    def _retire(self, blob: Blob) -> None:
+    def retire(self, blob: Blob) -> None:
         self.head.size -= blob.size
         self._replaced += blob.piece_names()

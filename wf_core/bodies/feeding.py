@@ -1,0 +1,370 @@
+"""Hands the items of a source to its loop, and saves and writes what they give."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import logging
+from bisect import bisect_right
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Coroutine
+from itertools import accumulate
+from typing import Any, Final
+
+from wf_core.bodies.body import Body
+from wf_core.bodies.loops import BodyLoop
+from wf_core.bodies.parts import Counts, Ended, LoadedItem, LoopFacts, Part, label_without_key
+from wf_core.bodies.revision import Revision
+from wf_core.bodies.scope import at_line
+from wf_core.bodies.stored_items import PART_BYTES, PART_ITEMS, StoredFailure
+from wf_core.errors import RuleError
+from wf_core.journal.keys import digest_of
+from wf_core.journal.parts import ItemsClosed, ItemsOpened, key_of
+from wf_core.journal.records import Called, LoopFact, Record
+from wf_core.machine.failures import Failure
+from wf_core.machine.fed_loop import FedLoop
+from wf_core.machine.frames import Frame
+from wf_core.values.paths import format_path
+
+log = logging.getLogger(__name__)
+
+# The next part is loaded when fewer items than this wait for their turn.
+_FEW_WAITING: Final = PART_ITEMS // 2
+# A part is saved when its last item ends. All parts are saved when so many ended items are unsaved,
+# or the second number when the run is about to wait.
+_MAX_UNSAVED: Final = 2 * PART_ITEMS
+_MAX_UNSAVED_WHILE_WAITING: Final = PART_ITEMS // 10
+
+_Job = Callable[[], Coroutine[Any, Any, None]]
+
+
+class PartFeed:
+    """The machine's `Feed`. It does one job at a time, in a task that runs while there are any."""
+
+    def __init__(
+        self, owner: BodyLoop, facts: LoopFacts, parts: list[Part], revision: Revision
+    ) -> None:
+        self.owner = owner
+        self.facts = facts
+        self.host = owner.body.host
+        self.has_changed_folder = False
+        self._has_seen_folder = False
+        self._parts = parts
+        self._revision = revision
+        self._has_warned = False
+        self._task: asyncio.Task[None] | None = None
+        self._running: dict[Frame, _Item] = {}
+        self._total = Counts()
+        self._unsaved_count = self._open_count = self._waiting_bytes = 0
+        # In a sample, the positions to run in each part.
+        self._positions: dict[int, list[int]] | None = None
+        self._to_resume: deque[Part] = deque()
+        self._to_feed: deque[Part] = deque()
+        self._to_save: dict[Part, None] = {}
+        self._to_write: dict[Part, None] = {}
+
+    def begin(self, loop: FedLoop) -> None:
+        self._loop = loop
+        self._own = own = self._choose_parts(loop)
+        archive, stats = self.facts.items.archive, self.host.context.stats
+        if loop.is_outermost:
+            in_parts = sum(part.ref.count for part in own)
+            stats.items += in_parts if loop.sample is None else len(loop.sample)
+        for part in own if loop.sample is None else ():
+            self._add_to_total(part.counts)
+        self._to_feed.extend(part for part in own if not part.is_fed or loop.sample is not None)
+        if loop.window is not None and loop.sample is None:
+            begun = (part for part in own if archive.has_begun(part.id))
+            self._to_resume.extend(part for part in begun if not part.was_complete())
+        self.owner.limit.applies &= not self._total.succeeded
+        error = self.owner.limit.error_for(self._total.failed, None)
+        if error is not None:
+            loop.fail(-1, error)
+            return
+        self.host.feeds[self] = None
+        self._start()
+
+    def _choose_parts(self, loop: FedLoop) -> list[Part]:
+        parts, shard = self._parts, loop.shard
+        if shard is not None:
+            return parts[shard.number :: shard.count] if shard.count else []
+        if loop.sample is None:
+            return parts
+        starts = [0, *accumulate(part.ref.count for part in parts)]
+        self._positions = defaultdict(list)
+        for position in loop.sample:
+            number = bisect_right(starts, position) - 1
+            self._positions[number].append(position - starts[number])
+        return [parts[number] for number in self._positions]
+
+    # The jobs.
+
+    def wake(self) -> None:
+        if self._task is None and self._next_job() is not None:
+            self._start()
+
+    def save_before_waiting(self) -> None:
+        if self._unsaved_count >= _MAX_UNSAVED_WHILE_WAITING:
+            self._save_all()
+            self.wake()
+
+    def _start(self) -> None:
+        self._task = self.host.start_task(self._work())
+
+    async def _work(self) -> None:
+        while (job := self._next_job()) is not None:
+            await job()
+            self.host.run_machine()
+        self._task = None
+
+    def _next_job(self) -> _Job | None:
+        """Saving goes before loading, so that a slow store holds the loop back."""
+        if not self._loop.is_running or self.host.is_closed:
+            return None
+        if self._to_resume:
+            return self._resume_next
+        if self.host.bridge.is_stopped:
+            return None
+        if (
+            self.owner.output is not None
+            and self._loop.sample is None
+            and not self._has_seen_folder
+        ):
+            return self._claim
+        if self._to_save or self._to_write:
+            job = self._write_next if self._to_write else self._save_next
+            return job if self.host.is_live else None
+        if self._to_feed:
+            return self._feed_next if self._needs_items() else None
+        return None if self._open_count else self._close
+
+    def _needs_items(self) -> bool:
+        has_few = len(self._loop.waiting) < _FEW_WAITING and self._waiting_bytes < PART_BYTES
+        return has_few and self._loop.wants(self._to_feed[0].ref.start)
+
+    async def _claim(self) -> None:
+        output, journal = self.owner.output, self.host.context.journal
+        assert output is not None
+        self._has_seen_folder = True
+        if not self._to_feed and await output.is_finished(digest_of_results(self._parts)):
+            return
+        self.has_changed_folder = True
+        there = await output.claim(len(self._parts))
+        for part in self._own:
+            is_written = journal.facts.get(f"{part.id} written") == self._version_of_file(part)
+            if part.is_fed and not (is_written and part.number in there):
+                self._to_write[part] = None
+
+    async def _resume_next(self) -> None:
+        self._loop.resume(await self._load(self._to_resume.popleft(), only_started=True))
+
+    async def _feed_next(self) -> None:
+        part = self._to_feed[0]
+        items = await self._load(part, only_started=False)
+        self._to_feed.popleft()
+        part.is_fed = True
+        self._save_if_complete(part)
+        self._loop.add(items, self._to_feed[0].ref.start if self._to_feed else None)
+
+    async def _load(self, part: Part, *, only_started: bool) -> list[_Item]:
+        context, archive = self.host.context, self.facts.items.archive
+        taken = part.open.keys() | part.unsaved.keys()
+        positions = None if self._positions is None else self._positions[part.number]
+        load = functools.partial(part.load, taken, positions, only_started=only_started)
+        loaded = await self.host.on_thread(load)
+        items = [
+            _Item(self, part, item)
+            for item in loaded.items
+            if not only_started or item.frame_id in item.marks or item.frame_id in context.traced
+        ]
+        part.open.update((item.index, 0) for item in items)
+        self._open_count += len(items)
+        self._waiting_bytes += sum(len(item.stored.output) for item in items)
+        if positions is None:
+            self._recount(part, loaded.kept)
+        archive.log(ItemsOpened(part.id, [item.frame_id for item in items]), part.opened)
+        if loaded.gone:
+            self._count_gone(part, loaded.gone)
+        return items
+
+    def _count_gone(self, part: Part, gone: dict[str, list[Record]]) -> None:
+        """The source has changed. An item that has moved to another part is paid for again."""
+        frames, journal = list(gone), self.host.context.journal
+        self.facts.items.archive.log(ItemsOpened(part.id, frames), ItemsClosed(part.id, frames))
+        journal.changed += sum(type(each) is Called for found in gone.values() for each in found)
+        journal.example_change = "The source has changed, and has moved or lost some items."
+        self.host.bridge.check_repeats()
+
+    async def _save_next(self) -> None:
+        part = next(iter(self._to_save))
+        del self._to_save[part]
+        if not part.unsaved and part.is_current():
+            return
+        ended, archive = part.unsaved.copy(), self.facts.items.archive
+        pack = functools.partial(part.pack, ended, self._revision_to_save())
+        blob, saved = await self.host.on_thread(pack)
+        archive.log(blob, saved, ItemsClosed(part.id, [each.frame_id for each in ended.values()]))
+        part.mark_saved(saved, ended)
+        self._unsaved_count -= len(ended)
+        # So a file never holds a result that a crash could lose.
+        await self.host.on_thread(archive.wait_until_stored)
+        if self.owner.output is not None:
+            self._to_write[part] = None
+
+    def _revision_to_save(self) -> str:
+        """Empty once items have changed a variable around them, so that a resume replays them."""
+        name = self._revision.changed_variable()
+        if name is not None and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                at_line(
+                    self.owner.line,
+                    f"{name} changes while this loop runs, so a resume replays all its items. To "
+                    "avoid that, have each item return its value, and use the loop's results.",
+                )
+            )
+        return "" if self._has_warned else self.facts.revision
+
+    async def _write_next(self) -> None:
+        part, _ = self._to_write.popitem()
+        assert self.owner.output is not None
+        await self.owner.output.write(part.number, lambda: part.read_results().items)
+        self.facts.items.archive.log(LoopFact(f"{part.id} written", self._version_of_file(part)))
+
+    def _version_of_file(self, part: Part) -> str:
+        assert self.owner.output is not None
+        return f"{self.owner.output.target} {part.saved and part.saved.serial}"
+
+    async def _close(self) -> None:
+        self._loop.close()
+
+    # The items.
+
+    def start_item(self, item: _Item, frame: Frame) -> None:
+        self._running[frame] = item
+        frame.part, frame.steps = item.part, self.owner.run_item(frame, item.run)
+        self._waiting_bytes -= len(item.stored.output)
+        if self._task is None and self._to_feed and self._needs_items():
+            self.wake()
+
+    def end_item(self, frame: Frame) -> RuleError | None:
+        item = self._running.pop(frame)
+        part, result = item.part, frame.result
+        item.release()
+        has_failed = isinstance(result, Failure)
+        failures = part.open[item.index]
+        self._add_to_part(part, Counts(not has_failed, has_failed, failures))
+        if has_failed:
+            error = self.owner.limit.error_for(self._total.failed, result)
+            if error is not None:  # It is not saved, so that a replay fails in the same way.
+                return error
+            cause = result.node_id, result.error_type, result.message
+            outcome = StoredFailure(item.stored, frame.id, *cause)
+        else:
+            outcome = result[0][1]
+        del part.open[item.index]
+        self._open_count -= 1
+        if self._positions is None:  # A sample saves nothing. The full run replays it.
+            part.unsaved[item.index] = Ended(frame.id, outcome, failures)
+            self._unsaved_count += 1
+        if not part.open:
+            self._save_if_complete(part)
+            self.wake()
+        elif self._unsaved_count >= _MAX_UNSAVED and self._task is None:
+            self._save_all()
+            self.wake()
+        return None
+
+    def _save_if_complete(self, part: Part) -> None:
+        if part.is_fed and not part.open and self._positions is None:
+            self._to_save[part] = None
+
+    def _save_all(self) -> None:
+        self._to_save.update((part, None) for part in self._own if part.unsaved)
+
+    # The counts.
+
+    def _recount(self, part: Part, kept: Counts) -> None:
+        """Correct a part's counts, now that it is known which of its saved items stand."""
+        counts = kept
+        for _, outcome, failures in part.unsaved.values():
+            has_failed = isinstance(outcome, StoredFailure)
+            counts = counts.plus(Counts(not has_failed, has_failed, failures))
+        self._add_to_part(part, counts.minus(part.counts))
+
+    def _add_to_part(self, part: Part, counts: Counts) -> None:
+        part.counts = part.counts.plus(counts)
+        self._add_to_total(counts)
+
+    def _add_to_total(self, counts: Counts) -> None:
+        stats = self.host.context.stats
+        self._total = self._total.plus(counts)
+        stats.failures_in_parts += counts.failures
+        if self._loop.is_outermost:
+            stats.items_done += counts.succeeded + counts.failed
+            stats.items_failed += counts.failed
+
+
+def digest_of_results(parts: list[Part]) -> str:
+    return digest_of(" ".join(part.saved.digest if part.saved else "" for part in parts).encode())
+
+
+class _Item:
+    """The machine's `FedItem`. Its records are in the journal only from its start to its end."""
+
+    __slots__ = (
+        "_feed",
+        "_keys",
+        "_loaded",
+        "frame_id",
+        "hidden",
+        "index",
+        "label",
+        "part",
+        "stored",
+    )
+
+    def __init__(self, feed: PartFeed, part: Part, loaded: LoadedItem) -> None:
+        self.part = part
+        self.stored = stored = loaded.stored
+        self.index = stored.index
+        self.frame_id = loaded.frame_id
+        self.label = label_without_key(stored) if loaded.label is None else loaded.label
+        self.hidden = feed.facts.items.codec.hidden_of(stored)
+        self._feed = feed
+        self._loaded = loaded
+        self._keys: Collection[str] = ()
+
+    def open(self) -> Any:
+        loaded, host = self._loaded, self._feed.host
+        if loaded.records or loaded.marks:
+            for record in loaded.records:
+                host.context.journal.add(record)
+            host.context.traced.update(loaded.marks)
+            self._keys = dict.fromkeys(map(key_of, loaded.records))
+            host.repeats.add_keys(self._keys)
+            loaded.records = []
+        return self.stored.as_json()
+
+    def start(self, frame: Frame) -> None:
+        self._feed.start_item(self, frame)
+
+    def run(self, body: Body) -> Any:
+        facts, stored = self._feed.facts, self.stored
+        if self.hidden and body.frame.item is not None:
+            body.hiding.hidden_in(body.frame.item.value, body.frame.item.value, self.hidden)
+        item = facts.items.codec.restore(stored)
+        if self._loaded.label is None:
+            raise ValueError(
+                f"{stored.origin or f'item {stored.index}'}: it has no "
+                f"{format_path(facts.keys.path or ())}, which is the loop's key. Give it one."
+            )
+        return self._feed.owner.stored_result(body, item)
+
+    def release(self) -> None:
+        context = self._feed.host.context
+        for key in (self.frame_id, *self._keys):
+            context.journal.release(key)
+        for key in self._loaded.marks:
+            context.traced.pop(key, None)
+        self._feed.host.repeats.remove_keys(self._keys)

@@ -1,0 +1,82 @@
+"""The keys of a source's items: their labels, and the check that no two are the same."""
+
+from __future__ import annotations
+
+from array import array
+from collections import Counter
+from collections.abc import Iterator
+from typing import Final
+
+from wf_core.bodies.stored_items import StoredItem, StoredItems
+from wf_core.compiler.redaction import below
+from wf_core.errors import RuleError
+from wf_core.journal.keys import label_of, same_key
+from wf_core.values import MISSING, look_up
+from wf_core.values.annotations import class_of, field_named
+from wf_core.values.paths import Parts, format_path
+
+# The hashes of all keys take 8 bytes each. Only one bucket of them is a set at a time.
+_BUCKETS: Final = 256
+
+
+class ItemKeys:
+    """`path` is the loop's `key`. Without one, an item's label is its index."""
+
+    def __init__(self, items: StoredItems, path: Parts | None) -> None:
+        self._items = items
+        self._codec = codec = items.codec
+        if path and codec.of_rows and codec.hint is not None:
+            field = field_named(class_of(codec.hint.hint), path[0])
+            path = path if field is None else (field.input_keys[0], *path[1:])
+        self.path = path
+
+    def label_of(self, item: StoredItem) -> int | str | None:
+        """None for an item that should have a key, and has none."""
+        if self.path is None:
+            return item.index
+        key = MISSING if item.problem else look_up(item.as_json(), self.path)
+        if key is MISSING or key is None:
+            return None
+        hidden = self._codec.hidden_of(item)
+        return label_of(key, secret=bool(hidden and below(hidden, self.path)))
+
+    def require_unique(self) -> None:
+        """Raises `RuleError` if two items have the same key, or if none has one."""
+        buckets = [array("q") for _ in range(_BUCKETS)]
+        for _, _, label in self._labels():
+            hashed = hash(label)
+            buckets[hashed % _BUCKETS].append(hashed)
+        if self._items.count and not any(buckets):
+            raise RuleError(
+                f"no item has {format_path(self.path or ())}, which is the loop's key. "
+                "Choose a field that the items have."
+            )
+        for bucket in buckets:
+            if len(set(bucket)) < len(bucket):
+                self._require_unique({h for h, count in Counter(bucket).items() if count > 1})
+
+    def _require_unique(self, hashes: set[int]) -> None:
+        first_with: dict[int | str, str] = {}
+        for _, item, label in self._labels():
+            if hash(label) in hashes:
+                where = item.origin or f"item {item.index}"
+                if label in first_with:
+                    raise same_key(f"{first_with[label]} and {where}", str(label))
+                first_with[label] = where
+
+    def parts_with(self, labels: set[str]) -> dict[str, int]:
+        """The number of the part that has each of these labels, if any has."""
+        found = {}
+        for number, _, label in self._labels():
+            if label in labels:
+                found[str(label)] = number
+                if len(found) == len(labels):
+                    break
+        return found
+
+    def _labels(self) -> Iterator[tuple[int, StoredItem, int | str]]:
+        for number in range(len(self._items.parts)):
+            for item in self._items.read(number).items:
+                label = self.label_of(item)
+                if label is not None:
+                    yield number, item, label

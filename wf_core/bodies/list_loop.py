@@ -1,0 +1,151 @@
+"""A body's loop over a list."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+from wf_core.bodies.body import Body
+from wf_core.bodies.loop_result import ItemFailure, LoopResult
+from wf_core.bodies.loops import BodyLoop, LoopPlan
+from wf_core.bodies.output import LoopOutput
+from wf_core.bodies.scope import Line
+from wf_core.bodies.sequences import StoredResults, item_or_json
+from wf_core.bodies.sources import Source
+from wf_core.bodies.stored_items import PART_ITEMS, StoredItem
+from wf_core.compiler.redaction import Hidden, below
+from wf_core.journal.keys import digest_of, item_labels
+from wf_core.machine.effects import ForEach
+from wf_core.machine.failures import Failure
+from wf_core.machine.frames import Frame
+from wf_core.values import encode
+from wf_core.values.conversion import ANY_STORABLE, Conversion
+from wf_core.values.schemas import EVERY
+
+
+class ListLoop(BodyLoop):
+    """It is the machine's `LoopBody` too."""
+
+    def __init__(self, body: Body, plan: LoopPlan, line: Line, items: list[Any]) -> None:
+        super().__init__(body, plan, line)
+        self._items = items
+        self._values: list[Any] = []
+        self._results: list[Any] = []
+        self._failures: list[ItemFailure] = []
+        # With `into`, the results of each file.
+        self._parts: list[list[StoredItem]] = []
+
+    async def _count_items(self) -> int:
+        return len(self._items)
+
+    def _as_json(self) -> tuple[list[Any], Hidden]:
+        """The JSON form of the items, and what is hidden of each."""
+        conversion = Conversion(ANY_STORABLE)
+        values = conversion.run(self._items, "item")
+        hidden = self.body.hiding.hidden_in(values if conversion.was_json else self._items, values)
+        return values, below(hidden, (EVERY,))
+
+    async def _effect(self, frame: Frame) -> ForEach:
+        host, step = self.body.host, self.step
+        self._values, hidden = self._as_json()
+        if hidden:
+            frame.step = step = dataclasses.replace(step, hidden=hidden)
+        labels = item_labels(
+            step, self._values, lambda label: f"{self.key}:{label}" in host.context.traced
+        )
+        is_known = (f"{self.key}:{label}" in host.context.traced for label in labels)
+        if step.key is not None and host.context.journal.has_records and not any(is_known):
+            host.repeats.loops_with_new_keys.add(self.key)
+        if self.output is not None:
+            self._parts = [[] for _ in range(0, len(self._items) or 1, PART_ITEMS)]
+            # This finds a folder that cannot be written before anything is paid.
+            if not self.output.was_finished and not host.options.is_sample:
+                await self.output.claim(len(self._parts))
+        return ForEach(frame, step, self.key, self._values, labels, self, self.limit)
+
+    def _has_failures(self) -> bool:
+        return bool(self._failures)
+
+    async def _result(self) -> LoopResult[Any]:
+        if self.output is not None:
+            await self._write(self.output)
+        return LoopResult(self._results, self._failures, len(self._results))
+
+    async def _write(self, output: LoopOutput) -> None:
+        failures = [{**each, "item": self._values[each["index"]]} for each in self._failures]
+        digest = digest_of(encode([self._parts, failures]))
+        if not await output.is_finished(digest):
+            await output.claim(len(self._parts))
+            for number, results in enumerate(self._parts):
+                await output.write(number, results.copy)
+            await output.finish(lambda: [failures], digest)
+        output.report()
+
+    def start(self, frame: Frame) -> None:
+        frame.steps = self.run_item(frame, self._call)
+
+    def _call(self, body: Body) -> Any:
+        item = self._item_at(body.frame.position)
+        return (
+            self.plan.function(item) if self.plan.into is None else self.stored_result(body, item)
+        )
+
+    def _item_at(self, index: int) -> Any:
+        return self._items[index]
+
+    def _failed_item_at(self, index: int) -> Any:
+        return self._items[index]
+
+    def result_of(self, frame: Frame) -> Any:
+        return frame.result
+
+    def add_result(self, index: int, result: tuple[Any]) -> None:
+        value = result[0]
+        if self.plan.into is not None:
+            value, stored = value
+            if self._parts:
+                self._parts[index // PART_ITEMS].append(stored)
+        self._results.append(value)
+
+    def add_failure(self, index: int, frame_id: str, failure: Failure) -> None:
+        self._failures.append(
+            ItemFailure(
+                index=index,
+                frame_id=frame_id,
+                node_id=failure.node_id,
+                error_type=failure.error_type,
+                message=failure.message,
+                item=self._failed_item_at(index),
+            )
+        )
+
+
+class InnerLoop(ListLoop):
+    """A loop over a source, inside an item of another. That item holds all of it, as a list."""
+
+    def __init__(
+        self, body: Body, plan: LoopPlan, line: Line, source: Source | StoredResults
+    ) -> None:
+        super().__init__(body, plan, line, [])
+        self._source = source
+
+    async def _count_items(self) -> int:
+        source = self._source
+        stored = await source.read(self.body) if isinstance(source, Source) else source.items
+        self._codec = stored.codec
+        for number in range(len(stored.parts)):
+            part = await self.body.host.on_thread(functools.partial(stored.read, number))
+            self._items += part.items
+        return len(self._items)
+
+    def _as_json(self) -> tuple[list[Any], Hidden]:
+        values = [item.as_json() for item in self._items]
+        paths = {(EVERY, *path) for item in self._items for path in self._codec.hidden_of(item)}
+        return values, below(self.body.hiding.hidden_in(values, values, tuple(paths)), (EVERY,))
+
+    def _item_at(self, index: int) -> Any:
+        return self._codec.restore(self._items[index])
+
+    def _failed_item_at(self, index: int) -> Any:
+        return item_or_json(self._codec, self._items[index])

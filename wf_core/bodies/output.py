@@ -1,0 +1,120 @@
+"""The `into=` of a loop: it writes the folder on a thread, and stops the run if it cannot."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from wf_core.bodies.host import Host
+from wf_core.bodies.scope import Line, at_line
+from wf_core.bodies.stored_items import Codec, StoredItem
+from wf_core.data.files import FileError, format_of, url_opener, without_password
+from wf_core.data.folder import OutputFolder
+from wf_core.data.writing import Table
+from wf_core.errors import RuleError, StoreError, WorkflowExecutionError
+from wf_core.errors.reading import type_and_text
+from wf_core.errors.retrying import is_permanent, with_retries
+from wf_core.journal.keys import digest_of
+from wf_core.journal.records import LoopFact
+from wf_core.machine.stops import Stop, StopReason
+from wf_core.values import Json, encode_lines
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+def table_for(url: str, codec: Codec) -> Table:
+    """Raises `RuleError` if the results cannot be written there."""
+    kind = format_of(url)
+    if kind is None:
+        raise RuleError(
+            f"into is {without_password(url)}. Name a folder that ends in .parquet, .jsonl or .csv."
+        )
+    try:
+        return Table(kind, codec.hint)
+    except FileError as error:
+        raise RuleError(str(error)) from None
+
+
+class LoopOutput:
+    """The folder of one loop. `target` changes whenever its files must be written anew."""
+
+    def __init__(
+        self, host: Host, url: str, table: Table, codec: Codec, loop_id: str, line: Line
+    ) -> None:
+        self.target = digest_of(f"{url} {table.columns}".encode())
+        self._host = host
+        self._url = url
+        self._table = table
+        self._codec = codec
+        self._line = line
+        self._owner = f"{host.context.run_id} {loop_id}"
+        self._fact = f"{loop_id} finished"
+
+    @property
+    def was_finished(self) -> bool:
+        """Whether an earlier session has finished it, with any results."""
+        return self._host.context.journal.facts.get(self._fact, "").startswith(self.target)
+
+    async def is_finished(self, digest: str) -> bool:
+        """Whether it was finished with these results. A later run may have replaced them since."""
+        if self._host.context.journal.facts.get(self._fact) != f"{self.target} {digest}":
+            return False
+        return not await self._attempt(lambda: self._folder.lacks_success())
+
+    async def claim(self, parts: int) -> set[int]:
+        return await self._attempt(lambda: self._folder.claim(parts))
+
+    async def write(self, number: int, read: Callable[[], Sequence[StoredItem]]) -> None:
+        def write() -> None:
+            items = read()
+            results = [(item.index, item.as_json()) for item in items]
+            try:
+                data = self._table.encode(results, lambda at: self._codec.restore(items[at]))
+            except (RuleError, TypeError, ValueError, AttributeError) as error:
+                raise FileError(f"a result does not fit the return hint ({error}).") from error
+            self._folder.write_part(number, data)
+
+        await self._attempt(write)
+
+    async def finish(self, failures: Callable[[], Iterable[Sequence[Json]]], digest: str) -> None:
+        """`failures` gives them a few at a time."""
+
+        def lines() -> Iterator[bytes]:
+            return map(encode_lines, failures())
+
+        await self._attempt(lambda: self._folder.finish(lines()))
+        self._host.context.record(LoopFact(self._fact, f"{self.target} {digest}"))
+
+    def report(self) -> None:
+        """Count it among the folders that the run has written."""
+        self._host.context.stats.outputs.append(without_password(self._url))
+
+    @functools.cached_property
+    def _folder(self) -> OutputFolder:
+        files, path = url_opener.get()(self._url)
+        return OutputFolder(files, path, self._table.kind, self._owner)
+
+    async def _attempt(self, operation: Callable[[], T]) -> T:
+        def is_final(error: Exception) -> bool:
+            return isinstance(error, FileError) or is_permanent(error) or self._host.is_closed
+
+        def warn(error: Exception) -> None:
+            log.warning("%s failed, and is tried again. %s", shown, type_and_text(error)[1])
+
+        host, shown = self._host, without_password(self._url)
+        try:
+            return await host.on_thread(
+                lambda: with_retries(operation, host.options.retry_seconds, is_final, warn)
+            )
+        except StoreError:
+            raise
+        except Exception as error:
+            cause = str(error) if isinstance(error, FileError) else f"{error!r}. Fix that."
+            message = f"{shown} cannot be written: {cause} No result is lost: a resume writes them."
+            failure = WorkflowExecutionError(at_line(self._line, message))
+            host.stop(Stop(StopReason.OUTPUT_FAILED, str(failure)))
+            raise failure from None

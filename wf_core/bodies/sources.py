@@ -1,0 +1,194 @@
+"""Sources. Reading one is a recorded call, which stores the items and lists their parts."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable
+from contextlib import AsyncExitStack, ExitStack
+from dataclasses import dataclass, field
+from types import MethodType
+from typing import Any, Final, NoReturn
+
+from msgspec import Raw
+
+from wf_core.bodies.body import Body
+from wf_core.bodies.calling import step_of
+from wf_core.bodies.calls import BodyCall
+from wf_core.bodies.functions import implicit_arguments
+from wf_core.bodies.hiding import Hiding
+from wf_core.bodies.results import VALUE, store_result
+from wf_core.bodies.scope import Line
+from wf_core.bodies.stored_items import (
+    PART_BYTES,
+    PART_ITEMS,
+    Codec,
+    PartData,
+    PartRef,
+    StoredItem,
+    StoredItems,
+)
+from wf_core.data.files import MAX_ROW_BYTES
+from wf_core.errors import PermanentError, RuleError
+from wf_core.handlers.callees import Callee
+from wf_core.journal.keys import digest_of
+from wf_core.journal.records import NamedBlob, Restarted
+from wf_core.values import Json, encode, pack
+
+SOURCE_BLOB: Final = "source "
+# Reading waits for the store once it is this many parts, or `PART_BYTES`, ahead.
+_PARTS_AHEAD: Final = 16
+# For shards, a part is at most this share of the items before it. So even a short source is
+# divided evenly.
+_SHARE_FOR_SHARDS: Final = 16
+
+
+@dataclass(eq=False)
+class Source:
+    """What a body gets from a `@node` generator or from `wf.read`. Only `wf.foreach` can use it."""
+
+    body: Body
+    callee: Callee
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: Json
+    line: Line
+    is_async: bool
+    codec: Codec
+    _key: str = field(default="", init=False)
+    _items: StoredItems | None = field(default=None, init=False)
+    _reading: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
+
+    async def read(self, body: Body) -> StoredItems:
+        """Its items. Several loops of the body that made it share one reading."""
+        if body is not self.body:
+            return await self._call(body)
+        async with self._reading:
+            self._items = self._items or await self._call(body)
+        return self._items
+
+    def forget(self) -> None:
+        """Have the next try read it again."""
+        context = self.body.host.context
+        salt = digest_of(context.journal.salts.get(self._key, b""))
+        context.record(Restarted([self._key], salt))
+
+    async def _call(self, body: Body) -> StoredItems:
+        step = step_of(body.steps, self.callee, is_threaded=not self.is_async)
+        is_method = isinstance(self.function, MethodType)
+        function = self.function if is_method else self.callee.function
+        assert function is not None
+        call = _SourceCall(body, step, self.callee, function, self.line)
+        call.codec = self.codec
+        implicit = implicit_arguments(function) if is_method else None
+        listed = await call.start(self.args, self.kwargs, implicit)
+        self._key, parts, start = call.key, [], 0
+        for number, (count, digest) in enumerate(listed["parts"]):
+            parts.append(PartRef(_blob_name(call.key, number), digest, count, start))
+            start += count
+        return StoredItems(body.host.options.archive, parts, self.codec)
+
+    def _refuse(self) -> NoReturn:
+        cause = f"{self.callee.name}() is a source, which is read once, into the run's store."
+        remedy = "Give it to wf.foreach as it is, with no `await`, or read it inside a handler."
+        raise self.body.host.mistake(self.line, f"{cause} {remedy}")
+
+    __await__ = __iter__ = __next__ = __aiter__ = __anext__ = _refuse
+
+
+def _blob_name(call_key: str, number: int) -> str:
+    return f"{SOURCE_BLOB}{digest_of(call_key.encode())}.{number}"
+
+
+class _SourceCall(BodyCall):
+    __slots__ = ("attempt", "codec")
+
+    codec: Codec
+    # A thread that has timed out goes on, and must not write over a later attempt.
+    attempt: _Reading
+
+    def invoke(self, context: Any) -> Any:
+        items = super().invoke(context)
+        self.attempt = _Reading(self, self._body)
+        if isinstance(items, AsyncIterable):
+            return self.attempt.take_all_async(items)
+        return self.attempt.take_all(items)
+
+
+class _Reading:
+    """One attempt to read a source to its end."""
+
+    def __init__(self, call: _SourceCall, body: Body) -> None:
+        self._call = call
+        self._body = body
+        self._archive = body.host.options.archive
+        self._is_for_shards = body.host.options.shard is not None
+        self._parts: list[list[int | str]] = []
+        self._items: list[StoredItem] = []
+        self._count = self._bytes = self._bytes_ahead = 0
+        self._size = 1 if self._is_for_shards else PART_ITEMS
+
+    def take_all(self, items: Iterable[Any]) -> Json:
+        with ExitStack() as stack:
+            if isinstance(items, Generator):
+                stack.callback(items.close)
+            for item in items:
+                if self._add(item):
+                    self._end_part()
+        return self._finish()
+
+    async def take_all_async(self, items: AsyncIterable[Any]) -> Json:
+        async with AsyncExitStack() as stack:
+            if isinstance(items, AsyncGenerator):
+                stack.push_async_callback(items.aclose)
+            async for item in items:
+                if self._add(item):
+                    await asyncio.to_thread(self._end_part)
+        return await asyncio.to_thread(self._finish)
+
+    def _add(self, given: Any) -> bool:
+        """Says whether the part is full."""
+        item = self._stored_row(*given) if self._call.codec.of_rows else self._stored(given)
+        if len(item.output) > MAX_ROW_BYTES:
+            raise PermanentError(
+                f"{item.origin or f'item {item.index}'} is over {MAX_ROW_BYTES // 10**6} MB. Put "
+                "so large a value in a file of its own, and pass its path."
+            )
+        self._items.append(item)
+        self._count += 1
+        self._bytes += len(item.output)
+        return len(self._items) >= self._size or self._bytes >= PART_BYTES
+
+    def _stored(self, value: Any) -> StoredItem:
+        try:
+            return self._call.codec.store(self._count, value, Hiding(self._body.hiding))
+        except RuleError as error:
+            raise PermanentError(f"item {self._count} cannot be stored: {error}") from None
+
+    def _stored_row(self, origin: str, values: Json, problem: str | None) -> StoredItem:
+        """A row is checked by its model when its item starts, so a retry can use a fixed model."""
+        try:
+            output = store_result(None, values)
+        except RuleError as error:
+            output, problem = {VALUE: {}}, f"row{str(error).removeprefix('result')}"
+        return StoredItem(self._count, Raw(pack(output)), origin, problem)
+
+    def _end_part(self) -> None:
+        if self._call.attempt is not self or not self._call.is_wanted():
+            raise PermanentError("the source is no longer wanted.")
+        data = encode(PartData(self._items))
+        self._archive.log(NamedBlob(_blob_name(self._call.key, len(self._parts)), data))
+        self._parts.append([len(self._items), digest_of(data)])
+        self._bytes_ahead += self._bytes
+        self._items, self._bytes = [], 0
+        if self._is_for_shards:
+            self._size = min(self._count // _SHARE_FOR_SHARDS + 1, PART_ITEMS)
+        if self._bytes_ahead >= PART_BYTES or len(self._parts) % _PARTS_AHEAD == 0:
+            self._archive.wait_until_stored()
+            self._bytes_ahead = 0
+
+    def _finish(self) -> Json:
+        """Even a source with no items has a part, so that its loop writes one file."""
+        if self._items or not self._parts:
+            self._end_part()
+        self._archive.wait_until_stored()
+        return {"items": self._count, "parts": self._parts}

@@ -1,0 +1,160 @@
+"""A body's loop over a source. Its memory does not grow with the number of items.
+
+How it works
+------------
+
+1. **The source is read into the store**, in parts (`sources.py`). Then its keys are checked.
+2. **The loop is fed one part after another** (`feeding.py`). Its window spans parts, so an item
+   that waits holds back no other.
+3. **An item's records are stored under its part**, apart from the run's own journal
+   (`storage/routing.py`). They are loaded only if the item runs again.
+4. **A part is saved** when its items have ended: one blob of results, and a `PartSaved` record in
+   the run's journal (`parts.py`). Its file is then written from that blob. A part whose last items
+   wait is saved without them, and again later.
+5. **A resume runs only the items that are not saved**, and those that are retried or restarted.
+6. **A part is replayed whole** if its items, or the loop's code, have changed (`revision.py`).
+7. **A shard takes every n-th part.** The merge finds them all saved.
+"""
+
+from __future__ import annotations
+
+import logging
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from wf_core.bodies.body import Body
+from wf_core.bodies.feeding import PartFeed, digest_of_results
+from wf_core.bodies.item_keys import ItemKeys
+from wf_core.bodies.loop_result import LoopResult
+from wf_core.bodies.loops import BodyLoop, LoopPlan
+from wf_core.bodies.parts import LoopFacts, Part
+from wf_core.bodies.revision import Revision
+from wf_core.bodies.scope import Line
+from wf_core.bodies.sequences import StoredFailures, StoredResults
+from wf_core.bodies.sources import Source
+from wf_core.bodies.stored_items import StoredItems
+from wf_core.errors import RuleError
+from wf_core.journal.keys import digest_of
+from wf_core.journal.parts import item_in
+from wf_core.journal.records import LoopFact
+from wf_core.machine.effects import Items, Steps
+from wf_core.machine.failures import Failure
+from wf_core.machine.fed_loop import ForEachFed
+from wf_core.machine.frames import Frame
+from wf_core.values import Json
+
+log = logging.getLogger(__name__)
+
+
+class StoredLoop(BodyLoop):
+    def __init__(
+        self, body: Body, plan: LoopPlan, line: Line, source: Source | StoredResults
+    ) -> None:
+        super().__init__(body, plan, line)
+        self._source = source
+
+    async def _count_items(self) -> int:
+        source = self._source
+        self._items = await source.read(self.body) if isinstance(source, Source) else source.items
+        return self._items.count
+
+    async def _effect(self, frame: Frame) -> ForEachFed:
+        context, items = self.body.host.context, self._items
+        revision = Revision(self.plan.function, [items.codec.hint, self.plan.codec.hint])
+        keys = ItemKeys(items, self.step.key)
+        await self._check_keys(keys)
+        restarts = await self._restarts_by_part(keys)
+        retries = context.journal.retries_of(self.key)
+        digest = f"{revision.digest} {keys.path} {self.step.model.item_error.action}"
+        facts = LoopFacts(self.id, self.key, items, keys, digest_of(digest.encode()), retries)
+        self._parts = [
+            Part(facts, number, context.journal, restarts.get(number, {}))
+            for number in range(len(items.parts))
+        ]
+        context.stats.stored_loops[self.id] = len(self._parts)
+        self._log_resume()
+        self._feed = PartFeed(self, facts, self._parts, revision)
+        return ForEachFed(frame, self.step, self.key, self._length, self._feed)
+
+    async def _check_keys(self, keys: ItemKeys) -> None:
+        host, name = self.body.host, f"{self.id} keys"
+        checked = f"{self._items.digest} {keys.path}"
+        if keys.path is None or host.context.journal.facts.get(name) == checked:
+            return
+        try:
+            await host.on_thread(keys.require_unique)
+        except RuleError:
+            if isinstance(self._source, Source) and name not in host.context.journal.facts:
+                self._source.forget()
+            raise
+        host.context.record(LoopFact(name, checked))
+
+    async def _restarts_by_part(self, keys: ItemKeys) -> dict[int, dict[str, str]]:
+        """The salt of each frame in this loop that has been restarted."""
+        prefix, salts = f"{self.key}:", self.body.host.context.journal.salts
+        labels = {
+            frame: item_in(self.key, frame).removeprefix(prefix)
+            for frame in salts
+            if frame.startswith(prefix)
+        }
+        numbers = await self._parts_with(set(labels.values()), keys) if labels else {}
+        restarts = defaultdict[int, dict[str, str]](dict)
+        for frame, label in labels.items():
+            if label in numbers:
+                restarts[numbers[label]][frame] = salts[frame].decode()
+        return restarts
+
+    async def _parts_with(self, labels: set[str], keys: ItemKeys) -> dict[str, int]:
+        host, starts = self.body.host, [part.start for part in self._items.parts]
+        if keys.path is None:
+            indices = (label for label in labels if label.isdecimal())
+            return {label: bisect_right(starts, int(label)) - 1 for label in indices}
+        # Finding a key reads the whole source, so what is found is recorded.
+        facts, prefix = host.context.journal.facts, f"{self.id} {self._items.digest} has "
+        new = {label for label in labels if prefix + label not in facts}
+        found = await host.on_thread(lambda: keys.parts_with(new)) if new else {}
+        for label in sorted(new):
+            host.context.record(LoopFact(prefix + label, str(found.get(label, ""))))
+        return {label: int(facts[prefix + label]) for label in labels if facts[prefix + label]}
+
+    def _log_resume(self) -> None:
+        kept = sum(part.counts.succeeded + part.counts.failed for part in self._parts)
+        stale = sum(part.ref.count for part in self._parts if part.is_stale)
+        if kept:
+            log.info(
+                '%d items of "%s" have ended before, and are not replayed.', kept, self.step.id
+            )
+        if stale:
+            log.info(
+                '%d items of "%s" are replayed, as they or the code or values that it uses have '
+                "changed. Their recorded calls are reused where they still match.",
+                *(stale, self.step.id),
+            )
+
+    def _steps(self, effect: Items) -> Steps[Failure | None]:
+        try:
+            return (yield from super()._steps(effect))
+        finally:
+            self.body.host.feeds.pop(self._feed, None)
+
+    def _has_failures(self) -> bool:
+        return any(part.counts.failed for part in self._parts)
+
+    async def _result(self) -> LoopResult[Any]:
+        if self.output is not None:
+            digest = digest_of_results(self._parts)
+            if self._feed.has_changed_folder:
+                await self.output.finish(self._failures_as_json, digest)
+            self.output.report()
+        refs, hiding = [part.results() for part in self._parts], self.body.hiding
+        stored = StoredItems(self._items.archive, refs, self.plan.codec)
+        failed = [part.counts.failed for part in self._parts]
+        failures = StoredFailures(stored, failed, hiding, self._items.codec)
+        return LoopResult(StoredResults(stored, hiding), failures, stored.count)
+
+    def _failures_as_json(self) -> Iterator[list[Json]]:
+        for part in self._parts:
+            if part.counts.failed:
+                yield [each.with_item(each.item.as_json()) for each in part.read_results().failed]
