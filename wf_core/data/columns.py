@@ -6,17 +6,22 @@ import datetime
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Final
+from enum import Enum
+from typing import Any, Final, Literal, get_origin
 
 from wf_core.data.files import FileError
 from wf_core.errors import RuleError
 from wf_core.values import Json, decode, shorten
-from wf_core.values.annotations import Field, class_of, fields_of, outer_classes
+from wf_core.values.annotations import Field, class_of, fields_of, outer_classes, parts_of
 from wf_core.values.hints import Hint
 from wf_core.values.schemas import keyword
 
 # Pydantic would take such a number, as in 20260131 or a spreadsheet's 46053, for a time in 1970.
 _SMALL_NUMBER: Final = re.compile(r"\s*[+-]?\d{1,8}(\.\d*)?\s*")
+
+
+# DuckDB and PostgreSQL write an offset such as +02, which pydantic does not take.
+_ENDS_IN_HOURS: Final = re.compile(r":\d\d(\.\d+)?[+-]\d\d$")
 
 
 class Columns:
@@ -32,7 +37,7 @@ class Columns:
         required = set(keyword(hint.schema, (), "required") or ())
         self._required = [key for key in self._fields if key in required]
         self._nullable = self._keys_with(lambda classes: {type(None), object} & set(classes))
-        self._nested = self._keys_with(_is_nested)
+        self._as_json = {key for key, field in self._fields.items() if _holds_json(field.hint)}
         self._times = self._keys_with(_is_time)
         self._makes_own_fields = _makes_own_fields(model)
         extra = getattr(model, "model_config", {}).get("extra")
@@ -77,8 +82,11 @@ class Columns:
                 "the field an alias or a default."
             )
 
-    def with_missing_values(self, row: Json) -> Json:
+    def for_model(self, row: Json) -> Json:
         """Let a null stand for a field's default, and a field that is left out for None."""
+        for key in self._times:
+            if isinstance(row.get(key), str) and _ENDS_IN_HOURS.search(row[key]):
+                row[key] += ":00"
         if None in row.values():
             row = {k: v for k, v in row.items() if v is not None or k in self._nullable}
         for key in self._required:
@@ -92,12 +100,12 @@ class Columns:
         for key in self._times & row.keys():
             if _SMALL_NUMBER.fullmatch(row[key]):
                 raise RuleError(f"{key} is a number. Write it as a date, such as 2026-01-31.")
-        for key in self._nested & row.keys():
+        for key in self._as_json & row.keys():
             try:
                 row[key] = decode(row[key])
             except (ValueError, RecursionError):
                 continue  # A validator may split the text. Otherwise the model refuses it.
-        return self.with_missing_values(row)
+        return self.for_model(row)
 
 
 def _plain(name: str) -> str:
@@ -116,10 +124,16 @@ def _require_one_column(key: str, names: list[str]) -> None:
         )
 
 
-def _is_nested(classes: tuple[type, ...]) -> bool:
-    """Whether a cell for such a field holds JSON, as those that we write do."""
+def _holds_json(hint: Any) -> bool:
+    """Whether a cell for such a field is JSON: a list, an object, or one of some numbers."""
+    classes = outer_classes(hint)
+    if str in classes:
+        return False
+    values = [member.value for cls in classes if issubclass(cls, Enum) for member in cls]
+    is_choice = bool(values) or any(get_origin(part) is Literal for part in parts_of(hint))
     collections = list, tuple, set, frozenset, Mapping
-    return str not in classes and any(issubclass(c, collections) or fields_of(c) for c in classes)
+    is_nested = any(issubclass(cls, collections) or fields_of(cls) for cls in classes)
+    return is_nested or (is_choice and not any(isinstance(value, str) for value in values))
 
 
 def _is_time(classes: tuple[type, ...]) -> bool:

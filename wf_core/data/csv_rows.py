@@ -52,20 +52,22 @@ def _cells(lines: Lines, delimiter: str, skip_rows: int) -> Iterator[_Cells]:
     """The rows that are not empty."""
     # The module has one limit for the whole process, of 128 KB by default.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
-    text = iter(lines)
+    text, has_header = iter(lines), False
     for _ in islice(text, skip_rows):
         lines.end_row()
     try:
         for cells in csv.reader(text, delimiter=delimiter, strict=True):
             line = lines.end_row()
             if any(map(str.strip, cells)):
+                has_header = True
                 yield line, cells
     except csv.Error as error:
         line = lines.end_row()
-        remedy = "check delimiter=, and" if line <= skip_rows + 1 else "check"
+        if not has_header:
+            _require_not_other_format(lines.last, delimiter)
         raise FileError(
             f"the row at line {line:,} is not CSV ({error}). If the file was cut short, copy it "
-            f"again. Otherwise {remedy} that row's quotes."
+            f"again. Otherwise check that row's quotes."
         ) from None
 
 
@@ -98,16 +100,20 @@ def _keys_of_header(rows: list[_Cells], columns: Columns | None, delimiter: str)
 
 def _require_is_header(rows: list[_Cells], columns: Columns | None, delimiter: str) -> None:
     header = rows[0][1]
-    if header[0].lstrip().startswith(('{"', "[{", "<!", "<?", "<html")) or header in (["["], ["{"]):
-        raise FileError("it holds JSON or markup, and not CSV. Give it the right suffix.")
-    for other in _DELIMITERS:
-        if other != delimiter and len(header) == 1 and other in header[0]:
-            raise FileError(
-                f"its header is one column. Give it delimiter={encode(other).decode()}."
-            )
+    _require_not_other_format(delimiter.join(header), delimiter)
     for line, cells in rows[1:]:
         if _is_better_header(cells, header, columns):
             raise FileError(f"its header seems to be at line {line}. Give it skip_rows={line - 1}.")
+
+
+def _require_not_other_format(header: str, delimiter: str) -> None:
+    if header.lstrip().startswith(('{"', "[{", "<!", "<?", "<html")) or header in ("[", "{"):
+        raise FileError("it holds JSON or markup, and not CSV. Give it the right suffix.")
+    other = max(_DELIMITERS, key=header.count)
+    if header.count(other) > header.count(delimiter):
+        raise FileError(
+            f"it seems to have another delimiter. Give it delimiter={encode(other).decode()}."
+        )
 
 
 def _is_better_header(cells: list[str], header: list[str], columns: Columns | None) -> bool:

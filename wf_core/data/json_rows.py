@@ -60,5 +60,5 @@ def _matched(rows: Iterator[FileRow], columns: Columns) -> Iterator[FileRow]:
             values = {key: given[name] for name, key in match(tuple(given)).items()}
         except FileError as error:
             raise FileError(f"at line {number:,}, {error}") from None
-        yield FileRow(number, columns.with_missing_values(values))
-    columns.require({*keys_seen, *columns.with_missing_values({})}, names_seen)
+        yield FileRow(number, columns.for_model(values))
+    columns.require({*keys_seen, *columns.for_model({})}, names_seen)

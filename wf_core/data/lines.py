@@ -28,6 +28,7 @@ class Lines:
 
     def __init__(self, file: IO[bytes], encoding: str) -> None:
         self.number = 0
+        self.last = ""
         self._encoding = encoding
         self._text = io.TextIOWrapper(file, encoding, newline="")
         self._room = MAX_ROW_BYTES
@@ -47,6 +48,7 @@ class Lines:
                 line = line.removeprefix("\ufeff")
                 if "\0" in line:
                     raise self._wrong_encoding()
+            self.last = line
             yield line
 
     def end_row(self) -> int:

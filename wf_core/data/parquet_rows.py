@@ -45,7 +45,7 @@ def _rows(file: IO[bytes], columns: Columns | None) -> Iterator[FileRow]:
             number += 1
             for key in with_floats:
                 row[key] = _without_nan(row[key])
-            yield FileRow(number, row if columns is None else columns.with_missing_values(row))
+            yield FileRow(number, row if columns is None else columns.for_model(row))
 
 
 def _keys_of(names: list[str], columns: Columns | None) -> dict[str, str]:

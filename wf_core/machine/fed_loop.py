@@ -74,7 +74,7 @@ class FedLoop(Loop):
 
     @property
     def is_running(self) -> bool:
-        return self._frame.waiting_for is self
+        return self._frame.waiting_for is self and not self._is_closed
 
     def wants(self, index: int) -> bool:
         """Whether an item would be run. Those after a failed one are not."""

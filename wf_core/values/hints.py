@@ -15,6 +15,7 @@ from wf_core.values import Json, copy_json, encode, foreign
 from wf_core.values.annotations import classes_in, fields_of, metadata_in
 from wf_core.values.checked import checked_form
 from wf_core.values.conversion import ANY_STORABLE, Conversion, with_sets_sorted
+from wf_core.values.flat import FlatFields, flat_fields, is_flat
 from wf_core.values.notes import SCALARS, Notes, notes_in, with_notes
 from wf_core.values.noting import FAILED, UNCHECKED, add_notes
 from wf_core.values.paths import format_path
@@ -95,6 +96,8 @@ class Hint:
     def store(self, value: object, name: str) -> Any:
         """The JSON form of a value, with the notes that `restore` needs to give it back."""
         conversion = Conversion(self.classes)
+        if type(value) is self.hint and self._flat and is_flat(value, self._flat):
+            return conversion.run(vars(value), name)
         converted = conversion.run(self._serialised(value) if self._has_serialiser else value, name)
         if self.is_plain:
             return converted if conversion.was_json else add_notes(value, converted, UNCHECKED)
@@ -151,6 +154,10 @@ class Hint:
     def _validated_copy(self, value: Any) -> Any:
         notes = notes_in(value)
         return self._validated(with_notes(copy_json(value), notes), notes)
+
+    @functools.cached_property
+    def _flat(self) -> FlatFields | None:
+        return flat_fields(self.hint)
 
     @functools.cached_property
     def _exact_adapter(self) -> TypeAdapter[Any]:

@@ -1,0 +1,253 @@
+"""`into=`: the files that a loop writes, and whose files they replace."""
+
+import csv
+import enum
+import uuid
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Literal
+
+import duckdb
+import fsspec
+import pyarrow.parquet
+import pytest
+from pydantic import BaseModel, Field
+
+import wf_core as wf
+from tests.support.bodies import Service, execute, value_of
+from tests.support.sources import Stored, lines_of, names_in, numbers, values_in
+from tests.support.stores import MemoryStore
+from wf_core.data import folder
+
+OURS = ["_SUCCESS", "_failures.jsonl", "_wf_owner"]
+
+
+@pytest.fixture(params=[numbers, range], ids=["source", "list"])
+def items(request):
+    return request.param
+
+
+def job_of(items, count, body, into="out.jsonl", then_asks=False):
+    async def job():
+        done = await wf.foreach(items(count), body, max_active=4, on_error="collect", into=into)
+        if then_asks:
+            await wf.ask("go on")
+        return done.count
+
+    return job
+
+
+def test_parts_are_in_item_order_then_come_the_failures_and_success_is_last(items, monkeypatch):
+    written, write = [], folder.write_whole
+    monkeypatch.setattr(folder, "write_whole", lambda *a: (write(*a), written.append(a[2])))
+    service = Service(down={5}, delays={0: 0.05})
+
+    assert value_of(execute(job_of(items, 10, service.work))) == 9
+
+    assert names_in("out.jsonl") == [*OURS, *(f"part-0000{n}.jsonl" for n in range(3))]
+    assert values_in("out.jsonl") == [0, 1, 2, 3, 4, 6, 7, 8, 9]
+    (failure,) = lines_of("out.jsonl/_failures.jsonl")
+    assert (failure["index"], failure["item"], failure["message"]) == (5, 5, "5 is down")
+    assert (written[0], written[-2:]) == ("_wf_owner", ["_failures.jsonl", "_SUCCESS"])
+
+
+def test_a_retry_and_a_restart_leave_each_item_once(items):
+    service, stored = Service(down={5}), Stored(MemoryStore())
+    job = job_of(items, 10, service.work)
+    stored.run(job)
+    service.down = {2}
+    stored.run(job, retry=True, restart=["root:work:2"])
+    assert values_in("out.jsonl") == [0, 1, *range(3, 10)]
+    assert [failure["item"] for failure in lines_of("out.jsonl/_failures.jsonl")] == [2]
+    assert stored.stored.head.outputs == ["out.jsonl"]
+
+
+def test_a_new_run_removes_the_files_of_an_earlier_one_and_no_others(items):
+    execute(job_of(items, 20, Service().work))
+    for name in ("notes.txt", "part-00009.jsonl"):
+        Path("out.jsonl", name).write_text("mine")
+    execute(job_of(items, 3, Service().work))
+    assert names_in("out.jsonl") == [*OURS, "notes.txt", "part-00000.jsonl", "part-00009.jsonl"]
+
+
+def test_the_resume_of_an_earlier_run_leaves_a_later_runs_files(items):
+    earlier, job = Stored(MemoryStore()), job_of(items, 9, Service().work, then_asks=True)
+    questions = earlier.run(job).interrupts
+    execute(job_of(items, 2, Service().work))
+    assert (value_of(earlier.run(job, answer=questions)), values_in("out.jsonl")) == (9, [0, 1])
+
+
+def test_a_run_that_has_lost_its_folder_to_another_writes_it_all_again():
+    async def each(number):
+        if number == 5:
+            await wf.ask("check")
+        return number
+
+    earlier, job = Stored(MemoryStore()), job_of(numbers, 9, each)
+    questions = earlier.run(job).interrupts
+    execute(job_of(numbers, 20, Service().work))
+    earlier.run(job, answer=questions)
+    assert values_in("out.jsonl") == list(range(9))
+
+
+@pytest.mark.parametrize(
+    ("existing", "words"),
+    [
+        ("out.jsonl/part-00000.jsonl", "part-00000.jsonl, which no workflow wrote"),
+        ("out.jsonl/_SUCCESS", "_SUCCESS, which no workflow wrote"),
+        ("out.jsonl/_wf_owner", "_wf_owner is damaged"),
+        ("out.jsonl", "it is a file"),
+    ],
+)
+def test_a_file_that_we_did_not_write_stops_the_run_before_it_pays(items, existing, words):
+    Path(existing).parent.mkdir(exist_ok=True)
+    Path(existing).write_text("mine")
+    service = Service()
+    assert words in execute(job_of(items, 3, service.work)).error
+    assert (service.calls, Path(existing).read_text()) == ([], "mine")
+
+
+def test_a_folder_that_fails_loses_nothing_and_the_body_cannot_catch_that(items, monkeypatch):
+    service, stored = Service(down={1}), Stored(MemoryStore())
+
+    async def job():
+        try:
+            return await job_of(items, 10, service.work)()
+        except Exception:
+            return "caught"
+
+    def refuse(*_):
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(folder.OutputFolder, "write_part", refuse)
+        assert "out.jsonl cannot be written: OSError('No space" in stored.run(job).error
+    assert (value_of(stored.run(job)), sorted(service.calls)) == (9, list(range(10)))
+    assert values_in("out.jsonl") == [0, *range(2, 10)]
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+class Place(BaseModel):
+    city: str
+    since: date | None = None
+
+
+class Row(BaseModel):
+    id: int
+    text: str = Field(alias="Text")
+    score: float | None
+    price: Decimal = Field(decimal_places=2)
+    at: datetime
+    colour: Colour
+    size: Literal[1, 2]
+    vector: list[float]
+    place: Place | None
+    counts: dict[str, int]
+
+
+def row_of(number):
+    return Row(
+        id=number,
+        Text='a "b",\nç',
+        score=None if number < 4 else 0.1,
+        price="-1.50",
+        at=datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC),
+        colour="red",
+        size=2,
+        vector=[0.5],
+        place=None if number < 4 else Place(city="Oslo", since=date(2020, 1, 1)),
+        counts={"a": 1},
+    )
+
+
+@pytest.mark.parametrize("kind", ["parquet", "jsonl", "csv"])
+def test_duckdb_and_we_read_what_we_write(kind):
+    async def each(number: int) -> Row | None:
+        return None if number == 2 else row_of(number)
+
+    assert value_of(execute(job_of(numbers, 6, each, f"out.{kind}"))) == 6
+
+    assert list(wf.read(f"out.{kind}", Row)) == [row_of(n) for n in (0, 1, 3, 4, 5)]
+    columns = 'id, "Text", score::double, price::double, epoch("at"::timestamptz), colour'
+    found = duckdb.sql(f"SELECT {columns} FROM 'out.{kind}/part-*.{kind}' ORDER BY id").fetchall()
+    assert (len(found), found[-1]) == (5, (5, 'a "b",\nç', 0.1, -1.5, 1767323045, "red"))
+
+
+def test_parquets_columns_come_from_the_hint_even_with_no_rows():
+    class Other(Row):
+        raw: bytes = Field(default_factory=lambda: b"\xff")
+        took: timedelta = timedelta(seconds=1)
+        key: uuid.UUID = uuid.UUID(int=1)
+        anything: Any = {"a": [1]}
+        tags: set[str] = {"b", "a"}
+
+    async def each(number: int) -> Other:
+        return row_of(number).model_dump(by_alias=True)
+
+    tables = []
+    for count in (0, 1):
+        assert value_of(execute(job_of(numbers, count, each, "out.parquet"))) == count
+        tables.append(pyarrow.parquet.read_table("out.parquet"))
+    assert tables[0].schema == tables[1].schema
+    assert list(map(str, tables[0].schema.types))[:9] == [
+        *("int64", "string", "double", "decimal128(38, 2)", "timestamp[us, tz=UTC]", "string"),
+        *("int64", "list<element: double>", "struct<city: string, since: date32[day]>"),
+    ]
+    others = list(tables[1].to_pylist()[0].values())[-5:]
+    assert others == [b"\xff", timedelta(0, 1), str(uuid.UUID(int=1)), '{"a":[1]}', ["a", "b"]]
+
+
+def test_a_result_that_does_not_fit_its_hint_fails_its_item(items):
+    async def each(number: int) -> int:
+        return "one" if number == 1 else number
+
+    assert value_of(execute(job_of(items, 3, each, "out.parquet"))) == 2
+    assert list(wf.read("out.parquet")) == [{"value": 0}, {"value": 2}]
+    assert "result does not fit" in lines_of("out.parquet/_failures.jsonl")[0]["message"]
+
+
+def test_a_value_that_parquet_cannot_hold_is_named(items):
+    async def each(number: int) -> int:
+        return 10 ** (10 * number)
+
+    assert (
+        'the "value" of item 2 does not fit' in execute(job_of(items, 3, each, "o.parquet")).error
+    )
+
+
+def test_csv_keeps_text_as_text_for_a_spreadsheet_and_other_formats_keep_it_exactly():
+    texts = ["=1+1", "+44 20", " @x", "-a", "plain"]
+
+    async def each(number):
+        return {"=name": texts[number], "number": -1}
+
+    execute(job_of(range, 5, each, "out.csv"))
+    execute(job_of(range, 5, each, "out.jsonl"))
+    rows = list(csv.reader(Path("out.csv/part-00000.csv").read_text("utf-8-sig").splitlines()))
+    assert rows == [["'=name", "number"], *([f"'{text}", "-1"] for text in texts[:4])]
+    assert [row["=name"] for row in wf.read("out.jsonl")] == texts
+
+
+def test_a_folder_with_an_empty_part_is_read_and_one_that_is_unfinished_is_refused():
+    into = f"memory://{Path.cwd().name}/out.jsonl"
+    execute(job_of(numbers, 6, Service(down=range(4)).work, into))
+    assert list(wf.read(into)) == [{"value": 4}, {"value": 5}]
+    fsspec.filesystem("memory").rm(f"{into}/_SUCCESS")
+    with pytest.raises(wf.PermanentError, match="has no _SUCCESS yet"):
+        list(wf.read(f"{into}/*.jsonl"))
+
+
+def test_a_wrong_into_is_refused_before_anything_is_paid():
+    service = Service()
+
+    async def twice():
+        await wf.foreach([], service.work, into="out.csv")
+        await wf.foreach([1], service.work, into=Path("out.csv"))
+
+    assert "ends in .parquet" in execute(job_of(range, 1, service.work, "out.xlsx")).error
+    assert "the return hint" in execute(job_of(range, 1, service.work, "out.parquet")).error
+    assert ("the same into" in execute(twice).error, service.calls) == (True, [])
