@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from benchmarks import cache, engine, live
+from benchmarks import cache, engine, live, sources
 from benchmarks.chart import chart
 
 SECTIONS = {
@@ -19,15 +19,20 @@ SECTIONS = {
         engine.slow_calls,
         engine.growth,
         engine.memory,
+        sources.sources,
+        sources.ten_million,
         engine.start_up,
         live.on_airflow,
     )
 }
 
+# It takes over half an hour, so it runs only when it is named.
+DEFAULT = [name for name in SECTIONS if name != "ten_million"]
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=DEFAULT)
     parser.add_argument("--tiny", action="store_true", help="only check that it all runs")
     parser.add_argument("--chart", type=Path, help="also draw a chart into this SVG file")
     args = parser.parse_args()

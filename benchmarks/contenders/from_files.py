@@ -1,0 +1,67 @@
+"""One stored run from Parquet to Parquet, as a program: `FOLDER KEY KILL_AT`.
+
+It adds a line to `FOLDER/measures` at its first call, and one at its end or before its kill.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from pydantic import BaseModel
+
+import wf_core as wf
+
+
+class Ticket(BaseModel):
+    id: int
+    text: str
+
+
+class Row(BaseModel):
+    id: int
+    length: int
+
+
+def note(folder: Path, event: str) -> None:
+    # `ru_maxrss` would include the process that started this one.
+    status = Path("/proc/self/status").read_text()
+    megabytes = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    with (folder / "measures").open("a") as file:
+        print(json.dumps({"event": event, "at": time.time(), "megabytes": megabytes}), file=file)
+
+
+def main(folder: Path, key: str, kill_at: int) -> None:
+    is_first = True
+
+    @wf.node
+    async def measure(number: int, text: str) -> int:
+        nonlocal is_first
+        if is_first:
+            is_first = False
+            note(folder, "first call")
+        if number == kill_at:
+            note(folder, "end")
+            os.kill(os.getpid(), signal.SIGKILL)
+        return len(text)
+
+    async def handle(ticket: Ticket) -> Row:
+        return Row(id=ticket.id, length=await measure(ticket.id, ticket.text))
+
+    @wf.workflow
+    async def job() -> None:
+        tickets, into = wf.read(folder / "in.parquet", Ticket), folder / "out.parquet"
+        await wf.foreach(tickets, handle, key=key or None, max_active=32, into=into)
+
+    note(folder, "start")
+    asyncio.run(wf.execute_workflow_async(job, {}, store=folder / "run"))
+    note(folder, "end")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))
