@@ -12,6 +12,7 @@ from wf_core.authoring.files import read_answers, read_workflow
 from wf_core.compiler.compiler import compile_plan
 from wf_core.compiler.handler_checks import is_near_miss
 from wf_core.compiler.plan import Plan, escape
+from wf_core.data.files import FileError, open_url, url_opener, without_password
 from wf_core.data.spreadsheet import as_cell
 from wf_core.database.commands import cache_command, remove_expired
 from wf_core.database.settings import DatabaseSettings
@@ -71,6 +72,7 @@ __all__ = [
     "FailedItem",
     "FencedError",
     "Field",
+    "FileError",
     "FileSystemStore",
     "Filter",
     "FolderStore",
@@ -130,6 +132,7 @@ __all__ = [
     "handlers_in",
     "is_near_miss",
     "obstacle_to_sharding",
+    "open_url",
     "parse",
     "read_answers",
     "read_workflow",
@@ -144,4 +147,6 @@ __all__ = [
     "shown_input",
     "suggest",
     "unpack_head",
+    "url_opener",
+    "without_password",
 ]

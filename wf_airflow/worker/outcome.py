@@ -109,12 +109,12 @@ class TaskOutcome:
         fault = fault_in_output(output) if self.ti.task.do_xcom_push else None
         if fault:
             self._fail(fault, retry=False)
-        failures = monitor.failures()
-        if self.job.fail_if_items_failed and monitor.result is not None and failures:
+        count, known = monitor.progress().failures, monitor.failures()
+        if self.job.fail_if_items_failed and monitor.result is not None and count:
             self._fail(
-                f"The run has finished, but has failed items: {len(failures):,}. A retry or a "
+                f"The run has finished, but has failed items: {count:,}. A retry or a "
                 "Clear repeats those, and the steps after their loop that their results change.",
-                retry=not self.exceptions.are_all_final(failures),
+                retry=len(known) < count or not self.exceptions.are_all_final(known),
             )
 
     def _fail(self, message: str, *, retry: bool) -> NoReturn:

@@ -20,8 +20,8 @@ def fault_in_output(output: Json) -> str | None:
     encoded = encode(output)
     if len(encoded) > LARGE_OUTPUT_BYTES:
         log.warning(
-            "The output is %.1f MB, and goes into Airflow's database as an XCom. Have the handlers "
-            "write large results to object storage, and return their paths.",
+            "The output is %.1f MB, and goes into Airflow's database as an XCom. Write large "
+            "results to files, such as with wf.foreach(into=…), and return their paths.",
             len(encoded) / 1e6,
         )
     for path, cause in _faults(output, ("output",)) if _SUSPECT.search(encoded) else ():

@@ -34,6 +34,7 @@ def wf_run(head: Head, location: Location, status: str | None = None) -> Json:
         "store": str(location),
         "location": msgspec.to_builtins(location),
         **msgspec.structs.asdict(head.progress),
+        **({"outputs": head.outputs} if head.outputs else {}),
         **({"forecast": msgspec.to_builtins(head.forecast)} if head.forecast else {}),
     }
 
@@ -80,7 +81,7 @@ class ProgressReporter:
         self._privacy = privacy
         self._began = self._logged_at = time.monotonic()
         self._at_start = monitor.progress()
-        self._failures_seen = self._at_start.failures
+        self._failures_seen = len(monitor.failures())
         self._failures_logged = self._tracebacks_seen = 0
         self._has_warned_of_size = False
         self._new_cost_micros = 0

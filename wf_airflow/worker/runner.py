@@ -29,6 +29,7 @@ from wf_airflow.worker.role import Finished, RunRole, Waiting
 from wf_airflow.worker.signals import StopSignal
 from wf_airflow.worker.spending import SpendingRules
 from wf_airflow.worker.stores import TaskStores
+from wf_airflow.worker.urls import urls_with_connections
 from wf_core import RunLimits, RunStatus
 from wf_core.platform import (
     Head,
@@ -204,7 +205,7 @@ class TaskRunner:
                 self._is_waiting = not has_ended and not self._stop.since
             return reporter
 
-        with sdk_safe_on_event_loop():
+        with sdk_safe_on_event_loop(), urls_with_connections():
             reporter = run_on_own_loop(drive())
         reporter.close(stores.address)
         return answers

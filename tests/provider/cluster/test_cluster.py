@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from dev.private_airflow import ROOT, wait_for
 from tests.support.browsing import Visitor
 from tests.support.live import Run, http_server, program
 from tests.support.model_server import LimitedServer
+from tests.support.tables import ids_in, put_rows
 
 
 def test_the_compose_file_is_valid_checks_every_service_and_listens_on_loopback_only():
@@ -144,17 +146,17 @@ def test_three_dags_on_two_workers_share_one_limit_also_when_one_is_killed(airfl
     assert min(shares) >= 0.9
 
 
-def test_forty_thousand_items_in_eight_shards_outlive_a_killed_worker(airflow):
-    run = Run(airflow, "sharded_eight", count=40_000, delay=0.005)
+def test_four_shards_from_s3_to_s3_outlive_a_killed_worker_and_the_merge_replays_nothing(
+    airflow, s3
+):
+    count = int(os.environ.get("WF_CLUSTER_ITEMS", 40_000))
+    run = Run(airflow, "converted_in_shards", note_every=100, **put_rows(s3, "shards", count))
+    kill_worker_of(airflow, run.until(lambda: run.calls()[count // 1000 :], "calls")[-1]["pid"])
 
-    def in_a_late_shard():
-        return (found := run.last_call()) and found["index"] >= 4 and found
-
-    pid = wait_for(in_a_late_shard, "shard 4")["pid"]
-    finished = {ti["map_index"] for ti in run.instances() if ti["state"] == "success"} - {-1}
-    kill_worker_of(airflow, pid)
-
-    assert run.succeed(400).output("big.merge") == {"seen": list(range(40_000)), "errors": []}
-    retried = {ti["map_index"] for ti in run.instances() if ti["try_number"] > 1}
-    assert (bool(finished), bool(retried), finished & retried) == (True, True, set())
-    assert run.repeats() < 2500
+    assert run.succeed(1800).output("big.merge") == {"count": count, "failed": 0}
+    assert ids_in(s3, "shards") == list(range(count))
+    assert any(ti["try_number"] > 1 for ti in run.instances())
+    merge = run.get(task="big.merge").json()
+    assert (merge["calls_made"], merge["calls_reused"], run.repeats() < 50) == (0, 1, True)
+    whole = merge["updated_at"] - run.get(task="big.plan").json()["started_at"]
+    print(f"the merge took {merge['updated_at'] - merge['started_at']:.1f} s of {whole:.0f} s")

@@ -81,7 +81,6 @@ def sharded(dag_id, workflow, shards, **options):
 each = loop("each", [call("work", to="state.seen")], active=32, on_error="collect")
 framed = document(call("first", "work", read=None), each, call("last", "work", read=None))
 sharded_three = sharded("sharded_three", framed, 3)
-sharded_eight = sharded("sharded_eight", framed, 8, retries=2)
 sharded_capped = sharded("sharded_capped", fan_out(1), 2, max_cost=6)
 sharded_failing = sharded("sharded_failing", fan_out(), 2)
 sharded_asking = sharded("sharded_asking", reviewed(), 2)

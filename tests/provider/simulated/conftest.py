@@ -16,6 +16,7 @@ def airflow():
         "clearing",
         "failing",
         "paying",
+        "reading",
         "pooling",
         "running",
         "showing",

@@ -7,9 +7,11 @@ from importlib import metadata
 
 import pytest
 
+import wf_core as wf
 from dev.private_airflow import ROOT
 from tests.support.live import http_server
 from tests.support.simulated import Run
+from tests.support.sources import lines_of
 
 EXAMPLES = [path.stem for path in (ROOT / "dags").glob("*.py") if "DAG(" in path.read_text()]
 
@@ -120,10 +122,12 @@ def test_every_example_sets_retries(airflow):
 
 
 def test_the_sharded_example_cleans_every_row_once(airflow):
-    assert Run(airflow, "clean_orders").succeed().output("total") == {
-        "rows": 99_990,
-        "rejected": 10,
-    }
+    run = Run(airflow, "clean_orders").succeed()
+    assert run.output("orders.merge") == {"rows": 9990, "rejected": 10}
+    (folder,) = run.output("orders.merge", "wf_run")["outputs"]
+    cents = {n: n % 500 * 100 + 25 for n in range(10_000) if n % 1000 != 7}
+    assert [(row["id"], row["cents"]) for row in wf.read(folder)] == list(cents.items())
+    assert "orders.csv, line 9: row.amount" in lines_of(f"{folder}/_failures.jsonl")[0]["message"]
 
 
 def test_the_tutorials_dag_asks_and_collects_as_it_says(airflow):
