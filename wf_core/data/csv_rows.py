@@ -55,12 +55,21 @@ def _cells(lines: Lines, delimiter: str, skip_rows: int) -> Iterator[_Cells]:
     text, has_header = iter(lines), False
     for _ in islice(text, skip_rows):
         lines.end_row()
-    try:
-        for cells in csv.reader(text, delimiter=delimiter, strict=True):
+
+    def rows(*, has_spaces: bool) -> Iterator[_Cells]:
+        reader = csv.reader(text, delimiter=delimiter, strict=True, skipinitialspace=has_spaces)
+        for cells in reader:
             line = lines.end_row()
             if any(map(str.strip, cells)):
-                has_header = True
                 yield line, cells
+
+    try:
+        for line, header in islice(rows(has_spaces=False), 1):
+            has_header = True
+            yield line, header
+            # If the header has a space after each delimiter, those are no part of any cell.
+            has_spaces = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
+            yield from rows(has_spaces=has_spaces)
     except csv.Error as error:
         line = lines.end_row()
         if not has_header:

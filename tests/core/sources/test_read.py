@@ -77,6 +77,7 @@ def items_of(*arguments, **options):
         ("a.csv", CSV.encode("cp1252"), {"encoding": "cp1252"}),
         ("a.csv", CSV.encode("utf-16"), {"encoding": "utf-16"}),
         ("a.csv", 'A "title\n\n' + CSV, {"skip_rows": 2}),
+        ("a.csv", 'id, name, note, size\n1, "Zoë, Ltd", , 2\n2, 007, "a\nb", \n', {}),
         ("a.csv.gz", gzip.compress(CSV.encode()), {}),
         ("a.jsonl", JSONL, {}),
         ("a.ndjson", "\ufeff\r\n" + JSONL.replace("}\n", "}\r\n").replace('"id"', '"ID "'), {}),
