@@ -13,7 +13,9 @@ from tests.support.live import program
 from tests.support.manual import PAGES, write_files
 
 MISTAKES = """
+from collections.abc import AsyncIterator, Sequence
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Any, assert_type
 from uuid import UUID, uuid4
 
@@ -30,12 +32,19 @@ async def embed(texts: list[str], model: str = "small") -> list[list[float]]:
     return [[0.0] for _ in texts]
 
 
+@wf.node
+async def tickets() -> AsyncIterator[Ticket]:
+    yield Ticket(id="a", body="b")
+
+
 @wf.workflow
 async def job(ticket: Ticket) -> None:
     label = await classify(ticket.body, "large")
     assert_type(await wf.call(uuid4), UUID)
     assert_type(await wf.call(classify, "a", model="b"), Label)
-    assert_type((await wf.foreach([ticket], handle)).results, list[str])
+    assert_type((await wf.foreach([ticket], handle)).results, Sequence[str])
+    assert_type((await wf.foreach(wf.read("a.csv", Ticket), handle)).results[0], str)
+    assert_type((await wf.foreach(tickets(), handle, into=Path("a.csv"))).count, int)
     assert_type((await wf.foreach([ticket], handle)).failures[0]["message"], str)
     assert_type((await wf.ask("a", draft=label)).payload, Label)
     assert_type((await wf.ask("a", answer=Ticket)).payload, Ticket)
@@ -50,6 +59,7 @@ async def job(ticket: Ticket) -> None:
     await classify(1, "large")  # wrong
     await wf.call(classify, "no model")  # wrong
     await wf.foreach([1], handle)  # wrong
+    await wf.foreach(wf.read("a.csv"), handle)  # wrong
     await wf.foreach([ticket], handle, on_error="ignore")  # wrong
     print(label.subject)  # wrong
     print((await wf.ask("a", draft=label)).payload.subject)  # wrong

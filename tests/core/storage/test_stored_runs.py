@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import wf_core as wf
-from tests.core.storage.samples import billing, booking, orders
+from tests.core.storage.samples import billing, booking, counting, orders
 from tests.support.documents import (
     ASYNC,
     SYNC,
@@ -241,6 +241,16 @@ def test_a_stored_run_keeps_its_cost_and_a_stored_database_its_entries(tmp_path,
 
     run = wf.execute_workflow(billing.billing, {"texts": ["a"]}, **options)
     assert (billing.calls, run.cost, run.output) == ([["a"]], 0, {"value": [["A", 1]]})
+
+
+def test_a_stored_run_with_parts_goes_on_with_no_call_repeated(tmp_path, monkeypatch):
+    monkeypatch.setattr(counting, "down", set())
+    monkeypatch.setattr(counting, "calls", [])
+    monkeypatch.chdir(shutil.copytree(SAMPLES / "version-2/counting", tmp_path / "counting"))
+    run = wf.execute_workflow(counting.counting, {}, store="run")
+    run = wf.resume_workflow(counting.counting, run, resume_payload={}, retry_failed=True)
+    assert (counting.calls, run.cost, run.output) == ([1], 7, {"value": [0, 2, 4, 6, 8, 10]})
+    assert [row["value"] for row in wf.read("out.jsonl")] == run.output["value"]
 
 
 def test_an_answer_that_format_1_used_is_not_asked_for_again_if_its_model_refuses_it(monkeypatch):
