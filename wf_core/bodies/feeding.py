@@ -13,14 +13,22 @@ from typing import Any, Final
 
 from wf_core.bodies.body import Body
 from wf_core.bodies.loops import BodyLoop
-from wf_core.bodies.parts import Counts, Ended, LoadedItem, LoopFacts, Part, label_without_key
+from wf_core.bodies.parts import (
+    Counts,
+    Ended,
+    Loaded,
+    LoadedItem,
+    LoopFacts,
+    Part,
+    label_without_key,
+)
 from wf_core.bodies.revision import Revision
 from wf_core.bodies.scope import at_line
 from wf_core.bodies.stored_items import PART_BYTES, PART_ITEMS, StoredFailure
 from wf_core.errors import RuleError
 from wf_core.journal.keys import digest_of
 from wf_core.journal.parts import ItemsClosed, ItemsOpened, key_of
-from wf_core.journal.records import Called, LoopFact, Record
+from wf_core.journal.records import Called, LoopFact
 from wf_core.machine.failures import Failure
 from wf_core.machine.fed_loop import FedLoop
 from wf_core.machine.frames import Frame
@@ -51,7 +59,8 @@ class PartFeed:
         self._has_seen_folder = False
         self._parts = parts
         self._revision = revision
-        self._has_warned = False
+        self._has_changed_variable = False
+        self._calls_of_gone: list[int] = []
         self._task: asyncio.Task[None] | None = None
         self._running: dict[Frame, _Item] = {}
         self._total = Counts()
@@ -184,16 +193,21 @@ class PartFeed:
             self._recount(part, loaded.kept)
         archive.log(ItemsOpened(part.id, [item.frame_id for item in items]), part.opened)
         if loaded.gone:
-            self._count_gone(part, loaded.gone)
+            frames = list(loaded.gone)
+            archive.log(ItemsOpened(part.id, frames), ItemsClosed(part.id, frames))
+        if not only_started:
+            self._count_moved(loaded)
         return items
 
-    def _count_gone(self, part: Part, gone: dict[str, list[Record]]) -> None:
-        """The source has changed. An item that has moved to another part is paid for again."""
-        frames, journal = list(gone), self.host.context.journal
-        self.facts.items.archive.log(ItemsOpened(part.id, frames), ItemsClosed(part.id, frames))
-        journal.changed += sum(type(each) is Called for found in gone.values() for each in found)
-        journal.example_change = "The source has changed, and has moved or lost some items."
-        self.host.bridge.check_repeats()
+    def _count_moved(self, loaded: Loaded) -> None:
+        """Take each item that is new in its part for one that has gone, and is paid for again."""
+        journal, gone = self.host.context.journal, self._calls_of_gone
+        gone += [sum(type(each) is Called for each in found) for found in loaded.gone.values()]
+        new = min(sum(not item.records for item in loaded.items), len(gone))
+        if new:
+            journal.changed += sum(gone.pop() for _ in range(new))
+            journal.example_change = "The loop's key has changed, or its source has moved items."
+            self.host.bridge.check_repeats()
 
     async def _save_next(self) -> None:
         part = next(iter(self._to_save))
@@ -201,8 +215,8 @@ class PartFeed:
         if not part.unsaved and part.is_current():
             return
         ended, archive = part.unsaved.copy(), self.facts.items.archive
-        pack = functools.partial(part.pack, ended, self._revision_to_save())
-        blob, saved = await self.host.on_thread(pack)
+        self._check_variables(may_skip=bool(self._to_feed))
+        blob, saved = await self.host.on_thread(functools.partial(part.pack, ended))
         archive.log(blob, saved, ItemsClosed(part.id, [each.frame_id for each in ended.values()]))
         part.mark_saved(saved, ended)
         self._unsaved_count -= len(ended)
@@ -211,11 +225,14 @@ class PartFeed:
         if self.owner.output is not None:
             self._to_write[part] = None
 
-    def _revision_to_save(self) -> str:
-        """Empty once items have changed a variable around them, so that a resume replays them."""
-        name = self._revision.changed_variable()
-        if name is not None and not self._has_warned:
-            self._has_warned = True
+    def _check_variables(self, *, may_skip: bool) -> None:
+        """Once items have changed a variable around them, a resume must replay them."""
+        if self._has_changed_variable:
+            return
+        name = self._revision.variables.changed(may_skip=may_skip)
+        if name is not None:
+            self._has_changed_variable = True
+            self.facts.items.archive.log(LoopFact(self.facts.replay_fact, self.facts.revision))
             log.warning(
                 at_line(
                     self.owner.line,
@@ -223,7 +240,6 @@ class PartFeed:
                     "avoid that, have each item return its value, and use the loop's results.",
                 )
             )
-        return "" if self._has_warned else self.facts.revision
 
     async def _write_next(self) -> None:
         part, _ = self._to_write.popitem()

@@ -13,6 +13,7 @@ from typing import Any, Final, Protocol, TypeVar
 from wf_core.bodies.activity import QUIET_TURNS, Activity, Watcher
 from wf_core.bodies.hiding import Hiding
 from wf_core.bodies.repeats import Repeats
+from wf_core.bodies.replaced_loops import ReplacedLoops
 from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.tasks import TaskFactory
 from wf_core.errors import CallerError, StoreError
@@ -72,6 +73,7 @@ class Host:
         self.on_change: Callable[[], None] = lambda: None
         self.watcher = Watcher(bridge, self.run_machine)
         self.repeats = Repeats(context.journal, options.trace)
+        self.replaced_loops = ReplacedLoops(context.journal, options.archive)
         self.hiding = Hiding()
         self.open_bodies: dict[Activity, None] = {}
         self.open_loops: dict[Frame, None] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Final
 
 from wf_core.bodies.stored_items import StoredItem, StoredItems
@@ -12,7 +13,9 @@ from wf_core.compiler.redaction import below
 from wf_core.errors import RuleError
 from wf_core.journal.keys import label_of, same_key
 from wf_core.values import MISSING, look_up
-from wf_core.values.annotations import class_of, field_named
+from wf_core.values.annotations import class_of, field_named, outer_classes
+from wf_core.values.conversion import ANY_STORABLE, to_json
+from wf_core.values.hints import Hint
 from wf_core.values.paths import Parts, format_path
 
 # The hashes of all keys take 8 bytes each. Only one bucket of them is a set at a time.
@@ -25,9 +28,13 @@ class ItemKeys:
     def __init__(self, items: StoredItems, path: Parts | None) -> None:
         self._items = items
         self._codec = codec = items.codec
+        # The key's hint, if that turns text into another value, such as "01" into 1.
+        self._hint: Hint | None = None
         if path and codec.of_rows and codec.hint is not None:
             field = field_named(class_of(codec.hint.hint), path[0])
             path = path if field is None else (field.input_keys[0], *path[1:])
+            if field is not None and len(path) == 1 and str not in outer_classes(field.hint):
+                self._hint = Hint(field.hint, "the loop's key")
         self.path = path
 
     def label_of(self, item: StoredItem) -> int | str | None:
@@ -37,6 +44,9 @@ class ItemKeys:
         key = MISSING if item.problem else look_up(item.as_json(), self.path)
         if key is MISSING or key is None:
             return None
+        if self._hint is not None and type(key) in (str, float):
+            with suppress(RuleError):  # The model then fails the item, or has a rule of its own.
+                key = to_json(self._hint.restore(key, "key"), "key", ANY_STORABLE)
         hidden = self._codec.hidden_of(item)
         return label_of(key, secret=bool(hidden and below(hidden, self.path)))
 

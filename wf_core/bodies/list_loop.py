@@ -55,8 +55,10 @@ class ListLoop(BodyLoop):
             step, self._values, lambda label: f"{self.key}:{label}" in host.context.traced
         )
         is_known = (f"{self.key}:{label}" in host.context.traced for label in labels)
-        if step.key is not None and host.context.journal.has_records and not any(is_known):
-            host.repeats.loops_with_new_keys.add(self.key)
+        if host.context.journal.has_records and not any(is_known):
+            if step.key is not None:
+                host.repeats.loops_with_new_keys.add(self.key)
+            await self._watch_for_repeats()
         if self.output is not None:
             self._parts = [[] for _ in range(0, len(self._items) or 1, PART_ITEMS)]
             # This finds a folder that cannot be written before anything is paid.

@@ -16,14 +16,15 @@ from wf_core.bodies.branches import Branch
 from wf_core.bodies.hiding import Hiding
 from wf_core.bodies.loop_result import LoopResult
 from wf_core.bodies.output import LoopOutput
+from wf_core.bodies.replaced_loops import id_of_loop
 from wf_core.bodies.running import require_awaitable, run_body, start_task
 from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.stored_items import Codec, StoredItem
 from wf_core.bodies.undoing import UndoLog
 from wf_core.compiler.plan import ForeachStep, Link
+from wf_core.data.files import same_for_one_place
 from wf_core.data.writing import Table
 from wf_core.errors import RuleError, WorkflowExecutionError
-from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Succeeded
 from wf_core.machine.effects import Items, Steps, perform
 from wf_core.machine.failure_limit import FailureLimit
@@ -125,7 +126,7 @@ class BodyLoop(Await):
 
     def _prepare(self, frame: Frame) -> None:
         host, plan, journal = self.body.host, self.plan, self.body.host.context.journal
-        self.id = digest_of(self.key.encode() + journal.restarts_of(self.key))[:12]
+        self.id = id_of_loop(journal, self.key)
         self.limit = _Limit(self.step.model.item_error, self._length)
         self.limit.applies &= self.key not in journal.loops_with_success
         shard = host.options.shard
@@ -139,9 +140,16 @@ class BodyLoop(Await):
         # A shard only replays the loops before its own. The plan task has written their folders.
         is_replay = self.body.is_outside_shard and not self._is_sharded
         if plan.into is not None and plan.table is not None and not is_replay:
-            if host.folders.setdefault(plan.into, self.key) != self.key:
+            if host.folders.setdefault(same_for_one_place(plan.into), self.key) != self.key:
                 raise RuleError("another loop of this run has the same into. Give each its own.")
             self.output = LoopOutput(host, plan.into, plan.table, plan.codec, self.id, self.line)
+
+    async def _watch_for_repeats(self) -> None:
+        """Call this if the loop is new in this run."""
+        host = self.body.host
+        for loop_id in host.replaced_loops.take_others(self.key):
+            read = functools.partial(host.replaced_loops.digests_of_calls, loop_id)
+            host.context.journal.add_paid_before(await host.on_thread(read))
 
     def _steps(self, effect: Items) -> Steps[Failure | None]:
         host, frame = self.body.host, effect.frame

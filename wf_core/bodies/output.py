@@ -53,6 +53,7 @@ class LoopOutput:
         self._line = line
         self._owner = f"{host.context.run_id} {loop_id}"
         self._fact = f"{loop_id} finished"
+        self._claim_fact, self._place = f"{loop_id} claimed", digest_of(url.encode())
 
     @property
     def was_finished(self) -> bool:
@@ -63,10 +64,28 @@ class LoopOutput:
         """Whether it was finished with these results. A later run may have replaced them since."""
         if self._host.context.journal.facts.get(self._fact) != f"{self.target} {digest}":
             return False
-        return not await self._attempt(lambda: self._folder.lacks_success())
+        if await self._attempt(lambda: self._folder.is_taken()):
+            message = f"{without_password(self._url)} now has a later run's files, which are kept."
+            log.warning("%s", at_line(self._line, message))
+            return True
+        return await self._attempt(lambda: self._folder.is_whole())
 
     async def claim(self, parts: int) -> set[int]:
-        return await self._attempt(lambda: self._folder.claim(parts))
+        context = self._host.context
+        was_ours = context.journal.facts.get(self._claim_fact) == self._place
+
+        def claim() -> set[int]:
+            if was_ours and self._folder.is_taken():
+                raise FileError(
+                    "a later run has taken it, and would lose its files. Move the folder away, or "
+                    "give each run its own."
+                )
+            return self._folder.claim(parts)
+
+        there = await self._attempt(claim)
+        if not was_ours:
+            context.record(LoopFact(self._claim_fact, self._place))
+        return there
 
     async def write(self, number: int, read: Callable[[], Sequence[StoredItem]]) -> None:
         def write() -> None:

@@ -49,6 +49,11 @@ class LoopFacts:
     revision: str
     retries: int
 
+    @property
+    def replay_fact(self) -> str:
+        """The fact that names a revision whose items change a variable around them."""
+        return f"{self.id} replays"
+
 
 @dataclass(slots=True)
 class LoadedItem:
@@ -98,10 +103,10 @@ class Part:
         self._loop = loop
         self._serial = journal.times_saved[self.id]
         # If a shard and the merge have both saved it, the serial shows that neither is the last.
-        self.is_stale = saved is not None and (saved.items, saved.revision, saved.serial + 1) != (
-            self.ref.digest,
-            loop.revision,
-            self._serial,
+        self.is_stale = saved is not None and (
+            (saved.items, saved.revision) != (self.ref.digest, loop.revision)
+            or saved.serial + 1 != self._serial
+            or journal.facts.get(loop.replay_fact) == loop.revision
         )
         # The saved items that are to run again.
         self._dropped: set[int] = set()
@@ -166,7 +171,7 @@ class Part:
                 wanted[item_in(loop.key, key)].marks[key] = mark
             for item in wanted.values():
                 item.records = records.get(item.frame_id, [])
-            if not only_started and (self.saved is None or self.saved.items != self.ref.digest):
+            if not only_started and (self.saved is None or self.is_stale):
                 frames = {item.frame_id for item in items}
                 gone = {frame: found for frame, found in records.items() if frame not in frames}
         counts = Counts(len(kept.items), len(kept.failed), sum(kept.failures.values()))
@@ -196,7 +201,7 @@ class Part:
             {index: count for index, count in earlier.failures.items() if index not in dropped},
         )
 
-    def pack(self, ended: dict[int, Ended], revision: str) -> tuple[NamedBlob, PartSaved]:
+    def pack(self, ended: dict[int, Ended]) -> tuple[NamedBlob, PartSaved]:
         """Add these items to those that are saved."""
         data = self._kept(self.read_results())
         for index, (_, outcome, failures) in ended.items():
@@ -215,7 +220,7 @@ class Part:
             serial=self._serial,
             digest=digest_of(blob.data),
             items=self.ref.digest,
-            revision=revision,
+            revision=self._loop.revision,
             retries=self.opened.retries,
             restarts=self.opened.restarts,
             succeeded=len(data.items),

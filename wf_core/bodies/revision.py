@@ -9,15 +9,18 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
+import re
 import sysconfig
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from hashlib import blake2b
-from types import CellType, FunctionType, MethodType
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, Final
 
 from wf_core.bodies.loop_result import LoopResult
 from wf_core.bodies.sequences import StoredSequence
+from wf_core.bodies.variables import WatchedVariables
 from wf_core.errors import RuleError
 from wf_core.handlers.cache_policy import digest_of_code
 from wf_core.handlers.callees import Callee
@@ -32,8 +35,14 @@ from wf_core.values.notes import SCALARS
 _LIBRARIES: Final = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 # Python or pydantic calls these, so no code names them.
 _CALLED_BY_PYTHON: Final = ("__init__", "__post_init__", "__call__", "model_post_init")
-# A collection of up to so many is watched by its members, and a larger one by its length.
-_SMALL: Final = 100
+# For classes of libraries: the values that decide what an object does.
+DESCRIBERS: Final[dict[type, Callable[[Any], list[Any]]]] = {
+    re.Pattern: lambda pattern: [pattern.pattern, pattern.flags],
+    BuiltinMethodType: lambda method: [method.__name__, method.__self__],
+    SimpleNamespace: lambda namespace: [vars(namespace)],
+    operator.itemgetter: lambda getter: [repr(getter)],
+    operator.attrgetter: lambda getter: [repr(getter)],
+}
 
 
 class Revision:
@@ -46,7 +55,7 @@ class Revision:
         self._names: set[str] = set(_CALLED_BY_PYTHON)
         # The attributes of modules, classes and objects, and those of them that were visited.
         self._namespaces: list[tuple[Mapping[str, Any], set[str]]] = []
-        self._variables: list[tuple[str, Callable[[], Any], object]] = []
+        self.variables = WatchedVariables(self._is_users)
         self._pending: list[Any] = [body]
         for hint in filter(None, hints):
             self._add_hint(hint)
@@ -59,17 +68,12 @@ class Revision:
                     self._add_variable(name, functools.partial(namespace.get, name))
         self.digest = self._hash.hexdigest()
 
-    def changed_variable(self) -> str | None:
-        """The name of one that has changed since. An item that does that must be replayed."""
-        changed = (name for name, read, was in self._variables if _state_of(read()) != was)
-        return next(changed, None)
-
     def _add(self, *facts: object) -> None:
         self._hash.update(encode_sorted(facts))
 
     def _add_variable(self, name: str, read: Callable[[], Any]) -> None:
         self._add(name)
-        self._variables.append((name, read, _state_of(read())))
+        self.variables.add(name, read)
         self._pending.append(read())
 
     def _add_hint(self, hint: Hint) -> None:
@@ -136,12 +140,14 @@ class Revision:
     def _visit_object(self, value: Any) -> None:
         self._pending.append(type(value))
         members = list(_members_of(value))
+        if not members and not self._is_users(type(value)):
+            members = _settings_of(value)
         if not any(isinstance(member, StoredSequence) for member in members):
             with suppress(RuleError):  # Then it is known by its members.
                 self._add(Conversion(ANY_STORABLE).run(value, ""))
                 members = []
-        if self._is_users(type(value)) and hasattr(value, "__dict__"):
-            self._namespaces.append((vars(value), set()))
+        if self._is_users(type(value)):
+            self._namespaces.append((_attributes_of(value), set()))
         else:
             self._pending += members
 
@@ -183,11 +189,36 @@ def _members_of(value: Any) -> Iterator[Any]:
         yield from (value.results, value.failures)
 
 
-def _state_of(value: Any, depth: int = 2) -> object:
-    """Enough of a value to see that items have added to it, or counted in it."""
-    if type(value) in SCALARS:
-        return repr(value) if type(value) is float else value
-    if depth and isinstance(value, dict | list) and len(value) <= _SMALL:
-        return [_state_of(member, depth - 1) for member in _members_of(value)]
-    is_collection = isinstance(value, Sized) and not inspect.isclass(value)
-    return len(value) if is_collection and hasattr(value, "clear") else id(value)
+def _attributes_of(value: Any) -> Mapping[str, Any]:
+    """A view of an object's attributes, which follows later changes."""
+    return vars(value) if hasattr(value, "__dict__") else _Slots(value)
+
+
+class _Slots(Mapping[str, Any]):
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+        self._names = [
+            name for name, _ in inspect.getmembers(type(owner), inspect.ismemberdescriptor)
+        ]
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self._owner, name, MISSING)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def _settings_of(value: Any) -> list[Any]:
+    """What a library's object was made from, as far as that can be seen."""
+    for cls, describe in DESCRIBERS.items():
+        if isinstance(value, cls):
+            return describe(value)
+    attributes = getattr(value, "__dict__", {})
+    return [
+        each
+        for name, each in attributes.items()
+        if name == "__wrapped__" or (not name.startswith("_") and type(each) in SCALARS)
+    ]

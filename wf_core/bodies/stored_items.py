@@ -22,6 +22,8 @@ from wf_core.values.hints import Hint
 PART_ITEMS: Final = 2000
 PART_BYTES: Final = 8_000_000
 
+_ROW_IS_KEPT: Final = " The run keeps the row as it was read, so only a new run sees a correction."
+
 
 class StoredItem(Struct, array_like=True, omit_defaults=True, gc=False):
     """An item or a result. `output` has the form of a call's.
@@ -100,8 +102,11 @@ class Codec:
 
     def store_checked(self, index: int, value: Any, hiding: Hiding) -> StoredItem:
         """The same for what its hint makes of the value. Raises `RuleError` if it does not fit."""
-        if self.hint is not None and type(value) is not self.hint.hint:
-            value = restore_result(self.hint, unpack(pack(store_result(self.hint, value))))
+        hint = self.hint
+        if hint is not None and type(value) is not hint.hint:
+            value = restore_result(hint, unpack(pack(store_result(hint, value))))
+        elif hint is not None:
+            value = hint.with_fields_checked(value, "result")
         return self.store(index, value, hiding)
 
     def restore(self, item: StoredItem) -> Any:
@@ -109,7 +114,7 @@ class Codec:
         if not self.of_rows:
             return restore_result(self.hint, unpack(item.output))
         row = restore_result(None, unpack(item.output))
-        return restore_row(row, self.hint, item.origin, item.problem)
+        return restore_row(row, self.hint, item.origin, item.problem, _ROW_IS_KEPT)
 
     def hidden_of(self, item: StoredItem) -> Hidden:
         return item.hidden + self.marked if self.marked else item.hidden

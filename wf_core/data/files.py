@@ -47,6 +47,15 @@ def without_password(url: str) -> str:
     return re.sub(r"(://[^/:@]*):[^/]*@", r"\1:***@", url)
 
 
+def same_for_one_place(url: str) -> str:
+    """What the usual spellings of a URL have in common."""
+    scheme, _, rest = url.removeprefix("file://").rpartition("://")
+    if not scheme:
+        return os.path.realpath(Path(rest).expanduser())
+    host, _, path = rest.partition("/")
+    return f"{scheme}://{host.rpartition('@')[2]}/{path}".rstrip("/")
+
+
 def open_url(url: str) -> tuple[Any, str]:
     from fsspec import url_to_fs
 

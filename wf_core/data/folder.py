@@ -39,10 +39,14 @@ class OutputFolder:
         self._kind = kind
         self._owner = owner
 
-    def lacks_success(self) -> bool:
-        """Whether it is this loop's, and is marked as unfinished."""
+    def is_taken(self) -> bool:
+        """Whether another run has it."""
         claim = self._claim()
-        return claim is not None and claim.owner == self._owner and SUCCESS not in self._names()
+        return claim is not None and claim.owner != self._owner
+
+    def is_whole(self) -> bool:
+        claim = self._claim()
+        return claim is not None and self._names_for(claim.parts) <= self._names()
 
     def claim(self, parts: int) -> set[int]:
         """Get it ready for so many parts. Gives the numbers of those that this loop has there."""

@@ -78,7 +78,9 @@ def read_rows(
                 raise FileError(f"{name} cannot be read: {_cause_of(error)}") from None
 
 
-def restore_row(row: Json, hint: Hint | None, origin: str, problem: str | None) -> Any:
+def restore_row(
+    row: Json, hint: Hint | None, origin: str, problem: str | None, note: str = ""
+) -> Any:
     """What the model makes of a row. Raises `ValueError`, which says where the row is."""
     if problem is None:
         try:
@@ -87,7 +89,7 @@ def restore_row(row: Json, hint: Hint | None, origin: str, problem: str | None) 
             problem = f"{error} Correct the row, or change the model."
         except Exception as error:
             raise ValueError(f"{origin}: its model raised {type(error).__name__}.") from error
-    raise ValueError(f"{origin}: {problem}")
+    raise ValueError(f"{origin}: {problem}{note}")
 
 
 def _cause_of(error: Exception) -> str:

@@ -299,13 +299,21 @@ class Journal:
 
     def count_if_paid_before(self, key: str, digest: str) -> None:
         """Count a live call that was paid for as another item's: its list has been reordered."""
+        unused = self._unused_digests()
+        if digest in unused and unused[digest] and key not in self._positions:
+            unused[digest] -= 1
+            self.changed += 1
+
+    def add_paid_before(self, digests: Iterable[str]) -> None:
+        """Note calls whose records are stored elsewhere, and are of no use any more."""
+        self._unused_digests().update(digests)
+
+    def _unused_digests(self) -> Counter[str]:
         if self._unused is None:
             valid = (self._valid_records(*entry) for entry in self._positions.items())
             records = (record for found in valid for _, record in found)
             self._unused = Counter(record.digest for record in records if type(record) is Called)
-        if digest in self._unused and self._unused[digest] and key not in self._positions:
-            self._unused[digest] -= 1
-            self.changed += 1
+        return self._unused
 
     def _with_value(self, record: Cacheable) -> CacheEntry:
         if record.call is None:

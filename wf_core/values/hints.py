@@ -93,6 +93,17 @@ class Hint:
         """The value with each model as a dict. Times, bytes and the like stay as they are."""
         return self._adapter.dump_python(value, by_alias=True)
 
+    def with_fields_checked(self, value: Any, name: str) -> Any:
+        """An instance of the hint, validated again if a field was given a value of another type."""
+        if type(value) in SCALARS or (self._flat and is_flat(value, self._flat)):
+            return value
+        try:
+            self._adapter.dump_python(value, warnings="error")
+        except PydanticSerializationError:
+            fields = self._adapter.dump_python(value, by_alias=True, warnings=False)
+            return self.restore(Conversion(self.classes | ANY_STORABLE).run(fields, name), name)
+        return value
+
     def store(self, value: object, name: str) -> Any:
         """The JSON form of a value, with the notes that `restore` needs to give it back."""
         conversion = Conversion(self.classes)

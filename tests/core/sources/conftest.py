@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.sources import Stored
+from tests.support.stores import MemoryStore
 from wf_core.bodies import feeding, list_loop, sources
 
 
@@ -12,3 +14,8 @@ def _small_parts(tmp_path, monkeypatch):
     monkeypatch.setattr(feeding, "_FEW_WAITING", 2)
     monkeypatch.setattr(feeding, "_MAX_UNSAVED", 8)
     monkeypatch.setattr(feeding, "_MAX_UNSAVED_WHILE_WAITING", 1)
+
+
+@pytest.fixture
+def stored():
+    return Stored(MemoryStore())

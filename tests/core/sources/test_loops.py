@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import json
-import logging
 import sqlite3
 import threading
 from collections.abc import AsyncIterator, Iterator
@@ -48,11 +47,6 @@ def job_of(work, count=20, asks=(), **options):
 
 def all_but(*missing, count=20):
     return {"results": [n for n in range(count) if n not in missing], "failed": list(missing)}
-
-
-@pytest.fixture
-def stored():
-    return Stored(MemoryStore())
 
 
 class Event(BaseModel):
@@ -237,85 +231,6 @@ def test_a_restart_and_a_retry_hold_when_their_part_is_later_replayed(stored):
     stored.run(job_of(work, 3, max_active=None), restart=["root:each:0"])
     assert stored.run(job_of(work, 3, asks={99})).output["results"] == [3, 2, 1]
     assert (stored.progress.calls_reused, stored.progress.calls_made) == (4, 0)
-
-
-SUFFIX = "!"
-
-
-def shout(text):
-    return text + SUFFIX
-
-
-def test_ended_items_are_replayed_when_a_version_a_value_or_the_code_changes(stored, monkeypatch):
-    calls = []
-
-    def job_with(version, prefix):
-        @wf.node
-        async def fetch(number: int) -> int:
-            calls.append("fetch")
-            return number
-
-        @wf.node(version=version)
-        async def label(number: int) -> str:
-            calls.append("label")
-            return f"{version}{number}"
-
-        handlers = {"label": label}
-
-        async def each(number):
-            return shout(prefix + await handlers["label"](await fetch(number)))
-
-        async def job():
-            return (await wf.foreach(numbers(10), each, max_active=3)).results[-1]
-
-        return job
-
-    assert value_of(stored.run(job_with("a", "<"))) == "<a9!"
-    assert (value_of(stored.run(job_with("a", "<"))), stored.progress.calls_reused) == ("<a9!", 1)
-    assert "max_repeats" in stored.run(job_with("b", "<"), max_repeats=0).error
-    assert value_of(stored.run(job_with("b", "<"))) == "<b9!"
-    assert value_of(stored.run(job_with("b", ">"))) == ">b9!"
-    monkeypatch.setitem(globals(), "SUFFIX", "?")
-    assert value_of(stored.run(job_with("b", ">"))) == ">b9?"
-    monkeypatch.setitem(globals(), "shout", lambda text: text.upper())
-    assert value_of(stored.run(job_with("a", ">"))) == ">A9"
-    assert (calls.count("fetch"), calls.count("label")) == (10, 20)
-
-
-def test_items_that_change_a_variable_around_them_are_all_replayed(stored, caplog):
-    service = Service()
-
-    async def job():
-        totals = {"sum": 0}
-
-        async def each(number):
-            value = await service.work(number)
-            totals["sum"] += value
-
-        await wf.foreach(numbers(10), each, max_active=2)
-        await wf.ask("go on")
-        return totals
-
-    with caplog.at_level(logging.WARNING):
-        questions = stored.run(job).interrupts
-    assert "totals changes while this loop runs" in caplog.text
-    assert (stored.run(job, answer=questions).output, len(service.calls)) == ({"sum": 45}, 10)
-
-
-def test_another_source_keeps_the_items_that_stay_and_counts_those_that_move(stored):
-    service = Service()
-
-    @wf.node
-    def span(start: int, end: int):
-        yield from range(start, end)
-
-    async def job(start: int, end: int):
-        return (await wf.foreach(span(start, end), service.work, key=".", max_active=2)).results
-
-    stored.run(job, {"start": 0, "end": 10})
-    assert value_of(stored.run(job, {"start": 0, "end": 15})) == service.calls == list(range(15))
-    assert "max_repeats" in stored.run(job, {"start": 8, "end": 15}, max_repeats=2).error
-    assert len(service.calls) == 15
 
 
 @pytest.mark.parametrize("max_active", [None, 3])

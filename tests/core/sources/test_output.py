@@ -71,14 +71,15 @@ def test_a_new_run_removes_the_files_of_an_earlier_one_and_no_others(items):
     assert names_in("out.jsonl") == [*OURS, "notes.txt", "part-00000.jsonl", "part-00009.jsonl"]
 
 
-def test_the_resume_of_an_earlier_run_leaves_a_later_runs_files(items):
+def test_the_resume_of_an_earlier_run_leaves_a_later_runs_files(items, caplog):
     earlier, job = Stored(MemoryStore()), job_of(items, 9, Service().work, then_asks=True)
     questions = earlier.run(job).interrupts
     execute(job_of(items, 2, Service().work))
     assert (value_of(earlier.run(job, answer=questions)), values_in("out.jsonl")) == (9, [0, 1])
+    assert "now has a later run's files" in caplog.text
 
 
-def test_a_run_that_has_lost_its_folder_to_another_writes_it_all_again():
+def test_a_run_that_has_lost_its_folder_to_a_later_one_goes_on_once_that_is_moved_away():
     async def each(number):
         if number == 5:
             await wf.ask("check")
@@ -87,8 +88,53 @@ def test_a_run_that_has_lost_its_folder_to_another_writes_it_all_again():
     earlier, job = Stored(MemoryStore()), job_of(numbers, 9, each)
     questions = earlier.run(job).interrupts
     execute(job_of(numbers, 20, Service().work))
-    earlier.run(job, answer=questions)
+    assert "a later run has taken it" in earlier.run(job, answer=questions).error
+    Path("out.jsonl").rename("later.jsonl")
+    earlier.run(job)
     assert values_in("out.jsonl") == list(range(9))
+    assert values_in("later.jsonl") == list(range(20))
+
+
+@pytest.mark.parametrize("pattern", ["*", "part-00001.*"])
+def test_a_resume_writes_the_files_that_have_gone_missing(items, pattern):
+    stored, job = Stored(MemoryStore()), job_of(items, 9, Service().work, then_asks=True)
+    questions = stored.run(job).interrupts
+    for path in Path("out.jsonl").glob(pattern):
+        path.unlink()
+    stored.run(job, answer=questions)
+    assert values_in("out.jsonl") == list(range(9))
+
+
+@pytest.mark.parametrize("spelling", ["./out.jsonl", "{}/out.jsonl/", "file://{}/out.jsonl"])
+def test_two_loops_cannot_write_one_folder_by_spelling_it_differently(spelling, tmp_path):
+    async def job():
+        await wf.foreach([1, 2], Service().work, into="out.jsonl")
+        await wf.foreach([3], Service().work, into=spelling.format(tmp_path), name="second")
+
+    assert "has the same into" in Stored(MemoryStore()).run(job).error
+    assert values_in("out.jsonl") == [1, 2]
+
+
+@pytest.mark.parametrize("url", ["out.jsonl", "out.jsonl/part-*"])
+def test_a_loop_cannot_replace_the_files_that_it_reads(url):
+    execute(job_of(range, 2, Service().work))
+    refused = Stored(MemoryStore()).run(job_of(wf.read, url, Service().work))
+    assert "would replace the files that it reads" in refused.error
+    assert values_in("out.jsonl") == [0, 1]
+
+
+def test_a_field_that_was_given_a_value_of_another_type_fails_its_item(items):
+    class Price(BaseModel):
+        cents: int = 0
+
+    async def each(number) -> Price:
+        price = Price()
+        price.cents = 19.99 * 100 if number else 5
+        return price
+
+    execute(job_of(items, 2, each, into="out.parquet"))
+    assert pyarrow.parquet.read_table("out.parquet").to_pylist() == [{"cents": 5}]
+    assert "cents" in lines_of("out.parquet/_failures.jsonl")[0]["message"]
 
 
 @pytest.mark.parametrize(
