@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from hashlib import blake2b
 
 from wf_core.journal.keys import is_inside
@@ -63,6 +63,7 @@ class Machine:
         self._scheduler = Scheduler(self._advance)
         self._batches = Batches(self._scheduler)
         self._equal_calls = EqualCalls(self._scheduler)
+        self.on_frame_end: Callable[[Frame], None] | None = None
         self.monitor = Monitor(context, self._scheduler, root)
         self.bridge = Bridge(context, self._scheduler, self.check_repeats)
 
@@ -293,6 +294,8 @@ class Machine:
         is_complete = not has_failed and not frame.is_abandoned
         frame.status = FrameStatus.COMPLETED if is_complete else FrameStatus.FAILED
         del stats.open_frames[frame]
+        if self.on_frame_end is not None:
+            self.on_frame_end(frame)
         if frame.group is not None:
             frame.group.child_ended(frame)
         elif has_failed:

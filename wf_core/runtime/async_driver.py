@@ -404,7 +404,7 @@ class AsyncDriver(CallExecutor):
             except BaseException as error:  # An asyncio future cannot carry every kind.
                 return error
 
-        timeout, job = call.step.timeout, self._threads.submit(self._variables.copy().run, work)
+        timeout, job = call.step.timeout, self._threads.submit(self._variables_for(call).run, work)
         ended = asyncio.wrap_future(job)
         try:
             await asyncio.wait([ended], timeout=timeout)

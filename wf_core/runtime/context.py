@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wf_core.bodies.host import Host
 from wf_core.bodies.scope import at_line, callers_line, current
@@ -15,9 +15,13 @@ from wf_core.errors import CallerError
 from wf_core.machine.effects import Batch, Call
 from wf_core.machine.limits import RunLimits, require_amount
 from wf_core.machine.machine import Machine
+from wf_core.machine.stops import Stop, StopReason
 from wf_core.runtime.cache_client import CacheClient
 from wf_core.runtime.database_client import DatabaseClient
 from wf_core.values import copy_json
+
+if TYPE_CHECKING:
+    from wf_core.runtime.spans import Spans
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +46,7 @@ class Environment:
     clock: Callable[[], float]
     database: DatabaseClient | None = None
     cache: CacheClient | None = None
+    spans: Spans | None = None
     charging: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -115,3 +120,12 @@ def context() -> RuntimeContext:
         "wf.context() describes one call of a run. Use it inside a handler that a run has called."
     )
     raise CallerError(at_line(callers_line(), cause))
+
+
+def has_max_cost(context: RuntimeContext) -> bool:
+    return context._environment.limits.max_cost is not None
+
+
+def stop_after_call(context: RuntimeContext, reason: str) -> None:
+    """Fail the run as `StopRun` does, but let this call return, so that its result is kept."""
+    context._environment.machine.stop(Stop(StopReason.STOP_RUN, reason))

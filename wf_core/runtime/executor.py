@@ -7,9 +7,9 @@ import contextvars
 import inspect
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from types import CoroutineType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wf_core.bodies.scope import current
 from wf_core.errors import RuleError
@@ -21,6 +21,9 @@ from wf_core.runtime.rate_limiter import RateLimiter
 from wf_core.runtime.retries import delay_after, delay_after_batch
 from wf_core.storage.background import BackgroundWriter
 
+if TYPE_CHECKING:
+    from wf_core.runtime.spans import Spans
+
 
 class CallExecutor(ABC):
     """Makes the attempts of a call. A driver supplies only its way of waiting."""
@@ -29,14 +32,32 @@ class CallExecutor(ABC):
         self._environment = environment
         self._machine = environment.machine
         self._writer = writer
+        self._spans = environment.spans
         self._variables = contextvars.copy_context()
         database, longest_pause = environment.database, environment.limits.max_retry_wait
         self._rate_limiter = None if database is None else RateLimiter(database, longest_pause)
         # Without anything to wait for, an attempt starts at once.
         self._may_have_to_wait = writer is not None
 
-    async def _execute(self, call: Call) -> None:
+    def _execute(self, call: Call) -> Coroutine[Any, Any, None]:
         """Set the call's `result` or `error`, or neither if the run stops first."""
+        if self._spans is None:
+            return self._make_attempts(call)
+        return self._make_attempts_in_span(call, self._spans)
+
+    async def _make_attempts_in_span(self, call: Call, spans: Spans) -> None:
+        try:
+            await self._make_attempts(call)
+        finally:
+            spans.end_call(call)
+
+    def _variables_for(self, call: Call) -> contextvars.Context:
+        variables = self._variables.copy()
+        if self._spans is not None:
+            self._spans.enter_attempt(call, variables)
+        return variables
+
+    async def _make_attempts(self, call: Call) -> None:
         is_threaded, limit = call.step.handler.threaded, call.step.limit
         attempt = self._attempt_on_thread if is_threaded else self._attempt_here
         starts_at_once = not self._may_have_to_wait and not is_threaded and limit is None
@@ -99,7 +120,7 @@ class CallExecutor(ABC):
 
         `begun` is the awaitable that the handler has returned already, on another thread.
         """
-        timeout, variables = call.step.timeout, self._variables.copy()
+        timeout, variables = call.step.timeout, self._variables_for(call)
         failure: BaseException | None = None
         try:
             variables.run(current.set, context)

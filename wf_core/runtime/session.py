@@ -6,6 +6,7 @@ The Python API, the `wf` command and Airflow all run a workflow through this cla
 from __future__ import annotations
 
 import asyncio
+import sys
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
@@ -290,6 +291,13 @@ class Session:
             self._bodies,
             options.clock,
         )
+        if _is_tracing():
+            from wf_core.runtime.spans import Spans
+
+            spans = Spans(options.mask)
+            stack.callback(spans.close)
+            self._machine.on_frame_end = spans.end_frame
+            environment = replace(environment, spans=spans)
         if options.database is None or self._context.cache is None:
             return environment
         database = DatabaseClient(options.database, self._machine)
@@ -396,3 +404,9 @@ def _read_past(
         began_in_format_1=first_version == 1,
     )
     return StepContext(run_id, journal, traced, options.limits.max_steps, options.mask)
+
+
+def _is_tracing() -> bool:
+    """Whether a span is being recorded, as Airflow's is around a task. This imports nothing."""
+    trace = sys.modules.get("opentelemetry.trace")
+    return trace is not None and bool(trace.get_current_span().is_recording())
