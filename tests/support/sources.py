@@ -28,7 +28,9 @@ class Stored:
     def __init__(self, store, upstream=(), **options):
         self.stores, self.upstream, self.options = stores_in(store), upstream, options
 
-    def run(self, job, given=None, *, retry=False, restart=(), answer=(), **options):
+    def run(
+        self, job, given=None, *, retry=False, restart=(), answer=(), outcome="submitted", **options
+    ):
         """Gives the `RunState`. `answer` has the questions to answer."""
         job.__name__ = "job"
         plan = compile_plan(wf.workflow(job), ())
@@ -48,7 +50,7 @@ class Stored:
             run,
             upstream_runs=upstream,
             resets=resets,
-            answers=[record_of(question.id, wf.Answer()) for question in answer],
+            answers=[record_of(question.id, wf.Answer(outcome)) for question in answer],
         )
 
         async def drive():

@@ -76,7 +76,7 @@ class Body(Activity):
             branch = await self._unusual_branch(task, awaited.line)
         if len(self.visits) >= host.context.max_steps:
             self._fail_at_max_steps(awaited.line)
-        base = f"{self.frame.id}:{name}"
+        base = f"{self.frame.id}:{branch.prefix}{name}"
         taken, ordering = self._counts.get(base, 0), self._ordering
         is_alone = branch.parent is None and len(self.branches) == 1
         is_claimed = base in host.context.journal.claims or (
@@ -200,11 +200,14 @@ class Body(Activity):
 
     # Tasks.
 
-    def add_task(self, task: asyncio.Future[Any]) -> None:
+    def add_task(self, task: asyncio.Future[Any], parent: Branch | None = None) -> None:
+        """Make it a branch: by default, of the task that is running."""
         running = asyncio.current_task()
         if task in self.branches or self.frame.waiting_for is None:
             return
-        parent = (running and self.branches.get(running)) or Branch(((self.steps.start, "ok"),))
+        if parent is None and running is not None:
+            parent = self.branches.get(running)
+        parent = parent or Branch(((self.steps.start, "ok"),))
         self.time += 1
         self.branches[task] = parent.child(self.time)
         task.add_done_callback(self._task_ended)

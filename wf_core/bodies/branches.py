@@ -28,12 +28,13 @@ class Branch(Struct, eq=False):
     joined: tuple[End, ...] = ()
     has_awaited: bool = False
     last_success_at: int = 0
+    # Sets its awaits apart from the body's others. A replay may skip all that have one prefix.
+    prefix: str = ""
 
     def child(self, now: int) -> Branch:
         self.children_since += 1
-        return Branch(
-            self.joined or self.ends, self, now, (f"{self.recent[-1]}/{self.children_since}",)
-        )
+        recent = (f"{self.recent[-1]}/{self.children_since}",)
+        return Branch(self.joined or self.ends, self, now, recent, prefix=self.prefix)
 
     def begin(self, name: str, step: Step) -> None:
         """Note that it has begun an await."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from types import FunctionType, MethodType
 from typing import Any, Final
 
@@ -27,7 +27,7 @@ from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import handler_of
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Called, Keyed, Postponed, Raised
-from wf_core.journal.trace import shown
+from wf_core.journal.trace import NOTHING, Row, shown
 from wf_core.machine.calls import call_row, continue_attempts, look_in_cache, record_result
 from wf_core.machine.effects import Call, Steps
 from wf_core.machine.failures import AbandonedError, Failure, StepError, describe_error
@@ -152,16 +152,20 @@ class BodyCall(Await):
         self._is_new = not records
         outcome = self._replay(records) if records else None
         if outcome is None:
-            frame = body.frame_for(self)
-            frame.just_answered, body.frame.just_answered = body.frame.just_answered, False
-            steps, may_block = self._make(frame, records), self.step.batch is not None
-            outcome = await body.perform(self, frame, steps, is_long=may_block)
+            outcome = await self._perform(records)
         elif len(body.branches) > 1:
             await body.ordering().wait_for_turn(position)
         if isinstance(outcome, FailedAwait):
             assert outcome.error is not None
             raise body.raising(self, outcome, outcome.error)
         return outcome[0]
+
+    def _perform(self, records: Sequence[Keyed]) -> Awaitable[tuple[Any] | FailedAwait]:
+        body = self._body
+        frame = body.frame_for(self)
+        frame.just_answered, body.frame.just_answered = body.frame.just_answered, False
+        steps, may_block = self._make(frame, records), self.step.batch is not None
+        return body.perform(self, frame, steps, is_long=may_block)
 
     def _require_same_function(self, first: Callable[..., Any]) -> None:
         """Refuse an equal call of another function of this name: the two could swap results."""
@@ -248,11 +252,15 @@ class BodyCall(Await):
         result, hidden = self._take_output(
             output if type(output[VALUE]) in SCALARS else unpack(stored)
         )
-        row = call_row(context, call, _OK)
         is_shown_whole = not hidden and not Noted.any_exists and len(output) == 1
-        row.output = stored if is_shown_whole else shown({VALUE: output[VALUE]}, hidden)
-        record_result(context, call, row, record)
+        traced = stored if is_shown_whole else shown({VALUE: output[VALUE]}, hidden)
+        record_result(context, call, self._row(call, traced, None), record)
         return (result,)
+
+    def _row(self, call: Call, output: Raw, error: str | None) -> Row:
+        row = call_row(self._body.host.context, call, None if error else _OK, error)
+        row.output = output
+        return row
 
     def _take_output(self, output: Json) -> tuple[Any, Hidden]:
         """The result, and what is hidden of the output."""
@@ -285,7 +293,7 @@ class BodyCall(Await):
         error_type, message = describe_error(error, hidden, context.mask)
         stored = Raw(encode(store_exception(error)))
         record = Raised(self.key, self._digest, error_type, message, call.frame.item_labels, stored)
-        context.log.append(call_row(context, call, None, f"{error_type}: {message}"))
+        context.log.append(self._row(call, NOTHING, f"{error_type}: {message}"))
         context.log.append(record)
         return self._take_failure(record, error, hidden)
 

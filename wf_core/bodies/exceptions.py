@@ -99,10 +99,17 @@ def restore_exception(stored: StoredException) -> Exception:
     """
     for name in stored.classes:
         classes = find_classes(name, Exception)[-_MAX_NAMESAKES:]
+        if stored.classes.count(name) > 1:  # A class may take the name of its base.
+            classes = _subclasses_named(name, classes) or classes
         if classes:
             with suppress(Exception):  # Not every class can be made without its own arguments.
                 return _instance(classes, stored)
     return RuntimeError(stored.text)
+
+
+def _subclasses_named(name: ClassName, bases: list[Any]) -> list[type]:
+    subclasses = [each for base in bases for each in base.__subclasses__()]
+    return [cls for cls in subclasses if name_of_class(cls) == name and STAND_IN not in vars(cls)]
 
 
 def _instance(classes: list[type], stored: StoredException) -> Exception:

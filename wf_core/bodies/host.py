@@ -7,6 +7,7 @@ import contextvars
 import logging
 import time
 from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any, Final, Protocol, TypeVar
 
@@ -82,6 +83,8 @@ class Host:
         self.feeds: dict[BackgroundWork, None] = {}
         # Whether the replay is over, so that what is logged gets stored.
         self.is_live = False
+        # Closes the clients that bodies share, once those have ended.
+        self.clients = AsyncExitStack()
         self._own_tasks: set[asyncio.Future[Any]] = set()
         self._threads = 0
         self.cancelled_tasks: set[asyncio.Future[Any]] = set()
@@ -266,6 +269,7 @@ class Host:
                 await asyncio.wait(self.cancelled_tasks, timeout=CLOSE_SECONDS)
         finally:
             self._factory.remove(self.loop)
+            await self.clients.aclose()
         left = sum(not task.done() for task in self.cancelled_tasks)
         if left:
             log.warning(

@@ -81,7 +81,7 @@ def ask(
         answer = dict if draft is None else type(draft)
     try:
         settings = kind, answer, tuple(outcomes), tuple(assignees)
-        form = body.steps.cached(settings, lambda: _form(body.steps, *settings))
+        form = body.steps.cached(settings, lambda: form_of(body.steps, *settings))
         question = BodyQuestion(body, form, shown, draft, policy, line)
     except ValidationError as error:
         raise body.host.mistake(line, f"wf.ask cannot take this {fault_of(error)}") from None
@@ -94,25 +94,32 @@ def ask(
     return body.expect(question, question.run())
 
 
-def _form(
-    steps: StepTable, kind: str, answer: Any, outcomes: Sequence[str], assignees: Sequence[str]
+def form_of(
+    steps: StepTable,
+    kind: str,
+    answer: Any,
+    outcomes: Sequence[str],
+    assignees: Sequence[str],
+    schema: Json | None = None,
 ) -> Form:
+    """`schema` takes the place of the answer's own, and is no part of a question's identity."""
     owner = f'the answer to "{kind}"'
     hint = Hint(answer, owner)
     is_wrapped = not hint.is_object
     if is_wrapped:
         hint = Hint(create_model("Answer", value=(answer, ...)), owner)
+    schema = schema or hint.schema
     model = InterruptNode.model_validate(
         {
             "kind": kind,
             "id": kind,
             "outcomes": outcomes,
             "assignees": assignees,
-            "resume_schema": hint.schema,
+            "resume_schema": schema,
         }
     )
-    hidden = hidden_by_schema(hint.schema)
-    result = Contract("payload", Schema(hint.schema, (), hidden), hint.needs_more_than_schema)
+    hidden = hidden_by_schema(schema)
+    result = Contract("payload", Schema(schema, (), hidden), hint.needs_more_than_schema)
     step = InterruptStep(
         **steps.fields(kind, "interrupt"),
         **unbound((), hidden, result),

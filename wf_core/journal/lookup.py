@@ -254,6 +254,11 @@ class Journal:
             (record for _, record in valid if isinstance(record, Called | Asked | Timed)), None
         )
 
+    def forgotten_failure_at(self, key: str) -> ForgottenFailure | None:
+        """The failure at this key, if its call is now to be made again."""
+        valid = self._valid_records(key, self._positions.get(key, ()))
+        return valid[-1][1] if valid and isinstance(valid[-1][1], ForgottenFailure) else None
+
     def keys_to_move(self, digest: str, item: str | None) -> Iterator[str]:
         """The keys at which another revision recorded this digest for this item."""
         if self._movable is None:

@@ -45,6 +45,8 @@ class Row(Struct, array_like=True, gc=False, omit_defaults=True):
     tokens: int = 0
     # What the cache saved, if the result or the answer came from there.
     saved: float | None = None
+    # For an agent's call: "model" or "tool".
+    role: str | None = None
 
 
 def shown(value: Any, hidden: Hidden) -> Raw:

@@ -207,4 +207,5 @@ def entry_of(row: Row) -> Json:
         "cost": row.cost,
         "tokens": row.tokens,
         "from_cache": row.saved is not None,
+        "role": row.role,
     }

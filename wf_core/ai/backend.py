@@ -1,0 +1,202 @@
+"""Turns each of pydantic-ai's operations into a recorded call."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Final
+
+from pydantic_ai import ModelResponse, RunUsage, ToolCallPart
+from pydantic_ai import durable_exec as durable
+from pydantic_ai.models import Model
+from pydantic_ai.settings import ModelSettings
+from pydantic_core import to_jsonable_python
+
+from wf_core.ai.calls import AgentCall
+from wf_core.ai.identity import identity_of
+from wf_core.ai.model_calls import ModelCall, new_messages, reading_model_errors
+from wf_core.ai.options import AgentOptions, CallOptions
+from wf_core.ai.prices import charge_response, charge_usage, models_in, require_price
+from wf_core.ai.runs import AgentRun, current_run
+from wf_core.ai.tool_calls import ToolCall
+from wf_core.bodies.hiding import hidden_by_schema
+from wf_core.handlers.callees import Callee
+from wf_core.handlers.marks import handler_of
+from wf_core.runtime.context import RuntimeContext
+from wf_core.values import Json
+
+Operation = durable.DurableOperation[Any, Any, Any]
+_ToolParams = durable.ToolsetCallToolParams | durable.DynamicToolsetCallToolParams
+
+# The tool call that is being executed, as the model sent it.
+sent_call: Final[ContextVar[ToolCallPart | None]] = ContextVar("wf_sent_call", default=None)
+# These settings change how a request is sent, and not what is asked.
+_TRANSPORT: Final = ("timeout", "request_timeout", "first_event_timeout", "max_retries")
+
+
+class Backend(durable.DurableOperationBackend[Json]):
+    def __init__(self, agent: str, options: AgentOptions) -> None:
+        self._agent = agent
+        self._options = options
+
+    def bind(self, operation: Operation) -> _BoundOperation:
+        return _BoundOperation(operation, self._agent, self._options)
+
+    def config_for_tool(self, operation: Operation, *, tool: object, tool_name: str) -> Json:
+        return {}
+
+    def registrations(self) -> Sequence[Callable[..., object]]:
+        return ()
+
+
+@dataclass
+class _BoundOperation:
+    operation: Operation
+    agent: str
+    options: AgentOptions
+
+    async def __call__(self, params: Any, *, config: object = None) -> Any:
+        run, kind = current_run(), self.operation.operation_id
+        if isinstance(kind, durable.ModelRequestId):
+            stored = await self._make(run, self._model_call(run, params))
+        elif isinstance(kind, durable.ToolsetCallToolId):
+            stored = await self._call_tool(run, params)
+        else:
+            stored = await self._make(run, self._other_call(run, params))
+        return self.operation.result_codec.load(stored)
+
+    async def _make(self, run: AgentRun, call: AgentCall) -> Any:
+        try:
+            return await run.perform(call.run)
+        finally:
+            durable.record_durable_unit(executed=call.was_made)
+
+    async def _handle(self, params: Any) -> Any:
+        with durable.durable_unit_scope():
+            return await self.operation.handler(params)
+
+    def _model_call(self, run: AgentRun, params: durable.ModelRequestParams) -> ModelCall:
+        model, prices = run.model, self.options.prices
+        assert model is not None
+        sent = dataclasses.replace(params, model_settings=_without_sdk_retries(model, params))
+
+        async def attempt(context: RuntimeContext) -> Any:
+            require_price(context, model, prices)
+            with reading_model_errors():
+                result = await self._handle(sent)
+            response = result if isinstance(result, ModelResponse) else result.response
+            charge_response(context, model, response, prices)
+            return self.operation.result_codec.dump(result)
+
+        settings = {k: v for k, v in (params.model_settings or {}).items() if k not in _TRANSPORT}
+        identity = identity_of(
+            [model.model_id, settings, params.model_request_parameters, params.messages]
+        )
+        shown = {"model": model.model_name, "messages": new_messages(params.messages)}
+        name = f"{self.agent}.model"
+        call = ModelCall(run.body, name, self.options.requests, attempt, identity, shown)
+        call.parameters = params.model_request_parameters
+        return call
+
+    async def _call_tool(self, run: AgentRun, params: _ToolParams) -> Any:
+        sent, body = sent_call.get(), run.body
+        tool = getattr(params, "tool", None)
+        definition = getattr(tool or params, "tool_def", None)
+        name = params.name if sent is None else sent.tool_name
+        callee = _callee_of(tool)
+        options = _tool_options(run, name, callee)
+        approval = run.approvals.pop(params.ctx.tool_call_id or "", None)
+        if approval is not None:
+            identity, options = (
+                approval.encode(),
+                dataclasses.replace(options, retries=0, version=b""),
+            )
+        else:
+            arguments = params.tool_args if sent is None else sent.args_as_dict()
+            identity = identity_of(arguments, params.ctx.tool_call_approved)
+
+        async def attempt(context: RuntimeContext) -> Any:
+            # A replay skips the tool, so what it adds to the run's usage is a part of its result.
+            before = params.ctx.usage
+            start, usage = copy.deepcopy(before), copy.deepcopy(before)
+            own = dataclasses.replace(params, ctx=dataclasses.replace(params.ctx, usage=usage))
+            try:
+                outcome = await self._handle(own)
+            finally:
+                added = usage - start
+                if added.requests and not call.has_durable_agent:
+                    charge_usage(context, added, f"the agent that {name} runs")
+            stored: Any = self.operation.result_codec.dump(outcome)
+            if "result" in stored:
+                body.hiding.hidden_in(outcome.result, stored["result"])
+            has_added = added != RunUsage()
+            return {
+                "outcome": stored,
+                "usage": durable.JSON_CODEC.dump(RunUsage, added) if has_added else None,
+            }
+
+        shown = to_jsonable_python(
+            params.tool_args, serialize_unknown=True, bytes_mode="base64", inf_nan_mode="strings"
+        )
+        marked = hidden_by_schema(definition.parameters_json_schema) if definition else ()
+        call = ToolCall(body, f"{self.agent}.{name}", options, attempt, identity, shown, marked)
+        if callee is not None and callee.tokens is not None:
+            call.estimate = functools.partial(callee.tokens, params.tool_args)
+        call.is_stored_at_once = approval is not None
+        result = await self._make(run, call)
+        if result["usage"] is not None:
+            params.ctx.usage.incr(durable.JSON_CODEC.load(RunUsage, result["usage"]))
+        return result["outcome"]
+
+    def _other_call(self, run: AgentRun, params: Any) -> AgentCall:
+        """Such as listing an MCP server's tools, or compacting messages."""
+        operation, model = self.operation, run.model
+        is_for_model = operation.config_role == "model"
+
+        async def attempt(context: RuntimeContext) -> Any:
+            with reading_model_errors() if is_for_model else nullcontext():
+                result = await self._handle(params)
+            usage = getattr(result, "usage_delta", None)
+            if isinstance(result, ModelResponse) and model is not None:
+                charge_response(context, model, result, self.options.prices)
+            elif usage is not None and usage.requests:
+                charge_usage(context, usage, f"the model that {name} uses")
+            return operation.result_codec.dump(result)
+
+        full_name = durable.JournalOperationNamer("").operation_name(operation.operation_id)
+        name = self.agent + full_name.replace("__", ".")
+        identity = identity_of(operation.cache_identity.project(params))
+        requests = self.options.requests
+        options = dataclasses.replace(requests, cache=None) if is_for_model else CallOptions()
+        return AgentCall(run.body, name, options, attempt, identity, {})
+
+
+def _without_sdk_retries(model: Model, params: durable.ModelRequestParams) -> ModelSettings | None:
+    """A client's own retries would pass the rate limit and the trace by."""
+    if any("max_retries" in each.unsupported_settings for each in models_in(model)):
+        return params.model_settings
+    return {"max_retries": 0, **(params.model_settings or {})}
+
+
+def _callee_of(tool: Any) -> Callee | None:
+    """What `@node` says of a tool's function."""
+    schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+    function = getattr(schema, "function", None)
+    return None if function is None else handler_of(function).callee
+
+
+def _tool_options(run: AgentRun, name: str, callee: Callee | None) -> CallOptions:
+    if callee is None:
+        return CallOptions()
+    if callee.cache or callee.batch or callee.undoes:
+        raise run.body.host.mistake(
+            run.body.line,
+            f'the tool "{name}" cannot have cache, batch or undoes. Await that handler in an async '
+            "tool that has durable=False.",
+        )
+    return CallOptions(callee.retries, callee.timeout, callee.limit, version=callee.version)

@@ -1,0 +1,102 @@
+"""What all the calls of an agent have in common."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, ClassVar, Final
+
+from msgspec import Raw
+from opentelemetry import context as tracing
+from opentelemetry import trace
+
+from wf_core.ai.options import CallOptions
+from wf_core.bodies.body import Body
+from wf_core.bodies.calling import step_of
+from wf_core.bodies.calls import BodyCall
+from wf_core.bodies.scope import current
+from wf_core.compiler.redaction import Hidden
+from wf_core.handlers.callees import Callee
+from wf_core.journal.keys import digest_of
+from wf_core.journal.trace import Row
+from wf_core.machine.effects import Call
+from wf_core.runtime.context import RuntimeContext
+from wf_core.runtime.event_loop import with_variables
+from wf_core.values import Json, encode
+
+# Makes one attempt, and gives its result as JSON.
+Attempt = Callable[[RuntimeContext], Coroutine[Any, Any, Any]]
+
+_CHARACTERS_PER_TOKEN: Final = 4
+
+
+class AgentCall(BodyCall):
+    """A call that is known by `identity`. Only `shown` goes into the trace.
+
+    It runs with the context variables of the code that made it, as pydantic-ai expects.
+    """
+
+    role: ClassVar[str | None] = None
+
+    def __init__(
+        self,
+        body: Body,
+        name: str,
+        options: CallOptions,
+        attempt: Attempt,
+        identity: bytes,
+        shown: Json,
+        marked: Hidden = (),
+    ) -> None:
+        callee = body.steps.cached((AgentCall, name, options), _new_callee, name, options)
+        step = step_of(body.steps, callee, is_threaded=False)
+        super().__init__(body, step, callee, AgentCall, body.line)
+        self.was_made = False
+        self._attempt = attempt
+        self._variables = contextvars.copy_context()
+        self._identity = identity
+        self._digest = digest_of_call(body, name, options.version, identity)
+        self._arguments, self._payload = shown, encode(shown)
+        self._hidden = body.hiding.hidden_in(shown, shown, marked)
+
+    def run(self) -> Coroutine[Any, Any, Any]:
+        return self._run()
+
+    def invoke(self, context: Any) -> Awaitable[Any]:
+        return with_variables(self._variables_for(context), self._attempt(context))
+
+    def _variables_for(self, context: RuntimeContext) -> contextvars.Context:
+        self.was_made = True
+        variables = self._variables.copy()
+        variables.run(current.set, context)
+        if trace.get_current_span().is_recording():
+            variables.run(tracing.attach, tracing.get_current())
+        return variables
+
+    def estimate_tokens(self) -> object:
+        return len(self._identity) // _CHARACTERS_PER_TOKEN
+
+    def _exact_arguments(self) -> Json:
+        return {}
+
+    def _row(self, call: Call, output: Raw, error: str | None) -> Row:
+        row = super()._row(call, output, error)
+        row.role = self.role
+        return row
+
+
+def digest_of_call(body: Body, name: str, version: bytes, identity: bytes) -> str:
+    return digest_of(encode(name) + version + body.frame.item_digest + identity)
+
+
+def _new_callee(name: str, options: CallOptions) -> Callee:
+    return Callee(
+        name=name,
+        signature=None,
+        result=None,
+        version=options.version,
+        retries=options.retries,
+        timeout=options.timeout,
+        limit=options.limit,
+        cache=options.cache,
+    )

@@ -1,0 +1,239 @@
+"""The capability that makes an agent's requests and tool calls recorded calls."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from datetime import timedelta
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
+
+from genai_prices.types import ModelPrice
+from pydantic_ai import (
+    AbstractToolset,
+    Agent,
+    AgentRunResult,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ModelResponse,
+    RunContext,
+    ToolCallPart,
+    ToolDefinition,
+    UserError,
+)
+from pydantic_ai import durable_exec as durable
+from pydantic_ai.agent import AbstractAgent, EventStreamHandler
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    CapabilityOrdering,
+    CombinedCapability,
+    Instrumentation,
+    ValidatedToolArgs,
+    WrapModelRequestHandler,
+    WrapRunHandler,
+    WrapToolExecuteHandler,
+)
+from pydantic_ai.models import Model, ModelRequestContext, ModelResolutionContext, infer_model
+from pydantic_ai.tools import AgentDepsT
+
+from wf_core.ai.agents import require_recorded, settings_of, stamp_messages
+from wf_core.ai.approvals import Approvals
+from wf_core.ai.backend import Backend, sent_call
+from wf_core.ai.options import checked_options
+from wf_core.ai.prices import charge_response, require_price
+from wf_core.ai.runs import AgentRun, current_run, new_run, open_run, running_tool
+from wf_core.bodies import waits
+from wf_core.bodies.host import Host
+from wf_core.bodies.revision import DESCRIBERS
+from wf_core.bodies.scope import current
+from wf_core.handlers.rate_limit import RateLimit
+from wf_core.runtime.context import RuntimeContext
+
+DESCRIBERS[Agent] = settings_of
+
+
+class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
+    """Records an agent's model requests and tool calls when it runs in a body.
+
+    A tool that needs approval becomes a question. Outside a run, the agent is an ordinary one.
+
+    :param retry: How often a failed model request is tried again. A 429 uses up no retry.
+    :param timeout_seconds: How long one attempt of a model request may take.
+    :param limit: A rate limit for its model requests.
+    :param cache: How long later runs may use the response to an equal request.
+    :param prices: By a model's name, for those that `genai-prices` does not know, or has wrong.
+    :param assignees: Who may answer its approvals.
+    :param models: Further models that a run may choose, by a name of yours.
+    :param event_stream_handler: Gets its events, each once.
+    :param name: What its calls are named after. The default is the agent's name.
+    """
+
+    engine_spec: ClassVar = durable.DurabilityEngineSpec(
+        engine_name="wf-airflow",
+        durable_unit_noun="call",
+        durable_container_noun="body",
+        codec=durable.JSON_CODEC,
+        # So a replay starts no MCP server, and a server that fails to start fails a call.
+        toolset_lifecycles={
+            "function": "enter-always",
+            "mcp": "enter-in-durable-unit",
+            "dynamic": "enter-never",
+        },
+        unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
+    )
+
+    def __init__(
+        self,
+        *,
+        retry: int = 2,
+        timeout_seconds: float | timedelta | None = None,
+        limit: RateLimit | None = None,
+        cache: timedelta | float | None = None,
+        prices: Mapping[str, ModelPrice] | None = None,
+        assignees: Sequence[str] = (),
+        models: Mapping[str, Model] | None = None,
+        event_stream_handler: EventStreamHandler[AgentDepsT] | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(models=models, event_stream_handler=event_stream_handler, name=name)
+        self._options = checked_options(retry, timeout_seconds, limit, cache, prices, assignees)
+        self._open_models = WeakKeyDictionary[Host, dict[str, asyncio.Task[Model]]]()
+
+    @property
+    def in_durable_context(self) -> bool:
+        return new_run() is not None
+
+    def for_agent(self, agent: AbstractAgent[AgentDepsT, Any]) -> AbstractCapability[AgentDepsT]:
+        return CombinedCapability([_QuietReplay[AgentDepsT](), super().for_agent(agent)])
+
+    def get_durable_operation_backend(self) -> Backend:
+        return Backend(self.name, self._options)
+
+    def get_wrapper_toolset(
+        self, toolset: AbstractToolset[AgentDepsT]
+    ) -> AbstractToolset[AgentDepsT] | None:
+        wrapped = super().get_wrapper_toolset(toolset)
+        if self.in_durable_context:
+            (wrapped or toolset).visit_and_replace(require_recorded)
+        return wrapped
+
+    def get_default_run_id(self) -> str | None:
+        run = new_run()
+        return None if run is None else run.next_id()
+
+    def get_default_conversation_id(self, run_id: str) -> str | None:
+        return durable.conversation_id_from_run_id(run_id) if self.in_durable_context else None
+
+    async def wrap_run(
+        self, ctx: RunContext[AgentDepsT], *, handler: WrapRunHandler
+    ) -> AgentRunResult[Any]:
+        run, tool = new_run(), running_tool.get()
+        if tool is not None:
+            tool.has_durable_agent = True
+        if run is None:
+            return await handler()
+        run.is_open, token = True, open_run.set(run)
+        try:
+            async with run.running():
+                result = await super().wrap_run(ctx, handler=handler)
+        finally:
+            open_run.reset(token)
+        stamp_messages(result.new_messages())
+        return result
+
+    async def wrap_model_request(
+        self,
+        ctx: RunContext[AgentDepsT],
+        *,
+        request_context: ModelRequestContext,
+        handler: WrapModelRequestHandler,
+    ) -> ModelResponse:
+        """Inside a handler nothing is recorded, but the handler's call is charged."""
+        context, prices = current.get(), self._options.prices
+        if self.in_durable_context or not isinstance(context, RuntimeContext):
+            return await super().wrap_model_request(
+                ctx, request_context=request_context, handler=handler
+            )
+        require_price(context, request_context.model, prices)
+        response = await handler(request_context)
+        charge_response(context, request_context.model, response, prices)
+        return response
+
+    async def prepare_model_request(
+        self, ctx: RunContext[AgentDepsT], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        if self.in_durable_context:
+            current_run().model = request_context.model
+        return await super().prepare_model_request(ctx, request_context)
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[AgentDepsT],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: ValidatedToolArgs,
+        handler: WrapToolExecuteHandler,
+    ) -> Any:
+        token = sent_call.set(call)
+        try:
+            return await super().wrap_tool_execute(
+                ctx, call=call, tool_def=tool_def, args=args, handler=handler
+            )
+        finally:
+            sent_call.reset(token)
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[AgentDepsT], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        if not self.in_durable_context or not requests.approvals:
+            return None
+        approvals = Approvals(current_run(), ctx, self.name, self._options.assignees)
+        return await approvals.ask_all(requests)
+
+    async def durable_sleep(self, seconds: float) -> None:
+        run = current_run()
+        await run.perform(lambda: waits.wait(run.body, run.body.line, max(seconds, 0), None))
+
+    async def resolve_model_id(
+        self, ctx: ModelResolutionContext[AgentDepsT], *, model_id: str
+    ) -> Model | None:
+        """All items share one model of a name, and so its connections."""
+        registered = await super().resolve_model_id(ctx, model_id=model_id)
+        if registered is not None:
+            return registered
+        run = new_run() or open_run.get()
+        if run is None:
+            return await self._build_model(model_id)
+        host = run.body.host
+        models = self._open_models.setdefault(host, {})
+        if model_id not in models:
+            models[model_id] = host.start_task(self._open_model(run, model_id))
+        return await asyncio.shield(models[model_id])
+
+    async def _open_model(self, run: AgentRun, model_id: str) -> Model:
+        host = run.body.host
+        try:
+            model = await self._build_model(model_id) or infer_model(model_id)
+        except UserError as error:
+            cause = f'the agent "{self.name}" cannot use "{model_id}": {error}'
+            raise host.mistake(run.body.line, cause) from error
+        return await host.clients.enter_async_context(model)
+
+    async def _build_model(self, model_id: str) -> Model | None:
+        """None leaves it to pydantic-ai, which takes the key from the environment."""
+        return None
+
+
+class _QuietReplay(AbstractCapability[AgentDepsT]):
+    """Has pydantic-ai's own instrumentation send no span for what is only replayed."""
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="outermost", wraps=[Instrumentation])
+
+    async def wrap_run(
+        self, ctx: RunContext[AgentDepsT], *, handler: WrapRunHandler
+    ) -> AgentRunResult[Any]:
+        with nullcontext() if new_run() is None else durable.replay_scope():
+            return await handler()

@@ -1,0 +1,145 @@
+"""A request to a model, as a call: what its errors mean, and what the trace shows of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec import Raw
+from pydantic_ai import ModelMessage, ModelRequest, ToolCallPart, exceptions, messages
+from pydantic_ai.durable_exec import is_non_retryable
+from pydantic_ai.models import ModelRequestParameters
+
+from wf_core.ai.calls import AgentCall
+from wf_core.bodies.awaits import FailedAwait
+from wf_core.bodies.hiding import hidden_by_schema
+from wf_core.bodies.results import VALUE
+from wf_core.compiler.redaction import Hidden, without
+from wf_core.errors import PermanentError, RetryAfter, StopRun
+from wf_core.errors.reading import members_of
+from wf_core.journal.trace import Row, shown
+from wf_core.machine.effects import Call
+from wf_core.values import Json
+
+
+class _FinalError(PermanentError):
+    """Ends a call's attempts. The body is given its cause."""
+
+
+@contextmanager
+def reading_model_errors() -> Iterator[None]:
+    """Raise what tells the engine to wait, to stop the run, or not to try again."""
+    try:
+        yield
+    except Exception as error:
+        members = members_of(error)  # A model with fallbacks raises a group.
+        if all(map(_is_refusal_of_account, members)):
+            raise StopRun(
+                f"the model's provider refuses the key or the account ({members[0]}). Fix that, "
+                "and resume the run."
+            ) from error
+        waits = [wait for wait in map(_wait_asked_by, members) if wait is not None]
+        if len(waits) == len(members):
+            raise min(waits, key=lambda wait: wait.seconds) from error
+        if all(map(_is_final, members)):
+            raise _FinalError from error
+        raise
+
+
+def _is_refusal_of_account(error: BaseException) -> bool:
+    return isinstance(
+        error, exceptions.ModelAuthenticationError | exceptions.ModelQuotaExceededError
+    )
+
+
+def _wait_asked_by(error: BaseException) -> RetryAfter | None:
+    if not isinstance(error, exceptions.ModelAPIError) or _is_final(error):
+        return None
+    is_asked = isinstance(error, exceptions.ModelRateLimitError) or error.retry_after is not None
+    return RetryAfter(error.retry_after) if is_asked else None
+
+
+def _is_final(error: BaseException) -> bool:
+    return is_non_retryable(error) or isinstance(error, exceptions.ModelRequestRejectedError)
+
+
+class ModelCall(AgentCall):
+    """Its row has only what is new in the conversation, so the trace grows as that does."""
+
+    role = "model"
+    parameters: ModelRequestParameters
+
+    def _record_failure(self, call: Call, error: BaseException) -> FailedAwait:
+        cause = error.__cause__ if isinstance(error, _FinalError) else None
+        return super()._record_failure(call, cause or error)
+
+    def _take_output(self, output: Json) -> tuple[Any, Hidden]:
+        response = output[VALUE].get("response", output[VALUE])
+        self._reply = {
+            "model": response.get("model_name"),
+            "messages": [each for part in response["parts"] for each in self._shown_part(part)],
+            "input_tokens": response["usage"]["input_tokens"],
+            "output_tokens": response["usage"]["output_tokens"],
+        }
+        return super()._take_output(output)
+
+    def _shown_part(self, part: Json) -> Iterator[Json]:
+        kind = part["part_kind"]
+        if "args" in part:
+            arguments = ToolCallPart(part["tool_name"], part["args"]).args_as_dict()
+            hidden = self._body.hiding.hidden_in(arguments, arguments, self._marked(part))
+            yield {
+                "kind": "tool call",
+                "tool": part["tool_name"],
+                "content": without(arguments, hidden),
+            }
+        elif kind in ("text", "thinking") and part["content"]:
+            yield {"kind": "assistant" if kind == "text" else kind, "content": part["content"]}
+        elif kind != "thinking":
+            yield {"kind": kind}
+
+    def _marked(self, part: Json) -> Hidden:
+        tool = self.parameters.tool_defs.get(part["tool_name"])
+        return () if tool is None else hidden_by_schema(tool.parameters_json_schema)
+
+    def _row(self, call: Call, output: Raw, error: str | None) -> Row:
+        if error is None:
+            output = shown(self._reply, self._body.hiding.hidden_in(self._reply, self._reply))
+        return super()._row(call, output, error)
+
+
+def new_messages(history: Sequence[ModelMessage]) -> list[Json]:
+    """What the last request adds. The results of tools are left out, as they have rows."""
+    requests = [message for message in history if isinstance(message, ModelRequest)]
+    if not requests or history[-1] is not requests[-1]:
+        return []
+    found: list[Json] = []
+    instructions = requests[-1].instructions
+    if instructions and not any(each.instructions == instructions for each in requests[:-1]):
+        found.append({"kind": "instructions", "content": instructions})
+    for part in requests[-1].parts:
+        if isinstance(part, messages.SystemPromptPart):
+            found.append({"kind": "instructions", "content": part.content})
+        elif isinstance(part, messages.UserPromptPart):
+            contents = [part.content] if isinstance(part.content, str) else part.content
+            found += [{"kind": "user", "content": _text_of(each)} for each in contents]
+        elif isinstance(part, messages.RetryPromptPart) or getattr(part, "retry", None):
+            found.append({"kind": "retry", "content": _without_inputs(part)})
+    return found
+
+
+def _text_of(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    if isinstance(content, messages.TextContent):
+        return content.content
+    return f"({type(content).__name__})"
+
+
+def _without_inputs(part: Any) -> str:
+    """Why the model is asked to try again. A refused value may be a hidden one."""
+    feedback = part.content
+    if not isinstance(feedback, list):
+        return str(feedback)
+    return "\n".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in feedback)

@@ -1,0 +1,99 @@
+"""Charges a call for what a model has used, at the prices of `genai-prices` or the user's."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal
+
+from genai_prices.types import ModelPrice
+from pydantic_ai import ModelResponse, RequestUsage, RunUsage
+from pydantic_ai.models import Model
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
+
+from wf_core.errors import StopRun
+from wf_core.runtime.context import RuntimeContext, has_max_cost, stop_after_call
+
+log = logging.getLogger(__name__)
+
+Prices = Mapping[str, ModelPrice]
+
+
+def models_in(model: Model) -> list[Model]:
+    """The models that may really serve a request to this one."""
+    if isinstance(model, WrapperModel):
+        return models_in(model.wrapped)
+    if isinstance(model, FallbackModel):
+        return [each for inner in model.models for each in models_in(inner)]
+    return [model]
+
+
+def require_price(context: RuntimeContext, model: Model, prices: Prices) -> None:
+    """Under a `max_cost`, stop the run before it pays a price that it cannot count."""
+    for each in models_in(model) if has_max_cost(context) else ():
+        if _price_of(_empty_response(each, RequestUsage()), prices) is None:
+            raise StopRun(_unknown_price(each.model_name))
+
+
+def charge_response(
+    context: RuntimeContext, model: Model, response: ModelResponse, prices: Prices
+) -> None:
+    """This also sets the response's cost, for pydantic-ai's own limits."""
+    usage, candidates = response.usage, [response]
+    models = models_in(model)
+    if len(models) == 1:  # A server may answer under another name than the one it was asked by.
+        candidates.append(_empty_response(models[0], usage))
+    given = [each for each in candidates if each.model_name in prices]
+    if given or usage.cost is None:
+        costs = (_price_of(each, prices) for each in given or candidates)
+        usage.cost = next((cost for cost in costs if cost is not None), None)
+    charge_usage(context, usage, response.model_name or model.model_name)
+
+
+def charge_usage(context: RuntimeContext, usage: RequestUsage | RunUsage, model_name: str) -> None:
+    context.charge(usage.cost or 0, tokens=usage.total_tokens or None)
+    if usage.unmeasured_requests and not usage.cost:
+        problem = f'the reply of "{model_name}" has no usage, so its cost cannot be counted.'
+    elif usage.cost is None:
+        problem = _unknown_price(model_name)
+    else:
+        return
+    if has_max_cost(context):
+        stop_after_call(context, f"{problem} Or run it without max_cost.")
+    else:
+        _warn_once(problem)
+
+
+@functools.cache
+def _warn_once(problem: str) -> None:
+    log.warning("A model's requests are counted as free: %s", problem)
+
+
+def _unknown_price(name: str) -> str:
+    return (
+        f'the price of the model "{name}" is not known. '
+        f'Give Durability(prices={{"{name}": ModelPrice(input_mtok=, output_mtok=)}}).'
+    )
+
+
+def _empty_response(model: Model, usage: RequestUsage) -> ModelResponse:
+    return ModelResponse(
+        [],
+        usage=usage,
+        model_name=model.model_name,
+        provider_name=model.system,
+        provider_url=model.base_url,
+    )
+
+
+def _price_of(response: ModelResponse, prices: Prices) -> Decimal | None:
+    """None if it is not known. The response is paid for, so that must not fail its call."""
+    given = prices.get(response.model_name or "")
+    with suppress(LookupError, ValueError):
+        if given is not None:
+            return given.calc_price(response.usage)["total_price"]
+        return response.cost().total_price if response.model_name else None
+    return None

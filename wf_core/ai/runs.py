@@ -1,0 +1,95 @@
+"""One run of an agent: in a body, or inside a tool of another agent."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Final, Protocol, TypeVar
+from weakref import WeakKeyDictionary
+
+from pydantic_ai.models import Model
+
+from wf_core.bodies.body import Body
+from wf_core.bodies.scope import current
+from wf_core.journal.keys import digest_of
+
+T = TypeVar("T")
+
+
+class RunningTool(Protocol):
+    """A tool's call, as the agents that its code runs see it."""
+
+    # Whether such an agent has charged for itself.
+    has_durable_agent: bool
+
+    @property
+    def body(self) -> Body: ...
+
+    @property
+    def prefix(self) -> str: ...
+
+    def is_running_here(self) -> bool: ...
+
+    def stepping_aside(self, run: AgentRun) -> AbstractAsyncContextManager[None]: ...
+
+    async def await_in_body(
+        self, run: AgentRun, work: Callable[[], Coroutine[Any, Any, T]]
+    ) -> T: ...
+
+
+@dataclass(eq=False)
+class AgentRun:
+    body: Body
+    tool: RunningTool | None
+    # The model of its next request.
+    model: Model | None = None
+    # The key of the question that has approved each tool call, by that call's id.
+    approvals: dict[str, str] = field(default_factory=dict)
+    # How many calls and questions it awaits, if it is inside a tool.
+    awaited: int = 0
+    is_open: bool = False
+
+    @property
+    def prefix(self) -> str:
+        return "" if self.tool is None else self.tool.prefix
+
+    def next_id(self) -> str:
+        """Its `run_id`. A replay that starts its runs in the same order gets the same."""
+        counts, frame = _runs_begun.setdefault(self.body, Counter()), self.body.frame
+        counts[self.prefix] += 1
+        place = f"{self.body.host.context.run_id} {frame.id} {self.prefix} {counts[self.prefix]}"
+        return digest_of(place.encode() + frame.salt)
+
+    def running(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext() if self.tool is None else self.tool.stepping_aside(self)
+
+    async def perform(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Await a call or a question."""
+        if self.tool is None:
+            return await work()
+        async with nullcontext() if self.is_open else self.running():
+            return await self.tool.await_in_body(self, work)
+
+
+# For each body, by their prefix.
+_runs_begun: Final = WeakKeyDictionary[Body, Counter[str]]()
+running_tool: Final[ContextVar[RunningTool | None]] = ContextVar("wf_tool", default=None)
+open_run: Final[ContextVar[AgentRun | None]] = ContextVar("wf_agent_run", default=None)
+
+
+def new_run() -> AgentRun | None:
+    """None where an agent's calls cannot be recorded: outside a run, or inside a handler."""
+    scope, tool = current.get(), running_tool.get()
+    if isinstance(scope, Body):
+        return AgentRun(scope, None)
+    return AgentRun(tool.body, tool) if tool is not None and tool.is_running_here() else None
+
+
+def current_run() -> AgentRun:
+    """Some operations come before a run opens."""
+    run, fresh = open_run.get(), new_run()
+    assert fresh is not None
+    return run if run is not None and (run.body, run.tool) == (fresh.body, fresh.tool) else fresh
