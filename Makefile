@@ -39,7 +39,7 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 
 $(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/uv
-	$(INSTALL) --compile-bytecode --editable .
+	$(INSTALL) --compile-bytecode --editable '.[ai]'
 	@touch $@
 
 $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/uv
@@ -48,6 +48,6 @@ $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN
 
 $(VENV)-lowest/.test: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
-	$(BIN)/uv pip install --quiet --python $(@D) --compile-bytecode --resolution lowest-direct --editable '.[parquet,postgres]'
-	$(BIN)/uv pip install --quiet --python $(@D) duckdb hypothesis numpy pandas pytest
+	$(BIN)/uv pip install --quiet --python $(@D) --compile-bytecode --resolution lowest-direct --editable '.[ai,parquet,postgres]'
+	$(BIN)/uv pip install --quiet --python $(@D) duckdb 'fastmcp-slim[client,server]' hypothesis numpy openai pandas pytest tiktoken
 	@touch $@

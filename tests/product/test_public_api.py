@@ -12,10 +12,11 @@ from airflow.sdk import BaseOperator
 
 import wf_airflow
 import wf_core
+from wf_airflow import ai as airflow_ai
 from wf_airflow.cli.definition import get_commands
 from wf_airflow.options import config
 from wf_airflow.plugin.app import create_app
-from wf_core import flow, testing
+from wf_core import ai, flow, testing
 from wf_core.cli.app import app
 
 SNAPSHOT = Path(__file__).with_name("public_api.txt")
@@ -62,6 +63,9 @@ def public_api():
         for name in module.__all__:
             for member in ("", *members_of(getattr(module, name))):
                 yield f"{module.__name__}.{name}{member}"
+    for durability in (ai.Durability, airflow_ai.Durability):
+        name = f"{durability.__module__.removesuffix('.durability')}.Durability"
+        yield from (f"{name}{parameter}" for parameter in parameters_of(durability.__init__))
     for name, command in typer.main.get_command(app).commands.items():
         yield from (
             f"wf {name} {flag}".strip() for flag in ["", *(p.opts[0] for p in command.params)]

@@ -114,11 +114,23 @@ def test_the_http_example_handles_retries_429s_and_400s_under_its_budget(airflow
     assert (requests[0][2], run.output("enrich", "wf_run")["cost"]) == ("Bearer the-key", 0.22)
 
 
+def test_the_agents_example_refunds_only_what_is_approved(airflow):
+    run = Run(airflow, "support_agents").reach("deferred", "answer")
+    first, second = sorted(run.questions(2, task="answer"), key=lambda each: each["frame_id"])
+    run.command("answer", "--id", first["id"], "--outcome", "approve", task="answer")
+    run.command("answer", "--id", second["id"], "--outcome", "deny", task="answer")
+    replies = run.succeed().output("answer")["replies"]
+    assert replies[0] == "Order 1001 has shipped."
+    assert "29.90 for order 1002 is on its way" in replies[1]
+    assert "denied" in replies[3]
+    assert run.output("answer", "wf_run")["cost"] > 0
+
+
 def test_every_example_sets_retries(airflow):
     for example in EXAMPLES:
         tasks = airflow.dags[example].tasks
         assert {t.retries for t in tasks if t.operator_extra_links} == {2}
-    assert len(EXAMPLES) == 7
+    assert len(EXAMPLES) == 8
 
 
 def test_the_sharded_example_cleans_every_row_once(airflow):
