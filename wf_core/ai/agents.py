@@ -18,6 +18,7 @@ from pydantic_ai import (
     Tool,
     UserError,
 )
+from pydantic_ai.capabilities import AbstractCapability
 
 from wf_core.ai.identity import identity_of
 from wf_core.handlers.marks import handler_of
@@ -31,7 +32,7 @@ def require_recorded(toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
     if toolset._executes_tools and not is_opted_out:
         raise UserError(
             f"The calls of {toolset.label} cannot be recorded. Give the Agent itself a "
-            "FunctionToolset or an MCPToolset with an id, or add this one with @agent.toolset(id=)."
+            "FunctionToolset, an MCPToolset or DynamicToolset(lambda ctx: …), each with an id."
         )
     return toolset
 
@@ -46,18 +47,28 @@ def settings_of(agent: Agent[Any, Any]) -> list[Any]:
         agent._system_prompts,
         agent.output_json_schema(),
     ]
-    for each in (agent.model_settings, *(given.instruction for given in agent._instructions)):
-        (functions if callable(each) else described).append(each)
+    given: list[Any] = [agent.model_settings, *(each.instruction for each in agent._instructions)]
+    capabilities: list[AbstractCapability[Any]] = []
+    agent.root_capability.apply(capabilities.append)
+    for capability in capabilities:
+        given += [capability.get_instructions(), capability.get_model_settings()]
+    functions.append(agent.output_type)
     functions += [runner.function for runner in agent._system_prompt_functions]
     functions += [validator.function for validator in agent._output_validators]
     leaves: list[AbstractToolset[Any]] = []
     for toolset in agent.toolsets:
         toolset.apply(leaves.append)
     for leaf in leaves:
-        described.append(leaf.id)
+        given += [leaf.id, getattr(leaf, "_instructions", None)]
         tools = leaf.tools.values() if isinstance(leaf, FunctionToolset) else ()
         described += [tool.tool_def for tool in tools]
         functions += [_what_counts(tool) for tool in tools]
+    for each in given:
+        if isinstance(each, list | tuple):
+            given += each
+        else:
+            each = getattr(each, "function", each)
+            (functions if callable(each) else described).append(each)
     return [identity_of(described), *functions]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, Final
 
@@ -64,6 +65,9 @@ class Approvals:
         assert manager is not None
         assert manager.tools is not None
         tool, arguments = manager.tools[call.tool_name], call.args_as_dict()
+        if tool.tool_def.durable is False:
+            cause = f'the tool "{call.tool_name}" needs approval, and each resume would run it.'
+            raise run.body.host.mistake(run.body.line, f"{cause} Drop its durable=False.")
         shown: Json = {"agent": self._agent, "tool": call.tool_name, "arguments": arguments}
         if details:
             shown["details"] = to_jsonable_python(details)
@@ -80,7 +84,7 @@ class Approvals:
 
     def _key_of_execution(self, call: ToolCallPart, question_key: str) -> str:
         body, name = self._run.body, f"{self._agent}.{call.tool_name}"
-        digest = digest_of_call(body, name, b"", question_key.encode())
+        digest = digest_of_call(self._run, name, b"", question_key.encode())
         return f"{body.frame.id}:{self._run.prefix}{escape(name)}@{digest}"
 
     def _take(self, call: ToolCallPart, question: _ToolQuestion, reply: Reply[Json]) -> None:
@@ -113,6 +117,8 @@ class _ToolQuestion(BodyQuestion):
         form = self._form_for(run, schema, assignees)
         # The model's hidden arguments were noted when its response came.
         super().__init__(run.body, form, shown, self._arguments, None, run.body.line)
+        signature = self._asked_step.signature + run.key.encode()
+        self._asked_step = dataclasses.replace(self._asked_step, signature=signature)
 
     def _form_for(self, run: AgentRun, schema: Json, assignees: Sequence[str]) -> Form:
         steps, kind = run.body.steps, self._tool.tool_def.name

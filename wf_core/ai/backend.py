@@ -93,14 +93,15 @@ class _BoundOperation:
             charge_response(context, model, response, prices)
             return self.operation.result_codec.dump(result)
 
-        settings = {k: v for k, v in (params.model_settings or {}).items() if k not in _TRANSPORT}
-        identity = identity_of(
-            [model.model_id, settings, params.model_request_parameters, params.messages]
-        )
-        shown = {"model": model.model_name, "messages": new_messages(params.messages)}
+        settings = _asked(params.model_settings)
+        models = [[each.model_id, _asked(each.settings)] for each in models_in(model)]
+        identity = identity_of(models, settings, params.model_request_parameters, params.messages)
+        shown = {"model": model.model_name, "messages": new_messages(params.run_context.messages)}
         name = f"{self.agent}.model"
-        call = ModelCall(run.body, name, self.options.requests, attempt, identity, shown)
+        call = ModelCall(run, name, self.options.requests, attempt, identity, shown)
         call.parameters = params.model_request_parameters
+        call.servers = [each.base_url for each in models_in(model)]
+        run.last_request = call
         return call
 
     async def _call_tool(self, run: AgentRun, params: _ToolParams) -> Any:
@@ -122,15 +123,15 @@ class _BoundOperation:
 
         async def attempt(context: RuntimeContext) -> Any:
             # A replay skips the tool, so what it adds to the run's usage is a part of its result.
-            before = params.ctx.usage
-            start, usage = copy.deepcopy(before), copy.deepcopy(before)
+            start, usage = copy.deepcopy(params.ctx.usage), copy.deepcopy(params.ctx.usage)
+            call.usage, call.charged = usage, RunUsage()
             own = dataclasses.replace(params, ctx=dataclasses.replace(params.ctx, usage=usage))
             try:
                 outcome = await self._handle(own)
             finally:
                 added = usage - start
-                if added.requests and not call.has_durable_agent:
-                    charge_usage(context, added, f"the agent that {name} runs")
+                if added.requests > call.charged.requests:
+                    charge_usage(context, added - call.charged, f"the agent that {name} runs")
             stored: Any = self.operation.result_codec.dump(outcome)
             if "result" in stored:
                 body.hiding.hidden_in(outcome.result, stored["result"])
@@ -144,13 +145,16 @@ class _BoundOperation:
             params.tool_args, serialize_unknown=True, bytes_mode="base64", inf_nan_mode="strings"
         )
         marked = hidden_by_schema(definition.parameters_json_schema) if definition else ()
-        call = ToolCall(body, f"{self.agent}.{name}", options, attempt, identity, shown, marked)
+        call = ToolCall(run, f"{self.agent}.{name}", options, attempt, identity, shown, marked)
         if callee is not None and callee.tokens is not None:
             call.estimate = functools.partial(callee.tokens, params.tool_args)
-        call.is_stored_at_once = approval is not None
+        call.is_approved = approval is not None
         result = await self._make(run, call)
         if result["usage"] is not None:
-            params.ctx.usage.incr(durable.JSON_CODEC.load(RunUsage, result["usage"]))
+            added = durable.JSON_CODEC.load(RunUsage, result["usage"])
+            params.ctx.usage.incr(added)
+            if run.tool is not None:
+                run.tool.note_charged(params.ctx.usage, added)
         return result["outcome"]
 
     def _other_call(self, run: AgentRun, params: Any) -> AgentCall:
@@ -173,7 +177,11 @@ class _BoundOperation:
         identity = identity_of(operation.cache_identity.project(params))
         requests = self.options.requests
         options = dataclasses.replace(requests, cache=None) if is_for_model else CallOptions()
-        return AgentCall(run.body, name, options, attempt, identity, {})
+        return AgentCall(run, name, options, attempt, identity, {})
+
+
+def _asked(settings: ModelSettings | None) -> Json:
+    return {name: value for name, value in (settings or {}).items() if name not in _TRANSPORT}
 
 
 def _without_sdk_retries(model: Model, params: durable.ModelRequestParams) -> ModelSettings | None:

@@ -18,8 +18,10 @@ from pydantic_ai import (
     DeferredToolResults,
     ModelResponse,
     RunContext,
+    RunUsage,
     ToolCallPart,
     ToolDefinition,
+    UnexpectedModelBehavior,
     UserError,
 )
 from pydantic_ai import durable_exec as durable
@@ -40,10 +42,14 @@ from pydantic_ai.tools import AgentDepsT
 from wf_core.ai.agents import require_recorded, settings_of, stamp_messages
 from wf_core.ai.approvals import Approvals
 from wf_core.ai.backend import Backend, sent_call
+from wf_core.ai.calls import callee_of
+from wf_core.ai.deps import DepsWatch, fixed_values_of
+from wf_core.ai.identity import identity_of
 from wf_core.ai.options import checked_options
 from wf_core.ai.prices import charge_response, require_price
 from wf_core.ai.runs import AgentRun, current_run, new_run, open_run, running_tool
 from wf_core.bodies import waits
+from wf_core.bodies.calling import step_of
 from wf_core.bodies.host import Host
 from wf_core.bodies.revision import DESCRIBERS
 from wf_core.bodies.scope import current
@@ -98,6 +104,7 @@ class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
     ) -> None:
         super().__init__(models=models, event_stream_handler=event_stream_handler, name=name)
         self._options = checked_options(retry, timeout_seconds, limit, cache, prices, assignees)
+        self._deps_watch = DepsWatch()
         self._open_models = WeakKeyDictionary[Host, dict[str, asyncio.Task[Model]]]()
 
     @property
@@ -128,15 +135,21 @@ class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
     async def wrap_run(
         self, ctx: RunContext[AgentDepsT], *, handler: WrapRunHandler
     ) -> AgentRunResult[Any]:
-        run, tool = new_run(), running_tool.get()
-        if tool is not None:
-            tool.has_durable_agent = True
+        run = new_run()
         if run is None:
             return await handler()
+        requests = callee_of(run.body, f"{self.name}.model", self._options.requests)
+        step = step_of(run.body.steps, requests, is_threaded=False)
         run.is_open, token = True, open_run.set(run)
         try:
-            async with run.running():
-                result = await super().wrap_run(ctx, handler=handler)
+            with self._deps_watch.watching(self.name, ctx.deps):
+                async with run.running():
+                    await run.take_key(step, identity_of(ctx.prompt, fixed_values_of(ctx.deps)))
+                    result = await super().wrap_run(ctx, handler=handler)
+        except UnexpectedModelBehavior as error:
+            if run.last_request is not None:
+                run.body.refused_results.append((run.last_request.key, error))
+            raise
         finally:
             open_run.reset(token)
         stamp_messages(result.new_messages())
@@ -152,12 +165,18 @@ class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
         """Inside a handler nothing is recorded, but the handler's call is charged."""
         context, prices = current.get(), self._options.prices
         if self.in_durable_context or not isinstance(context, RuntimeContext):
-            return await super().wrap_model_request(
+            response = await super().wrap_model_request(
                 ctx, request_context=request_context, handler=handler
             )
-        require_price(context, request_context.model, prices)
-        response = await handler(request_context)
-        charge_response(context, request_context.model, response, prices)
+        else:
+            require_price(context, request_context.model, prices)
+            response = await handler(request_context)
+            charge_response(context, request_context.model, response, prices)
+        tool = running_tool.get()
+        if tool is not None:
+            added = RunUsage(requests=1)
+            added.incr(response.usage)
+            tool.note_charged(ctx.usage, added)
         return response
 
     async def prepare_model_request(

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import msgspec
 from msgspec import Raw
-from pydantic_ai import ModelMessage, ModelRequest, ToolCallPart, exceptions, messages
+from pydantic_ai import ModelMessage, ModelRequest, exceptions, messages
 from pydantic_ai.durable_exec import is_non_retryable
 from pydantic_ai.models import ModelRequestParameters
 
@@ -40,7 +41,7 @@ def reading_model_errors() -> Iterator[None]:
                 "and resume the run."
             ) from error
         waits = [wait for wait in map(_wait_asked_by, members) if wait is not None]
-        if len(waits) == len(members):
+        if waits:
             raise min(waits, key=lambda wait: wait.seconds) from error
         if all(map(_is_final, members)):
             raise _FinalError from error
@@ -69,6 +70,11 @@ class ModelCall(AgentCall):
 
     role = "model"
     parameters: ModelRequestParameters
+    servers: list[str | None]
+
+    def _exact_arguments(self) -> Json:
+        """Two servers may use one name for different models, so the cache tells them apart."""
+        return {"servers": self.servers}
 
     def _record_failure(self, call: Call, error: BaseException) -> FailedAwait:
         cause = error.__cause__ if isinstance(error, _FinalError) else None
@@ -85,23 +91,29 @@ class ModelCall(AgentCall):
         return super()._take_output(output)
 
     def _shown_part(self, part: Json) -> Iterator[Json]:
-        kind = part["part_kind"]
+        kind, output = part["part_kind"], self.parameters.output_object
         if "args" in part:
-            arguments = ToolCallPart(part["tool_name"], part["args"]).args_as_dict()
-            hidden = self._body.hiding.hidden_in(arguments, arguments, self._marked(part))
+            tool = self.parameters.tool_defs.get(part["tool_name"])
+            schema = {} if tool is None else tool.parameters_json_schema
+            content = self._shown_json(part["args"] or {}, schema)
+            yield {"kind": "tool call", "tool": part["tool_name"], "content": content}
+        elif kind == "text" and output is not None:
             yield {
-                "kind": "tool call",
-                "tool": part["tool_name"],
-                "content": without(arguments, hidden),
+                "kind": "assistant",
+                "content": self._shown_json(part["content"], output.json_schema),
             }
         elif kind in ("text", "thinking") and part["content"]:
             yield {"kind": "assistant" if kind == "text" else kind, "content": part["content"]}
         elif kind != "thinking":
             yield {"kind": kind}
 
-    def _marked(self, part: Json) -> Hidden:
-        tool = self.parameters.tool_defs.get(part["tool_name"])
-        return () if tool is None else hidden_by_schema(tool.parameters_json_schema)
+    def _shown_json(self, given: Json | str, schema: Json) -> Any:
+        marked = hidden_by_schema(schema)
+        try:
+            value = msgspec.json.decode(given) if isinstance(given, str) else given
+        except msgspec.DecodeError:
+            return "(not JSON, and it may hold a hidden value)" if marked else given
+        return without(value, self._body.hiding.hidden_in(value, value, marked))
 
     def _row(self, call: Call, output: Raw, error: str | None) -> Row:
         if error is None:

@@ -42,6 +42,15 @@ def charge_response(
     context: RuntimeContext, model: Model, response: ModelResponse, prices: Prices
 ) -> None:
     """This also sets the response's cost, for pydantic-ai's own limits."""
+    for attempt in response.failed_attempts or ():  # A fallback may reject a paid response.
+        if attempt.usage is not None:
+            rejected = ModelResponse(
+                [],
+                usage=attempt.usage,
+                model_name=attempt.model_name,
+                provider_name=attempt.provider_name,
+            )
+            charge_response(context, model, rejected, prices)
     usage, candidates = response.usage, [response]
     models = models_in(model)
     if len(models) == 1:  # A server may answer under another name than the one it was asked by.

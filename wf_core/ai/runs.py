@@ -10,10 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any, Final, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
+from pydantic_ai import RunUsage
 from pydantic_ai.models import Model
 
+from wf_core.bodies.awaits import Await
 from wf_core.bodies.body import Body
 from wf_core.bodies.scope import current
+from wf_core.compiler.plan import Step
 from wf_core.journal.keys import digest_of
 
 T = TypeVar("T")
@@ -22,8 +25,8 @@ T = TypeVar("T")
 class RunningTool(Protocol):
     """A tool's call, as the agents that its code runs see it."""
 
-    # Whether such an agent has charged for itself.
-    has_durable_agent: bool
+    def note_charged(self, total: RunUsage, added: RunUsage) -> None:
+        """Such an agent has added this to a total, and has charged for it."""
 
     @property
     def body(self) -> Body: ...
@@ -31,7 +34,7 @@ class RunningTool(Protocol):
     @property
     def prefix(self) -> str: ...
 
-    def is_running_here(self) -> bool: ...
+    def can_step_aside(self) -> bool: ...
 
     def stepping_aside(self, run: AgentRun) -> AbstractAsyncContextManager[None]: ...
 
@@ -51,6 +54,9 @@ class AgentRun:
     # How many calls and questions it awaits, if it is inside a tool.
     awaited: int = 0
     is_open: bool = False
+    # Sets its calls and questions apart from equal ones of the item's other runs.
+    key: str = ""
+    last_request: Await | None = None
 
     @property
     def prefix(self) -> str:
@@ -62,6 +68,13 @@ class AgentRun:
         counts[self.prefix] += 1
         place = f"{self.body.host.context.run_id} {frame.id} {self.prefix} {counts[self.prefix]}"
         return digest_of(place.encode() + frame.salt)
+
+    async def take_key(self, step: Step, identity: bytes) -> None:
+        """Equal runs of one item are numbered as equal calls are."""
+        start = Await(step, self.body.line)
+        name = f"{step.label} run {digest_of(identity)}"
+        await self.perform(lambda: self.body.begin(start, name))
+        self.key = start.key
 
     def running(self) -> AbstractAsyncContextManager[None]:
         return nullcontext() if self.tool is None else self.tool.stepping_aside(self)
@@ -85,7 +98,7 @@ def new_run() -> AgentRun | None:
     scope, tool = current.get(), running_tool.get()
     if isinstance(scope, Body):
         return AgentRun(scope, None)
-    return AgentRun(tool.body, tool) if tool is not None and tool.is_running_here() else None
+    return AgentRun(tool.body, tool) if tool is not None and tool.can_step_aside() else None
 
 
 def current_run() -> AgentRun:

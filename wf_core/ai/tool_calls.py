@@ -6,7 +6,8 @@ awaited by the body. When the agent has ended, the call is made again under the 
 follows the same task on. So a budget of one is enough, and an approval holds no worker.
 
 Only the tool's own result is the call's record. If the run is put aside before that, a resume runs
-the tool's code from its start, and the inner agent replays.
+the tool's code from its start, and the inner agent replays. An approved tool must not start again,
+so an agent inside that is a part of its call.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from functools import cached_property
 from typing import Any, Final, TypeVar
 
 from msgspec import Raw
+from pydantic_ai import RunUsage
 
 from wf_core.ai.calls import AgentCall
 from wf_core.ai.runs import AgentRun, running_tool
@@ -42,9 +44,11 @@ class ToolCall(AgentCall):
     """Its result has the tool's `outcome`, and the `usage` that the tool has added."""
 
     role = "tool"
-    has_durable_agent = False
-    # Whether its agent goes on only once the store has its end.
-    is_stored_at_once = False
+    # Such a call never steps aside, and its agent goes on only once the store has its end.
+    is_approved = False
+    # The total that the tool's code may add to, and the part of that which is charged already.
+    usage: RunUsage
+    charged: RunUsage
     estimate: Callable[[], object] | None = None
     _task: asyncio.Task[Any] | None = None
     _context: object = None
@@ -112,7 +116,7 @@ class ToolCall(AgentCall):
                 self._task.cancel()
                 await asyncio.wait([self._task])
             raise
-        if self.is_stored_at_once:
+        if self.is_approved:
             await self._body.host.on_thread(self._body.host.options.archive.wait_until_stored)
         return outcome
 
@@ -140,8 +144,14 @@ class ToolCall(AgentCall):
 
     # In the tool's code.
 
-    def is_running_here(self) -> bool:
+    def note_charged(self, total: RunUsage, added: RunUsage) -> None:
+        if total is self.usage:
+            self.charged.incr(added)
+
+    def can_step_aside(self) -> bool:
         """False in a blocking tool's thread, and in a task that has outlived the tool."""
+        if self.is_approved:
+            return False
         if current.get() is not self._context or self._task is None or self._task.done():
             return False
         try:

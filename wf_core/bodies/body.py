@@ -42,6 +42,8 @@ class Body(Activity):
         self.time = 0
         self.visits: list[Visit] = []
         self.failures: list[FailedAwait] = []
+        # Calls whose results have led to these errors. If one fails the body, a retry redoes it.
+        self.refused_results: list[tuple[str, BaseException]] = []
         self.undo_log: UndoLog | None = None
         self.not_awaited: dict[Await, Coroutine[Any, Any, Any]] = {}
         # The function of each call, by its digest.

@@ -36,6 +36,9 @@ def record_end(body: Body, earlier: BodyFailed | None) -> None:
     undone: list[str] = []
     if body.error is not None or frame.is_abandoned:
         undone = _once(body.undo_log.keys_to_redo()) if body.undo_log else []
+    if body.refused_results:
+        causes = set(map(id, causes_of(body.error)))
+        undone = _once([*undone, *(key for key, e in body.refused_results if id(e) in causes)])
     if frame.is_abandoned:
         failed = _not_dealt_with(body)
         if earlier is not None:

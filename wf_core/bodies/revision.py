@@ -220,5 +220,5 @@ def _settings_of(value: Any) -> list[Any]:
     return [
         each
         for name, each in attributes.items()
-        if name == "__wrapped__" or (not name.startswith("_") and type(each) in SCALARS)
+        if isinstance(each, FunctionType) or (not name.startswith("_") and type(each) in SCALARS)
     ]

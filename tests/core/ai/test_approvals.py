@@ -1,10 +1,12 @@
 """A tool that needs approval is a question, and one approval is one execution."""
 
 import asyncio
+from contextlib import suppress
 from decimal import Decimal
 from typing import Annotated
 
 import pytest
+from genai_prices.types import ModelPrice
 from pydantic import Field
 from pydantic_ai import ApprovalRequired, ModelHTTPError, RunContext
 
@@ -121,10 +123,10 @@ def test_a_second_equal_call_needs_its_own_approval():
     assert len(set(shop.keys)) == 2
 
 
-def test_a_new_prompt_does_not_repeat_an_execution():
+def test_new_instructions_do_not_repeat_an_execution():
     shop = Shop()
     done = answer_all(shop.job, execute(shop.job), outcome="approve")
-    assert resume(job_of(shop.agent, "Help me"), done).status == "completed"
+    assert resume(job_of(shop.agent, instructions="Be brief"), done).status == "completed"
     assert (shop.script.requests, len(shop.refunds)) == ([0, 1, 0, 1], 1)
 
 
@@ -209,3 +211,63 @@ def test_a_unit_test_can_answer_by_the_tools_name_and_check_the_resume():
     answers = {"refund": wf.Answer("approve")}
     run = testing.run(wf.workflow(shop.job), answers=answers, check_resume=True)
     assert (value_of(run), len(shop.refunds)) == ("Said: refunded 5.10", 1)
+
+
+def test_a_retry_never_gives_one_run_the_approval_or_the_result_of_an_equal_one():
+    script = Script([("close", {})], "{}", errors={0: [ModelHTTPError(400, "scripted")]})
+    agent, closed = script.agent(durability=Durability(retry=0)), []
+
+    @agent.tool(requires_approval=True)
+    async def close(ctx: RunContext) -> str:
+        closed.append(ctx.deps["account"])
+        return ctx.deps["account"]
+
+    async def handle(_item):
+        outputs = []
+        for account in "ab":
+            with suppress(ModelHTTPError):
+                outputs.append((await agent.run("Close it", deps={"account": account})).output)
+        assert len(outputs) == 2
+        return outputs
+
+    async def job():
+        return (await wf.foreach([1], handle)).results[0]
+
+    retried = resume(job, answer_all(job, execute(job), outcome="approve"))
+    assert (value_of(answer_all(job, retried, outcome="approve")), closed) == (
+        ["a", "b"],
+        ["b", "a"],
+    )
+
+
+def test_a_tool_that_needs_approval_and_is_not_durable_is_refused():
+    agent = Script([("refund", {})], "done").agent()
+
+    @agent.tool_plain(requires_approval=True, durable=False)
+    async def refund() -> str:
+        raise AssertionError
+
+    assert "Drop its durable=False" in execute(job_of(agent)).error
+
+
+def test_an_approved_tool_that_runs_an_agent_is_not_stopped_half_way():
+    prices = {"scripted": ModelPrice(input_mtok=Decimal(1000))}
+    inner = Script([("look", {})], "noted").agent("inner", durability=Durability(prices=prices))
+    inner.tool_plain(name="look")(lambda: "seen")
+    agent = Script([("refund", {})], "{}").agent(durability=Durability(prices=prices))
+    refunds = []
+
+    @agent.tool_plain(requires_approval=True)
+    async def refund() -> str:
+        refunds.append(1)
+        return (await inner.run("Write a note")).output
+
+    job = job_of(agent)
+    stopped = answer_all(job, execute(job), outcome="approve", limits=wf.RunLimits(max_cost=1.5))
+    done = resume(job, stopped)
+    assert ("max_cost" in stopped.error, value_of(done), refunds, done.cost) == (
+        True,
+        "noted",
+        [1],
+        4,
+    )

@@ -1,6 +1,7 @@
 """What makes two of an agent's requests the same one."""
 
 import asyncio
+import dataclasses
 from collections.abc import Iterator
 
 import pytest
@@ -9,22 +10,30 @@ from pydantic_ai import (
     FunctionToolset,
     ModelRequest,
     ModelResponse,
+    TextOutput,
     ToolCallPart,
     ToolReturnPart,
     UserPromptPart,
 )
-from pydantic_ai.capabilities import AbstractCapability, Toolset
+from pydantic_ai.capabilities import AbstractCapability, Capability, Toolset
 
 import wf_core as wf
 from tests.support.agents import Script, job_of
 from tests.support.bodies import Service, execute, resume, value_of
-from tests.support.sources import Stored
+from tests.support.sources import Stored, numbers
 from tests.support.stores import MemoryStore
 from wf_core.ai import Durability
 
 
 def lookup(order: str) -> str:
     return order
+
+
+def always(text):
+    def convert(reply: str) -> str:
+        return text
+
+    return convert
 
 
 class Brief(AbstractCapability):
@@ -147,3 +156,45 @@ def test_a_loop_over_a_source_is_replayed_when_its_agent_changes_and_only_then(c
     assert value_of(stored.run(job_with("brief"))) == "brief"
     assert value_of(stored.run(job_with(lambda: "made"))) == "made"
     assert "changes while this loop runs" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "options_for",
+    [
+        lambda text: {"capabilities": [Capability(id="tone", instructions=text)]},
+        lambda text: {"toolsets": [FunctionToolset([lookup], id="orders", instructions=text)]},
+        lambda text: {"output_type": TextOutput(always(text))},
+    ],
+)
+def test_each_part_of_an_agent_counts_for_a_loop_over_a_source(options_for):
+    script, stored = Script(lambda messages: messages[0].instructions or "-"), Stored(MemoryStore())
+
+    def job_with(agent):
+        async def handle(_number):
+            return (await agent.run("Go")).output
+
+        async def job():
+            return (await wf.foreach(numbers(1), handle)).results[0]
+
+        return job
+
+    for text in ("kind", "brief"):
+        assert text in value_of(stored.run(job_with(script.agent(**options_for(text)))))
+
+
+def test_deps_that_are_immutable_tell_runs_apart_in_any_order():
+    @dataclasses.dataclass(frozen=True)
+    class Deps:
+        account: str
+        client: object
+
+    agent, accounts = Script([("balance", {})], "{}").agent(), ["a", "b"]
+    agent.tool(name="balance")(lambda ctx: ctx.deps.account)
+
+    async def job():
+        return {a: (await agent.run("Go", deps=Deps(a, object()))).output for a in accounts}
+
+    run = execute(job)
+    accounts.reverse()
+    resumed = resume(job, run)
+    assert (resumed.output, len(resumed.trace)) == ({"a": "a", "b": "b"}, len(run.trace))

@@ -6,8 +6,10 @@ from decimal import Decimal
 
 import pytest
 from genai_prices.types import ModelPrice
-from pydantic_ai import Agent, ModelHTTPError, RunContext, UsageLimits
+from pydantic_ai import Agent, ModelHTTPError, ModelResponse, RunContext, UsageLimits
 from pydantic_ai.capabilities import Instrumentation
+from pydantic_ai.exceptions import ModelRateLimitError
+from pydantic_ai.models.fallback import FallbackModel
 
 import wf_core as wf
 from tests.support.agents import Script, job_for_each, job_of
@@ -129,13 +131,15 @@ def test_an_agent_inside_a_handler_or_a_blocking_tool_charges_that_call():
 def test_an_ordinary_agent_that_shares_a_tools_usage_is_charged_to_the_tool(serve):
     server, inner = serve(), Agent("openai-chat:gpt-5", defer_model_check=True)
     inner.tool_plain(name="look_up")(lambda order: "shipped")
-    outer = Script([("consult", {})], "{}").agent()
+    outer = Script([("consult", {})], "{}", name="free").agent()
+    durable = Script("done").agent("durable", durability=Durability(prices=PRICES))
 
     @outer.tool
     async def consult(ctx: RunContext) -> str:
+        await durable.run("Go", usage=ctx.usage)
         return (await inner.run("order 1", usage=ctx.usage)).output
 
-    assert execute(job_of(outer)).cost == pytest.approx(server.cost)
+    assert execute(job_of(outer)).cost == pytest.approx(server.cost + 1)
     assert server.cost > 0
 
 
@@ -242,3 +246,29 @@ def test_spans_have_the_right_parents_and_no_secret_and_a_replay_sends_none(serv
     with recording() as replay:
         resume(job, run)
     assert (len(first.named("chat gpt-5")), replay.paths()) == (2, {"task": 1})
+
+
+def with_fallback(first, second, **options):
+    model = FallbackModel(first.model, second.model, **options)
+    return Agent(model, name="support", capabilities=[Durability(prices=PRICES, retry=0)])
+
+
+def test_a_response_that_a_fallback_rejects_is_charged_too():
+    def is_poor(response: ModelResponse) -> bool:
+        return response.text == "poor"
+
+    run = execute(job_of(with_fallback(Script("poor"), Script("good"), fallback_on=[is_poor])))
+    assert (value_of(run), run.cost) == ("good", 2)
+
+
+def test_a_wait_that_one_of_several_models_asks_for_is_honoured():
+    busy = Script("first", errors={0: [ModelRateLimitError("scripted", "busy", retry_after=0.1)]})
+    broken = Script("second", errors={0: [ModelHTTPError(503, "scripted")]})
+    assert value_of(execute(job_of(with_fallback(busy, broken)))) == "first"
+
+
+def test_the_cache_tells_two_servers_apart(serve):
+    for _ in range(2):
+        server = serve()
+        execute(job_of(support(cache=60), "order 1"))
+        assert len(server.served) == 2

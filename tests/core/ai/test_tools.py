@@ -3,11 +3,13 @@
 import asyncio
 import sys
 
+import pytest
 from pydantic import BaseModel, Field
 from pydantic_ai import (
     AbstractToolset,
     FunctionToolset,
     ModelRetry,
+    PromptedOutput,
     RunContext,
     UsageLimits,
 )
@@ -299,3 +301,43 @@ def test_outside_a_run_the_agent_is_an_ordinary_one():
     agent.tool_plain(name="twice")(lambda n: n * 2)
     assert [agent.run_sync("Go").output for _ in range(2)] == ["4", "4"]
     assert script.requests == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize("in_loop", [False, True])
+def test_a_retry_asks_a_model_that_has_misbehaved_again(in_loop):
+    replies = iter([[("unknown", {})], [("unknown", {})], "done"])
+    script = Script(lambda _: next(replies))
+    job = job_for_each(script.agent(), ["a"]) if in_loop else job_of(script.agent())
+    failed = execute(job)
+    assert "exceeded" in failed.error
+    assert resume(job, resume(job, failed)).status == "completed"
+    assert script.requests == [0, 1, 1]
+
+
+def test_a_tool_that_writes_to_deps_is_warned_of(caplog):
+    agent = Script([("add", {})], "done").agent()
+    agent.tool(name="add")(lambda ctx: ctx.deps.append("milk"))
+    execute(job_of(agent, deps=[]))
+    assert "what they write there is lost" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "reply", ['{"name": "Acme", "iban": "DE89370400"}', '{"iban": "DE89370400']
+)
+def test_a_hidden_field_of_an_output_that_comes_as_text_stays_out_of_the_trace(reply):
+    agent = Script(reply.replace("{", "{{").replace("}", "}}")).agent(
+        output_type=PromptedOutput(Customer)
+    )
+    trace = execute(job_of(agent)).trace
+    assert (trace[0].node_id, "DE89" in repr(trace)) == ("support.model", False)
+
+
+def test_a_hidden_argument_is_masked_inside_other_texts():
+    agent = Script([("pay", {"name": "Acme", "iban": "DE89370400"})], "Sorry: {}").agent()
+
+    @agent.tool_plain
+    def pay(customer: Customer) -> str:
+        raise ModelRetry(f"{customer.iban} is closed")
+
+    trace = repr(execute(job_of(agent)).trace)
+    assert ("is closed" in trace, "DE89" in trace) == (True, False)

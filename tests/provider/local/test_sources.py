@@ -17,7 +17,7 @@ def test_a_loop_over_files_outlives_a_kill_and_shows_on_the_tab(airflow, browser
         tab = visitor.open_tab(run)
         expect(tab.locator(".figures")).to_contain_text("11,999 of 12,000")
         tab.get_by_role("link", name="Failures").click()
-        expect(tab.get_by_text("refused 9000").first).to_be_visible()
+        expect(tab.get_by_role("cell", name="refused 9000")).to_be_visible()
         visitor.photograph("source")
 
     run.answer(questions).raise_for_status()
