@@ -151,7 +151,9 @@ def test_four_shards_from_s3_to_s3_outlive_a_killed_worker_and_the_merge_replays
 ):
     count = int(os.environ.get("WF_CLUSTER_ITEMS", 40_000))
     run = Run(airflow, "converted_in_shards", note_every=100, **put_rows(s3, "shards", count))
-    kill_worker_of(airflow, run.until(lambda: run.calls()[count // 1000 :], "calls")[-1]["pid"])
+    kill_worker_of(
+        airflow, run.until(lambda: run.calls()[min(count // 1000, 200) :], "calls")[-1]["pid"]
+    )
 
     assert run.succeed(1800).output("big.merge") == {"count": count, "failed": 0}
     assert ids_in(s3, "shards") == list(range(count))
