@@ -9,9 +9,11 @@ changed without a look at the provider.
 """
 
 from wf_core.authoring.files import read_answers, read_workflow
+from wf_core.bodies.hiding import hidden_by_schema
 from wf_core.compiler.compiler import compile_plan
 from wf_core.compiler.handler_checks import is_near_miss
 from wf_core.compiler.plan import Plan, escape
+from wf_core.compiler.redaction import without
 from wf_core.data.files import FileError, open_url, url_opener, without_password
 from wf_core.data.spreadsheet import as_cell
 from wf_core.database.commands import cache_command, remove_expired
@@ -31,13 +33,22 @@ from wf_core.handlers.discovery import handlers_in
 from wf_core.handlers.marks import Reducers, Registry
 from wf_core.journal.progress import FailedItem, HandlerSpending, Progress
 from wf_core.journal.records import RETRY_FAILED, ROOT, Answered, Forgot, Restarted
+from wf_core.journal.trace import Row, moment
 from wf_core.machine.effects import Call
 from wf_core.machine.limits import require_amount, require_count
 from wf_core.machine.monitor import Monitor
 from wf_core.machine.sampling import HandlerCapacity, Sample
 from wf_core.machine.sharding import Shard, obstacle_to_sharding
 from wf_core.machine.stops import StopReason
-from wf_core.questions.answers import already_answered, check_answer, record_of, says_the_same
+from wf_core.questions.answers import (
+    already_answered,
+    changed_fields,
+    check_answer,
+    over_draft,
+    record_of,
+    says_the_same,
+)
+from wf_core.questions.faults import Fault, faults_in
 from wf_core.questions.forms import Field, fields_of
 from wf_core.questions.given import GivenAnswers, fault_of
 from wf_core.runtime.async_driver import AsyncDriver
@@ -45,19 +56,33 @@ from wf_core.runtime.event_loop import run_on_own_loop
 from wf_core.runtime.inputs import checked_input, digest_of_job, shown_input
 from wf_core.runtime.session import Session, SessionOptions
 from wf_core.storage.background import SaveOptions
-from wf_core.storage.browsing import Filter, Page, Trace, entry_of, failures_in
+from wf_core.storage.browsing import ENTRY_FIELDS, Filter, Page, Trace, entry_of, failures_in
 from wf_core.storage.format import HEAD_SLOTS, VERSION, Head, damaged, parse, unpack_head
 from wf_core.storage.privacy import Privacy
+from wf_core.storage.question_pages import Group, OpenQuestions, QuestionSelection, StoredQuestion
 from wf_core.storage.reader import RunStores, StoredRun
 from wf_core.storage.retrying import RetryingStore
 from wf_core.storage.stores import REWRITE_SECONDS, FileSystemStore, FolderStore
 from wf_core.storage.summary import Bucket, Outline, Summary, Timeline
-from wf_core.storage.wording import amount, describe_forecast, duration
-from wf_core.values import Json, decode, encode, encode_lines, encode_sorted, shorten
+from wf_core.storage.wording import amount, clock, describe_forecast, duration
+from wf_core.values import (
+    MISSING,
+    Json,
+    decode,
+    encode,
+    encode_lines,
+    encode_sorted,
+    look_up,
+    schemas,
+    shorten,
+    unpack,
+)
 from wf_core.values.paths import Parts, format_path
 
 __all__ = [
+    "ENTRY_FIELDS",
     "HEAD_SLOTS",
+    "MISSING",
     "RETRY_FAILED",
     "REWRITE_SECONDS",
     "ROOT",
@@ -70,6 +95,7 @@ __all__ = [
     "DatabaseError",
     "DatabaseSettings",
     "FailedItem",
+    "Fault",
     "FencedError",
     "Field",
     "FileError",
@@ -78,22 +104,26 @@ __all__ = [
     "FolderStore",
     "Forgot",
     "GivenAnswers",
+    "Group",
     "HandlerCapacity",
     "HandlerSpending",
     "Head",
     "InvalidWorkflowError",
     "Json",
     "Monitor",
+    "OpenQuestions",
     "Outline",
     "Page",
     "Parts",
     "Plan",
     "Privacy",
     "Progress",
+    "QuestionSelection",
     "Reducers",
     "Registry",
     "Restarted",
     "RetryingStore",
+    "Row",
     "RuleError",
     "RunStores",
     "Sample",
@@ -104,6 +134,7 @@ __all__ = [
     "Shard",
     "StopReason",
     "StoreError",
+    "StoredQuestion",
     "StoredRun",
     "Summary",
     "Timeline",
@@ -112,8 +143,10 @@ __all__ = [
     "amount",
     "as_cell",
     "cache_command",
+    "changed_fields",
     "check_answer",
     "checked_input",
+    "clock",
     "compile_plan",
     "damaged",
     "decode",
@@ -127,12 +160,17 @@ __all__ = [
     "escape",
     "failures_in",
     "fault_of",
+    "faults_in",
     "fields_of",
     "format_path",
     "handlers_in",
+    "hidden_by_schema",
     "is_near_miss",
+    "look_up",
+    "moment",
     "obstacle_to_sharding",
     "open_url",
+    "over_draft",
     "parse",
     "read_answers",
     "read_workflow",
@@ -143,10 +181,13 @@ __all__ = [
     "require_count",
     "run_on_own_loop",
     "says_the_same",
+    "schemas",
     "shorten",
     "shown_input",
     "suggest",
+    "unpack",
     "unpack_head",
     "url_opener",
+    "without",
     "without_password",
 ]

@@ -20,7 +20,11 @@ def shown_by(workflow, handlers=(echo,), given=PEOPLE, **options):
     session = invocation.open()
     session.run_sync()
     run, stored = session.run_state(), stores_in(store).open()
-    parts = [stored.attachment(name) for name in ("questions", "failures", "summary")]
+    parts = [
+        stored.attachment(name)
+        for name in stored.head.attachments
+        if name.startswith(("questions", "failures", "summary"))
+    ]
     parts += [stored.trace_lines(segment) for segment in stored.segments()]
     return repr([parts, stored.head, run.trace, run.error, session.traceback()]), run
 

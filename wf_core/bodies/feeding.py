@@ -78,7 +78,9 @@ class PartFeed:
         archive, stats = self.facts.items.archive, self.host.context.stats
         if loop.is_outermost:
             in_parts = sum(part.ref.count for part in own)
-            stats.items += in_parts if loop.sample is None else len(loop.sample)
+            stats.add_items(
+                self.owner.step.id, in_parts if loop.sample is None else len(loop.sample)
+            )
         for part in own if loop.sample is None else ():
             self._add_to_total(part.counts)
         self._to_feed.extend(part for part in own if not part.is_fed or loop.sample is not None)
@@ -317,7 +319,7 @@ class PartFeed:
         self._total = self._total.plus(counts)
         stats.failures_in_parts += counts.failures
         if self._loop.is_outermost:
-            stats.items_done += counts.succeeded + counts.failed
+            stats.end_items(self.owner.step.id, counts.succeeded + counts.failed)
             stats.items_failed += counts.failed
 
 

@@ -14,6 +14,7 @@ from wf_core.bodies.awaits import Await
 from wf_core.bodies.body import Body
 from wf_core.bodies.branches import Branch
 from wf_core.bodies.hiding import Hiding
+from wf_core.bodies.item_results import trace_result
 from wf_core.bodies.loop_result import LoopResult
 from wf_core.bodies.output import LoopOutput
 from wf_core.bodies.replaced_loops import id_of_loop
@@ -193,6 +194,8 @@ class BodyLoop(Await):
             for source, outcome in branch.joined or branch.ends:
                 if source is not self.step:
                     edges[source, outcome, self.step] = None
+            is_stored = frame.part is not outer.frame.part or self.plan.into is not None
+            trace_result(body, self.step, *(body.result if is_stored else (body.result, None)))
             return (body.result,)
         if self.step.model.item_error.action == "fail" and body.error is not None:
             self._raised[failure] = body.error

@@ -11,6 +11,7 @@ from wf_core.cli.terminal import describe, printable
 from wf_core.errors import StoreError
 from wf_core.journal.progress import RunStatus
 from wf_core.storage.browsing import Filter, Page, Trace, entry_of, failures_in
+from wf_core.storage.question_pages import OpenQuestions
 from wf_core.storage.reader import RunStores, StoredRun
 from wf_core.storage.retrying import RetryingStore
 from wf_core.storage.stores import open_store
@@ -47,7 +48,7 @@ def print_json(where: str, search: str) -> None:
         "earlier_cost": head.earlier_cost,
         "forecast": head.forecast,
         "output": output and decode(output),
-        "questions": run.questions(),
+        "questions": OpenQuestions(run).requests(),
         "failures": [found for _, found in failures_in([run], wanted)],
     }
     rows = Trace([run]).rows(wanted)
@@ -94,7 +95,7 @@ def print_text(where: str, search: str, *, with_trace: bool) -> None:
         *_spending_of(run),
         *filter(None, [head.error]),
     ]
-    questions = run.questions()
+    questions = OpenQuestions(run).requests()
     if questions:
         lines += ["\nOpen questions:", *(f"  {describe(question)}" for question in questions)]
     failures = Page.of(failures_in([run], wanted), _FAILURES_SHOWN)

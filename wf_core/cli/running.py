@@ -35,6 +35,7 @@ from wf_core.runtime.event_loop import run_on_own_loop
 from wf_core.runtime.inputs import checked_input
 from wf_core.runtime.invocation import Invocation, RunOptions, checked_answers, stores_in
 from wf_core.runtime.session import Session
+from wf_core.storage.question_pages import OpenQuestions
 from wf_core.storage.reader import StoredRun
 from wf_core.storage.stores import open_store
 from wf_core.storage.wording import describe_forecast
@@ -91,7 +92,9 @@ class Runner:
             raise StoreError(f"The run in {store} was stopped before it began. Start a new one.")
         invocation = self._invocation(checked_input(self._plan, stored_input), store)
         given = read_answers(answers) if answers else []
-        invocation.answers = checked_answers(given, run.questions(), lambda: run.journal({}))
+        invocation.answers = checked_answers(
+            given, OpenQuestions(run).requests(), lambda: run.journal({})
+        )
         invocation.retry_failed = retry_failed
         return self._carry_out(invocation, store)
 

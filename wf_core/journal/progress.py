@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from enum import StrEnum
-from typing import Final
 
 from msgspec import Raw, Struct
-
-_DETAILS: Final = re.compile(r"""\d[\w.-]*|'[^']*'|"[^"]*"|\w+://\S+""")
 
 
 class RunStatus(StrEnum):
@@ -19,6 +15,11 @@ class RunStatus(StrEnum):
     COMPLETED = "completed"
     FAILED = "failed"
     INTERRUPTED = "interrupted"
+
+
+class LoopCount(Struct):
+    items: int = 0
+    done: int = 0
 
 
 class Progress(Struct):
@@ -38,6 +39,8 @@ class Progress(Struct):
     saved: float = 0.0
     # What it will have cost once all its items have ended.
     projected_cost: float | None = None
+    # The items of each outermost loop, by its step's id.
+    loops: dict[str, LoopCount] = {}
 
 
 class Forecast(Struct):
@@ -96,8 +99,3 @@ class Traceback(Struct, frozen=True):
     node_id: str
     text: str
     is_handled: bool
-
-
-def cause_key(node_id: str, error_type: str, message: str) -> str:
-    """Group failures: those of one step that differ only in numbers and quotes share a key."""
-    return f"{node_id} {error_type} {_DETAILS.sub('…', message[:200])}"

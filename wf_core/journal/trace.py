@@ -12,8 +12,20 @@ from wf_core.values import encode
 
 NOTHING: Final = Raw(b"{}")
 MICROS: Final = 1e6
+# The type of the row that holds what an item of a body has returned. That is no step.
+RESULT: Final = "result"
 
 Micros = Annotated[int, Meta(ge=0, le=10**17)]
+
+
+class AnsweredQuestion(Struct, array_like=True, gc=False):
+    """`changed` names the fields in which the answer differs from the draft."""
+
+    id: str
+    kind: str
+    draft: Raw
+    # None if it had no draft, or if no person has answered it in this run.
+    changed: list[str] | None
 
 
 class Row(Struct, array_like=True, gc=False, omit_defaults=True):
@@ -47,6 +59,7 @@ class Row(Struct, array_like=True, gc=False, omit_defaults=True):
     saved: float | None = None
     # For an agent's call: "model" or "tool".
     role: str | None = None
+    question: AnsweredQuestion | None = None
 
 
 def shown(value: Any, hidden: Hidden) -> Raw:

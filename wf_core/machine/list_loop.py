@@ -42,7 +42,7 @@ class ListLoop(Loop):
         # Results that wait for those of earlier items.
         self._early_results: dict[int, Any] = {}
         if self.is_outermost:
-            context.stats.items += len(self._indices)
+            context.stats.add_items(self._step.id, len(self._indices))
         if self.window is None:
             self._admit_serially()
         else:
@@ -89,7 +89,7 @@ class ListLoop(Loop):
         if child.is_abandoned:
             return
         if self.is_outermost:
-            self._context.stats.items_done += 1
+            self._context.stats.end_items(self._step.id, 1)
             self._context.journal.spending.end_item(child.id)
         if isinstance(child.result, Failure):
             self._take_failure(child, child.result)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from copy import copy
 
 from wf_core.journal.progress import (
     FailedItem,
@@ -79,6 +80,7 @@ class Monitor:
             items=stats.items,
             items_done=stats.items_done,
             items_failed=stats.items_failed,
+            loops={name: copy(count) for name, count in stats.loops.copy().items()},
             calls_made=stats.calls_made,
             calls_reused=stats.calls_reused,
             calls_changed=journal.changed,
@@ -96,14 +98,14 @@ class Monitor:
 
     def questions(self) -> list[InterruptRequest]:
         """The open questions. Those of a run that has failed are withdrawn."""
-        return [question.request for question in self._open_questions()]
+        return [question.request for question in self.open_questions().values()]
 
     def shown_questions(self) -> list[InterruptRequest]:
         """The same, without their hidden fields."""
-        return [question.shown() for question in self._open_questions()]
+        return [question.shown() for question in self.open_questions().values()]
 
-    def _open_questions(self) -> list[Question]:
-        return [] if self.has_failed else list(self._scheduler.questions.values())
+    def open_questions(self) -> dict[str, Question]:
+        return {} if self.has_failed else self._scheduler.questions.copy()
 
     def failures(self, start: int = 0) -> list[FailedItem]:
         """All but those that the parts of a loop over a source list."""
@@ -115,6 +117,9 @@ class Monitor:
     def readmitted(self) -> Collection[str]:
         """This is not copied. It only grows, and is only asked whether it holds an item."""
         return self._stats.readmitted
+
+    def has_revised_result(self) -> bool:
+        return self._stats.has_revised_result
 
     def tracebacks(self, start: int) -> list[Traceback]:
         """One for each cause of failure and each line that raised it, in the order they came."""

@@ -10,18 +10,19 @@ from msgspec import Raw, json
 from msgspec.structs import replace
 
 from wf_core.compiler.plan import InterruptStep
+from wf_core.compiler.redaction import without
 from wf_core.errors import RuleError, suggest
 from wf_core.handlers.cache_policy import CachePolicy
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Answered, Asked, CacheEntry, Failed, Keyed
-from wf_core.journal.trace import Row, shown
+from wf_core.journal.trace import AnsweredQuestion, Row, shown
 from wf_core.machine.cache_key import CacheKey
 from wf_core.machine.caching import RunCache
 from wf_core.machine.context import StepContext
 from wf_core.machine.effects import Question, Steps, Turn, perform
 from wf_core.machine.failures import StepError
 from wf_core.machine.frames import Frame
-from wf_core.questions.answers import over_draft
+from wf_core.questions.answers import changed_fields, over_draft
 from wf_core.questions.models import InterruptRequest
 from wf_core.values import Json, copy_json, encode, encode_sorted, unpack
 from wf_core.values.paths import format_path
@@ -170,6 +171,8 @@ class Asking:
         link = step.links.get(answer.outcome or "")
         row = context.row(self.key, frame, step, link, asked.at)
         row.resolved_input = shown(self.payload, step.inputs.hidden)
+        draft = Raw(encode(without(self.draft, step.outputs.hidden)))
+        row.question = AnsweredQuestion(asked.id, step.model.kind, draft, None)
         if answer.outcome is None:
             row.error = ": ".join(_EXPIRED)
             context.log.append(row)
@@ -184,6 +187,8 @@ class Asking:
         self.use_answer(payload, row)
         row.output = shown(payload, step.outputs.hidden)
         row.answered_by, row.answered_at = answer.by, answer.at
+        if not answer.is_default and self._hit is None:
+            row.question.changed = changed_fields(self.draft, given)
         row.saved = None if self._hit is None else self._hit.cost
         # An answer that no session has traced is new, so its item goes first. See the scheduler.
         frame.just_answered = context.trace_once(row, frame)

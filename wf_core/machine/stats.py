@@ -9,7 +9,8 @@ from typing import Final
 
 from wf_core.compiler.plan import Step
 from wf_core.errors import RuleError
-from wf_core.journal.progress import FailedItem, cause_key
+from wf_core.journal.causes import cause_key
+from wf_core.journal.progress import FailedItem, LoopCount
 from wf_core.machine.failures import Failure, StepError
 from wf_core.machine.frames import ExecutionFrame, Frame
 from wf_core.machine.sampling import SampledLoop
@@ -24,6 +25,7 @@ class Stats:
     items: int = 0
     items_done: int = 0
     items_failed: int = 0
+    loops: defaultdict[str, LoopCount] = field(default_factory=lambda: defaultdict(LoopCount))
     calls_made: int = 0
     calls_reused: int = 0
     visits: defaultdict[Step, int] = field(default_factory=lambda: defaultdict(int))
@@ -38,11 +40,21 @@ class Stats:
     sampled_loops: list[SampledLoop] = field(default_factory=list)
     # The items that were traced before, and have started anew.
     readmitted: set[str] = field(default_factory=set)
+    # Whether an item that was traced before has now returned something else.
+    has_revised_result: bool = False
     # For loops over sources: each one's number of parts, and the failures that those list.
     stored_loops: dict[str, int] = field(default_factory=dict)
     failures_in_parts: int = 0
     # The folders that loops have finished writing.
     outputs: list[str] = field(default_factory=list)
+
+    def add_items(self, loop: str, count: int) -> None:
+        self.items += count
+        self.loops[loop].items += count
+
+    def end_items(self, loop: str, count: int) -> None:
+        self.items_done += count
+        self.loops[loop].done += count
 
     def add_example(self, failure: Failure) -> None:
         cause = failure.cause

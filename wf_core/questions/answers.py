@@ -38,19 +38,20 @@ def check_answer(question: InterruptRequest, answer: Answered) -> None:
         remedy = suggest(outcome, question.outcomes)
         raise RuleError(f'the question has no outcome "{shorten(outcome, 80)}". {remedy}')
     payload = unpack(answer.payload)
-    schema = question.resume_schema if question.draft is None else _without_required(question)
-    Contract("payload", Schema(schema)).check(payload)
+    Contract("payload", Schema(schema_of_answer(question))).check(payload)
     for path in question.needs:
         if look_up(payload, parse_path(path)) is MISSING:
             raise RuleError(f"payload.{path} is missing, and the workflow reads it. Add it.")
 
 
-def _without_required(question: InterruptRequest) -> Json:
-    """The schema of the fields that an answer changes.
+def schema_of_answer(question: InterruptRequest) -> Json:
+    """With a draft, an answer needs only the fields that it changes.
 
     The draft that is at hand here may be masked, so only the run can check the whole answer.
     """
     schema = question.resume_schema
+    if question.draft is None:
+        return schema
     name = str(schema.get("$ref", "")).rpartition("/")[2]
     own = {key: value for key, value in schema.items() if key != "$ref"}
     whole: Json = schema.get("$defs", {}).get(name, {}) | own
@@ -62,6 +63,12 @@ def over_draft(draft: Json | None, payload: Json) -> Json:
     if draft is None:
         return payload
     return {**draft, **payload} if payload else draft
+
+
+def changed_fields(draft: Json | None, payload: Json) -> list[str] | None:
+    if draft is None:
+        return None
+    return [name for name, value in draft.items() if payload.get(name, value) != value]
 
 
 def says_the_same(one: Answered, other: Answered) -> bool:

@@ -12,7 +12,7 @@ import msgspec
 from wf_core.errors import StoreError
 from wf_core.journal.progress import RunStatus
 from wf_core.journal.records import Record
-from wf_core.journal.trace import Row, moment
+from wf_core.journal.trace import RESULT, Row, moment
 from wf_core.machine.frames import ExecutionFrame
 from wf_core.questions.models import InterruptRequest
 from wf_core.storage.archive import whole_journal
@@ -124,7 +124,9 @@ class RunState:
 
     @cached_property
     def trace(self) -> list[TraceEntry]:
-        return [TraceEntry._from_row(row) for row in self._history.rows()]
+        return [
+            TraceEntry._from_row(row) for row in self._history.rows() if row.step_type != RESULT
+        ]
 
     @cached_property
     def frames(self) -> dict[str, ExecutionFrame]:

@@ -322,8 +322,10 @@ class Session:
         privacy.scan(self._input)
         graph = None if self._bodies is None else self._outlines
         self._display = Display(self.monitor, writer, archive, summary, upstream, graph)
-        if head.has_parts and counted < summary.rows:  # The last session was killed.
-            self._display.count_steps(row for _, row in Trace([run]).rows(Filter(), counted))
+        if counted < summary.rows:  # The last session was killed.
+            uncounted = [row for _, row in Trace([run]).rows(Filter(), counted)]
+            self._display.count_drafts(uncounted)
+            self._display.count_steps(uncounted if head.has_parts else ())
         head.status, head.workflow_name = RunStatus.RUNNING, self._plan.workflow.name
         head.outcome = head.error = head.stopped_by = head.wake_at = head.forecast = None
         spending = self._context.journal.spending

@@ -170,7 +170,7 @@ class BackgroundWriter:
         is_due = time.time() > head.updated_at + HEARTBEAT_SECONDS or is_wanted or finish
         if log or self._attachments or is_due or self._display.has_other_questions():
             # Questions are read before the log, so that none is shown before its record is stored.
-            attachments = self._attachments | {"questions": self._display.questions()}
+            attachments = self._attachments | self._display.questions()
             self._attachments = {}
             head.progress = self._display.progress()
             self._store_log()

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Final, Generic, TypeVar
+from typing import Any, Final, Generic, TypeVar
 
 from wf_core.journal.keys import enclosing, is_inside
 from wf_core.journal.progress import FailedItem
-from wf_core.journal.trace import Row, moment
+from wf_core.journal.trace import RESULT, Row, moment
 from wf_core.storage.archive import catalog_of
 from wf_core.storage.format import FULL_LEVEL, parse
 from wf_core.storage.part_failures import ListedFailure, list_names
 from wf_core.storage.reader import StoredRun
+from wf_core.storage.search import has_text
 from wf_core.storage.summary import Summary
 from wf_core.values import Json, decode, encode
 
@@ -34,10 +35,11 @@ class Filter:
     frame: str = ""
     cause: str = ""
     key: str = ""
+    step_type: str = ""
 
     @cached_property
     def _needles(self) -> list[bytes]:
-        parts = [encode(part)[1:-1] for part in (self.node_id, self.frame) if part]
+        parts = [encode(part)[1:-1] for part in (self.node_id, self.frame, self.step_type) if part]
         return [*parts, b"[%b," % encode(self.key)] if self.key else parts
 
     @cached_property
@@ -64,10 +66,27 @@ class Filter:
             and self.node_id in ("", row.node_id)
             and self.key in ("", row.key)
             and self.takes_frame(row.key)
+            and (not self.text or has_text(_shown_in(row), self.text))
         )
 
     def takes_frame(self, key: str) -> bool:
         return not self.frame or is_inside(key, {self.frame})
+
+
+def _shown_in(row: Row) -> list[Any]:
+    """What a search looks at. An admission shows only its item."""
+    given, *values = map(decode, (row.resolved_input, row.output, row.state_changes))
+    is_admission = (row.step_type, row.outcome) == ("foreach", "loop")
+    shown = [row.key, given.get("item")] if is_admission else [row.frame_id, given]
+    return [
+        *shown,
+        *values,
+        row.node_id,
+        row.outcome,
+        row.error,
+        row.earlier_errors,
+        row.answered_by,
+    ]
 
 
 @dataclass(frozen=True)
@@ -99,15 +118,30 @@ class Trace:
         self._rows_before_last = sum(s.rows for run, s in self._segments if run is not runs[-1])
 
     def rows(self, wanted: Filter, cursor: int = 0) -> Iterator[tuple[int, Row]]:
+        """The rows of steps."""
         for number, line in self._lines(wanted, cursor):
-            if wanted.takes(row := parse(line, Row, "The trace")):
+            row = parse(line, Row, "The trace")
+            if row.step_type != RESULT and wanted.takes(row):
                 yield number, row
+
+    def row_at(self, number: int) -> Row | None:
+        found = next(self._lines(Filter(), number), None)
+        return None if found is None else parse(found[1], Row, "The trace")
+
+    def answers(self) -> Iterator[Row]:
+        """The rows of the questions that have closed."""
+        for _, line in self._lines(Filter(step_type="interrupt"), 0):
+            row = parse(line, Row, "The trace")
+            if row.step_type == "interrupt":
+                yield row
 
     def items(
         self, wanted: Filter, summary: Summary, failed: set[str], cursor: int = 0
     ) -> Iterator[tuple[int, Json]]:
         """Each item that was admitted, with its status. `wanted.node_id` names its loop."""
-        for number, line in self._lines(Filter(wanted.node_id, text=wanted.text), cursor):
+        for number, line in self._lines(
+            Filter(wanted.node_id, text=wanted.text, key=wanted.key), cursor
+        ):
             if not _ADMISSION.search(line):
                 continue
             row = parse(line, Row, "The trace")
@@ -121,17 +155,44 @@ class Trace:
             is_newer = own_number >= summary.rows
             state = summary.open_items.get(row.key, "running" if is_newer else "completed")
             status = "failed" if row.key in failed else state
-            if wanted.status in ("", status):
-                given = decode(row.resolved_input)
+            given = decode(row.resolved_input)
+            if wanted.status in ("", status) and has_text(
+                [row.key, given.get("item")], wanted.text
+            ):
                 yield (
                     number,
                     {
                         "frame_id": row.key,
+                        "loop": row.node_id,
                         "index": given.get("index"),
                         "status": status,
                         "item": given.get("item"),
                     },
                 )
+
+    def results(
+        self, loops: Mapping[str, str], summary: Summary, cursor: int
+    ) -> dict[str, tuple[int, Any]]:
+        """What some items have returned, with its row's number. `loops` has each one's loop.
+
+        An item of a document returns nothing, so the output of its last step stands for that.
+        """
+        found: dict[str, tuple[int, Any]] = {}
+        names = b"|".join(re.escape(encode(frame)) for frame in loops)
+        of_items = re.compile(rb",\d+,(?:%b)," % names)
+        last_to_read = self._rows_before_last + summary.results_revised_until
+        for number, lines in self._segment_lines(Filter(), cursor) if loops else ():
+            if len(found) == len(loops) and number >= last_to_read:
+                break
+            counted = 0
+            for match in of_items.finditer(lines):
+                start = lines.rfind(b"\n", 0, match.start()) + 1
+                number, counted = number + lines.count(b"\n", counted, start), start
+                row = parse(lines[start : lines.index(b"\n", start)], Row, "The trace")
+                is_last = row.step_type == RESULT or row.next_node_id == loops.get(row.frame_id, "")
+                if is_last and number >= cursor:
+                    found[row.frame_id] = number, _result_in(row)
+        return found
 
     def cost_of(self, frames: set[str]) -> float:
         """What these items cost when they last ran, with what the cache saved them."""
@@ -145,6 +206,12 @@ class Trace:
         return sum(costs.values())
 
     def _lines(self, wanted: Filter, cursor: int) -> Iterator[tuple[int, bytes]]:
+        for first, lines in self._segment_lines(wanted, cursor):
+            numbered = islice(enumerate(lines.splitlines(), first), max(cursor - first, 0), None)
+            yield from ((number, line) for number, line in numbered if wanted.may_match(line))
+
+    def _segment_lines(self, wanted: Filter, cursor: int) -> Iterator[tuple[int, bytes]]:
+        """The lines of each segment that may match, with the number of its first row."""
         end = 0
         for position, (run, segment) in enumerate(self._segments):
             first, end = end, end + segment.rows
@@ -152,10 +219,16 @@ class Trace:
                 continue
             lines = self._small[position] if position in self._small else run.trace_lines(segment)
             if wanted.may_match(lines):
-                numbered = islice(
-                    enumerate(lines.splitlines(), first), max(cursor - first, 0), None
-                )
-                yield from ((number, line) for number, line in numbered if wanted.may_match(line))
+                yield first, lines
+
+
+def _result_in(row: Row) -> Any:
+    output = decode(row.output)
+    if row.step_type == RESULT:
+        return output.get("value")
+    values = list(output.values())
+    is_kept = row.step_type == "assign" and len(values) == 1 and isinstance(values[0], list)
+    return values[0][0] if is_kept and len(values[0]) == 1 else output
 
 
 def failures_in(
@@ -167,8 +240,17 @@ def failures_in(
             listed = parse(line, ListedFailure, "The list of failures")
             failure = listed.failure
             is_wanted = wanted.cause in ("", listed.cause) and wanted.takes_frame(failure.frame_id)
-            if is_wanted and wanted.node_id in ("", failure.node_id):
+            if (
+                is_wanted
+                and wanted.node_id in ("", failure.node_id)
+                and _says(failure, wanted.text)
+            ):
                 yield number, failure
+
+
+def _says(failure: FailedItem, text: str) -> bool:
+    shown = [failure.frame_id, failure.node_id, failure.error_type, failure.message]
+    return not text or has_text([*shown, decode(failure.item)], text)
 
 
 def _failure_lines(runs: Sequence[StoredRun], cursor: int) -> Iterator[tuple[int, bytes]]:
@@ -209,3 +291,6 @@ def entry_of(row: Row) -> Json:
         "from_cache": row.saved is not None,
         "role": row.role,
     }
+
+
+ENTRY_FIELDS: Final = tuple(entry_of(Row("", 0, "", "", "", None, None, None, 0)))

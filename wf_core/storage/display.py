@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Final, Protocol
 
 from msgspec import Raw
 from msgspec.structs import replace
 
 from wf_core.journal.progress import FailedItem, HandlerSpending, Progress, StepCount, Traceback
-from wf_core.journal.trace import Row
+from wf_core.journal.trace import RESULT, Row
 from wf_core.questions.models import InterruptRequest
 from wf_core.storage.archive import StoredArchive
 from wf_core.storage.part_failures import ListedFailure, PartFailures
+from wf_core.storage.question_pages import StoredQuestion
+from wf_core.storage.question_writer import QuestionWriter
 from wf_core.storage.summary import Outline, Summary
 from wf_core.storage.writer import RunWriter
 from wf_core.values import decode, encode, encode_lines
@@ -29,12 +31,19 @@ _MAX_TRACEBACK: Final = 6000
 _StepName = tuple[str | None, str]
 
 
+class AskedQuestion(Protocol):
+    @property
+    def request(self) -> InterruptRequest: ...
+
+    def shown(self) -> InterruptRequest: ...
+
+
 class RunSource(Protocol):
     """A run in progress. The writer's thread calls these, and gets data that will not change."""
 
     def progress(self) -> Progress: ...
 
-    def shown_questions(self) -> list[InterruptRequest]: ...
+    def open_questions(self) -> Mapping[str, AskedQuestion]: ...
 
     def failures(self, start: int) -> list[FailedItem]: ...
 
@@ -49,6 +58,8 @@ class RunSource(Protocol):
     def stored_loops(self) -> dict[str, int]: ...
 
     def readmitted(self) -> Collection[str]: ...
+
+    def has_revised_result(self) -> bool: ...
 
 
 class Display:
@@ -82,15 +93,18 @@ class Display:
         self._failures: list[bytes] = []
         self._failures_stored = -1
         self._refreshed = time.monotonic()
-        self._questions: dict[str, bytes] = {}
+        self._questions = QuestionWriter(writer.run)
 
     def trace_lines(self, rows: Sequence[Row]) -> bytes:
         self._summary.timeline.add_rows(rows)
+        self._summary.count_drafts(rows)
         if again := self._source.readmitted():
             readmitted = self._summary.readmitted
             for number, row in enumerate(rows, self._summary.rows):
                 if row.outcome == "loop" and row.key in again and len(readmitted) < _MAX_LISTED:
                     readmitted[row.key] = number
+        if self._source.has_revised_result():
+            self._summary.results_revised_until = self._summary.rows + len(rows)
         self._summary.rows += len(rows)
         lines = encode_lines(rows)
         is_suspect = self._privacy.may_hold_secret(lines)
@@ -105,8 +119,12 @@ class Display:
             )
         return lines
 
+    def count_drafts(self, rows: Iterable[Row]) -> None:
+        self._summary.count_drafts(rows)
+
     def count_steps(self, rows: Iterable[Row]) -> None:
-        ended = (row for row in rows if row.error is None and row.outcome != "loop")
+        steps = (row for row in rows if row.step_type != RESULT)
+        ended = (row for row in steps if row.error is None and row.outcome != "loop")
         self._traced_steps.update((row.subgraph, row.node_id) for row in ended)
 
     def _shown_failure(self, failure: FailedItem) -> FailedItem:
@@ -122,6 +140,7 @@ class Display:
             output=self._shown(row.output),
             state_changes=self._shown(row.state_changes),
             error=mask(row.error),
+            question=row.question and replace(row.question, draft=self._shown(row.question.draft)),
             earlier_errors=tuple(map(mask, row.earlier_errors)),
         )
 
@@ -139,20 +158,19 @@ class Display:
         return self._source.progress()
 
     def has_other_questions(self) -> bool:
-        return len(self._questions) != self._source.progress().questions
+        return self._questions.count != self._source.progress().questions
 
-    def questions(self) -> bytes | None:
-        """The open questions, as a JSON list."""
-        known = self._questions
-        self._questions = {
-            request.id: known.get(request.id) or self._shown_question(request)
-            for request in self._source.shown_questions()
-        }
-        return b"[%b]" % b",".join(self._questions.values()) if self._questions else None
+    def questions(self) -> dict[str, bytes | None]:
+        """The attachments that change, for the questions that are open now."""
+        asked = self._source.open_questions()
+        return self._questions.update(asked, lambda each: self._shown_question(asked[each]))
 
-    def _shown_question(self, request: InterruptRequest) -> bytes:
+    def _shown_question(self, question: AskedQuestion) -> StoredQuestion:
+        request, whole = question.shown(), question.request.draft or {}
         payload, refusal, draft = self.masked([request.payload, request.refusal, request.draft])
-        return encode(replace(request, payload=payload, refusal=refusal, draft=draft))
+        partly_hidden = [name for name, value in (draft or {}).items() if value != whole.get(name)]
+        shown = replace(request, payload=payload, refusal=refusal, draft=draft)
+        return StoredQuestion(0, shown, partly_hidden)
 
     def _add_tracebacks(self, summary: Summary) -> None:
         for traceback in self._source.tracebacks(self._tracebacks_seen):

@@ -26,8 +26,8 @@ FULL_LEVEL: Final = -1
 
 # Attachments that hold real values, and so are encrypted as the journal is.
 ENCRYPTED: Final = frozenset({"input", "output", "secrets"})
-# Attachments that are kept beside the head, where a platform gives heads a store of their own.
-BESIDE_HEAD: Final = frozenset({"questions", "summary", "graph"})
+# Attachments whose names start so are kept beside the head, where that has a store of its own.
+BESIDE_HEAD: Final = ("questions", "summary", "graph")
 
 # The attachments that list older segments, and what starts the names of the catalog's pages.
 INDEX: Final = "index"

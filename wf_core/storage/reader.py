@@ -17,7 +17,6 @@ from wf_core.errors import DamagedError, FencedError, StoreError
 from wf_core.journal.lookup import Journal
 from wf_core.journal.records import Cacheable, CacheEntry, Record
 from wf_core.journal.trace import Row
-from wf_core.questions.models import InterruptRequest
 from wf_core.storage import format as stored
 from wf_core.storage.format import (
     CATALOG,
@@ -156,9 +155,6 @@ class StoredRun:
     def value(self, name: str, kind: type[T], default: T) -> T:
         data = self.attachment(name)
         return default if data is None else stored.parse(data, kind, str(self.stores))
-
-    def questions(self) -> list[InterruptRequest]:
-        return self.value("questions", list[InterruptRequest], [])
 
     def summary(self) -> Summary:
         return self.value("summary", Summary, Summary())

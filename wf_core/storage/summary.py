@@ -8,7 +8,8 @@ from typing import Final
 from msgspec import Struct, field
 
 from wf_core.compiler.plan import ForeachStep, InterruptStep, Plan, Step
-from wf_core.journal.progress import FailedItem, HandlerSpending, StepCount, cause_key
+from wf_core.journal.causes import cause_key
+from wf_core.journal.progress import FailedItem, HandlerSpending, StepCount
 from wf_core.journal.trace import Row
 from wf_core.models.steps import ForeachNode, InterruptNode, Node, NodeUse, SubgraphNode
 from wf_core.values import shorten
@@ -79,7 +80,7 @@ class Timeline(Struct):
 
 
 class Cause(Struct):
-    """Failures of one step whose messages differ only in numbers and quoted values."""
+    """Failures of one step whose messages differ only in details, such as ids."""
 
     node_id: str
     error_type: str
@@ -106,6 +107,16 @@ class Summary(Struct):
     loops: dict[str, int] = {}
     # A replay leaves out the ended items of those loops, so their steps are counted in the trace.
     traced_steps: list[StepCount] = []
+    # For each kind of question: how many drafts people have answered, and how many they changed.
+    drafts: dict[str, tuple[int, int]] = {}
+    # Up to this row, an item's result may take the place of an earlier one.
+    results_revised_until: int = 0
+
+    def count_drafts(self, rows: Iterable[Row]) -> None:
+        for question in (row.question for row in rows if row.question is not None):
+            if question.changed is not None:
+                answered, changed = self.drafts.get(question.kind, (0, 0))
+                self.drafts[question.kind] = answered + 1, changed + bool(question.changed)
 
     def add_failure(self, failure: FailedItem) -> str:
         """Count a failure, and give the key of its cause."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Final
 
 from wf_core.journal.progress import Forecast
@@ -55,3 +56,7 @@ def as_table(rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
         )
         for row in rows
     ]
+
+
+def clock(timestamp: float) -> str:
+    return datetime.fromtimestamp(timestamp, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")

@@ -118,7 +118,9 @@ class RunWriter:
             if data is not None:
                 packed = zlib.compress(data, 1)
                 packed = self.encrypt(packed) if name in ENCRYPTED else packed
-                self.head.attachments[name] = self.put(packed, beside_head=name in BESIDE_HEAD)
+                self.head.attachments[name] = self.put(
+                    packed, beside_head=name.startswith(BESIDE_HEAD)
+                )
 
     def commit(self) -> None:
         """Write the head, so that what was appended and attached counts."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, Final, NoReturn
 
 import jsonschema_rs
@@ -36,6 +37,9 @@ class Schema:
         self._validator = jsonschema_rs.validator_for(
             document, registry=registry, offline=True, mask="the value" if hidden else None
         )
+
+    def errors(self, value: Any) -> Iterator[jsonschema_rs.ValidationError]:
+        return self._validator.iter_errors(value)
 
     def check(self, value: Any, name: str) -> None:
         """Refuse a value that does not fit. `name` starts the path in the message."""

@@ -435,15 +435,18 @@ def failure_lists(stored):
 
 
 def test_ended_items_leave_nothing_in_memory(stored):
-    counts = []
+    def count_alive():
+        gc.collect()
+        return sum(isinstance(o, Frame | Called | StoredItem) for o in gc.get_objects())
+
+    counts, of_other_tests = [], count_alive()
 
     @wf.node
     async def work(number: int) -> int:
         wf.context().charge(1)
         if number == 299:
             await asyncio.sleep(0.2)
-            gc.collect()
-            counts.append(sum(isinstance(o, Frame | Called | StoredItem) for o in gc.get_objects()))
+            counts.append(count_alive() - of_other_tests)
         if number % 2:
             raise ValueError
         return number
