@@ -9,7 +9,9 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import asdict
 from sqlalchemy.orm import Session
@@ -18,12 +20,15 @@ from wf_airflow import compat
 from wf_airflow.options.database import database_settings, has_database
 from wf_airflow.server import actions, cleaning, estimates
 from wf_airflow.server import questions as asking
+from wf_airflow.server.answers import Answerer, answer_all
 from wf_airflow.server.database import RefusedError, transaction
 from wf_airflow.server.pools import create_pool, pool_reports
+from wf_airflow.server.runs import retry_read
 from wf_airflow.state.address import Address
 from wf_core import Answer, WorkflowExecutionError
 from wf_core.platform import (
     DatabaseError,
+    QuestionSelection,
     Selection,
     StoreError,
     cache_command,
@@ -59,14 +64,20 @@ def _address(args: Namespace) -> Address:
     return Address(args.dag_id, args.run_id, args.task_id, args.map_index)
 
 
+def _all_questions(session: Session, conditions: list[Any]) -> list[asking.OpenQuestion]:
+    runs = asking.asking_runs(session, lambda _dag_id: True, *conditions)
+    found = [question for run in runs for question in run.select(QuestionSelection())]
+    return sorted(found, key=lambda question: question.request.asked_at)
+
+
 @_command
 def questions(session: Session, args: Namespace) -> str:
     if args.task_id:
-        found = asking.questions_of(session, _address(args)).questions()
+        found = asking.listed_questions(session, _address(args))
     else:
         given = {name: getattr(args, name) for name in ("dag_id", "run_id") if getattr(args, name)}
         conditions = (getattr(compat.TaskInstance, name) == value for name, value in given.items())
-        found = asking.all_questions(session, lambda _dag_id: True, *conditions)
+        found = retry_read(partial(_all_questions, session, list(conditions)))
     if args.json:
         return json.dumps([asdict(q.address) | q.as_json() for q in found], indent=2)
     lines, address = [], None
@@ -84,8 +95,8 @@ def answer(session: Session, args: Namespace) -> str:
     if [bool(args.ids), args.all, bool(args.file)].count(True) != 1:
         raise RefusedError(422, "Say what to answer with one of --id, --all and --file.")
     answers = read_answers(Path(args.file)) if args.file else _alike(session, args)
-    answerer = asking.Answerer(_user(), lambda _assignees: True)
-    stored, note = asking.answer(session, _address(args), answers, answerer)
+    answerer = Answerer(_user(), lambda _assignees: True)
+    stored, note = answer_all(session, _address(args), answers, answerer)
     return f"Answers stored: {len(stored)}." + (f" {note}" if note else "")
 
 
@@ -97,8 +108,7 @@ def _alike(session: Session, args: Namespace) -> list[tuple[str, Answer]]:
             422, f"--payload is not JSON: {error}. Put it in single quotes."
         ) from None
     asked = {
-        q.request.id: q.request.outcomes
-        for q in asking.questions_of(session, _address(args)).questions()
+        q.request.id: q.request.outcomes for q in asking.listed_questions(session, _address(args))
     }
     ids = args.ids or list(asked)
     if not ids:

@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 
 from wf_airflow import compat
 from wf_airflow.options import config
+from wf_airflow.server.claims import CLAIMS
 from wf_airflow.server.database import XComs, state_of, task_instance, workflow_tasks
 from wf_airflow.server.runs import TaskRun, find_run
 from wf_airflow.state.address import Address
@@ -20,6 +21,7 @@ from wf_airflow.state.inbox import Inbox
 from wf_airflow.state.location import Location, url_store
 from wf_airflow.state.mirror import MirroredStore
 from wf_airflow.state.record import TaskRecord
+from wf_airflow.state.refusal import REFUSAL
 from wf_core import RunStatus, RunStore
 from wf_core.platform import HEAD_SLOTS, Head, RunStores, StoredRun
 
@@ -77,6 +79,8 @@ def remove(run: TaskRun) -> None:
             if stored and stored.head.run_id == run.head.run_id:
                 stored.remove()
         Inbox(state, run.head.run_id).remove()
+        for name in (CLAIMS, REFUSAL):
+            state.delete(name)
 
 
 def _store(session: Session, near: Address, location: Location) -> RunStore:

@@ -21,6 +21,13 @@ class _Index(Struct):
     pages: int = 0
 
 
+class Position(Struct, array_like=True, frozen=True):
+    """So many answers have been read, the last of which was for this question."""
+
+    count: int = 0
+    last_id: str = ""
+
+
 class Inbox:
     """The answers that the server has taken for one run.
 
@@ -29,6 +36,7 @@ class Inbox:
 
     def __init__(self, state: RunStore, run_id: str) -> None:
         self.count = 0
+        self.position = Position()
         self._state = state
         self._run_id = run_id
         self._page = 0
@@ -44,7 +52,20 @@ class Inbox:
         # Only the last page may still grow, so the next read begins there.
         self._page, self._before_page = index.pages - 1, skipped + len(answers) - len(pages[-1])
         new, self.count = answers[self.count - skipped : index.count - skipped], index.count
+        self.position = Position(self.count, new[-1].id)
         return new
+
+    def read_after(self, position: Position) -> list[Answered]:
+        """The answers that follow. Only the last pages are read, if the position is in them."""
+        index = self._index()
+        answers: list[Answered] = []
+        wanted = index.count - position.count
+        for number in reversed(range(index.pages)):
+            answers[:0] = self._read_page(number)
+            # An inbox that Airflow has emptied since has other answers at that position.
+            if 0 <= wanted < len(answers) and answers[-wanted - 1].id == position.last_id:
+                return answers[len(answers) - wanted :]
+        return answers
 
     def add(self, answers: list[Answered]) -> int:
         """Store new answers.

@@ -7,6 +7,7 @@ from typing import Final, Self
 import msgspec
 from msgspec import Struct, field
 
+from wf_airflow.state.inbox import Position
 from wf_airflow.state.location import Location
 from wf_core import InterruptRequest
 from wf_core.platform import Head, Json, encode, parse
@@ -69,6 +70,8 @@ class SharedState(Struct):
     actions_done: list[str] = field(default_factory=list, name="intents_done")
     # Questions that the task is answering itself, which the server no longer takes answers to.
     closing: list[str] = []
+    # The stored questions take account of the inbox's answers up to here.
+    answers_taken: Position = Position()
     notified_until: float = 0.0
     # What people have decided for this run: to go on after its sample, and a higher `max_cost`.
     runs_all: bool = False

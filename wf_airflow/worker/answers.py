@@ -50,6 +50,8 @@ class AnswerService:
         privacy: Privacy,
     ) -> None:
         self.delivered = 0
+        # How far the run has been given the inbox.
+        self.taken = inbox.position
         self._job = job
         self._context = context
         self._ask = role.ask
@@ -90,6 +92,7 @@ class AnswerService:
 
     async def _deliver_inbox(self, driver: AsyncDriver) -> None:
         self._deliver(driver, await asyncio.to_thread(self._inbox.read_new))
+        self.taken = self._inbox.position
 
     def _deliver(self, driver: AsyncDriver, answers: list[Answered]) -> None:
         self.delivered += len(answers)

@@ -33,7 +33,7 @@ def wf_run(head: Head, location: Location, status: str | None = None) -> Json:
         "outcome": head.outcome,
         "store": str(location),
         "location": msgspec.to_builtins(location),
-        **msgspec.structs.asdict(head.progress),
+        **msgspec.to_builtins(head.progress),
         **({"outputs": head.outputs} if head.outputs else {}),
         **({"forecast": msgspec.to_builtins(head.forecast)} if head.forecast else {}),
     }

@@ -16,6 +16,7 @@ from wf_airflow.options.job import Job, seconds
 from wf_airflow.state.actions import write_actions
 from wf_airflow.state.inbox import ANSWER_COUNT_XCOM, Inbox
 from wf_airflow.state.record import TaskRecord, TaskSettings
+from wf_airflow.state.refusal import Refusal, write_refusal
 from wf_airflow.state.supervisor import XComs, sdk_safe_on_event_loop
 from wf_airflow.worker.answers import AnswerService
 from wf_airflow.worker.exceptions import AirflowExceptions
@@ -30,7 +31,7 @@ from wf_airflow.worker.signals import StopSignal
 from wf_airflow.worker.spending import SpendingRules
 from wf_airflow.worker.stores import TaskStores
 from wf_airflow.worker.urls import urls_with_connections
-from wf_core import RunLimits, RunStatus
+from wf_core import RunLimits, RunStatus, WorkflowExecutionError
 from wf_core.platform import (
     Head,
     Json,
@@ -69,6 +70,8 @@ class TaskRunner:
         self._inbox = Inbox(stores.state, self._run.head.run_id)
         self._exceptions = AirflowExceptions()
         self._is_waiting = False
+        self._answers: AnswerService | None = None
+        self._taken_at_last_commit = self._record.shared.answers_taken
 
     def run(self) -> Finished | Waiting:
         outcome = TaskOutcome(
@@ -79,7 +82,7 @@ class TaskRunner:
         if self._opened.decision.verdict is Verdict.RETURN_OUTPUT:
             log.info("The run has completed already, so its stored output is returned.")
             return Finished(decode(self._run.attachment("output") or b"{}"), outcome.publish())
-        workflow_input = checked_input(self._job.plan, self._input())
+        workflow_input = self._checked_input()
         session = self._open_session(workflow_input)
         outcome.publish(RunStatus.RUNNING)
         answers = self._drive(session, workflow_input)
@@ -122,6 +125,15 @@ class TaskRunner:
         # The inbox is read after this, so an answer that has come already is not missed.
         if not self._opened.is_wake and self._job.plan.may_ask():
             xcoms.set(ANSWER_COUNT_XCOM, 0)
+
+    def _checked_input(self) -> Json:
+        """No run is stored for input that is refused, so the tab gets the error in another way."""
+        try:
+            return checked_input(self._job.plan, self._input())
+        except WorkflowExecutionError as error:
+            message = self._stores.privacy.mask(str(error))
+            write_refusal(self._stores.state, Refusal(self._ti.try_number, message))
+            raise
 
     def _input(self) -> Any:
         """The input to run with. A wake uses the stored one, as templates are rendered again."""
@@ -184,7 +196,7 @@ class TaskRunner:
         monitor, privacy, limiter = session.monitor, stores.privacy, self._limiter()
         counted = [self._run] if head.progress.items else self._upstream_runs
         counted_progress = [run.head.progress for run in counted]
-        answers = AnswerService(
+        self._answers = answers = AnswerService(
             job, self._context, self._role, monitor, record, self._inbox, privacy
         )
 
@@ -215,4 +227,8 @@ class TaskRunner:
         retention = self._record.settings.retention
         expires_at = time.time() + retention if retention and not self._is_waiting else None
         self._record.shared.expires_at = expires_at
+        if self._answers is not None:
+            # This commit's questions were listed a moment ago, perhaps before the latest answers.
+            self._record.shared.answers_taken = self._taken_at_last_commit
+            self._taken_at_last_commit = self._answers.taken
         head.platform = self._record.as_json()

@@ -17,7 +17,7 @@ def test_bad_answers_are_refused_with_their_cause_and_change_nothing(airflow):
         ("editor", {"outcome": "submited"}, 422, 'Did you mean "submitted"'),
         ("editor", {"payload": {"value": "one"}}, 422, "payload.value does not fit"),
         ("editor", {"payload": [1]}, 422, "must be an object"),
-        ("editor", {"payload": {"value": 1, "pad": "x" * 70_000}}, 422, "too large"),
+        ("editor", {"payload": {"value": 1, "pad": "x" * 1_000_000}}, 422, "too large"),
         ("editor", {"payload": {"pad": "x" * 17_000_000}}, 413, "too large"),
         ("editor", {"interrupt_id": None}, 422, "interrupt_id"),
         ("viewer", {}, 403, "permission"),
@@ -164,8 +164,9 @@ def test_the_log_and_the_tab_say_when_max_outstanding_holds_items_back(airflow):
     assert run.succeed().output() == {"seen": [0, 1, 2]}
 
 
-def test_an_answer_for_the_sensor_beats_a_deadline_that_passed_in_its_source(airflow):
+def test_a_deadline_that_passes_before_the_sensor_starts_holds(airflow):
     run = Run(airflow, "sensing_late", count=2, delay=0.1).reach("success")
-    run.answer(run.questions(2)[:1]).raise_for_status()
-    assert run.succeed().output("resume") == {"seen": [0, "default"]}
+    late = run.answer(run.questions(2)[:1])
+    assert (late.status_code, "its deadline passed at" in late.text) == (409, True)
+    assert run.succeed().output("resume") == {"seen": ["default", "default"]}
     assert [call["task"] for call in run.calls(step="notified")] == ["run"]
