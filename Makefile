@@ -18,20 +18,26 @@ test: $(VENV)/.test
 test-fast: $(VENV)/.test
 	WF_PROPERTY_SCALE=0.25 $(BIN)/python -m pytest $(IN_PARALLEL) -m 'not postgres' $(or $(ARGS),$(FAST))
 
-test-live: $(VENV)/.test
+test-live: $(VENV)/.test $(if $(shell command -v npm),node_modules/.installed)
 	$(BIN)/python -m pytest $(or $(ARGS),tests/product tests/provider/cluster tests/provider/local)
 
 test-lowest: $(VENV)-lowest/.test
 	WF_PROPERTY_SCALE=0.25 $(VENV)-lowest/bin/python -m pytest tests/core tests/lowest $(ARGS)
 
-lint: $(VENV)/.test
+lint: $(VENV)/.test node_modules/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npx --no-install biome ci --error-on-warnings
+	npx --no-install tsc
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+node_modules/.installed: package.json
+	npm install --silent --no-package-lock --no-audit --no-fund
+	@touch $@
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name one with: make PYTHON=python3.12 ...")'
