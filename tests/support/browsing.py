@@ -4,11 +4,19 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
+from dev.private_airflow import ROOT, wait_for
 from wf_airflow.state.address import Address
 
 expect.set_options(timeout=30_000)
+
+WIDE, NARROW = {"width": 1500, "height": 1000}, {"width": 390, "height": 844}
+AXE = ROOT / "node_modules/axe-core/axe.min.js"
+SERIOUS = """async () => (await axe.run()).violations
+    .filter(({ impact }) => ["serious", "critical"].includes(impact))
+    .map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 120)} ${nodes[0].failureSummary}`)"""
 
 
 class Visitor(ExitStack):
@@ -17,9 +25,7 @@ class Visitor(ExitStack):
     def __init__(self, browser, airflow, user="admin"):
         super().__init__()
         self.airflow, self.troubles = airflow, []
-        self.page = page = self.enter_context(
-            browser.new_context(viewport={"width": 1500, "height": 1000})
-        ).new_page()
+        self.page = page = self.enter_context(browser.new_context(viewport=WIDE)).new_page()
         page.set_default_timeout(60_000)
         page.on("dialog", lambda dialog: (self.troubles.append(dialog.message), dialog.dismiss()))
         page.on("pageerror", lambda e: "/wf/" in (e.stack or "") and self.troubles.append(e.stack))
@@ -61,6 +67,20 @@ class Visitor(ExitStack):
         self.page.locator("a[href$='/plugin/questions']").click()
         return self.frame
 
+    def open_queue(self, run):
+        self.open_tab(run).get_by_role("link", name="Review one by one").click()
+        expect(self.frame.locator("#kind")).to_be_focused()
+        return self.frame
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    @property
+    def own_page(self):
+        """Our page inside Airflow's, for running a script in it."""
+        return self.page.locator("iframe").element_handle().content_frame()
+
     def photograph(self, name):
         """Saves the page in both themes, if WF_SCREENSHOTS names a folder."""
         if folder := os.environ.get("WF_SCREENSHOTS"):
@@ -68,3 +88,23 @@ class Visitor(ExitStack):
                 self.page.emulate_media(color_scheme=theme)
                 self.page.wait_for_timeout(400)
                 self.page.screenshot(path=Path(folder, f"{name}-{theme}.png"))
+
+    def examine(self, name):
+        """In both themes and widths: axe-core finds nothing serious, and nothing is too wide."""
+        if not AXE.exists():
+            pytest.skip("axe-core is not installed, as there is no npm")
+        self.own_page.evaluate(AXE.read_text())
+        for size, suffix in ((NARROW, "-narrow"), (WIDE, "")):
+            self.page.set_viewport_size(size)
+            for theme in ("dark", "light"):
+                self.page.emulate_media(color_scheme=theme)
+                is_dark = str(theme == "dark").lower()
+                self._wait_for(f"document.documentElement.classList.contains('dark') == {is_dark}")
+                self.troubles += [(name, theme, each) for each in self.own_page.evaluate(SERIOUS)]
+            overflow = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
+            if self.own_page.evaluate(overflow) > 0:
+                self.troubles.append((name, size, "the page scrolls sideways"))
+            self.photograph(name + suffix)
+
+    def _wait_for(self, expression):
+        wait_for(lambda: self.own_page.evaluate(expression), expression, 10)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import json
+from collections.abc import Callable
 from typing import Annotated, Any, Final, TypeVar
 from urllib.parse import urlsplit
 
@@ -11,8 +13,8 @@ from fastapi import Depends, Query, Request
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from wf_airflow import compat
+from wf_airflow.server.answers import Answerer
 from wf_airflow.server.database import RefusedError
-from wf_airflow.server.questions import Answerer
 from wf_airflow.state.address import Address
 from wf_core.platform import fault_of
 
@@ -42,6 +44,11 @@ def may(user: compat.BaseUser, permission: Any, dag_id: str) -> bool:
     )
 
 
+def may_in(user: compat.BaseUser, permission: Any) -> Callable[[str], bool]:
+    """Says for a DAG's id whether the user has this permission there."""
+    return functools.cache(functools.partial(may, user, permission))
+
+
 def answerer_of(user: compat.BaseUser) -> Answerer:
     """The user, as someone who answers questions.
 
@@ -53,7 +60,8 @@ def answerer_of(user: compat.BaseUser) -> Answerer:
             assigned_users=set(assignees), user=user
         )
 
-    return Answerer(user.get_name(), is_among)
+    known = functools.cache(lambda assignees: is_among(list(assignees)))
+    return Answerer(user.get_name(), lambda assignees: known(tuple(assignees)))
 
 
 def _unmapped_as_minus_one(map_index: object) -> object:

@@ -1,28 +1,41 @@
 """The JSON routes. `docs/ui.md` describes them."""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import StreamingResponse
 from msgspec.structs import asdict
 from pydantic import BaseModel, Field
 
 from wf_airflow.plugin import access, exports
 from wf_airflow.plugin.access import Body, Task, User, needs
-from wf_airflow.plugin.listing import Paging, item_filter, item_page, trace_filter, trace_page
-from wf_airflow.server import actions, estimates, questions
+from wf_airflow.plugin.listing import (
+    Cursor,
+    Paging,
+    item_filter,
+    item_page,
+    trace_filter,
+    trace_page,
+)
+from wf_airflow.plugin.rendering import json_response
+from wf_airflow.server import actions, estimates
+from wf_airflow.server.answer_log import ANSWER_FIELDS, answers_of
+from wf_airflow.server.answers import answer_all
 from wf_airflow.server.database import transaction
+from wf_airflow.server.questions import RunQuestions
 from wf_airflow.server.runs import TaskRun, require_run, retry_read
 from wf_airflow.state.address import Address
 from wf_core.platform import (
+    ENTRY_FIELDS,
     VERSION,
     Filter,
     GivenAnswers,
     Json,
     Page,
-    encode,
+    QuestionSelection,
     entry_of,
 )
 
@@ -30,6 +43,7 @@ router = APIRouter(prefix=f"/api{access.TASK_PATH}")
 
 _HEAD_FIELDS = ("status", "outcome", "error", "stopped_by", "started_at", "updated_at", "wake_at")
 
+Format = Literal["jsonl", "csv"]
 PagingQuery = Annotated[Paging, Depends()]
 TraceQuery = Annotated[Filter, Depends(trace_filter)]
 ItemQuery = Annotated[Filter, Depends(item_filter)]
@@ -53,13 +67,9 @@ def _takes(model: type[BaseModel]) -> Json:
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
-def _json(value: Any) -> Response:
-    return Response(encode(value), media_type="application/json")
-
-
 def _read(address: Address, view: Callable[[TaskRun], Json]) -> Response:
     with transaction() as session:
-        return _json(retry_read(lambda: view(require_run(session, address))))
+        return json_response(retry_read(lambda: view(require_run(session, address))))
 
 
 def _paged(name: str, page: Page[Json]) -> Json:
@@ -106,41 +116,58 @@ def get_items(task: Task, wanted: ItemQuery, paging: PagingQuery) -> Response:
 
 
 @router.get("/export", dependencies=needs(access.READ_RUN))
-def export_trace(
-    task: Task, wanted: TraceQuery, format: Literal["jsonl", "csv"] = "jsonl"
+def export_trace(task: Task, wanted: TraceQuery, format: Format = "jsonl") -> Response:
+    def entries_of(run: TaskRun) -> Iterator[Json]:
+        return (entry_of(row) for _, row in run.trace().rows(wanted))
+
+    return _download(task, entries_of, "trace", format, ENTRY_FIELDS)
+
+
+@router.get("/answers", dependencies=needs(access.READ_RUN) + needs(access.READ_QUESTIONS))
+def export_answers(task: Task, format: Format = "jsonl") -> Response:
+    return _download(task, answers_of, "answers", format, ANSWER_FIELDS)
+
+
+def _download(
+    task: Address,
+    entries_of: Callable[[TaskRun], Iterator[Json]],
+    name: str,
+    format: Format,
+    columns: Sequence[str],
 ) -> Response:
     with ExitStack() as stack:
         session = stack.enter_context(transaction())
-        trace = retry_read(lambda: require_run(session, task).trace())
+        found = retry_read(lambda: entries_of(require_run(session, task)))
         closing = stack.pop_all()
 
     def entries() -> Iterator[Json]:
         with closing:
-            yield from (entry_of(row) for _, row in trace.rows(wanted))
+            yield from found
 
-    write, kind = (
-        (exports.as_csv, "text/csv")
-        if format == "csv"
-        else (exports.as_json_lines, "application/jsonl")
-    )
-    headers = {"Content-Disposition": f'attachment; filename="trace.{format}"'}
-    return StreamingResponse(write(entries()), media_type=kind, headers=headers)
+    headers = {"Content-Disposition": f'attachment; filename="{name}.{format}"'}
+    if format == "csv":
+        return StreamingResponse(exports.as_csv(entries(), columns), 200, headers, "text/csv")
+    return StreamingResponse(exports.as_json_lines(entries()), 200, headers, "application/jsonl")
 
 
 @router.get("/interrupts", dependencies=needs(access.READ_QUESTIONS))
-def get_interrupts(task: Task) -> Response:
-    with transaction() as session:
-        return _json(
-            {"interrupts": [q.as_json() for q in questions.questions_of(session, task).questions()]}
-        )
+def get_interrupts(
+    task: Task, limit: Annotated[int | None, Query(ge=1, le=1000)] = None, cursor: Cursor = ""
+) -> Response:
+    def view(run: TaskRun) -> Json:
+        found = RunQuestions(run).select(QuestionSelection(), after=int(cursor or 0) - 1)
+        numbered = ((question.stored.number, question.as_json()) for question in found)
+        return _paged("interrupts", Page.of(numbered, limit or sys.maxsize - 1))
+
+    return _read(task, view)
 
 
 @router.post("/answers", dependencies=needs(access.ANSWER), openapi_extra=_takes(GivenAnswers))
 def post_answers(task: Task, body: Body, user: User) -> Response:
     given = access.parse_body(body, GivenAnswers).by_id()
     with transaction() as session:
-        stored, note = questions.answer(session, task, given, access.answerer_of(user))
-    return _json(
+        stored, note = answer_all(session, task, given, access.answerer_of(user))
+    return json_response(
         {
             "answers": [
                 {
@@ -159,7 +186,7 @@ def post_answers(task: Task, body: Body, user: User) -> Response:
 @router.post("/retry-failed", dependencies=needs(access.EDIT_RUN))
 def post_retry_failed(task: Task, _body: Body, user: User) -> Response:
     with transaction() as session:
-        return _json({"detail": actions.retry_failed(session, task, user.get_name())})
+        return json_response({"detail": actions.retry_failed(session, task, user.get_name())})
 
 
 @router.post(
@@ -168,13 +195,15 @@ def post_retry_failed(task: Task, _body: Body, user: User) -> Response:
 def post_restart_items(task: Task, body: Body, user: User) -> Response:
     items = access.parse_body(body, GivenItems).items
     with transaction() as session:
-        return _json({"detail": actions.restart_items(session, task, items, user.get_name())})
+        return json_response(
+            {"detail": actions.restart_items(session, task, items, user.get_name())}
+        )
 
 
 @router.post("/start-over", dependencies=needs(access.EDIT_RUN))
 def post_start_over(task: Task, _body: Body, user: User) -> Response:
     with transaction() as session:
-        return _json({"detail": actions.start_over(session, task, user.get_name())})
+        return json_response({"detail": actions.start_over(session, task, user.get_name())})
 
 
 @router.post(
@@ -185,18 +214,20 @@ def post_estimate(task: Task, body: Body) -> Response:
     items = access.parse_body(body, ItemsToEstimate).items
     with transaction() as session:
         if items:
-            return _json(estimates.cost_to_restart(session, task, items))
-        return _json(estimates.cost_to_start_over(session, task))
+            return json_response(estimates.cost_to_restart(session, task, items))
+        return json_response(estimates.cost_to_start_over(session, task))
 
 
 @router.post("/run-all", dependencies=needs(access.EDIT_RUN))
 def post_run_all(task: Task, _body: Body, user: User) -> Response:
     with transaction() as session:
-        return _json({"detail": actions.run_all(session, task, user.get_name())})
+        return json_response({"detail": actions.run_all(session, task, user.get_name())})
 
 
 @router.post("/max-cost", dependencies=needs(access.EDIT_RUN), openapi_extra=_takes(GivenMaxCost))
 def post_max_cost(task: Task, body: Body, user: User) -> Response:
     max_cost = access.parse_body(body, GivenMaxCost).max_cost
     with transaction() as session:
-        return _json({"detail": actions.raise_max_cost(session, task, max_cost, user.get_name())})
+        return json_response(
+            {"detail": actions.raise_max_cost(session, task, max_cost, user.get_name())}
+        )

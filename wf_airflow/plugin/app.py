@@ -12,7 +12,7 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from wf_airflow.plugin import api, pages
+from wf_airflow.plugin import api, pages, reviewing
 from wf_airflow.plugin.rendering import render
 from wf_airflow.server.database import RefusedError
 from wf_core.platform import StoreError
@@ -32,6 +32,7 @@ def create_app() -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.include_router(api.router)
     app.include_router(pages.router)
+    app.include_router(reviewing.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     app.middleware("http")(_add_headers)
     for kind in (RefusedError, StoreError, HTTPException, RequestValidationError):
@@ -57,6 +58,10 @@ def _explain(request: Request, error: Exception) -> Response:
         status, message = 422, f"The parameter {fault['loc'][1]} is refused. {fault['msg']}."
     else:
         status, message = getattr(error, "status", 409), str(error)
-    if request.scope.get("endpoint") in (pages.task_page, pages.inbox_page):
+    if request.scope.get("endpoint") in (
+        pages.task_page,
+        reviewing.inbox_page,
+        reviewing.queue_page,
+    ):
         return render(request, "message.html", {"message": message}, status)
     return JSONResponse({"detail": message}, status)

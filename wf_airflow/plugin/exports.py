@@ -1,10 +1,10 @@
-"""A trace as JSON Lines and as CSV."""
+"""A trace, or a run's answers, as JSON Lines and as CSV."""
 
 from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Final
 
@@ -17,17 +17,20 @@ def as_json_lines(entries: Iterable[Json]) -> Iterator[bytes]:
     return map(encode_lines, _chunks(entries))
 
 
-def as_csv(entries: Iterable[Json]) -> Iterator[bytes]:
+def as_csv(entries: Iterable[Json], columns: Sequence[str]) -> Iterator[bytes]:
     """Write entries as CSV.
 
     It opens with a byte-order mark, by which spreadsheets know UTF-8.
     """
-    for number, chunk in enumerate(_chunks(entries)):
-        writer = csv.writer(text := io.StringIO())
-        if number == 0:
-            writer.writerow(chunk[0])
-        writer.writerows(map(as_cell, entry.values()) for entry in chunk)
-        yield text.getvalue().encode("utf-8-sig" if number == 0 else "utf-8")
+    yield _lines([columns]).encode("utf-8-sig")
+    for chunk in _chunks(entries):
+        yield _lines(map(as_cell, entry.values()) for entry in chunk).encode()
+
+
+def _lines(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue()
 
 
 def _chunks(entries: Iterable[Json]) -> Iterator[list[Json]]:

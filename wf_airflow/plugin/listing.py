@@ -15,13 +15,14 @@ ItemStatus = Literal["", "completed", "failed", "running", "waiting"]
 StepId = Annotated[str, Query(description="Only this step, or for items this loop.")]
 FrameId = Annotated[str, Query(description="Only what is inside this frame, such as root:each:7.")]
 Search = Annotated[str, Query(max_length=500, description="Only what holds this text.")]
+Cursor = Annotated[str, Query(pattern=r"^\d{0,15}$", description="A `next_cursor`.")]
 Cause = Annotated[str, Query(description="With status=failed: only items that have this cause.")]
 
 
 @dataclass
 class Paging:
     limit: Annotated[int, Query(ge=1, le=1000)] = 50
-    cursor: Annotated[str, Query(pattern=r"^\d{0,15}$", description="A `next_cursor`.")] = ""
+    cursor: Cursor = ""
 
     @property
     def start(self) -> int:
@@ -56,16 +57,24 @@ def page_filter(
 
 
 def trace_page(run: TaskRun, wanted: Filter, paging: Paging) -> Page[Json]:
-    page = Page.of(run.trace().rows(wanted, paging.start), paging.limit)
-    return Page([entry_of(row) for row in page.entries], page.next_cursor)
+    rows = run.trace().rows(wanted, paging.start)
+    return Page.of(((at, entry_of(row) | {"row": at}) for at, row in rows), paging.limit)
 
 
 def item_page(run: TaskRun, wanted: Filter, paging: Paging) -> Page[Json]:
     """A page of items. Failed ones have a list of their own, so finding them reads no trace."""
     runs = [*run.upstream_runs(), run.stored]
     if wanted.status == "failed":
-        page = Page.of(failures_in(runs, wanted, paging.start), paging.limit)
-        shown = [asdict(f) | {"status": "failed", "item": decode(f.item)} for f in page.entries]
-        return Page(shown, page.next_cursor)
+        listed = Page.of(failures_in(runs, wanted, paging.start), paging.limit)
+        shown = [asdict(f) | {"status": "failed", "item": decode(f.item)} for f in listed.entries]
+        return Page(shown, listed.next_cursor)
     failed = {failure.frame_id for _, failure in failures_in(runs, Filter())}
-    return Page.of(run.trace().items(wanted, run.summary(), failed, paging.start), paging.limit)
+    trace, summary = run.trace(), run.summary()
+    items = trace.items(wanted, summary, failed, paging.start)
+    page: Page[Json] = Page.of(((at, item | {"row": at}) for at, item in items), paging.limit)
+    completed = [item for item in page.entries if item["status"] == "completed"]
+    loops = {item["frame_id"]: item["loop"] for item in completed}
+    results = trace.results(loops, summary, completed[0]["row"] if completed else 0)
+    for item in page.entries:
+        item["result_row"], item["result"] = results.get(item["frame_id"], (None, None))
+    return page

@@ -1,18 +1,18 @@
-"""The Workflow tab and the inbox."""
+"""The Workflow tab."""
 
-import functools
+import sys
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Literal, get_args
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
+from sqlalchemy.orm import Session
 
 from wf_airflow import compat
 from wf_airflow.options.budget import is_pooled
 from wf_airflow.plugin import access, graph, timeline
 from wf_airflow.plugin.access import Task, User, needs
-from wf_airflow.plugin.forms import forms_for
 from wf_airflow.plugin.listing import (
     ItemStatus,
     Paging,
@@ -21,18 +21,23 @@ from wf_airflow.plugin.listing import (
     page_filter,
     trace_page,
 )
-from wf_airflow.plugin.rendering import render
-from wf_airflow.server.database import task_instance, transaction
+from wf_airflow.plugin.question_lists import QuestionFilter, list_page
+from wf_airflow.plugin.rendering import as_text, render
+from wf_airflow.plugin.reviewing import OWN
+from wf_airflow.plugin.status import standing_of
+from wf_airflow.server.database import RefusedError, state_of, task_instance, transaction
 from wf_airflow.server.pools import pool_use
-from wf_airflow.server.questions import RunQuestions, all_questions
-from wf_airflow.server.runs import TaskRun, UnreadableError, find_run, retry_read
-from wf_airflow.state.address import ENDED_STATES
+from wf_airflow.server.questions import RunQuestions
+from wf_airflow.server.runs import TaskRun, UnreadableError, find_run, require_run, retry_read
+from wf_airflow.state.address import ENDED_STATES, Address
+from wf_airflow.state.refusal import read_refusal
 from wf_core.platform import (
     ROOT,
     Filter,
     Json,
     StoreError,
     Summary,
+    decode,
     entry_of,
 )
 
@@ -54,22 +59,25 @@ def task_page(
     """The Workflow tab. With `live`, it gives only what changes while the task runs."""
 
     def draw() -> Response:
-        state = task_instance(session, task).state
-        run = find_run(session, task)
+        ti = task_instance(session, task)
+        run, refusal = find_run(session, task), _refusal_of(session, ti)
         if run is None:
             message = "This task runs no workflow, or it has not started yet."
+            polls = ti.state not in ENDED_STATES
             return render(
-                request, "message.html", {"message": message, "polls": state not in ENDED_STATES}
+                request, "message.html", {"message": message, "error": refusal, "polls": polls}
             )
-        values = _overview(run, user) | {
-            "task_state": state,
-            "polls": state not in ENDED_STATES,
+        may_read = access.may(user, access.READ_QUESTIONS, task.dag_id)
+        asking = RunQuestions(run) if may_read and run.head.progress.questions else None
+        values = _overview(run, asking, user) | {
+            "refusal": refusal,
+            "may_read_questions": may_read,
             "wanted": wanted,
             "paging": paging,
         }
         progress = run.head.progress
         filled = {
-            "questions": values["questions"],
+            "questions": values["open_count"],
             "failures": progress.failures,
             "items": progress.items,
         }
@@ -78,7 +86,10 @@ def task_page(
         if live:
             return render(request, "live.html", values)
         try:
-            values |= _details(run, view or default, wanted, paging)
+            if values["view"] == "questions":
+                values |= _questions(run, asking, user, wanted.text, paging)
+            else:
+                values |= _details(run, view or default, wanted, paging)
         except UnreadableError as error:
             values["unreadable"] = str(error)
         return render(request, "task.html", values)
@@ -96,7 +107,15 @@ def task_page(
             )
 
 
-def _overview(run: TaskRun, user: compat.BaseUser) -> Json:
+def _refusal_of(session: Session, ti: compat.TaskInstance) -> str | None:
+    """Why the latest try has refused its input, if it has."""
+    if ti.state not in ("failed", "up_for_retry"):
+        return None
+    refusal = read_refusal(state_of(session, Address.of(ti)))
+    return refusal.message if refusal and refusal.try_number == ti.try_number else None
+
+
+def _overview(run: TaskRun, asking: RunQuestions | None, user: compat.BaseUser) -> Json:
     summary, dag_id = run.summary(), run.address.dag_id
     earlier: list[Summary] = []
     with suppress(UnreadableError):
@@ -105,15 +124,18 @@ def _overview(run: TaskRun, user: compat.BaseUser) -> Json:
     for step in summary.steps:
         visits[step.subgraph, step.node_id] += step.visits
         errors[step.subgraph, step.node_id] += step.errors
-    may_read = access.may(user, access.READ_QUESTIONS, dag_id)
-    questions = RunQuestions(run).questions() if may_read and run.head.progress.questions else []
+    open_at = Counter[str]()
+    for group in asking.open.groups() if asking else ():
+        open_at[group.node_id] += group.open.bit_count()
+    drafts = [counts for found in (*earlier, summary) for counts in found.drafts.values()]
     return {
         "task": run.address,
         "head": run.head,
         "progress": run.head.progress,
         "settings": run.record.settings,
         "gauges": run.record.gauges,
-        "successor": run.successor(),
+        "standing": standing_of(run),
+        "drafts": {"answered": sum(n for n, _ in drafts), "changed": sum(n for _, n in drafts)},
         "spending": sorted(summary.spending.items(), key=lambda pair: -pair[1].cost),
         "earlier_cost": run.earlier_cost(),
         "is_at_max_cost": run.is_stopped_by_max_cost(),
@@ -131,14 +153,26 @@ def _overview(run: TaskRun, user: compat.BaseUser) -> Json:
         "box": (graph.WIDTH, graph.HEIGHT),
         "visits": visits,
         "errors": errors,
-        "asking": Counter(question.request.node_id for question in questions),
+        "asking": open_at,
+        "open_count": open_at.total(),
         "chart": timeline.chart_of([*earlier, summary]),
         "plot": (timeline.WIDTH, timeline.HEIGHT),
-        "questions": questions,
-        "forms": forms_for(questions),
-        "answerer": access.answerer_of(user),
-        "may_answer": functools.cache(functools.partial(access.may, user, access.ANSWER)),
         "may_edit": access.may(user, access.EDIT_RUN, dag_id),
+    }
+
+
+def _questions(
+    run: TaskRun, asking: RunQuestions | None, user: compat.BaseUser, text: str, paging: Paging
+) -> Json:
+    address, answerer = (asking.run if asking else run).address, access.answerer_of(user)
+    wanted = QuestionFilter(
+        text, address.dag_id, run=address.run_id, task=address.task_id, index=address.map_index
+    )
+    return {
+        "listed": list_page(wanted.choose([asking] if asking else [], answerer), paging),
+        "filter": wanted,
+        "answerer": answerer,
+        "may_answer": access.may_in(user, access.ANSWER),
     }
 
 
@@ -150,30 +184,40 @@ def _details(run: TaskRun, view: str, wanted: Filter, paging: Paging) -> Json:
     if view == "trace":
         return {"page": trace_page(run, wanted, paging), "statuses": get_args(TraceStatus)[1:]}
     if view == "item":
-        barrier = _barrier(run, wanted.frame or ROOT)
-        return {"page": trace_page(run, wanted, paging), "barrier": barrier}
+        frame_id = wanted.frame or ROOT
+        return {
+            "page": trace_page(run, wanted, paging),
+            "barrier": _barrier(run, frame_id),
+            "item": _item(run, frame_id),
+        }
     return {}
 
 
 def _barrier(run: TaskRun, frame_id: str) -> Json | None:
     """The last entry of the step that this frame's writes were buffered for."""
     key = frame_id.rpartition(":")[0]
-    found = [row for _, row in run.trace().rows(Filter(key=key))] if key else []
-    return entry_of(found[-1]) if found else None
+    found = list(run.trace().rows(Filter(key=key))) if key else []
+    return entry_of(found[-1][1]) | {"row": found[-1][0]} if found else None
 
 
-@router.get("/inbox")
-def inbox_page(request: Request, user: User, mine: bool = False) -> Response:
-    answerer = access.answerer_of(user)
-    may_see = functools.cache(functools.partial(access.may, user, access.READ_QUESTIONS))
+def _item(run: TaskRun, frame_id: str) -> Json | None:
+    found = item_page(run, Filter(key=frame_id), Paging(limit=1)).entries
+    return found[0] if found else None
+
+
+@router.get(
+    f"{OWN}{access.TASK_PATH}/value", dependencies=needs(access.READ_RUN), include_in_schema=False
+)
+def whole_value(
+    task: Task,
+    row: Annotated[int, Query(ge=0, lt=10**15)],
+    part: Literal["resolved_input", "output", "state_changes"],
+) -> Response:
+    """A value that a page has cut short."""
     with transaction() as session:
-        found = all_questions(session, may_see)
-    assigned = [q for q in found if q.request.assignees and answerer.may_answer(q.request)]
-    values = {
-        "forms": forms_for(assigned if mine else found),
-        "counts": (len(found), len(assigned)),
-        "mine": mine,
-        "answerer": answerer,
-        "may_answer": functools.cache(functools.partial(access.may, user, access.ANSWER)),
-    }
-    return render(request, "inbox.html", values)
+        found = retry_read(lambda: require_run(session, task).trace().row_at(row))
+    if found is None:
+        raise RefusedError(404, "The trace has no such row. Open the item again.")
+    text = as_text(decode(getattr(found, part)), sys.maxsize, indent=2)
+    headers = {"Content-Disposition": f'attachment; filename="{part}.json"'}
+    return Response(text, 200, headers, "application/json")

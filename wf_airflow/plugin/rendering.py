@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import json
+import sys
 import time
-from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Final
 from urllib.parse import quote, urlencode
 
 import jinja2
-from fastapi import Request
+from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 
 from wf_airflow.plugin.access import TASK_PATH
 from wf_airflow.state.address import Address
-from wf_core.platform import Json, amount, describe_forecast, duration, shorten
+from wf_core.platform import Json, amount, clock, describe_forecast, duration, encode, shorten
+
+MAX_TEXT: Final = 20_000
 
 
-def clock(timestamp: float) -> str:
-    return datetime.fromtimestamp(timestamp, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
-
-
-def as_text(value: Any, limit: int = 20_000, indent: int | None = None) -> str:
+def as_text(value: Any, limit: int = MAX_TEXT, indent: int | None = None) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
     return shorten(text, limit)
 
@@ -40,21 +39,36 @@ _TEMPLATES.filters |= {
     "clock": clock,
     "text": as_text,
     "count": "{:,}".format,
+    "json": lambda value: encode(value).decode(),
+    "is_cut": lambda value: len(as_text(value, sys.maxsize, 2)) > MAX_TEXT,
 }
 
 
+def root_of(request: Request) -> str:
+    return str(request.scope.get("root_path", ""))
+
+
+def with_query(path: str, **query: Any) -> str:
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return f"{path}?{given}" if given else path
+
+
+def task_url(
+    root: str, address: Address, route: str | None = None, *, under: str = "/api", **query: Any
+) -> str:
+    """A task's page, or with `route` one of its routes."""
+    ids = {name: quote(getattr(address, name), safe="") for name in ("dag_id", "run_id", "task_id")}
+    path = TASK_PATH.format(**ids)
+    query["map_index"] = address.map_index if address.map_index >= 0 else None
+    return with_query(f"{root}{under}{path}/{route}" if route else f"{root}{path}", **query)
+
+
+def json_response(value: Any) -> Response:
+    return Response(encode(value), media_type="application/json")
+
+
 def render(request: Request, template: str, values: Json, status: int = 200) -> HTMLResponse:
-    root = request.scope.get("root_path", "")
-
-    def url(address: Address, route: str | None = None, **query: Any) -> str:
-        """A task's page, or with `route` one of its JSON routes."""
-        ids = {
-            name: quote(getattr(address, name), safe="") for name in ("dag_id", "run_id", "task_id")
-        }
-        path = TASK_PATH.format(**ids)
-        query["map_index"] = address.map_index if address.map_index >= 0 else None
-        given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
-        return f"{root}{f'/api{path}/{route}' if route else path}{'?' * bool(given)}{given}"
-
-    page = _TEMPLATES.get_template(template).render(values, root=root, url=url, now=time.time())
+    root = root_of(request)
+    shared = {"root": root, "url": partial(task_url, root), "with_query": with_query}
+    page = _TEMPLATES.get_template(template).render(values, now=time.time(), **shared)
     return HTMLResponse(page, status)

@@ -63,4 +63,4 @@ def test_five_hundred_agents_outlive_429s_approvals_and_two_kills(airflow, brows
             ]
         )
         tab.locator("#conversation").scroll_into_view_if_needed()
-        visitor.photograph("conversation")
+        visitor.examine("conversation")

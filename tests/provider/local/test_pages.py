@@ -1,5 +1,6 @@
 """The Workflow tab, in a real browser inside Airflow's UI."""
 
+import json
 import re
 
 from playwright.sync_api import expect
@@ -21,25 +22,61 @@ def test_a_failed_item_is_found_read_and_retried(airflow, browser):
 
         tab.get_by_role("link", name=re.compile("^Failures")).click()
         expect(tab.get_by_role("row", name="3 work ValueError: refused")).to_be_visible()
-        visitor.photograph("failures")
+        visitor.examine("failures")
         tab.get_by_role("link", name="root:each:977").press("Enter")
         expect(tab.locator("pre.error")).to_have_text("ValueError: refused 977")
-        visitor.photograph("item")
+        visitor.examine("item")
 
         tab.get_by_role("link", name=re.compile("^Items")).click()
         expect(tab.locator("tbody tr")).to_have_count(50)
-        visitor.photograph("items")
+        visitor.examine("items")
         tab.locator("a.step", has_text="each").click()
         expect(tab.locator("details.entry")).to_have_count(50)
-        visitor.photograph("trace")
+        visitor.examine("trace")
 
         run.order(refuse=[])
         tab.get_by_role("link", name=re.compile("^Failures")).click()
         tab.get_by_role("button", name="Retry failed items").click()
         tab.get_by_role("button", name="Confirm").click()
         expect(tab.get_by_role("status")).to_contain_text("will be tried again: 3 in all")
+        assert tab.locator("header .badge").inner_text() in ("queued", "running")
         assert run.succeed().output() == {"seen": list(range(3000)), "errors": []}
         assert run.repeats() == 3
+
+
+def test_a_list_moves_with_the_summary_and_keeps_what_is_ticked(airflow, browser):
+    with Visitor(browser, airflow) as visitor:
+        run = Run(airflow, "collecting", count=48, delay=5)
+        tab = visitor.open_tab(run)
+        tab.get_by_label("Choose root:each:3", exact=True).check()
+        expect(tab.locator("tbody .completed")).to_have_count(16)
+        expect(tab.locator("header .badge")).to_have_text("running")
+        expect(tab.locator("tbody .completed")).to_have_count(48)
+        expect(tab.get_by_label("Choose root:each:3", exact=True)).to_be_checked()
+
+
+def test_each_loop_has_its_count_and_an_item_shows_all_that_it_returned(airflow, browser):
+    run = Run(airflow, "looping_twice", count=100, length=30_000).succeed()
+    refused = Run(airflow, "looping_twice", items=["seven"])
+    with Visitor(browser, airflow) as visitor:
+        tab = visitor.open_tab(run)
+        expect(tab.locator(".figures .wide")).to_have_text(
+            ["Items of double 100 of 100", "Items of describe 100 of 100"], use_inner_text=True
+        )
+        expect(tab.locator("tbody tr", has_text="root:double:21").locator("samp")).to_have_text(
+            "42"
+        )
+        tab.get_by_role("link", name="Items of describe").click()
+        tab.get_by_role("link", name="root:describe:7", exact=True).click()
+        with visitor.page.expect_download() as download:
+            tab.locator("#result").get_by_role("link", name="Download all of it").click()
+        assert json.loads(download.value.path().read_text()) == {
+            "value": {"text": "x" * 30_000 + " of 14"}
+        }
+        visitor.photograph("result")
+
+        assert refused.wait() == "failed"
+        expect(visitor.open_tab(refused).locator("pre.error")).to_contain_text("input.items")
 
 
 HOSTILE = ["<script>alert(1)</script>", '"><img src=x onerror=alert(2)>', "{{ ds }}", "=1+1"]
@@ -85,7 +122,7 @@ def test_the_tab_shows_text_as_text_hides_secrets_and_says_what_it_cannot_show(a
         expect(visitor.open_tab(untrusted.succeed(), "ordinary").locator("main")).to_have_text(
             "This task runs no workflow, or it has not started yet."
         )
-        visitor.photograph("empty")
+        visitor.examine("empty")
         visitor.page.goto(link_of(untrusted))
         expect(visitor.frame.locator(".figures")).to_contain_text("3 of 3")
         expect(visitor.frame.locator("#details")).to_contain_text("trusted_stores")

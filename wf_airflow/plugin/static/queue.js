@@ -1,0 +1,232 @@
+// The review queue: one question at a time, and one key for each outcome.
+
+import { button, capitalized, make, one } from "./dom.js";
+import { AnswerForm, focusInput } from "./form.js";
+import { messageOf, reporting } from "./notice.js";
+import { Outbox } from "./outbox.js";
+import { readable } from "./readable.js";
+import { recall, remember } from "./storage.js";
+import { Supply } from "./supply.js";
+
+const LOOK_MS = 5000;
+const RENEW_MS = 60_000;
+
+const { url = "", first = "", user = "" } = one("#queue").dataset;
+const supply = new Supply(url);
+const outbox = new Outbox(user, takeVerdict, showState);
+/** The questions whose answers are not saved yet. @type {Map<string, Question>} */
+const answered = new Map();
+/** @type {Map<string, Fault[]>} */
+const faults = new Map();
+/** @type {{ question: Question, form: AnswerForm } | undefined} */
+let current;
+let savedCount = 0;
+let savedSinceLoading = 0;
+let isLoading = false;
+let loadedAt = 0;
+let loadingTrouble = "";
+
+/** @param {string} id */
+const typedKey = (id) => `typed ${user} ${id}`;
+const currentKey = `current ${url}`;
+const inUse = () => [...(current ? [current.question] : []), ...outbox.unsaved].map(({ id }) => id);
+
+/** @param {Question | undefined} question */
+function open(question) {
+  const hadFocus = document.hasFocus();
+  one("#question").hidden = !question;
+  one("#none").hidden = Boolean(question);
+  remember(currentKey, question?.id);
+  current = question && { question, form: draw(question) };
+  showState();
+  if (question || hadFocus) one(question ? "#kind" : "#none").focus({ preventScroll: true });
+  scrollTo(0, 0);
+  if (supply.isLow) load();
+}
+
+/** @param {Question} question */
+function draw(question) {
+  const { id, kind, item, task, deadline, refusal, note, shown } = question;
+  one("#kind").textContent = `${kind}: ${item}`;
+  const link = make("a", { href: `${question.itemUrl}#views` }, task);
+  one("#facts").replaceChildren(link, ...(deadline ? [make("span", {}, `due ${deadline}`)] : []));
+  const warnings = [refusal && `The last answer could not be used: ${refusal}`, note];
+  one("#warnings").replaceChildren(
+    ...warnings.flatMap((text) => (text ? [make("p", { class: "error" }, text)] : [])),
+  );
+  one("#shown").replaceChildren(...(Object.keys(shown).length ? [readable(shown)] : []));
+  one("#outcomes").replaceChildren(...question.outcomes.map(outcomeButton));
+  const form = new AnswerForm(one("#fields"), question, recall(typedKey(id)));
+  form.show(faults.get(id) ?? []);
+  return form;
+}
+
+/** @param {string} outcome @param {number} position */
+function outcomeButton(outcome, position) {
+  const label = outcome === "submitted" ? "Submit " : `${outcome} `;
+  const element = button(label, () => give(position), { class: position ? "" : "primary" });
+  if (position < 9) {
+    element.setAttribute("aria-keyshortcuts", `${position + 1}`);
+    element.append(make("kbd", { "aria-hidden": "true" }, `${position + 1}`));
+  }
+  return element;
+}
+
+/** @param {number} position */
+function give(position) {
+  const outcome = current?.question.outcomes[position];
+  const payload = outcome === undefined ? undefined : current?.form.payload();
+  if (!current || outcome === undefined || payload === undefined) return;
+  const { id, item, answerUrl } = current.question;
+  outbox.add({ id, item, url: answerUrl, outcome, payload });
+  answered.set(id, current.question);
+  faults.delete(id);
+  document.getElementById(`problem-${id}`)?.remove();
+  open(supply.loaded.shift());
+}
+
+function skip() {
+  if (!current) return;
+  supply.skip(current.question.id);
+  open(supply.loaded.shift());
+}
+
+function undo() {
+  const question = answered.get(outbox.undo()?.id ?? "");
+  if (!question) return;
+  answered.delete(question.id);
+  if (current) supply.loaded.unshift(current.question);
+  open(question);
+}
+
+/** @param {import("./outbox.js").Given} given @param {Verdict} verdict */
+function takeVerdict(given, verdict) {
+  const question = answered.get(given.id);
+  answered.delete(given.id);
+  if (verdict.result !== "saved") showProblem(given, verdict);
+  if (verdict.result === "refused") {
+    faults.set(given.id, verdict.faults);
+    // It does not take the place of the one on the screen, which the next key is meant for.
+    if (question && current) supply.loaded.unshift(question);
+    else if (question) open(question);
+    return;
+  }
+  supply.noteClosed(given.id);
+  remember(typedKey(given.id), undefined);
+  savedCount += Number(verdict.result === "saved");
+  savedSinceLoading += 1;
+}
+
+/** @param {import("./outbox.js").Given} given @param {Verdict} verdict */
+function showProblem({ id, item, payload }, { result, cause }) {
+  const lead = result === "same" ? `${item} was answered` : `Your answer to ${item} is not saved`;
+  const ending = result === "refused" ? " It opens again, with your changes." : "";
+  const text = make("p", { class: "grow" }, `${lead}. ${capitalized(cause)}${ending}`);
+  const problem = make("div", { id: `problem-${id}`, class: result === "same" ? "note" : "error" });
+  const dismiss = button("Dismiss", () => {
+    problem.remove();
+    one(current ? "#kind" : "#none").focus();
+  });
+  problem.append(make("div", { class: "row" }, text, dismiss));
+  if (result === "closed" && Object.keys(payload ?? {}).length) {
+    problem.append(make("details", {}, make("summary", {}, "What you entered"), readable(payload)));
+  }
+  document.getElementById(problem.id)?.remove();
+  one("#problems").append(problem);
+}
+
+function showState() {
+  const unsaved = outbox.unsaved.length;
+  const left = Math.max((supply.open ?? 0) - savedSinceLoading - unsaved, current ? 1 : 0);
+  const counts = [`${left} open`, `${savedCount} saved`];
+  if (supply.skipped.size) counts.push(`${supply.skipped.size} skipped`);
+  one("#counts").textContent = supply.open === undefined ? "" : counts.join(" · ");
+  setText("#saving", savingText(unsaved));
+  one("#saving").classList.toggle("bad", Boolean(outbox.trouble));
+  one("#undo").hidden = !outbox.undoable;
+  one("#again").hidden = !supply.skipped.size;
+  setText("#none-text", loadingTrouble || whyNone(left));
+}
+
+/** A screen reader reads a status again whenever it is set.
+ * @param {string} selector @param {string} text */
+function setText(selector, text) {
+  if (one(selector).textContent !== text) one(selector).textContent = text;
+}
+
+/** @param {number} unsaved */
+function savingText(unsaved) {
+  const answers = unsaved === 1 ? "1 answer is" : `${unsaved} answers are`;
+  if (outbox.trouble) return `${answers} not saved yet, and will be sent again. ${outbox.trouble}`;
+  if (outbox.undoable) return `Your answer to ${outbox.undoable.item} is not saved yet.`;
+  if (unsaved) return `${answers} being saved…`;
+  return savedCount ? "Nothing is waiting to be saved." : "";
+}
+
+/** @param {number} left */
+function whyNone(left) {
+  if (supply.open === undefined || (isLoading && left > supply.skipped.size)) return "Loading…";
+  if (!left) return "No question is open.";
+  return supply.skipped.size ? "No other question is free." : "Other reviewers have the rest.";
+}
+
+async function load(firstId = "") {
+  if (isLoading) return;
+  isLoading = true;
+  const savedBefore = savedSinceLoading;
+  try {
+    await supply.load(inUse, firstId);
+    savedSinceLoading -= savedBefore;
+    loadingTrouble = "";
+  } catch (error) {
+    loadingTrouble = `The questions cannot be loaded. ${messageOf(error)}`;
+  }
+  isLoading = false;
+  loadedAt = Date.now();
+  if (!current && supply.loaded.length) open(supply.loaded.shift());
+  else showState();
+}
+
+/** @param {KeyboardEvent} event */
+function onKey(event) {
+  const target = event.target instanceof Element ? event.target : document.body;
+  const isInField = target.matches("input, textarea, select");
+  const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
+  /** @type {Record<string, () => void>} */
+  const keys = { s: skip, u: undo, e: () => focusInput(one("#fields")) };
+  for (let position = 0; position < 9; position++) keys[position + 1] = () => give(position);
+  let action = isInField || hasModifier ? undefined : keys[event.key.toLowerCase()];
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) action = () => give(0);
+  if (event.key === "Escape" && isInField) action = () => one("#kind").focus();
+  if (!action || event.isComposing) return;
+  event.preventDefault();
+  // A key that is held down must not answer questions that nobody has read.
+  if (!event.repeat) action();
+}
+
+document.addEventListener("keydown", onKey);
+one("#skip").addEventListener("click", skip);
+one("#undo").addEventListener("click", undo);
+one("#question").addEventListener("submit", (event) => event.preventDefault());
+one("#fields").addEventListener("input", () => {
+  if (current) remember(typedKey(current.question.id), current.form.typed());
+  if (Date.now() > loadedAt + RENEW_MS) load();
+});
+one("#again").addEventListener("click", () => {
+  supply.forgetSkipped();
+  load();
+});
+addEventListener("error", ({ error }) => reporting(Promise.reject(error)));
+addEventListener("beforeunload", (event) => outbox.trouble && event.preventDefault());
+addEventListener("pagehide", () => {
+  outbox.sendBlindly();
+  supply.release(outbox.unsaved.map(({ id }) => id));
+});
+setInterval(() => !current && !document.hidden && load(), LOOK_MS);
+
+outbox.release();
+// A refresh comes back to the question that was on the screen, and not to the first one.
+const address = new URL(location.href);
+address.searchParams.delete("first");
+history.replaceState(null, "", address);
+load(first || recall(currentKey));
