@@ -116,7 +116,7 @@ class FedLoop(Loop):
     def _replay(self, items: Sequence[FedItem], window: Window) -> Iterator[bool]:
         for item in items:
             if self.wants(item.index):
-                self._admit(item, WindowEntry(window))
+                self._admit(item, window.new_entry())
                 yield True
 
     def _admit(self, item: FedItem, entry: WindowEntry | None) -> None:

@@ -100,10 +100,22 @@ class Window(Struct, eq=False):
     max_outstanding: int
     active: int = 0
     outstanding: int = 0
+    # The items that have not ended: the outstanding ones, and those that have only replayed.
+    open: int = 0
     # Items that wait to be active: those that are outstanding, and those that have only replayed.
     returning: deque[WindowEntry] = field(default_factory=deque)
     replayed: deque[WindowEntry] = field(default_factory=deque)
     has_answered_item: bool = False
+
+    def new_entry(self) -> WindowEntry:
+        self.open += 1
+        return WindowEntry(self)
+
+    def has_room_for_item(self) -> bool:
+        """Whether one more item can become outstanding. Those that replay may yet do so too."""
+        if self.replayed:
+            return self.outstanding < self.max_outstanding
+        return self.open < self.max_outstanding and self.source.has_next()
 
     def has_item_to_add(self) -> bool:
         """Whether some item is not outstanding yet, and wants to be."""

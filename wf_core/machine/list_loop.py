@@ -71,7 +71,7 @@ class ListLoop(Loop):
         for index in self._indices:
             if index <= self._cutoff and self._frame_id(index) in self._context.traced:
                 self._replayed.add(index)
-                self._admit(index, WindowEntry(window))
+                self._admit(index, window.new_entry())
                 self.has_next()  # This keeps `_replayed` small.
                 yield True
 

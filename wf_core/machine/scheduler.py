@@ -239,16 +239,15 @@ class Scheduler:
         entry.held = None
         if entry.is_active:
             self._deactivate(entry)
-        if entry.is_outstanding:
-            entry.window.outstanding -= 1
-            self._to_refill[entry.window] = None
+        entry.window.open -= 1
+        entry.window.outstanding -= entry.is_outstanding
+        self._to_refill[entry.window] = None
 
     def _refill(self, window: Window) -> None:
         """Make items active, up to `max_active`."""
         outer = window.frame.entry
         while window.active < window.max_active and (
-            window.returning
-            or (window.outstanding < window.max_outstanding and window.has_item_to_add())
+            window.returning or window.has_room_for_item()
         ):
             paused_by = window.frame.pause_scope.paused_by()
             if paused_by is not None:
@@ -259,7 +258,7 @@ class Scheduler:
                 return
             waiting = window.returning or window.replayed
             if not waiting:
-                entry = WindowEntry(window)
+                entry = window.new_entry()
                 window.source.admit_next(entry)
             else:
                 entry = waiting.popleft()

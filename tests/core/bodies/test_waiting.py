@@ -231,3 +231,16 @@ def test_a_wait_until_now_plus_a_delay_is_not_begun_again_and_an_inserted_wait_i
     run, is_edited = execute(job), True
     waits = [entry.duration for entry in resume(job, run).trace]
     assert (len(waits), waits[-1] >= 0.009) == (3, True)
+
+
+def test_a_resume_admits_no_item_past_max_outstanding():
+    async def item(number):
+        await wf.ask("check", number)
+
+    @wf.workflow
+    async def job():
+        await wf.foreach(range(200), item, max_active=2, max_outstanding=50)
+
+    run = wf.execute_workflow(job, {})
+    run = wf.resume_workflow(job, run, answers={run.interrupts[0].id: wf.Answer()})
+    assert len(run.interrupts) == 50
