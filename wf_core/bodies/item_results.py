@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping, Set
 from typing import Any
 from zlib import crc32
+
+from pydantic import BaseModel
 
 from wf_core.bodies.body import Body
 from wf_core.bodies.results import VALUE
 from wf_core.bodies.stored_items import StoredItem
 from wf_core.compiler.plan import Step
 from wf_core.compiler.redaction import Hidden
-from wf_core.errors import RuleError
 from wf_core.journal.trace import RESULT, shown
 from wf_core.values import Json
+from wf_core.values.annotations import fields_of, is_record
 from wf_core.values.conversion import ANY_STORABLE, Conversion
 from wf_core.values.notes import SCALARS
 
@@ -38,11 +42,31 @@ def trace_result(body: Body, step: Step, result: Any, stored: StoredItem | None)
 
 def _as_json(body: Body, result: Any) -> tuple[Json, Hidden]:
     """A list's item may return any object. One that has no JSON form is shown as its class."""
-    whole = {VALUE: result}
-    if type(result) in (int, bool) and not body.hiding.has_texts:
-        return whole, ()
+    whole, by_class = {VALUE: result}, {VALUE: f"({type(result).__name__})"}
     try:
-        converted: Json = Conversion(ANY_STORABLE).run(whole, "result")
-    except RuleError:
-        return {VALUE: f"({type(result).__name__})"}, ()
+        if _holds_iterator(result):
+            return by_class, ()
+        conversion = Conversion(ANY_STORABLE)
+        converted: Json = conversion.run(whole, "result")
+    except Exception:  # A model's own code may raise, and showing a result must not fail its item.
+        return by_class, ()
+    if conversion.was_json and not body.hiding.has_texts:
+        return converted, ()
     return converted, body.hiding.hidden_in(whole, converted)
+
+
+def _holds_iterator(value: Any) -> bool:
+    """Pydantic would use such a member up as it converts it."""
+    if type(value) in SCALARS:
+        return False
+    if isinstance(value, BaseModel):
+        members: Collection[Any] = [member for _, member in value]
+    elif is_record(value):
+        members = [getattr(value, field.name, None) for field in fields_of(type(value))]
+    elif isinstance(value, Mapping):
+        members = value.values()
+    elif isinstance(value, list | tuple | Set | deque):
+        members = value
+    else:
+        return isinstance(value, Iterator)
+    return not SCALARS.issuperset(map(type, members)) and any(map(_holds_iterator, members))

@@ -10,7 +10,8 @@ _MAX_READ: Final = 200
 _PHRASES: Final = "|".join(re.escape(status.phrase) for status in HTTPStatus if status >= 300)
 # A number that says what went wrong, such as an HTTP status or an errno.
 _CODE: Final = re.compile(
-    r"(?:HTTP(?:/[\d.]+)?|status|code|error|errno)\W{0,3}(\d{1,3})\b"
+    r"(?<![a-z])(?:HTTP(?:/[\d.]+)?|status|code|errno)\W{0,3}(\d{1,3})\b"
+    r"|(?:error|returned|response)\W{0,3}([3-5]\d\d)\b"
     rf"|\b([3-5]\d\d)\W{{1,2}}(?:Client Error|Server Error|message=|{_PHRASES})",
     re.IGNORECASE,
 )
@@ -23,7 +24,7 @@ _FIELD: Final = re.compile(r"(?:row|payload|result|input|output|state)\.")
 
 def cause_key(node_id: str, error_type: str, message: str) -> str:
     message = message[:_MAX_READ]
-    codes = [found[1] or found[2] for found in _CODE.finditer(message)]
+    codes = [found[1] or found[2] or found[3] for found in _CODE.finditer(message)]
     words = map(_without_detail, _QUOTED.sub("…", message).split())
     return " ".join([node_id, error_type, *words, *codes])
 

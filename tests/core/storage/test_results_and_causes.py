@@ -1,7 +1,9 @@
 """What the pages are told of an item's result, and of the causes of failures."""
 
+from collections.abc import Iterable
+
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 import wf_core as wf
 from tests.support.sources import Stored, numbers
@@ -41,16 +43,28 @@ def test_an_item_has_its_latest_result_without_hidden_fields(items):
     assert "result" not in {entry.step_type for entry in run.trace}
 
 
-def test_a_result_with_no_json_form_is_shown_as_its_class():
-    async def each(_number):
-        return object()
+class Lazy(BaseModel):
+    numbers: Iterable[int]
+
+
+class Faulty(BaseModel):
+    @computed_field
+    def ratio(self) -> float:
+        return 1 / 0
+
+
+def test_a_result_with_no_json_form_is_shown_as_its_class_and_stays_as_it_is():
+    returned = [object(), [Lazy(numbers=[1, 2])], Faulty(), 10**5000]
+
+    async def each(number):
+        return returned[number]
 
     async def job():
-        await wf.foreach([1], each)
+        return list((await wf.foreach(range(4), each)).results[1][0].numbers)
 
     stored = Stored(MemoryStore())
-    stored.run(job)
-    assert results_of(stored.stored) == ["(object)"]
+    assert stored.run(job).output == {"value": [1, 2]}
+    assert results_of(stored.stored) == ["(object)", "(list)", "(Faulty)", "(int)"]
 
 
 def test_an_item_of_the_builder_has_what_it_has_kept():
@@ -78,7 +92,11 @@ def test_an_item_of_the_builder_has_what_it_has_kept():
         ("order ORD-A17 is unknown", "order ORD-B4 is unknown", True),
         ("can't find 'a', won't go on", "can't find 'b', won't go on", True),
         ("HTTP 404 for order 1", "HTTP 404 for order 2", True),
+        ("invalid barcode 123", "invalid barcode 124", True),
+        ("parse error: 17 rows left", "parse error: 18 rows left", True),
         ("HTTP 404", "HTTP 500", False),
+        ("server returned 404", "server returned 500", False),
+        ("<Response [404]>", "<Response [500]>", False),
         ("Error code: 429 - {'a': 1}", "Error code: 401 - {'a': 1}", False),
         ("status_code: 400, model_name: m", "status_code: 503, model_name: m", False),
         (
