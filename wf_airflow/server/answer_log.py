@@ -7,6 +7,7 @@ from typing import Final
 
 from wf_airflow.server.questions import RunQuestions
 from wf_airflow.server.runs import TaskRun
+from wf_airflow.state.masking import Masker
 from wf_core.platform import (
     Answered,
     Json,
@@ -49,7 +50,9 @@ def answers_of(run: TaskRun) -> Iterator[Json]:
             if (same := (row.key, entry["interrupt_id"], row.answered_at)) not in seen:
                 seen.add(same)
                 yield entry
-        yield from (_from_inbox(found, asking.recent[each]) for each, found in waiting.items())
+        masker = Masker()
+        for each, found in waiting.items():
+            yield _from_inbox(found, asking.recent[each], masker)
 
     return entries()
 
@@ -72,7 +75,7 @@ def _from_row(row: Row) -> Json:
     return dict(zip(ANSWER_FIELDS, values, strict=True))
 
 
-def _from_inbox(question: StoredQuestion, answer: Answered) -> Json:
+def _from_inbox(question: StoredQuestion, answer: Answered, masker: Masker) -> Json:
     request = question.request
     given = over_draft(request.draft, unpack(answer.payload))
     values = (
@@ -82,7 +85,7 @@ def _from_inbox(question: StoredQuestion, answer: Answered) -> Json:
         request.payload,
         request.draft,
         answer.outcome,
-        without(given, hidden_by_schema(request.resume_schema)),
+        masker.mask(without(given, hidden_by_schema(request.resume_schema))),
         changed_fields(request.draft, given),
         answer.by,
         answer.at,
