@@ -48,7 +48,7 @@ from wf_core.questions.answers import (
     record_of,
     says_the_same,
 )
-from wf_core.questions.faults import Fault, faults_in
+from wf_core.questions.faults import Fault, fault_in_refusal, faults_in
 from wf_core.questions.forms import Field, fields_of
 from wf_core.questions.given import GivenAnswers, fault_of
 from wf_core.runtime.async_driver import AsyncDriver
@@ -159,6 +159,7 @@ __all__ = [
     "entry_of",
     "escape",
     "failures_in",
+    "fault_in_refusal",
     "fault_of",
     "faults_in",
     "fields_of",

@@ -72,6 +72,11 @@ class Visitor(ExitStack):
         expect(self.frame.locator("#kind")).to_be_focused()
         return self.frame
 
+    def reload(self):
+        page = self.own_page
+        with page.expect_navigation():
+            page.evaluate("setTimeout(() => location.reload())")
+
     def press(self, *keys):
         for key in keys:
             self.page.keyboard.press(key)
@@ -96,6 +101,7 @@ class Visitor(ExitStack):
         self.own_page.evaluate(AXE.read_text())
         for size, suffix in ((NARROW, "-narrow"), (WIDE, "")):
             self.page.set_viewport_size(size)
+            self._fill_window(size is NARROW)
             for theme in ("dark", "light"):
                 self.page.emulate_media(color_scheme=theme)
                 is_dark = str(theme == "dark").lower()
@@ -105,6 +111,17 @@ class Visitor(ExitStack):
             if self.own_page.evaluate(overflow) > 0:
                 self.troubles.append((name, size, "the page scrolls sideways"))
             self.photograph(name + suffix)
+
+    def _fill_window(self, fills):
+        """Airflow's page of a task does not fit a phone, and would leave ours out of sight."""
+        style = "position:fixed;inset:0;width:100vw;height:100vh;z-index:9999;border:0"
+        self.page.locator("iframe").evaluate(
+            """(frame, style) => {
+                frame.dataset.style ??= frame.style.cssText;
+                frame.style.cssText = style ?? frame.dataset.style;
+            }""",
+            style if fills else None,
+        )
 
     def _wait_for(self, expression):
         wait_for(lambda: self.own_page.evaluate(expression), expression, 10)

@@ -158,6 +158,7 @@ def _overview(run: TaskRun, asking: RunQuestions | None, user: compat.BaseUser) 
         "chart": timeline.chart_of([*earlier, summary]),
         "plot": (timeline.WIDTH, timeline.HEIGHT),
         "may_edit": access.may(user, access.EDIT_RUN, dag_id),
+        "user": user.get_name(),
     }
 
 

@@ -16,7 +16,7 @@ from wf_airflow.server.claims import Reviewer, hand_out
 from wf_airflow.server.database import transaction
 from wf_airflow.server.questions import OpenQuestion, questions_of
 from wf_airflow.server.runs import retry_read
-from wf_core.platform import GivenAnswers, Json, clock
+from wf_core.platform import GivenAnswers, Json, clock, fault_in_refusal
 
 router = APIRouter()
 
@@ -105,6 +105,7 @@ def _find(chosen: Chosen, question_id: str) -> list[OpenQuestion]:
 
 def _for_page(root: str, question: OpenQuestion) -> Json:
     asked, address = question.request, question.address
+    fault = fault_in_refusal(asked.refusal or "")
     return {
         "id": asked.id,
         "kind": asked.kind,
@@ -116,7 +117,9 @@ def _for_page(root: str, question: OpenQuestion) -> Json:
         "form": form_of(asked),
         "outcomes": asked.outcomes,
         "deadline": question.deadline and clock(question.deadline),
-        "refusal": asked.refusal,
+        "refusal": "Some fields need a correction." if fault else asked.refusal,
+        "refused": question.stored.refused,
+        "faults": [fault] if fault else [],
         "note": question.note,
         "itemUrl": task_url(root, address, view="item", frame_id=asked.frame_id),
         "answerUrl": task_url(root, address, "answers", under=OWN),

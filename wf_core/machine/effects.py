@@ -136,6 +136,11 @@ class Question(Effect):
     request: InterruptRequest
     hidden: Hidden
     hidden_in_draft: Hidden
+    # The payload of the last answer, if that could not be used.
+    refused: Json
+
+    def shown_refused(self) -> Json:
+        return without(self.refused, self.hidden_in_draft) or {}
 
     def shown(self) -> InterruptRequest:
         """The question as people see it. Only programs get the fields that are not traced."""

@@ -86,14 +86,17 @@ class Asking:
             asked = self._ask(digest, context.refusals[last.id])
         else:
             asked = last
+        earlier = [answers[r.id] for r in records if type(r) is Asked and r.id in answers]
+        refused = unpack(earlier[-1].payload) if earlier and asked.refusal else {}
         while True:
             while asked.id not in answers:
                 if self._cache_key is not None:
                     self._cache_key.question_id = asked.id
                 hidden = self.step.inputs.hidden, self.step.outputs.hidden
-                yield from perform(Question(frame, self._request(asked), *hidden))
+                yield from perform(Question(frame, self._request(asked), *hidden, refused))
             if self._try_answer(asked, answers[asked.id]):
                 return answers[asked.id]
+            refused = unpack(answers[asked.id].payload)
             asked = self._ask(digest, context.refusals[asked.id])
 
     def _key_in(self, cache: RunCache, policy: CachePolicy) -> CacheKey:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, Final
@@ -17,6 +18,9 @@ from wf_core.values.schemas import Schema
 _MAX_FAULTS: Final = 50
 _REQUIRED: Final = "Fill this in."
 _OTHER: Final = "This value is not allowed here."
+_OF_VALIDATOR: Final = re.compile(
+    r"(payload(?:\.[\w-]+){,50}) does not fit its type hint: (.*)", re.S
+)
 _TYPES: Final = {
     "string": "text",
     "integer": "a whole number",
@@ -50,6 +54,12 @@ def faults_in(question: InterruptRequest, payload: Json) -> list[Fault]:
     needed = (tuple(parse_path(path)) for path in question.needs)
     faults += [Fault(path, _REQUIRED) for path in needed if look_up(payload, path) is MISSING]
     return list(dict.fromkeys(faults))
+
+
+def fault_in_refusal(refusal: str) -> Fault | None:
+    """What a model's own validator has said of a field. Only the run can try those."""
+    found = _OF_VALIDATOR.fullmatch(refusal)
+    return found and Fault(parse_path(found[1])[1:], found[2][:1].upper() + found[2][1:])
 
 
 def _faults_of(error: Any) -> Iterator[Fault]:

@@ -19,7 +19,7 @@ from wf_core.storage.question_pages import StoredQuestion
 from wf_core.storage.question_writer import QuestionWriter
 from wf_core.storage.summary import Outline, Summary
 from wf_core.storage.writer import RunWriter
-from wf_core.values import decode, encode, encode_lines
+from wf_core.values import Json, decode, encode, encode_lines
 
 # A longer value is stored in the trace as a note of its size. The journal holds it whole.
 MAX_SHOWN_BYTES: Final = 256 * 1024
@@ -35,7 +35,12 @@ class AskedQuestion(Protocol):
     @property
     def request(self) -> InterruptRequest: ...
 
+    @property
+    def refused(self) -> Json: ...
+
     def shown(self) -> InterruptRequest: ...
+
+    def shown_refused(self) -> Json: ...
 
 
 class RunSource(Protocol):
@@ -134,19 +139,26 @@ class Display:
 
     def _shown_row(self, row: Row) -> Row:
         mask = self._privacy.mask
+        # Answers are exported from the trace, so they stay whole.
+        shown = self._shown if row.question is None else self._shown_whole
         return replace(
             row,
-            resolved_input=self._shown(row.resolved_input),
-            output=self._shown(row.output),
+            resolved_input=shown(row.resolved_input),
+            output=shown(row.output),
             state_changes=self._shown(row.state_changes),
             error=mask(row.error),
-            question=row.question and replace(row.question, draft=self._shown(row.question.draft)),
+            question=row.question and replace(row.question, draft=shown(row.question.draft)),
             earlier_errors=tuple(map(mask, row.earlier_errors)),
         )
 
+    def _shown_whole(self, raw: Raw) -> Raw:
+        if not self._privacy.may_hold_secret(bytes(raw)):
+            return raw
+        return Raw(encode(self._privacy.mask(decode(raw))))
+
     def _shown(self, raw: Raw) -> Raw:
         if len(raw) <= MAX_SHOWN_BYTES:
-            return Raw(encode(self.masked(decode(raw))))
+            return self._shown_whole(raw)
         note = f"{len(raw):,} bytes, too long to trace"
         value = decode(raw)
         return Raw(encode(dict.fromkeys(list(value)[:100], note) if type(value) is dict else note))
@@ -170,7 +182,9 @@ class Display:
         payload, refusal, draft = self.masked([request.payload, request.refusal, request.draft])
         partly_hidden = [name for name, value in (draft or {}).items() if value != whole.get(name)]
         shown = replace(request, payload=payload, refusal=refusal, draft=draft)
-        return StoredQuestion(0, shown, partly_hidden)
+        refused = self.masked(question.shown_refused())
+        unmasked = {name: v for name, v in refused.items() if v == question.refused.get(name)}
+        return StoredQuestion(0, shown, partly_hidden, unmasked)
 
     def _add_tracebacks(self, summary: Summary) -> None:
         for traceback in self._source.tracebacks(self._tracebacks_seen):

@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 from wf_core.questions.models import InterruptRequest
 from wf_core.storage.reader import StoredRun
 from wf_core.storage.search import has_text
+from wf_core.values import Json
 
 PAGE_SIZE: Final = 60
 INDEX: Final = "questions-index"
@@ -25,11 +26,15 @@ _PAGES_PER_ID_LIST: Final = 40
 
 
 class StoredQuestion(Struct, array_like=True):
-    """`partly_hidden` names the fields of the draft of which people see only a part."""
+    """`partly_hidden` names the fields of the draft of which people see only a part.
+
+    `refused` has the fields of the last answer, if the run could not use that.
+    """
 
     number: int
     request: InterruptRequest
     partly_hidden: list[str] = []
+    refused: Json = {}
 
 
 class Group(Struct, array_like=True):

@@ -138,4 +138,4 @@ def _cut(questions: list[StoredQuestion]) -> Iterator[tuple[list[StoredQuestion]
 
 
 def _hash_of(question: StoredQuestion) -> int:
-    return hash(encode([question.request, question.partly_hidden]))
+    return hash(encode([question.request, question.partly_hidden, question.refused]))

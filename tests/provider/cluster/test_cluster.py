@@ -93,7 +93,7 @@ def test_users_with_rights_on_one_dag_answer_only_there_and_the_first_answer_win
         assert other.post(route, user="writer").status_code == 403
     assert airflow.client("writer").get(f"/wf{other.path()}").status_code == 403
     inbox = airflow.client("reader").get("/wf/inbox").text
-    assert ("busy" in inbox, "assigned ·" in inbox) == (True, False)
+    assert ("busy" in inbox, ">assigned<" in inbox) == (True, False)
 
     def answer(number):
         return allowed.answer(asked, lambda _: number, user="writer").status_code
@@ -113,6 +113,40 @@ def test_users_with_rights_on_one_dag_answer_only_there_and_the_first_answer_win
         assert sharded.succeed().output("big.merge") == {"seen": [7] * 4}
         expect(visitor.open_tab(sharded, "big.merge").locator(".figures")).to_contain_text("4 of 4")
     assert allowed.succeed().output() == {"seen": [statuses.index(200)]}
+
+
+def test_two_reviewers_at_once_get_different_questions_and_each_answer_is_kept(airflow, browser):
+    run = Run(airflow, "labelling_on_s3", count=40)
+    run.reach("deferred").questions(40)
+    parts = ("DAG:labelling_on_s3", "DAG Runs", "Task Instances", "HITL Detail")
+    rights = [(action, part) for action in ("can_read", "can_edit") for part in parts]
+    airflow.add_user("second", [*rights, ("can_read", "Website"), ("can_read", "Plugins")])
+    expected = {}
+    with Visitor(browser, airflow) as admin, Visitor(browser, airflow, "second") as second:
+        for visitor in (admin, second):
+            visitor.open_queue(run)
+        for _ in range(15):
+            for visitor, name in ((admin, "admin"), (second, "second")):
+                title = visitor.frame.locator("#kind")
+                shown = title.inner_text()
+                number = int(shown.rpartition(":")[2])
+                assert number not in expected
+                expected[number] = ["accept", f"{name} {number}", name]
+                visitor.frame.get_by_label("Topic").fill(f"{name} {number}")
+                visitor.press("Control+Enter")
+                expect(title).not_to_have_text(shown)
+                expect(title).to_be_visible()
+        for visitor in (admin, second):
+            expect(visitor.frame.locator("#counts")).to_contain_text("15 saved")
+            expect(visitor.frame.get_by_role("alert")).to_be_empty()
+    rest = [{"interrupt_id": q["id"], "outcome": "reject"} for q in run.questions(10)]
+    run.post("/answers", {"answers": rest}).raise_for_status()
+
+    untouched = ["reject", "billing", "admin"]
+    assert run.succeed().output()["value"] == [expected.get(n, untouched) for n in range(40)]
+    exported = [json.loads(line) for line in run.get("/answers").text.splitlines()]
+    changed = {each["answer"]["topic"]: each["answered_by"] for each in exported if each["changed"]}
+    assert (len(exported), changed) == (40, {topic: by for _, topic, by in expected.values()})
 
 
 def kill_worker_of(airflow, pid):

@@ -7,7 +7,7 @@ from typing import Literal
 from airflow.sdk import DAG
 from bodies import orders
 from probe import operator
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 import wf_core as wf
 from wf_airflow import WorkflowResumeSensor
@@ -60,12 +60,44 @@ async def check(number):
     letter = LONG_LETTER if number else "Hello,\nmy lamp came broken. Could you send another?"
     shown = {"letter": letter, "customer": {"id": 2**63 + 1, "tags": ["new", "trade"]}}
     reply = await wf.ask("invoice", shown, draft=DRAFT, outcomes=["accept", "reject"])
-    return reply.payload.model_dump(mode="json") | {"outcome": reply.outcome}
+    # XCom cannot carry so long a number.
+    texts = {"outcome": reply.outcome, "number": str(reply.payload.number)}
+    return reply.payload.model_dump(mode="json") | texts
 
 
 @wf.workflow
 async def invoices(items: list[int]):
     return (await wf.foreach(items, check, max_active=16)).results
+
+
+class Server(BaseModel):
+    host: str
+    password: str
+
+
+class Ticket(BaseModel):
+    reply: str
+    size: float | str
+    server: Server
+    api_key: str
+
+    @field_validator("reply")
+    @classmethod
+    def is_finished(cls, reply):
+        if "TODO" in reply:
+            raise ValueError("finish the reply first")
+        return reply
+
+
+@wf.workflow
+async def tickets(items: list[int]):
+    async def answer(number):
+        server = Server(host="a.example", password="real-password")
+        reply = "x" * orders().get("length", 1)
+        draft = Ticket(reply=reply, size=1.5, server=server, api_key="real-key")
+        return (await wf.ask("ticket", number, draft=draft)).payload.model_dump()
+
+    return (await wf.foreach(items, answer, max_active=16)).results
 
 
 class Label(BaseModel):
@@ -111,6 +143,7 @@ def single(dag_id, workflow, **options):
 
 
 invoicing = single("invoicing", invoices)
+ticketing = single("ticketing", tickets)
 labelling = single("labelling", labels)
 labelling_on_s3 = single("labelling_on_s3", labels, store="s3://moto@runs/prefix")
 labelling_today = single("labelling_today", labels, answer_timeout=7200)

@@ -28,7 +28,7 @@ def test_a_failed_item_is_found_read_and_retried(airflow, browser):
         visitor.examine("item")
 
         tab.get_by_role("link", name=re.compile("^Items")).click()
-        expect(tab.locator("tbody tr")).to_have_count(50)
+        expect(tab.locator("#details tbody tr")).to_have_count(50)
         visitor.examine("items")
         tab.locator("a.step", has_text="each").click()
         expect(tab.locator("details.entry")).to_have_count(50)
@@ -46,12 +46,12 @@ def test_a_failed_item_is_found_read_and_retried(airflow, browser):
 
 def test_a_list_moves_with_the_summary_and_keeps_what_is_ticked(airflow, browser):
     with Visitor(browser, airflow) as visitor:
-        run = Run(airflow, "collecting", count=48, delay=5)
+        run = Run(airflow, "collecting", count=80, delay=5)
         tab = visitor.open_tab(run)
         tab.get_by_label("Choose root:each:3", exact=True).check()
-        expect(tab.locator("tbody .completed")).to_have_count(16)
+        expect(tab.locator("tbody .completed").nth(15)).to_be_attached()
         expect(tab.locator("header .badge")).to_have_text("running")
-        expect(tab.locator("tbody .completed")).to_have_count(48)
+        expect(tab.locator("tbody .completed")).to_have_count(50)
         expect(tab.get_by_label("Choose root:each:3", exact=True)).to_be_checked()
 
 

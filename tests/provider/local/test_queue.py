@@ -15,7 +15,7 @@ def accept(run, question, user="admin", outcome="accept"):
 
 def test_a_draft_is_read_whole_corrected_field_by_field_and_never_lost(airflow, browser):
     run = Run(airflow, "invoicing", count=3)
-    draft = run.reach("deferred").questions(3)[0]["draft"]
+    draft = run.reach("deferred").questions(3)[0]["draft"] | {"number": "12345678901234567891"}
     with Visitor(browser, airflow) as visitor:
         queue = visitor.open_queue(run)
 
@@ -42,7 +42,7 @@ def test_a_draft_is_read_whole_corrected_field_by_field_and_never_lost(airflow, 
         field("Weight").fill("0.12345678901234567891")
         expect(queue.locator("#fields > .changed")).to_have_count(11)
 
-        visitor.own_page.evaluate("location.reload()")
+        visitor.reload()
         expect(field("Product").last).to_have_value("shade")
         expect(queue.locator("#kind")).to_be_focused()
         visitor.press("1")
@@ -66,7 +66,7 @@ def test_a_draft_is_read_whole_corrected_field_by_field_and_never_lost(airflow, 
     corrected, rejected, accepted = run.succeed().output()["value"]
     assert (rejected, accepted) == (draft | {"outcome": "reject"}, draft | {"outcome": "accept"})
     assert corrected == accepted | {
-        "number": 98765432109876543211,
+        "number": "98765432109876543211",
         "total": "0.10000000000000000001",
         "weight": 2.5,
         "currency": "USD",
@@ -130,6 +130,41 @@ def test_three_hundred_drafts_take_a_key_each_and_none_is_called_saved_too_soon(
     assert results[4:] == [["accept", "billing", "admin"]] * 296
 
 
+def test_typing_stays_with_its_question_and_no_mask_replaces_a_secret(airflow, browser):
+    run = Run(airflow, "ticketing", count=2)
+    asked = run.reach("deferred").questions(2)
+    with Visitor(browser, airflow) as visitor:
+        page = visitor.open_tab(run)
+        page.get_by_label("Choose root:answer:0").check()
+        page.get_by_label("Reply").fill("only for the first")
+        page.get_by_label("Choose root:answer:0").uncheck()
+        page.get_by_label("Choose root:answer:1").check()
+        expect(page.get_by_label("Reply")).to_have_value("x")
+        accept(run, asked[0], outcome="submitted")
+
+        page.get_by_role("link", name="Review one by one").click()
+        expect(page.locator("#kind")).to_have_text("ticket: root:answer:1")
+        expect(page.get_by_label("Host")).to_be_disabled()
+        page.get_by_label("Reply").fill("Hello TODO")
+        page.get_by_label("Size").fill("2.5")
+        page.get_by_label("Api Key").fill("***2")
+        visitor.press("Control+Enter")
+        expect(page.get_by_label("Api Key")).to_have_accessible_description(re.compile("Replace"))
+        page.get_by_label("Api Key").fill("***")
+        visitor.press("Control+Enter")
+
+        # Only the task can run the model's validator, so the question is asked again.
+        reply = page.get_by_label("Reply")
+        expect(reply).to_have_accessible_description("Finish the reply first.", timeout=90_000)
+        expect(reply).to_have_value("Hello TODO")
+        reply.fill("Hello")
+        visitor.press("Control+Enter")
+        page.get_by_role("link", name="Back to the list").click()
+        first, second = run.succeed().output()["value"]
+    assert second == first | {"reply": "Hello", "size": 2.5}
+    assert (second["api_key"], second["server"]["password"]) == ("real-key", "real-password")
+
+
 def test_the_list_is_filtered_and_paged_and_saves_the_answers_that_are_still_wanted(
     airflow, browser
 ):
@@ -167,11 +202,11 @@ def test_the_list_is_filtered_and_paged_and_saves_the_answers_that_are_still_wan
 
         inbox.get_by_label("Choose all").check()
         inbox.get_by_label("Score").fill("11")
-        visitor.own_page.evaluate("location.reload()")
+        visitor.reload()
         expect(inbox.locator("[data-chosen]")).to_have_text("5 chosen")
         inbox.get_by_role("button", name="accept").click()
         expect(inbox.get_by_label("Score")).to_have_accessible_description("Enter 10 or less.")
-        visitor.examine("inbox")
+        visitor.examine("list")
         inbox.get_by_label("Score").fill("9")
         accept(run, asked[100], outcome="reject")
         inbox.get_by_role("button", name="accept").click()

@@ -99,6 +99,14 @@ def test_answers_are_exported_with_their_drafts_even_before_the_task_has_taken_t
     assert "33% <small>1 of 3" in tab_of(run)
 
 
+def test_an_exported_answer_is_whole_and_masked_before_and_after_the_task_takes_it(airflow):
+    run = Run(airflow, "ticketing", count=1, length=300_000)
+    given = answers_to(run.reach("deferred").questions(), "submitted", api_key="typed-key")
+    run.post("/answers", given).raise_for_status()
+    for exported in (run.get("/answers").json(), run.succeed().get("/answers").json()):
+        assert (exported["answer"]["api_key"], len(exported["answer"]["reply"])) == ("***", 300_000)
+
+
 def test_the_questions_come_in_pages_whose_cursor_outlasts_answers(airflow):
     run = Run(airflow, "labelling", count=150)
     everything = run.reach("deferred").questions(150)

@@ -11,6 +11,10 @@ export class BulkForm {
   #element;
   #key;
   #form;
+  /** What was typed over each question's draft, by its id, and under "" over none.
+   * @type {Map<string, [string, Typed][]>} */
+  #typed;
+  #owner = "";
 
   /** @param {HTMLElement} element */
   constructor(element) {
@@ -18,7 +22,8 @@ export class BulkForm {
     this.#key = `bulk ${element.dataset.key}`;
     const kept = recall(this.#key);
     for (const box of this.#boxes()) box.checked ||= Boolean(kept?.chosen.includes(box.value));
-    this.#form = this.#draw(kept?.typed);
+    this.#typed = new Map(kept?.typed);
+    this.#form = this.#draw();
     element.addEventListener("input", ({ target }) => this.#onInput(target));
     element.addEventListener("submit", (event) => {
       event.preventDefault();
@@ -32,24 +37,29 @@ export class BulkForm {
 
   /** @param {EventTarget | null} target */
   #onInput(target) {
+    this.#typed.set(this.#owner, this.#form.typed());
     if (target instanceof HTMLInputElement && target.matches("[data-all], [name=question]")) {
       if ("all" in target.dataset) for (const box of this.#boxes()) box.checked = target.checked;
-      // A change inside an object or a list belongs to the draft that it was made in.
-      const hasDrafts = this.#boxes().some((box) => box.dataset.draft);
-      const typed = this.#form.typed().filter(([, each]) => !hasDrafts || "text" in each);
-      this.#form = this.#draw(typed);
+      this.#form = this.#draw();
     }
-    const chosen = this.#chosen().map((box) => box.value);
-    remember(this.#key, { chosen, typed: this.#form.typed() });
+    this.#remember();
   }
 
-  /** One chosen question fills the form with its draft. @param {[string, Typed][]} [typed] */
-  #draw(typed) {
+  #remember() {
+    const typed = [...this.#typed].filter(([, fields]) => fields.length);
+    remember(this.#key, { chosen: this.#chosen().map((box) => box.value), typed });
+  }
+
+  /** One chosen question fills the form with its draft. */
+  #draw() {
     const [holder, chosen] = [one("[data-fields]", this.#element), this.#chosen()];
     one("[data-chosen]", this.#element).textContent = `${chosen.length} chosen`;
     /** @type {FormField[]} */
     const form = parse(this.#element.dataset.form ?? "[]");
-    if (!this.#boxes().some((box) => box.dataset.draft)) {
+    const hasDrafts = this.#boxes().some((box) => box.dataset.draft);
+    this.#owner = hasDrafts && chosen.length === 1 ? (chosen[0]?.value ?? "") : "";
+    const typed = this.#typed.get(this.#owner) ?? this.#typed.get("");
+    if (!hasDrafts) {
       return new AnswerForm(holder, { form, draft: null, partlyHidden: [] }, typed);
     }
     if (chosen.length !== 1) {
@@ -86,7 +96,8 @@ export class BulkForm {
       this.#form.focusFault();
     } else {
       // If no answer was saved, what was typed may be wanted for other questions.
-      if (tally.saved) remember(this.#key, undefined);
+      if (tally.saved) for (const owner of [this.#owner, ""]) this.#typed.delete(owner);
+      this.#remember();
       reloadSaying(text, [...new Set(tally.details)]);
     }
   }

@@ -143,7 +143,8 @@ function canShow(field, value) {
     case "number":
       return JSON.isRawJSON(value);
     case "decimal":
-      return typeof value === "string" || JSON.isRawJSON(value);
+      // `float | str` has the same schema as a `Decimal`, but only that is drafted as such text.
+      return typeof value === "string" && value.trim() !== "" && !Number.isNaN(Number(value));
     case "date":
       return typeof value === "string" && DATE.test(value);
     case "datetime":

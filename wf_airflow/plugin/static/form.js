@@ -4,26 +4,40 @@ import { all, make } from "./dom.js";
 import { editorFor } from "./editors.js";
 import { asText, member } from "./json.js";
 
-const PARTLY_HIDDEN = "A part of this is hidden. If you change it, you replace that part too.";
+const MASK = "***";
+const READ_ONLY = "A part of this is hidden, so it cannot be changed here.";
+const STILL_MASKED = `Replace ${MASK} with the real text, or leave this field as it was.`;
 
 export class AnswerForm {
   #editors;
   #holder;
   #hasDraft;
+  #refused;
+  #partlyHidden;
   #fault = make("p", { class: "bad", "data-fault": "", tabindex: "-1", hidden: "" });
 
   /** @param {HTMLElement} holder It is filled with the fields.
-   * @param {Pick<Question, "form" | "draft" | "partlyHidden">} question
+   * @param {Pick<Question, "form" | "draft" | "partlyHidden"> & { refused?: Fields }} question
    * @param {[string, Typed][]} [typed] */
-  constructor(holder, { form, draft, partlyHidden }, typed) {
+  constructor(holder, { form, draft, partlyHidden, refused = {} }, typed) {
     const kept = new Map(typed);
     const editors = form.map((field) => {
-      const shown = partlyHidden.includes(field.name) ? { ...field, hint: PARTLY_HIDDEN } : field;
-      return editorFor(shown, member(draft, field.name), kept.get(field.name));
+      const start = member({ ...draft, ...refused }, field.name);
+      if (!partlyHidden.includes(field.name) || typeof start !== "object") {
+        return editorFor(field, start, kept.get(field.name));
+      }
+      // An answer replaces a whole field, so it would replace the hidden part too.
+      const editor = editorFor({ ...field, hint: READ_ONLY }, start);
+      for (const each of all("input, textarea, select, button", editor.element)) {
+        each.setAttribute("disabled", "");
+      }
+      return editor;
     });
     this.#editors = new Map(editors.map((editor, at) => [form[at]?.name ?? "", editor]));
     this.#holder = holder;
     this.#hasDraft = draft !== null;
+    this.#refused = refused;
+    this.#partlyHidden = partlyHidden;
     holder.replaceChildren(...editors.map((editor) => editor.element));
   }
 
@@ -41,7 +55,11 @@ export class AnswerForm {
     const values = new Map();
     for (const [name, editor] of this.#editors) {
       editor.show([], "");
-      const value = this.#hasDraft && !editor.isChanged() ? undefined : editor.read();
+      const earlier = member(this.#refused, name);
+      const isKept = !editor.isChanged() && (this.#hasDraft || earlier !== undefined);
+      const value = isKept ? earlier : editor.read();
+      const hasMask = typeof value === "string" && value.includes(MASK);
+      if (hasMask && this.#partlyHidden.includes(name)) editor.show([], STILL_MASKED);
       if (value !== undefined) values.set(name, value);
     }
     if (this.focusFault()) return undefined;

@@ -100,7 +100,7 @@ function valueIn(field, text, zone) {
       return numberIn(text);
     case "decimal":
       digitsOf(text);
-      return text;
+      return String(Number(text)) === text ? JSON.rawJSON(text) : text;
     case "json":
       return jsonIn(text);
     default:

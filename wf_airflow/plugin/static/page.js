@@ -5,8 +5,24 @@ import { BulkForm } from "./bulk.js";
 import { all, inputs } from "./dom.js";
 import { parse } from "./json.js";
 import { poll, revealSteps } from "./live.js";
-import { reporting, sayWhatWasKept } from "./notice.js";
+import { reporting, say, sayWhatWasKept } from "./notice.js";
+import { Outbox } from "./outbox.js";
 import { readable } from "./readable.js";
+
+/** The queue may have been left before it learnt what became of its last answers. */
+function sendLeftAnswers() {
+  /** @type {string[]} */
+  const problems = [];
+  /** @param {import("./outbox.js").Given} given @param {Verdict} verdict */
+  function report({ item }, { result, cause }) {
+    if (result === "saved") return;
+    const ending = result === "refused" ? " Review it again: your changes are kept." : "";
+    problems.push(`${item}: ${cause}${ending}`);
+    say("Some of your last answers were not saved:", problems, true);
+  }
+  const user = document.querySelector("[data-user]")?.getAttribute("data-user");
+  if (user) new Outbox(user, report, () => {}).release();
+}
 
 function drawForms() {
   for (const form of all("[data-form]")) new BulkForm(form);
@@ -33,6 +49,7 @@ document.addEventListener("submit", (event) => {
 for (const holder of all("[data-value]"))
   holder.append(readable(parse(holder.dataset.value ?? "")));
 sayWhatWasKept();
+sendLeftAnswers();
 drawForms();
 revealSteps();
 poll(drawForms);

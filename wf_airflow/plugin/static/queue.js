@@ -57,7 +57,7 @@ function draw(question) {
   one("#shown").replaceChildren(...(Object.keys(shown).length ? [readable(shown)] : []));
   one("#outcomes").replaceChildren(...question.outcomes.map(outcomeButton));
   const form = new AnswerForm(one("#fields"), question, recall(typedKey(id)));
-  form.show(faults.get(id) ?? []);
+  form.show(faults.get(id) ?? question.faults);
   return form;
 }
 
@@ -218,6 +218,8 @@ one("#again").addEventListener("click", () => {
 });
 addEventListener("error", ({ error }) => reporting(Promise.reject(error)));
 addEventListener("beforeunload", (event) => outbox.trouble && event.preventDefault());
+// A click on Airflow's own navigation removes this page, with no time left to send anything.
+addEventListener("blur", () => outbox.release());
 addEventListener("pagehide", () => {
   outbox.sendBlindly();
   supply.release(outbox.unsaved.map(({ id }) => id));

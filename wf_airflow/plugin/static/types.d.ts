@@ -56,6 +56,9 @@ interface Question {
   outcomes: string[];
   deadline: string | null;
   refusal: string | null;
+  /** The fields of the last answer, if the run could not use it, and what was wrong with them. */
+  refused: Fields;
+  faults: Fault[];
   note: string | null;
   itemUrl: string;
   answerUrl: string;
