@@ -7,24 +7,33 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from benchmarks.questions import review_queue
 from benchmarks.rows import Row
 from dev.private_airflow import ROOT, PrivateAirflow
 
 
-def on_airflow(scale: float, rounds: int) -> Iterator[Row]:
+@contextmanager
+def live_airflow() -> Iterator[PrivateAirflow]:
     with tempfile.TemporaryDirectory(prefix="wf-bench-") as home:
         settings = {
             "PYTHONPATH": str(ROOT),
             "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
         }
         with PrivateAirflow(Path(home), ROOT / "benchmarks/dags", settings) as airflow:
-            yield _whole_runs(airflow, scale)
-            yield from _pages(airflow, scale, rounds)
-            yield _shards(airflow, scale)
+            yield airflow
+
+
+def on_airflow(scale: float, rounds: int) -> Iterator[Row]:
+    with live_airflow() as airflow:
+        yield _whole_runs(airflow, scale)
+        yield from _pages(airflow, scale, rounds)
+        yield from review_queue(airflow, scale, rounds)
+        yield _shards(airflow, scale)
         yield _parsing(airflow.env, rounds)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import base64
+import random
 import resource
 import time
 from collections.abc import Awaitable, Callable
@@ -22,6 +24,11 @@ async def instant(number: int) -> int:
 async def uneven(number: int) -> int:
     await asyncio.sleep(0.2 if number % 20 == 0 else 0.01)
     return number + 1
+
+
+def text_of(seed: int, length: int) -> str:
+    """Random text, which compresses less well than prose does."""
+    return base64.b64encode(random.Random(seed).randbytes(length))[:length].decode()
 
 
 @dataclass(frozen=True, order=True)

@@ -2,11 +2,15 @@
 
 import os
 import time
+from datetime import timedelta
 
+from airflow.providers.standard.sensors.time_delta import TimeDeltaSensor
 from airflow.sdk import DAG, task
 
+import wf_core as wf
 from benchmarks.contenders.ours import fan_out_workflow
-from wf_airflow import WorkflowOperator, sharded_workflow
+from benchmarks.work import text_of
+from wf_airflow import WorkflowOperator, WorkflowResumeSensor, sharded_workflow
 
 
 def numbers(context, jinja_env):
@@ -61,6 +65,24 @@ with DAG("failing"):
     WorkflowOperator(
         task_id="run", workflow=skipping, handlers={"work": fail_some}, workflow_input=numbers
     )
+
+
+async def review(number):
+    return (await wf.ask("check", {"text": text_of(number, 2000)}, draft=number)).payload
+
+
+@wf.workflow
+async def reviews(numbers: list[int]):
+    return (await wf.foreach(numbers, review, max_active=32, max_outstanding=100_000)).count
+
+
+with DAG("asking"):
+    # It does not wake for an answer, which would take a core from the server.
+    asking = WorkflowOperator(
+        task_id="run", workflow=reviews, workflow_input=numbers, on_interrupt="stop"
+    )
+    later = TimeDeltaSensor(task_id="later", delta=timedelta(days=1), deferrable=True)
+    asking >> later >> WorkflowResumeSensor(task_id="resume", source=asking)
 
 for shards in (1, 2):
     with DAG(f"shards_{shards}"):
