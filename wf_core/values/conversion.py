@@ -33,6 +33,7 @@ ANY_STORABLE: Final[Classes] = frozenset(
 # Python refuses to print an integer of more than 4,300 digits.
 _MAX_INTEGER: Final = 10**4000
 _MIN_INTEGER: Final = -_MAX_INTEGER
+_SHORT_LIST: Final = 16
 
 
 class _NotJsonError(Exception):
@@ -96,6 +97,8 @@ class Conversion:
                 if len(fields) < len(value):
                     raise _NotJsonError("is in a dict with two keys that are the same as text.")
                 return fields
+            if len(value) > _SHORT_LIST and _is_json_already(value):
+                return value.copy()
             elements = []
             for key, member in enumerate(value):  # noqa: B007 - a refusal names the key
                 elements.append(self._convert(member, room - 1))
@@ -185,6 +188,16 @@ class Conversion:
             return list(value)
         adapter = foreign.adapter_for(type(value))
         return None if adapter is None else adapter.dump_python(value, mode="json")
+
+
+def _is_json_already(elements: list[Any]) -> bool:
+    """A quick test for a list of one simple type, such as a vector. It may miss some."""
+    kinds = set(map(type, elements))
+    if kinds == {float}:
+        return math.isfinite(sum(elements))
+    if kinds == {int}:
+        return bool(min(elements) > _MIN_INTEGER and max(elements) < _MAX_INTEGER)
+    return kinds == {str} and all(map(str.isascii, elements))
 
 
 def _text(value: str) -> str:
