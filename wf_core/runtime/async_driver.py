@@ -348,9 +348,9 @@ class AsyncDriver(CallExecutor):
             self._rate_limiter.leave(call, call.step.limit, error)
 
     async def flush(self) -> None:
-        """Wait until all that has happened so far is stored."""
+        """Wait until all that has happened so far is stored, and readers see it."""
         if self._writer is not None:
-            await self._wait_for(self._writer.flush())
+            await self._wait_for(self._writer.flush(publish=True))
 
     async def _wait_for(self, commit: Future[None]) -> None:
         if self._flushing is None or self._flushing[0] is not commit:

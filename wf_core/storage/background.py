@@ -30,6 +30,8 @@ _UNSAVED_PER_CALL: Final = 6
 MAX_STALL_SECONDS: Final = 2.0
 # An idle run still writes its head, and so learns if it has been taken over.
 HEARTBEAT_SECONDS: Final = 2.0
+# Where there are interim heads, a commit that readers see follows the last one after this long.
+PUBLISH_SECONDS: Final = 1.0
 _ENTRIES_PER_SEGMENT: Final = 20_000
 
 
@@ -76,6 +78,8 @@ class BackgroundWriter:
         self._finish: Callable[[Head], Attachments] | None = None
         self._closed: Future[None] = Future()
         self._taken = 0
+        self._publishes_at = 0.0
+        self._must_publish = self._has_unpublished = False
         self._moved_at = time.monotonic()
         self._stalls_at = self._moved_at + MAX_STALL_SECONDS
         self._free_until = self._moved_at + MAX_LAG_SECONDS
@@ -102,9 +106,13 @@ class BackgroundWriter:
             return None
         return (gathered <= most and self._flushing) or self.flush()
 
-    def flush(self) -> Future[None]:
-        """Gives a future that is done once all that is logged is stored, or cannot be."""
+    def flush(self, *, publish: bool = False) -> Future[None]:
+        """Gives a future that is done once all that is logged is stored, or cannot be.
+
+        With `publish`, readers then see it too.
+        """
         with self._lock:
+            self._must_publish |= publish
             if self._closed.done():
                 return self._closed
             if self._flush is None:
@@ -130,7 +138,7 @@ class BackgroundWriter:
         try:
             while (finish := self._finish) is None:
                 self._commit(None)
-                self._writer.remove_unlisted()
+                self._writer.remove_unlisted(only_some=True)
                 if not self._wake.wait(GATHER_SECONDS) and len(self._log) < _FEW_ENTRIES:
                     self._wake.wait(GATHER_SECONDS)
                 self._wake.clear()
@@ -165,24 +173,16 @@ class BackgroundWriter:
         head, log = self._writer.head, self._log
         with self._lock:
             is_wanted = self._flush is not None
+            must_publish, self._must_publish = self._must_publish, False
             self._flushing, self._flush = self._flush or Future(), None
         self._moved_at = began = time.monotonic()
         is_due = time.time() > head.updated_at + HEARTBEAT_SECONDS or is_wanted or finish
-        if log or self._attachments or is_due or self._display.has_other_questions():
-            # Questions are read before the log, so that none is shown before its record is stored.
-            attachments = self._attachments | self._display.questions()
-            self._attachments = {}
-            head.progress = self._display.progress()
-            self._store_log()
-            attachments |= self._display.attachments(final=finish is not None)
-            attachments |= finish(head) if finish else {}
-            self._options.before_commit(head)
-            secrets = self._writer.stores.privacy.secrets_found()
-            self._writer.attach(attachments | {"secrets": encode(secrets) if secrets else None})
-            self._writer.attach_catalog()
-            if self.error is not None:
-                raise self.error
-            self._writer.commit()
+        has_news = log or self._attachments or self._has_unpublished
+        if head.next_head and not must_publish and not finish and began < self._publishes_at:
+            if log:
+                self._commit_interim()
+        elif has_news or is_due or self._display.has_other_questions():
+            self._publish(finish)
         # However slow the store, each commit is followed by some time at full speed.
         self._taken, self._stalls_at = 0, time.monotonic() + MAX_STALL_SECONDS
         self._free_until = max(began + MAX_LAG_SECONDS, time.monotonic() + GATHER_SECONDS)
@@ -191,7 +191,34 @@ class BackgroundWriter:
                 self._flushing.set_result(None)
                 self._flushing = None
 
+    def _commit_interim(self) -> None:
+        self._store_log()
+        self._attach({})
+        self._writer.commit_interim()
+        self._has_unpublished = True
+
+    def _publish(self, finish: Callable[[Head], Attachments] | None) -> None:
+        head = self._writer.head
+        # Questions are read before the log, so that none is shown before its record is stored.
+        attachments = self._attachments | self._display.questions()
+        self._attachments = {}
+        self._store_log()
+        attachments |= self._display.attachments(final=finish is not None)
+        attachments |= finish(head) if finish else {}
+        self._options.before_commit(head)
+        self._attach(attachments)
+        self._writer.commit()
+        self._has_unpublished, self._publishes_at = False, time.monotonic() + PUBLISH_SECONDS
+
+    def _attach(self, attachments: Attachments) -> None:
+        secrets = self._writer.stores.privacy.secrets_found()
+        self._writer.attach(attachments | {"secrets": encode(secrets) if secrets else None})
+        self._writer.attach_catalog()
+        if self.error is not None:
+            raise self.error
+
     def _store_log(self) -> None:
+        self._writer.head.progress = self._display.progress()
         log = self._log
         self._taken = left = len(log)
         while left:

@@ -9,6 +9,8 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, Final, Generic, TypeVar
 
+from msgspec import Raw
+
 from wf_core.journal.keys import enclosing, is_inside
 from wf_core.journal.progress import FailedItem
 from wf_core.journal.trace import RESULT, Row, moment
@@ -17,6 +19,7 @@ from wf_core.storage.format import FULL_LEVEL, parse
 from wf_core.storage.part_failures import ListedFailure, list_names
 from wf_core.storage.reader import StoredRun
 from wf_core.storage.search import has_text
+from wf_core.storage.shared_values import has_reference
 from wf_core.storage.summary import Summary
 from wf_core.values import Json, decode, encode
 
@@ -52,7 +55,7 @@ class Filter:
         A quick look at JSON, which saves decoding most of what does not match.
         """
         return all(needle in encoded for needle in self._needles) and (
-            not self._text or self._text in encoded.decode().casefold()
+            not self._text or has_reference(encoded) or self._text in encoded.decode().casefold()
         )
 
     def takes(self, row: Row) -> bool:
@@ -140,7 +143,7 @@ class Trace:
     ) -> Iterator[tuple[int, Json]]:
         """Each item that was admitted, with its status. `wanted.node_id` names its loop."""
         for number, line in self._lines(
-            Filter(wanted.node_id, text=wanted.text, key=wanted.key), cursor
+            Filter(wanted.node_id, text=wanted.text, key=wanted.key, step_type="foreach"), cursor
         ):
             if not _ADMISSION.search(line):
                 continue
@@ -181,7 +184,7 @@ class Trace:
         names = b"|".join(re.escape(encode(frame)) for frame in loops)
         of_items = re.compile(rb",\d+,(?:%b)," % names)
         last_to_read = self._rows_before_last + summary.results_revised_until
-        for number, lines in self._segment_lines(Filter(), cursor) if loops else ():
+        for run, number, lines in self._segment_lines(Filter(), cursor) if loops else ():
             if len(found) == len(loops) and number >= last_to_read:
                 break
             counted = 0
@@ -191,6 +194,7 @@ class Trace:
                 row = parse(lines[start : lines.index(b"\n", start)], Row, "The trace")
                 is_last = row.step_type == RESULT or row.next_node_id == loops.get(row.frame_id, "")
                 if is_last and number >= cursor:
+                    row.output = Raw(run.shared_values.expand(bytes(row.output)))
                     found[row.frame_id] = number, _result_in(row)
         return found
 
@@ -206,12 +210,15 @@ class Trace:
         return sum(costs.values())
 
     def _lines(self, wanted: Filter, cursor: int) -> Iterator[tuple[int, bytes]]:
-        for first, lines in self._segment_lines(wanted, cursor):
+        for run, first, lines in self._segment_lines(wanted, cursor):
             numbered = islice(enumerate(lines.splitlines(), first), max(cursor - first, 0), None)
-            yield from ((number, line) for number, line in numbered if wanted.may_match(line))
+            found = ((number, line) for number, line in numbered if wanted.may_match(line))
+            if has_reference(lines):
+                found = (each for each in _expanded(run, found) if wanted.may_match(each[1]))
+            yield from found
 
-    def _segment_lines(self, wanted: Filter, cursor: int) -> Iterator[tuple[int, bytes]]:
-        """The lines of each segment that may match, with the number of its first row."""
+    def _segment_lines(self, wanted: Filter, cursor: int) -> Iterator[tuple[StoredRun, int, bytes]]:
+        """The lines of each segment that may match, after its run and its first row's number."""
         end = 0
         for position, (run, segment) in enumerate(self._segments):
             first, end = end, end + segment.rows
@@ -219,7 +226,15 @@ class Trace:
                 continue
             lines = self._small[position] if position in self._small else run.trace_lines(segment)
             if wanted.may_match(lines):
-                yield first, lines
+                yield run, first, lines
+
+
+def _expanded(run: StoredRun, lines: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
+    """A page needs only the first few, and a search needs all. So ever more are taken at once."""
+    count = 64
+    while some := dict(islice(lines, count)):
+        yield from zip(some, run.shared_values.expand_each(list(some.values())), strict=True)
+        count *= 4
 
 
 def _result_in(row: Row) -> Any:

@@ -64,7 +64,8 @@ class Blob(Struct, array_like=True):
 class Segment(Blob, omit_defaults=True):
     """A piece of the journal, in its first `journal_size` bytes, and of the trace.
 
-    With `parts`, its journal has the records of those parts, and none of the run's own.
+    With `parts`, its journal has the records of those parts, and none of the run's own. Its last
+    `values_size` bytes hold so many shared `values`, with the numbers from `first_value` on.
     """
 
     journal_size: int
@@ -72,6 +73,9 @@ class Segment(Blob, omit_defaults=True):
     errors: int
     level: int
     parts: list[str] | None = None
+    first_value: int = 0
+    values: int = 0
+    values_size: int = 0
 
 
 class CatalogEntry(Struct, array_like=True, omit_defaults=True):
@@ -110,6 +114,8 @@ class Head(Struct, kw_only=True):
     writer: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{0,8}$")] = ""
     # The number in the writer's next new name, or None once it has cleaned up.
     next_name: int | None = None
+    # Where the next interim head goes. One that is there replaces this head.
+    next_head: Name | None = None
     # Names that may hold something, although they are no longer listed.
     garbage: list[Name] = []
     is_encrypted: bool = msgspec.field(default=False, name="sealed")

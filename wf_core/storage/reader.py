@@ -6,9 +6,10 @@ import secrets
 import time
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Final, Protocol, TypeVar
 
 import msgspec
@@ -34,6 +35,7 @@ from wf_core.storage.format import (
     Segment,
 )
 from wf_core.storage.privacy import Privacy
+from wf_core.storage.shared_values import SharedValues, ValueList, has_reference
 from wf_core.storage.stores import RunStore
 from wf_core.storage.summary import Outline, Summary
 from wf_core.values import Json, encode, unpack
@@ -98,9 +100,17 @@ class RunStores:
             if head is None and slots[1] is None:
                 return None
             if head is not None and (None not in slots or head.sequence == 0):
-                return StoredRun(self, head)
+                return StoredRun(self, self._after_interim_heads(head))
             earlier_slots = slots
         raise stored.damaged(str(self), "its head is missing or unreadable")
+
+    def _after_interim_heads(self, head: Head) -> Head:
+        while head.next_head is not None:
+            later = stored.unpack_head(self.data.read(head.next_head) or b"", str(self))
+            if later is None or (later.next_name or 0) <= (head.next_name or 0):
+                break
+            head = later
+        return head
 
     def reopen(self) -> StoredRun:
         """The same as `open`, for a run that is known to have been stored."""
@@ -145,12 +155,19 @@ class StoredRun:
     stores: RunStores
     head: Head
 
+    @cached_property
+    def shared_values(self) -> SharedValues:
+        def read(segment: Segment) -> ValueList:
+            return _values_in(segment, self._read(segment))
+
+        return SharedValues(self.segments(), read, str(self.stores))
+
     def attachment(self, name: str) -> bytes | None:
         blob = self.head.attachments.get(name)
         if blob is None:
             return None
         data = self._read(blob)
-        return zlib.decompress(self._decrypt(data) if name in ENCRYPTED else data)
+        return self._expand(zlib.decompress(self._decrypt(data) if name in ENCRYPTED else data))
 
     def value(self, name: str, kind: type[T], default: T) -> T:
         data = self.attachment(name)
@@ -181,7 +198,8 @@ class StoredRun:
 
     def named_blob(self, entry: CatalogEntry) -> bytes:
         data = self._read(entry.blob)
-        return zlib.decompress(data if entry.name.startswith(FAILURE_LIST) else self._decrypt(data))
+        data = data if entry.name.startswith(FAILURE_LIST) else self._decrypt(data)
+        return self._expand(zlib.decompress(data))
 
     def names(self) -> list[str]:
         """All that may be stored for this run, its heads aside."""
@@ -212,19 +230,26 @@ class StoredRun:
             self.stores.heads.delete(name)
 
     def halves(self, segment: Segment) -> tuple[bytes, bytes]:
-        """The journal and the trace of a segment, as JSON Lines."""
-        data, split = self._read(segment), segment.journal_size
-        return zlib.decompress(self._decrypt(data[:split])), zlib.decompress(data[split:])
+        """The journal and the trace of a segment, as JSON Lines that may refer to shared values."""
+        journal, trace = self._compressed_halves(segment)
+        return zlib.decompress(self._decrypt(journal)), zlib.decompress(trace)
 
     def trace_lines(self, segment: Segment) -> bytes:
-        return zlib.decompress(self._read(segment)[segment.journal_size :])
+        return zlib.decompress(self._compressed_halves(segment)[1])
 
-    def rows(self, lines: bytes) -> list[Row]:
-        return self._decode(_ROWS, lines)
+    def _compressed_halves(self, segment: Segment) -> tuple[bytes, bytes]:
+        data, split = self._read(segment), segment.journal_size
+        if segment.values:
+            self.shared_values.note(segment, _values_in(segment, data))
+        return data[:split], data[split : len(data) - segment.values_size]
 
     def trace(self) -> Iterator[Row]:
-        for segment in self.segments():
-            yield from self.rows(self.trace_lines(segment))
+        for lines in map(self.trace_lines, self.segments()):
+            each: Iterable[bytes] = [lines]
+            if has_reference(lines):
+                each = self.shared_values.expand_each(lines.splitlines())
+            for expanded in each:
+                yield from self._decode(_ROWS, expanded)
 
     def journal(self, traced: dict[str, int]) -> Iterator[Record]:
         """The run's own records. On the way, `traced` gets the mark of each control step."""
@@ -233,7 +258,7 @@ class StoredRun:
             if segment.parts is None:
                 journal, trace = self.halves(segment)
                 traced.update(self.marks(trace))
-                yield from self._decode(_RECORDS, journal)
+                yield from self._decode(_RECORDS, self._expand(journal))
         if self.head.spent is not None:
             yield self.head.spent
         for _, entry in self.entries_to_cache():
@@ -247,7 +272,7 @@ class StoredRun:
         header = encode(part) + b"]"
         for chunk in (b"\n" + journal).split(b"\n" + PART_HEADER):
             if chunk.startswith(header):
-                yield from self._decode(_RECORDS, chunk[len(header) :])
+                yield from self._decode(_RECORDS, self._expand(chunk[len(header) :]))
 
     def entries_to_cache(self) -> Iterator[tuple[str, CacheEntry]]:
         """The results in its parts that the cache has not taken, each after its part."""
@@ -256,6 +281,9 @@ class StoredRun:
             journals = (self.halves(each)[0] for each in segments if part in (each.parts or ()))
             records = (record for each in journals for record in self.records_of_part(part, each))
             yield from ((part, entry) for entry in Journal(records).unsaved_entries.values())
+
+    def _expand(self, data: bytes) -> bytes:
+        return self.shared_values.expand(data) if has_reference(data) else data
 
     def _decode(self, decoder: msgspec.json.Decoder[Any], lines: bytes) -> list[Any]:
         try:
@@ -285,3 +313,7 @@ class StoredRun:
                 "Resume it where it was made, with the same key."
             )
         return self.stores.privacy.decrypt(data)
+
+
+def _values_in(segment: Segment, data: bytes) -> ValueList:
+    return ValueList.unpack(segment.first_value, data[len(data) - segment.values_size :])

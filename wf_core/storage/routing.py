@@ -60,6 +60,9 @@ class LogRouter:
             self._display.count_steps(rows)
             data = SegmentData(b"".join(chunks), trace, len(rows), errors, list(records))
             writer.segments.append(data)
+        # These come after the trace, so that they can refer to its values.
+        for blob in (entry for entry in entries if type(entry) is NamedBlob):
+            writer.put_named(blob.name, blob.data, {})
         writer.head.spent = self._spending.total()
         writer.head.parts_to_cache = sorted(set(self._part_to_cache.values()))
 
@@ -105,9 +108,8 @@ class LogRouter:
                 failures.store(part)
             case PartFailure(part, failure):
                 failures.add(part, failure)
-            case NamedBlob(name, data):
-                self._writer.stores.privacy.scan(data)
-                self._writer.put_named(name, data, {})
+            case NamedBlob():
+                self._writer.stores.privacy.scan(entry.data)
             case PartOpened():
                 records[entry.part].append(entry)
             case Cached():

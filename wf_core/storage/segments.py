@@ -8,6 +8,7 @@ from typing import Final, Protocol
 
 from wf_core.storage.format import FULL_LEVEL, Blob, Segment
 from wf_core.storage.reader import StoredRun
+from wf_core.storage.sharing import Sharing
 from wf_core.values import encode
 
 # Small segments are merged this many at a time, until they hold about `FULL_BYTES` of JSON.
@@ -26,14 +27,16 @@ class SegmentData:
     rows: int = 0
     errors: int = 0
     parts: list[str] | None = None
+    # The shared values that its trace has added: how many, and their size.
+    values: int = 0
+    value_bytes: int = 0
 
     def __len__(self) -> int:
-        return len(self.journal) + len(self.trace)
+        return len(self.journal) + len(self.trace) + self.value_bytes
 
 
 class BlobWriter(Protocol):
-    @property
-    def run(self) -> StoredRun: ...
+    run: StoredRun
 
     def encrypt(self, data: bytes) -> bytes: ...
 
@@ -53,13 +56,20 @@ class SegmentWriter:
         self._index_name = index_name
         run = writer.run
         self._index = run.value(index_name, list[Segment], [])
+        self._values = run.shared_values
         self._small = [
-            SegmentData(*run.halves(segment), segment.rows, segment.errors, segment.parts)
-            for segment in segments
-            if segment.level != FULL_LEVEL
+            SegmentData(*run.halves(s), s.rows, s.errors, s.parts, s.values, s.values_size)
+            for s in segments
+            if s.level != FULL_LEVEL
         ]
 
     def append(self, data: SegmentData) -> None:
+        values, first = self._values, self._values.count
+        if data.rows:
+            data.trace = Sharing(values, adds=True).lines(data.trace)
+        data.journal = Sharing(values, adds=False).lines(data.journal)
+        added = values.since(first).values
+        data.values, data.value_bytes = len(added), sum(map(len, added))
         self._merge(data, *self._to_merge(len(data)))
 
     def close_small(self) -> None:
@@ -79,14 +89,21 @@ class SegmentWriter:
             sum(piece.rows for piece in pieces),
             sum(piece.errors for piece in pieces),
             None if data.parts is None else list(parts),
+            sum(piece.values for piece in pieces),
+            sum(piece.value_bytes for piece in pieces),
         )
+        first_value = self._values.count - merged.values
+        values = self._values.since(first_value).pack()
         journal = writer.encrypt(zlib.compress(merged.journal, 1))
-        blob = writer.put(journal + zlib.compress(merged.trace, 1), beside_head=False)
+        blob = writer.put(journal + zlib.compress(merged.trace, 1) + values, beside_head=False)
         sizes = blob.size, blob.checksum, len(journal), merged.rows, merged.errors
-        segments.append(Segment(blob.name, *sizes, level, merged.parts))
+        of_values = (first_value, merged.values, len(values)) if values else ()
+        segments.append(Segment(blob.name, *sizes, level, merged.parts, *of_values))
         if level != FULL_LEVEL:
             self._small.append(merged)
-        elif len(segments) >= INDEX_AFTER:
+            return
+        self._values.stored_in(segments[-1])
+        if len(segments) >= INDEX_AFTER:
             self._index += segments
             segments.clear()
             writer.attach({self._index_name: encode(self._index)})

@@ -7,6 +7,9 @@ A store has no locks, so two writers keep out of each other's way by the order o
 writer stores its id as the owner, and then reads the head. An old writer stores a head, then reads
 the owner, and removes blobs only if it is still the owner. So it never removes a blob that the new
 writer's head lists. At most one more of its heads lands, late, and that has a lower epoch.
+
+A platform's store of heads may be too costly for every commit. Most commits then write an interim
+head beside the data, under a name that the head before it has given. They free no blob.
 """
 
 from __future__ import annotations
@@ -15,6 +18,7 @@ import math
 import secrets
 import time
 import zlib
+from collections import deque
 from collections.abc import Mapping
 from typing import Final
 
@@ -33,32 +37,38 @@ from wf_core.storage.format import (
 )
 from wf_core.storage.reader import StoredRun
 from wf_core.storage.segments import SegmentWriter
+from wf_core.storage.sharing import Sharing
 from wf_core.storage.summary import Cause
 from wf_core.values import encode
 
 _CATALOG_PAGE: Final = 256
+_REMOVED_AT_ONCE: Final = 4
 
 
 class RunWriter:
     """Takes a run over, and writes it. Its stores retry by themselves, so a failure is final."""
 
     def __init__(self, run: StoredRun) -> None:
+        self.run = run
         self.stores = run.stores
         self.head = head = run.head
         self._attached: dict[str, int] = {}
         # A name passes through these as the two slots stop listing it.
         self._replaced: list[str] = []
         self._in_one_slot: list[str] = []
-        self._unlisted: list[str] = []
+        self._unlisted: deque[str] = deque()
         # An earlier writer's late head may list its blobs, so those stay until this one ends.
         self._inherited: list[str] = []
         was_finished = head.next_name is None
         (self._unlisted if was_finished else self._inherited).extend(run.unlisted_names())
         head.epoch += 1
+        head.next_head = None
         head.writer, head.next_name = run.stores.owner or secrets.token_hex(4), 0
         self.commit()
         self.commit()
         self.segments = SegmentWriter(self, head.segments, INDEX)
+        run.shared_values.start_writing()
+        self._sharing = Sharing(run.shared_values, adds=False)
         self._own_segments: SegmentWriter | None = None
         self.catalog = run.catalog()
         # The names on each page of the catalog, the page of each name, and the changed pages.
@@ -67,10 +77,6 @@ class RunWriter:
         self._changed_pages: set[int] = set()
         for name in self.catalog:
             self._add_to_page(name)
-
-    @property
-    def run(self) -> StoredRun:
-        return StoredRun(self.stores, self.head)
 
     @property
     def own_segments(self) -> SegmentWriter:
@@ -84,7 +90,7 @@ class RunWriter:
 
     def put_named(self, name: str, data: bytes, causes: dict[str, Cause]) -> None:
         """Add a blob to the catalog, or replace it."""
-        packed = zlib.compress(data, 1)
+        packed = zlib.compress(self._sharing.lines(data), 1)
         packed = packed if name.startswith(FAILURE_LIST) else self.encrypt(packed)
         if name in self.catalog:
             self.retire(self.catalog[name].blob)
@@ -116,7 +122,7 @@ class RunWriter:
             if old is not None:
                 self.retire(old)
             if data is not None:
-                packed = zlib.compress(data, 1)
+                packed = zlib.compress(self._sharing.lines(data) if name == "output" else data, 1)
                 packed = self.encrypt(packed) if name in ENCRYPTED else packed
                 self.head.attachments[name] = self.put(
                     packed, beside_head=name.startswith(BESIDE_HEAD)
@@ -127,12 +133,30 @@ class RunWriter:
         self.stores.require_owner()
         head = self.head
         head.sequence += 1
-        head.updated_at = time.time()
-        head.garbage = [*self._replaced, *self._in_one_slot, *self._unlisted, *self._inherited]
-        self.stores.heads.write(HEAD_SLOTS[head.sequence % 2], pack_head(head))
+        self.stores.heads.write(HEAD_SLOTS[head.sequence % 2], self._packed_head())
         for name in self._in_one_slot:
             (self._unlisted if name.startswith(head.writer) else self._inherited).append(name)
         self._in_one_slot, self._replaced = self._replaced, []
+
+    def commit_interim(self) -> None:
+        """The same for a later writer, if `head.next_head` is set. Readers may not see it."""
+        name, self.head.next_head = self.head.next_head, None
+        assert name is not None
+        self._replaced.append(name)
+        self.stores.data.write(name, self._packed_head())
+
+    def _packed_head(self) -> bytes:
+        head = self.head
+        head.updated_at = time.time()
+        head.garbage = [*self._replaced, *self._in_one_slot, *self._unlisted, *self._inherited]
+        if head.next_name is None or self.stores.mirror is None:
+            head.next_head = None
+            return pack_head(head)
+        if head.next_head is None:
+            head.next_head = f"{head.writer}-{head.next_name}"
+            head.next_name += 1
+        head.garbage.append(head.next_head)
+        return pack_head(head)
 
     def commit_last(self) -> None:
         """A commit that no other may follow, so the mirror must have it too."""
@@ -140,12 +164,15 @@ class RunWriter:
         if self.stores.mirror is not None:
             self.stores.mirror.catch_up()
 
-    def remove_unlisted(self) -> None:
+    def remove_unlisted(self, *, only_some: bool = False) -> None:
+        """With `only_some`, it leaves the rest for later, so that the next commit need not wait."""
         if self.stores.mirror is not None and not self.stores.mirror.is_current:
             return
-        while self._unlisted:
-            self.stores.store_of(self._unlisted[-1]).delete(self._unlisted[-1])
-            self._unlisted.pop()
+        count = len(self._unlisted)
+        left = count - max(_REMOVED_AT_ONCE, count // 10) if only_some else 0
+        while len(self._unlisted) > max(left, 0):
+            self.stores.store_of(self._unlisted[0]).delete(self._unlisted[0])
+            self._unlisted.popleft()
 
     def clean_up(self) -> None:
         """After the last commit: make both slots agree, and remove what they do not list."""
@@ -153,7 +180,8 @@ class RunWriter:
         self.remove_unlisted()
         self.head.next_name = None
         self.commit_last()
-        self._unlisted, self._inherited = [*self._unlisted, *self._inherited], []
+        self._unlisted += self._inherited
+        self._inherited = []
         self.remove_unlisted()
 
     def encrypt(self, data: bytes) -> bytes:

@@ -14,10 +14,12 @@ from wf_airflow.worker.privacy import AirflowPrivacy
 from wf_core.compiler.compiler import compile_plan
 from wf_core.errors import StoreError
 from wf_core.runtime.invocation import Invocation
+from wf_core.storage import background
 from wf_core.storage.reader import RunStores
 
 
-def test_the_copy_of_a_head_is_written_seldom_opens_at_any_moment_and_ends_current():
+def test_the_copy_of_a_head_is_written_seldom_opens_at_any_moment_and_ends_current(monkeypatch):
+    monkeypatch.setattr(background, "PUBLISH_SECONDS", 0.01)
     written_at, state, rows = defaultdict(list), MemoryStore(), []
 
     class Bucket(MemoryStore):
@@ -42,6 +44,37 @@ def test_the_copy_of_a_head_is_written_seldom_opens_at_any_moment_and_ends_curre
     assert min(gaps) >= 0.1
     assert rows[0] < len(list(RunStores(bucket, bucket).open().trace())) == 201
     assert RunStores(bucket, bucket).open().head == RunStores(state, state).open().head
+
+
+@pytest.mark.parametrize("publish_seconds", [0.01, 60])
+def test_most_commits_spare_the_state_store_and_a_kill_loses_none(monkeypatch, publish_seconds):
+    monkeypatch.setattr(background, "PUBLISH_SECONDS", publish_seconds)
+    state, calls, kills = MemoryStore(), [], []
+
+    class Bucket(MemoryStore):
+        def write(self, name, data):
+            torn = self.blobs | {name: data[: len(data) // 2]}
+            kills.append((dict(state.blobs), torn, len(calls)))
+            super().write(name, data)
+
+    def work(payload, _ctx):
+        calls.append(payload)
+        time.sleep(0.002)
+        return payload
+
+    def run(state, bucket):
+        stores = RunStores(heads := MirroredStore(state, bucket), bucket, mirror=heads)
+        Invocation(plan, {"items": list(range(20))}, {"strict": True}, stores).run_sync()
+        return stores.open()
+
+    plan = compile_plan(document(loop("each", [call("work")])), [work])
+    run(state, Bucket())
+    assert publish_seconds < 1 or state.writes < 12
+    for state_left, bucket_left, made in kills:
+        calls[:] = [None] * made
+        stored = run(MemoryStore(state_left), bucket := MemoryStore(bucket_left))
+        assert len(calls) <= 21
+        assert set(bucket.blobs) == {"head-0", "head-1", "owner", *stored.listed_names()}
 
 
 @pytest.fixture

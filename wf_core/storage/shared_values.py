@@ -1,0 +1,193 @@
+"""The large values of a run. Each is stored once, and lines refer to it by its number.
+
+A value is a piece of JSON text, or a list of floats as doubles. It may refer to values with lower
+numbers. A reference is `[<tab>number]`: that is valid JSON, and no other JSON of ours has a tab.
+"""
+
+from __future__ import annotations
+
+import heapq
+import re
+import struct
+import threading
+import zlib
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Final
+
+from msgspec import Struct, field, msgpack
+
+from wf_core.storage.format import FULL_LEVEL, Segment, damaged
+from wf_core.values import encode
+
+KEY_BYTES: Final = 16
+# What starts a value that holds doubles. Text never has this byte.
+DOUBLES: Final = b"\0"
+_REFERENCE: Final = re.compile(rb"\[\t(\d+)\]")
+_SEGMENTS_KEPT: Final = 12
+# The numbers of between one and two times so many values are remembered.
+_KEYS_KEPT: Final = 100_000
+
+
+def reference_to(number: int) -> bytes:
+    return b"[\t%d]" % number
+
+
+def has_reference(data: bytes) -> bool:
+    return b"\t" in data
+
+
+class ValueList(Struct):
+    """Values with numbers in a row, from `first` on, and the hash of each."""
+
+    first: int = 0
+    values: list[bytes] = field(default_factory=list)
+    keys: list[bytes] = field(default_factory=list)
+
+    def pack(self) -> bytes:
+        """Doubles are left out of the compression, which would only cost time."""
+        if not self.values:
+            return b""
+        texts = [None if value.startswith(DOUBLES) else value for value in self.values]
+        doubles = [value for value in self.values if value.startswith(DOUBLES)]
+        compressed = zlib.compress(msgpack.encode(texts), 1)
+        return msgpack.encode((b"".join(self.keys), compressed, doubles))
+
+    @classmethod
+    def unpack(cls, first: int, data: bytes) -> ValueList:
+        if not data:
+            return cls(first)
+        keys, compressed, doubles = msgpack.decode(data, type=tuple[bytes, bytes, list[bytes]])
+        texts = msgpack.decode(zlib.decompress(compressed), type=list[bytes | None])
+        others = iter(doubles)
+        values = [next(others) if text is None else text for text in texts]
+        starts = range(0, len(keys), KEY_BYTES)
+        return cls(first, values, [keys[start : start + KEY_BYTES] for start in starts])
+
+
+class SharedValues:
+    """Finds a run's values by their numbers, and the numbers of recent ones by their hashes.
+
+    `read` gives the values of a segment. Any thread may read, while one writes.
+    """
+
+    def __init__(
+        self, segments: Iterable[Segment], read: Callable[[Segment], ValueList], where: str
+    ) -> None:
+        self._segments = [segment for segment in segments if segment.values]
+        self._read = read
+        self._where = where
+        self._lock = threading.Lock()
+        # By their segment's name. Those of small segments stay, as a writer soon removes these.
+        self._kept: dict[str, ValueList] = {}
+        self._kept_small: dict[str, ValueList] = {}
+        self._numbers: dict[bytes, int] = {}
+        self._older_numbers: dict[bytes, int] = {}
+        last = self._segments[-1] if self._segments else None
+        # The values that are in no full segment yet. Only a writer has any.
+        self._latest = ValueList(last.first_value + last.values if last else 0)
+
+    @property
+    def count(self) -> int:
+        return self._latest.first + len(self._latest.values)
+
+    def note(self, segment: Segment, found: ValueList) -> ValueList:
+        """Keep the values of a segment that was read."""
+        kept = self._kept if segment.level == FULL_LEVEL else self._kept_small
+        with self._lock:
+            if kept.pop(segment.name, None) is None:
+                self._numbers.update(zip(found.keys, range(found.first, self.count), strict=False))
+                self._limit_keys()
+            kept[segment.name] = found
+            if len(self._kept) > _SEGMENTS_KEPT:
+                del self._kept[next(iter(self._kept))]
+        return found
+
+    def expand(self, data: bytes) -> bytes:
+        """The JSON, with each reference replaced by its value."""
+        return next(self.expand_each([data])) if has_reference(data) else data
+
+    def expand_each(self, lines: Sequence[bytes]) -> Iterator[bytes]:
+        """This reads each segment at most once, for all the lines."""
+        values = self._gather(lines)
+
+        def text_of(reference: re.Match[bytes]) -> bytes:
+            value = values[int(reference[1])]
+            if value.startswith(DOUBLES):
+                return encode(struct.unpack_from(f"<{len(value) // 8}d", value, len(DOUBLES)))
+            return expanded(value)
+
+        def expanded(data: bytes) -> bytes:
+            return _REFERENCE.sub(text_of, data) if has_reference(data) else data
+
+        return map(expanded, lines)
+
+    def _gather(self, lines: Sequence[bytes]) -> dict[int, bytes]:
+        """The values that the lines refer to, and those that these do. The highest come first."""
+        wanted = [-number for line in lines for number in _numbers_in(line)]
+        heapq.heapify(wanted)
+        found: dict[int, bytes] = {}
+        holder = ValueList()
+        while wanted:
+            number = -heapq.heappop(wanted)
+            if number in found:
+                continue
+            if not 0 <= number - holder.first < len(holder.values):
+                holder = self._holder_of(number)
+            value = found[number] = holder.values[number - holder.first]
+            for inner in () if value.startswith(DOUBLES) else _numbers_in(value):
+                if inner >= number:
+                    raise damaged(self._where, f"its value {number} refers to a later one")
+                heapq.heappush(wanted, -inner)
+        return found
+
+    def _holder_of(self, number: int) -> ValueList:
+        holder = self._latest
+        if number < holder.first and self._segments:
+            at = bisect_right(self._segments, number, key=lambda each: each.first_value) - 1
+            segment = self._segments[at]
+            kept = self._kept.get(segment.name) or self._kept_small.get(segment.name)
+            holder = self.note(segment, kept or self._read(segment))
+        if not 0 <= number - holder.first < len(holder.values):
+            raise damaged(self._where, f"its value {number} is missing")
+        return holder
+
+    # For the writer.
+
+    def start_writing(self) -> None:
+        """Small segments are soon merged away, so their values are held from now on."""
+        while self._segments and self._segments[-1].level != FULL_LEVEL:
+            read, later = self._holder_of(self._segments[-1].first_value), self._latest
+            self._latest = ValueList(read.first, read.values + later.values, read.keys + later.keys)
+            self._segments.pop()
+
+    def number_of(self, key: bytes) -> int | None:
+        number = self._numbers.get(key)
+        if number is None and (number := self._older_numbers.get(key)) is not None:
+            self._numbers[key] = number
+        return number
+
+    def add(self, key: bytes, value: bytes) -> int:
+        number = self._numbers[key] = self.count
+        self._latest.values.append(value)
+        self._latest.keys.append(key)
+        return number
+
+    def since(self, first: int) -> ValueList:
+        start = first - self._latest.first
+        return ValueList(first, self._latest.values[start:], self._latest.keys[start:])
+
+    def stored_in(self, full: Segment) -> None:
+        """All the latest values are now in this segment, which stays."""
+        if full.values:
+            self._segments.append(full)
+            self._latest = ValueList(self.count)
+            self._limit_keys()
+
+    def _limit_keys(self) -> None:
+        if len(self._numbers) > _KEYS_KEPT:
+            self._older_numbers, self._numbers = self._numbers, {}
+
+
+def _numbers_in(data: bytes) -> Iterable[int]:
+    return map(int, _REFERENCE.findall(data)) if has_reference(data) else ()
