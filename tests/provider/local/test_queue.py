@@ -13,6 +13,14 @@ def accept(run, question, user="admin", outcome="accept"):
     run.post("/answers", {"answers": answers}, user=user).raise_for_status()
 
 
+def wait_until_answered(visitor, run):
+    def is_answered():
+        visitor.page.wait_for_timeout(100)  # Playwright holds a page's requests unless it runs.
+        return not run.get("/interrupts").json()["interrupts"]
+
+    run.until(is_answered, "the last answer")
+
+
 def test_a_draft_is_read_whole_corrected_field_by_field_and_never_lost(airflow, browser):
     run = Run(airflow, "invoicing", count=3)
     draft = run.reach("deferred").questions(3)[0]["draft"] | {"number": "12345678901234567891"}
@@ -116,6 +124,7 @@ def test_three_hundred_drafts_take_a_key_each_and_none_is_called_saved_too_soon(
         visitor.press("2")
         # An answer that could still be undone is sent as its page closes.
         visitor.open_inbox()
+        wait_until_answered(visitor, run)
         results = run.succeed().output()["value"]
 
         tab = visitor.open_tab(run)
@@ -160,6 +169,7 @@ def test_typing_stays_with_its_question_and_no_mask_replaces_a_secret(airflow, b
         reply.fill("Hello")
         visitor.press("Control+Enter")
         page.get_by_role("link", name="Back to the list").click()
+        wait_until_answered(visitor, run)
         first, second = run.succeed().output()["value"]
     assert second == first | {"reply": "Hello", "size": 2.5}
     assert (second["api_key"], second["server"]["password"]) == ("real-key", "real-password")
