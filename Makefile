@@ -32,8 +32,17 @@ lint: $(VENV)/.test node_modules/.installed
 	npx --no-install biome ci --error-on-warnings
 	npx --no-install tsc
 
-bench: $(VENV)/.bench
+PEER_SERVERS := $(if $(shell command -v micromamba),$(VENV)/temporal) $(if $(shell command -v npm),$(VENV)/restate)
+
+bench: $(VENV)/.bench $(PEER_SERVERS)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+$(VENV)/temporal: | $(BIN)/uv
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge temporalio-cli
+
+# Its install script only reports usage.
+$(VENV)/restate: | $(BIN)/uv
+	npm install --silent --prefix $@ --ignore-scripts --no-package-lock --no-audit --no-fund @restatedev/restate-server@1.8.1
 
 node_modules/.installed: package.json
 	npm install --silent --no-package-lock --no-audit --no-fund

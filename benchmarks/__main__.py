@@ -5,14 +5,18 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from benchmarks import cache, engine, live, sources
+from benchmarks import cache, engine, live, payloads, peers, sources
 from benchmarks.chart import chart
 
 SECTIONS = {
     section.__name__: section
     for section in (
+        peers.durable_peers,
+        peers.langgraph_on_disk,
+        payloads.payloads,
+        payloads.shapes,
+        payloads.tenfold,
         engine.in_memory,
-        engine.on_disk,
         engine.bodies,
         cache.cache_hits,
         engine.loop,
@@ -26,20 +30,21 @@ SECTIONS = {
     )
 }
 
-# It takes over half an hour, so it runs only when it is named.
-DEFAULT = [name for name in SECTIONS if name != "ten_million"]
+# These take long, so they run only when they are named.
+LONG = ("tenfold", "sources", "ten_million")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=DEFAULT)
+    parser.add_argument("--only", nargs="+", choices=SECTIONS)
     parser.add_argument("--tiny", action="store_true", help="only check that it all runs")
     parser.add_argument("--chart", type=Path, help="also draw a chart into this SVG file")
     args = parser.parse_args()
     scale, rounds = (0.01, 1) if args.tiny else (1, 5)
     print("| work | wf-airflow | beside | ratio | target |\n" + "| --- " * 5 + "|")
     rows = []
-    for name in args.only:
+    left_out = ("ten_million",) if args.tiny else LONG
+    for name in args.only or [name for name in SECTIONS if name not in left_out]:
         for row in SECTIONS[name](scale, rounds):
             rows.append(row)
             print(f"| {' | '.join(row.cells())} |", flush=True)

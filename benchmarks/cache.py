@@ -32,14 +32,14 @@ def cache_hits(scale: float, rounds: int) -> Iterator[Row]:
 
 def _row(name: str, url: str, scale: float, rounds: int) -> Row:
     size, entries = int(10_000 * scale), int(1_000_000 * scale)
-    contest(Entry("ours.cache_misses", size, True, database=url), rounds=1)
+    contest(Entry("ours.cache_misses", size, True, server=url), rounds=1)
     engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
     with engine.begin() as connection:
         fill = sqlalchemy.text(_FILL.format(key=_KEYS[engine.name]))
         connection.execute(fill, {"count": entries - size})
         connection.exec_driver_sql("ANALYZE")
     hits, calls = contest(
-        Entry("ours.cache_hits", size, True, database=url),
+        Entry("ours.cache_hits", size, True, server=url),
         Entry("ours.one_call_in_body", size, True),
         rounds=rounds,
     )

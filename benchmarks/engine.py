@@ -31,21 +31,9 @@ def in_memory(scale: float, rounds: int) -> Iterator[Row]:
             yield Row(work, "µs an item", ours, "asyncio", floor, "within", None)
 
 
-def on_disk(scale: float, rounds: int) -> Iterator[Row]:
-    size = int(10_000 * scale)
-    contenders = ("ours.fan_out", "ours.strict", LANGGRAPH, "on_dbos.fan_out")
-    ours, strict, *peers = contest(*(Entry(c, size, True) for c in contenders), rounds=rounds)
-    for name, peer in zip(("LangGraph with SQLite", "DBOS"), peers, strict=True):
-        for work, measure, target in (("on disk", ours, 20), ("on disk, strict", strict, 5)):
-            figures = _each(measure, size), name, _each(peer, size)
-            yield Row(f"fan-out of {size:,} {work}", "µs an item", *figures, "faster", target)
-        figures = ours.stored_bytes / size, name, peer.stored_bytes / size
-        yield Row("stored size, with the trace", "bytes an item", *figures, "faster", 1)
-
-
 def bodies(scale: float, rounds: int) -> Iterator[Row]:
     # The two figures are close, so many short rounds keep the machine's drift out of their ratio.
-    size, rounds = int(2000 * scale), rounds * 4
+    size, rounds = int(2000 * scale), rounds * 2
     contenders = ("ours.three_calls_in_body", "ours.three_calls_in_document")
     for where, stored in (("in memory", False), ("on disk", True)):
         body, document = contest(*(Entry(c, size, stored) for c in contenders), rounds=rounds)
@@ -87,7 +75,8 @@ def growth(scale: float, rounds: int) -> Iterator[Row]:
     ):
         few, many = contest(*(Entry(contender, n, stored) for n in (small, large)), rounds=rounds)
         figures = _each(many, large), f"at {small:,}", _each(few, small)
-        yield Row(f"{large:,} items, {work}", "µs an item", *figures, "within", 1.3)
+        target = 1.2 if work == "concurrent" else 1.3
+        yield Row(f"{large:,} items, {work}", "µs an item", *figures, "within", target)
 
 
 def memory(scale: float, _rounds: int) -> Iterator[Row]:

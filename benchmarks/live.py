@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -33,8 +34,9 @@ def on_airflow(scale: float, rounds: int) -> Iterator[Row]:
         yield _whole_runs(airflow, scale)
         yield from _pages(airflow, scale, rounds)
         yield from review_queue(airflow, scale, rounds)
+        yield _requests(airflow, scale)
         yield _shards(airflow, scale)
-        yield _parsing(airflow.env, rounds)
+        yield from _parsing(airflow.env, rounds)
 
 
 def _run(airflow: PrivateAirflow, dag_id: str, size: int, task_id: str = "run") -> tuple[str, Any]:
@@ -104,12 +106,28 @@ def _shards(airflow: PrivateAirflow, scale: float) -> Row:
     )
 
 
-def _parsing(env: dict[str, str], rounds: int) -> Row:
-    def took(kind: str) -> float:
-        command = [sys.executable, "-m", "benchmarks.parsing", kind]
-        return min(
-            float(subprocess.check_output(command, env=env).split()[-1]) for _ in range(rounds)
-        )
+def _requests(airflow: PrivateAirflow, scale: float) -> Row:
+    """All that the API server's log has from workers, while the task's calls are made."""
+    _, results = _run(airflow, "busy", size := int(10_000 * scale))
+    _check([item["result"] for item in results], range(1, size + 1))
+    began, ended = results[0]["at"], results[-1]["at"]
+    log = (airflow.home / "api-server.log").read_text()
+    stamps = re.findall(r"^(\S+Z) .* path=/execution/", log, re.MULTILINE)
+    if not stamps:
+        raise AssertionError("The API server's log shows no request.")
+    count = sum(began <= datetime.fromisoformat(stamp).timestamp() <= ended for stamp in stamps)
+    figures = count / (ended - began), "limit", 5
+    return Row("a busy task's requests to Airflow's API", "a second", *figures, "within", 1)
 
-    figures = took("workflow"), "50 `EmptyOperator`s, plus 1 s", took("empty") + 1
-    return Row("parsing 50 workflow tasks", "s", *figures, "within", 1)
+
+def _parsing(env: dict[str, str], rounds: int) -> Iterator[Row]:
+    for kind, work, limit in (
+        ("python", "in plain Python", 1),
+        ("shared-yaml", "that share a YAML of 200 steps", 1),
+        ("builder", "with 20 builder calls each", 0.32),
+        ("own-yaml", "with a YAML of 200 steps each", 4),
+    ):
+        command = [sys.executable, "-m", "benchmarks.parsing", kind]
+        outputs = (subprocess.check_output(command, env=env) for _ in range(min(rounds, 3)))
+        took = min(float(output.split()[-1]) for output in outputs)
+        yield Row(f"parsing 50 tasks {work}", "s", took, "limit", limit, "within", 1)

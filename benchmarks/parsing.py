@@ -1,27 +1,68 @@
-"""Prints the seconds that a new process takes to declare a DAG of 50 tasks of one kind."""
+"""Prints the seconds that a new process takes to declare a DAG of 50 workflow tasks of one kind."""
+
+from __future__ import annotations
 
 import sys
+import tempfile
 import time
+from pathlib import Path
+from typing import Any
 
 from airflow.sdk import DAG
 
+TASKS = 50
 
-def declare(kind: str) -> None:
+
+def _yaml(name: str) -> str:
+    """A document of 200 calls in a row."""
+    steps = [f"step_{number}" for number in range(200)]
+    text = f"name: {name}\nstate_schema:\n  type: object\n  properties:\n"
+    text += "    count: {type: integer, default: 0}\nstart: step_0\nnodes:\n"
+    for step in steps:
+        text += f"  - id: {step}\n    type: node\n    node: work\n"
+        text += "    input:\n      - {target: number, path: state.count}\n"
+        text += "    output:\n      - {source: number, target: state.count}\n"
+    text += "edges:\n"
+    for step, following in zip(steps, [*steps[1:], "__end__"], strict=True):
+        text += f"  - {{from: {step}, outcome: ok, to: {following}}}\n"
+    return text
+
+
+def _options(kind: str, number: int, folder: Path) -> dict[str, Any]:
+    import wf_core as wf
+    from wf_core import flow
+
+    if kind.endswith("yaml"):
+        path = folder / f"{0 if kind == 'shared-yaml' else number}.yaml"
+        return {"workflow": path, "handlers": {"work": lambda payload, _ctx: payload}}
+
+    @wf.node
+    async def work(number: int) -> int:
+        return number + 1
+
+    async def body(count: int) -> int:
+        return await work(count)
+
+    def built(count: int) -> dict[str, Any]:
+        for _ in range(20):
+            count = work(count)
+        return {"count": count}
+
+    return {"workflow": wf.workflow(body) if kind == "python" else flow.workflow(built)}
+
+
+def declare(kind: str, folder: Path) -> None:
+    from wf_airflow import WorkflowOperator
+
     with DAG("parsing"):
-        for number in range(50):
-            if kind == "empty":
-                from airflow.providers.standard.operators.empty import EmptyOperator
-
-                EmptyOperator(task_id=f"task_{number}")
-            else:
-                from benchmarks.contenders.ours import fan_out_workflow
-                from wf_airflow import WorkflowOperator
-
-                options = {"workflow": fan_out_workflow(), "handlers": {"work": print}}
-                WorkflowOperator(task_id=f"task_{number}", **options)
+        for number in range(TASKS):
+            WorkflowOperator(task_id=f"task_{number}", **_options(kind, number, folder))
 
 
 if __name__ == "__main__":
-    began = time.perf_counter()
-    declare(sys.argv[1])
-    print(time.perf_counter() - began)
+    with tempfile.TemporaryDirectory(prefix="wf-bench-") as temporary:
+        for each in range(TASKS):
+            Path(temporary, f"{each}.yaml").write_text(_yaml(f"job_{each}"))
+        began = time.perf_counter()
+        declare(sys.argv[1], Path(temporary))
+        print(time.perf_counter() - began)

@@ -14,7 +14,7 @@ from benchmarks import work
 from benchmarks.work import Measure, Trial
 
 # An entry that has run for this long gets no further round.
-ENOUGH_SECONDS = 15
+ENOUGH_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -25,16 +25,15 @@ class Entry:
     size: int
     stored: bool = False
     work: work.Work = work.instant
-    database: str | None = None
+    server: str | None = None
 
     def run_here(self) -> Measure:
         module, function = self.contender.split(".")
         contend = getattr(importlib.import_module(f"benchmarks.contenders.{module}"), function)
         with tempfile.TemporaryDirectory(prefix="wf-bench-") as folder:
-            if module != "on_dbos":  # It launches once in a process, which is its warm-up.
-                warm_up = Trial(5, work.instant, self._folder(folder, "warm-up"), self.database)
-                asyncio.run(contend(warm_up))
-            trial = Trial(self.size, self.work, self._folder(folder, "run"), self.database)
+            warm_up = Trial(5, work.instant, self._folder(folder, "warm-up"), self.server)
+            asyncio.run(contend(warm_up))
+            trial = Trial(self.size, self.work, self._folder(folder, "run"), self.server)
             return asyncio.run(contend(trial))
 
     def _folder(self, parent: str, name: str) -> Path | None:

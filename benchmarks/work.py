@@ -31,21 +31,40 @@ def text_of(seed: int, length: int) -> str:
     return base64.b64encode(random.Random(seed).randbytes(length))[:length].decode()
 
 
+async def slow(number: int) -> int:
+    await asyncio.sleep(0.05)
+    return number + 1
+
+
+async def in_lanes(
+    numbers: list[int], run: Callable[[list[int]], Awaitable[list[int]]]
+) -> list[int]:
+    """Give every 32nd number to each of 32 workflows, which is the peers' lightest form."""
+    lanes = await asyncio.gather(*(run(numbers[first::WIDTH]) for first in range(WIDTH)))
+    return [lanes[position % WIDTH][position // WIDTH] for position in range(len(numbers))]
+
+
 @dataclass(frozen=True, order=True)
 class Measure:
     seconds: float
     stored_bytes: int = 0
     peak_bytes: int = 0
+    # What the payloads take, each counted once, and all that was written to the store.
+    data_bytes: int = 0
+    written_bytes: int = 0
 
 
 @dataclass
 class Trial:
-    """`folder` is empty, and is given only to a contender that is to store its run."""
+    """`folder` is empty, and is given only to a contender that is to store its run.
+
+    `server` is the address of the database or server that it uses.
+    """
 
     size: int
     work: Work
     folder: Path | None
-    database: str | None = None
+    server: str | None = None
 
     def __post_init__(self) -> None:
         self.numbers = list(range(self.size))

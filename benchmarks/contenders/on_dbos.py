@@ -1,43 +1,26 @@
-"""DBOS on SQLite, its default: async steps gathered in one workflow, which is its lightest form.
-
-Steps must start in a fixed order, so they go in batches.
-"""
+"""DBOS on PostgreSQL, which it advises for production, with async steps."""
 
 import asyncio
-import sqlite3
-from contextlib import closing
-from dataclasses import replace
 
 from dbos import DBOS
 
-from benchmarks.work import WIDTH, Measure, Trial
+from benchmarks.work import WIDTH, Measure, Trial, in_lanes
 
 
-async def fan_out(trial: Trial) -> Measure:
-    assert trial.folder is not None
-    path = trial.folder / "runs.sqlite"
-    DBOS(config={"name": "bench", "system_database_url": f"sqlite:///{path}", "log_level": "ERROR"})
+async def three_calls(trial: Trial) -> Measure:
+    settings = {"system_database_url": trial.server, "sys_db_pool_size": WIDTH}
+    DBOS(config={"name": "bench", "log_level": "ERROR", **settings})
 
     @DBOS.step(name="work")
     async def work(number: int) -> int:
         return await trial.work(number)
 
-    @DBOS.workflow(name="benchmark")
-    async def benchmark(numbers: list[int]) -> list[int]:
-        results = []
-        for first in range(0, len(numbers), WIDTH):
-            results += await asyncio.gather(*map(work, numbers[first : first + WIDTH]))
-        return results
-
-    def size() -> int:
-        with closing(sqlite3.connect(path)) as database:
-            query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-            return int(database.execute(query).fetchone()[0])
+    @DBOS.workflow(name="lane")
+    async def lane(numbers: list[int]) -> list[int]:
+        return [await work(await work(await work(number))) - 2 for number in numbers]
 
     await asyncio.to_thread(DBOS.launch)
-    empty = size()
     with trial:
-        results = await benchmark(trial.numbers)
-    measure = replace(trial.measure(results), stored_bytes=size() - empty)
-    DBOS.destroy()
-    return measure
+        results = await in_lanes(trial.numbers, lane)
+    await asyncio.to_thread(DBOS.destroy, destroy_registry=True)
+    return trial.measure(results)

@@ -1,12 +1,13 @@
 """LangGraph: map-reduce with `Send`, in memory or with its SQLite checkpointer."""
 
 import operator
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import Annotated, TypedDict
 
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import END, START, StateGraph
-from langgraph.types import Send
+from langgraph.types import Command, Send
 
 from benchmarks.work import WIDTH, Measure, Trial
 
@@ -28,6 +29,30 @@ async def fan_out(trial: Trial) -> Measure:
         return [Send("work", {"count": number}) for number in state["numbers"]]
 
     graph = StateGraph(FanOut).add_node(work).add_conditional_edges(START, spread, ["work"])
+    return await _run(trial, graph)
+
+
+async def three_calls(trial: Trial) -> Measure:
+    """Each call is a node, which sends its item on to the next."""
+
+    def sending_to(following: str) -> Callable[[Count], Awaitable[Command]]:
+        async def work(item: Count) -> Command:
+            return Command(goto=Send(following, {"count": await trial.work(item["count"])}))
+
+        return work
+
+    async def third(item: Count) -> dict[str, list[int]]:
+        return {"results": [await trial.work(item["count"]) - 2]}
+
+    async def spread(state: FanOut) -> list[Send]:
+        return [Send("first", {"count": number}) for number in state["numbers"]]
+
+    graph = StateGraph(FanOut).add_node(third).add_conditional_edges(START, spread, ["first"])
+    graph.add_node("first", sending_to("second")).add_node("second", sending_to("third"))
+    return await _run(trial, graph)
+
+
+async def _run(trial: Trial, graph: StateGraph) -> Measure:
     async with AsyncExitStack() as stack:
         saver = None
         if trial.folder:

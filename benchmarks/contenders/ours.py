@@ -10,7 +10,7 @@ from benchmarks.work import WIDTH, Measure, Trial
 from wf_core import END, Workflow, execute_workflow_async, flow, foreach, node, workflow
 
 
-def _document(
+def document(
     field: str, schema: dict[str, Any], nodes: list[Any], *edges: str, per_item: Sequence[str] = ()
 ) -> Workflow:
     fields = {field: schema} | {name: {"scope": "item"} for name in per_item}
@@ -26,7 +26,7 @@ def _document(
     )
 
 
-def _call(source: str, target: str) -> dict[str, Any]:
+def call_step(source: str, target: str) -> dict[str, Any]:
     return {
         "id": "work",
         "type": "node",
@@ -40,31 +40,27 @@ def fan_out_workflow(mode: str = "concurrent") -> Workflow:
     each = {"id": "each", "type": "foreach", "over": "input.numbers", "as": "number", "mode": mode}
     if mode == "concurrent":
         each["concurrent"] = {"max_active": WIDTH, "max_outstanding": WIDTH}
-    return _document(
+    return document(
         "results",
         {"type": "array", "reducer": "wf.std.append"},
-        [each, _call("context.number", "state.results")],
+        [each, call_step("context.number", "state.results")],
         *("each loop work", "work ok each", f"each done {END}"),
     )
 
 
-async def _run(trial: Trial, document: Workflow, **options: Any) -> Any:
+async def _run(trial: Trial, made: Workflow, **options: Any) -> Any:
     async def work(payload: dict[str, int], _ctx: object) -> dict[str, int]:
         return {"number": await trial.work(payload["number"])}
 
     with trial:
         run = await execute_workflow_async(
-            document, {"numbers": trial.numbers}, {"work": work}, store=trial.folder, **options
+            made, {"numbers": trial.numbers}, {"work": work}, store=trial.folder, **options
         )
     return run.output
 
 
 async def fan_out(trial: Trial) -> Measure:
     return trial.measure((await _run(trial, fan_out_workflow()))["results"])
-
-
-async def strict(trial: Trial) -> Measure:
-    return trial.measure((await _run(trial, fan_out_workflow(), strict=True))["results"])
 
 
 async def serial(trial: Trial) -> Measure:
@@ -112,10 +108,10 @@ def _three_handlers(trial: Trial) -> list[Callable[[int], Awaitable[int]]]:
     return [first, second, third]
 
 
-async def _run_three(trial: Trial, made: Workflow, handlers: list[Any]) -> Measure:
+async def _run_three(trial: Trial, made: Workflow, handlers: list[Any], **options: Any) -> Measure:
     with trial:
         run = await execute_workflow_async(
-            made, {"numbers": trial.numbers}, handlers, store=trial.folder
+            made, {"numbers": trial.numbers}, handlers, store=trial.folder, **options
         )
     return trial.measure(run.output["results"])
 
@@ -131,7 +127,7 @@ async def one_call_in_body(trial: Trial, cache: float | None = None) -> Measure:
 
     with trial:
         run = await execute_workflow_async(
-            benchmark, {"numbers": trial.numbers}, store=trial.folder, database=trial.database
+            benchmark, {"numbers": trial.numbers}, store=trial.folder, database=trial.server
         )
     return trial.measure(run.output["results"])
 
@@ -146,7 +142,7 @@ async def cache_hits(trial: Trial) -> Measure:
     return await one_call_in_body(trial, cache=3600)
 
 
-async def three_calls_in_body(trial: Trial) -> Measure:
+def three_calls_workflow(trial: Trial) -> Workflow:
     first, second, third = _three_handlers(trial)
 
     async def each(number: int) -> int:
@@ -156,7 +152,15 @@ async def three_calls_in_body(trial: Trial) -> Measure:
     async def benchmark(numbers: list[int]) -> dict[str, Any]:
         return {"results": (await foreach(numbers, each, max_active=WIDTH)).results}
 
-    return await _run_three(trial, benchmark, [])
+    return benchmark
+
+
+async def three_calls_in_body(trial: Trial) -> Measure:
+    return await _run_three(trial, three_calls_workflow(trial), [])
+
+
+async def three_calls_strictly(trial: Trial) -> Measure:
+    return await _run_three(trial, three_calls_workflow(trial), [], strict=True)
 
 
 async def three_calls_in_document(trial: Trial) -> Measure:
@@ -164,13 +168,13 @@ async def three_calls_in_document(trial: Trial) -> Measure:
     each = fan_out_workflow().nodes[0]
     chain = ["context.number", "state.one", "state.two", "state.results"]
     calls = [
-        _call(source, target)
+        call_step(source, target)
         | {"id": name, "node": name, "output": [{"source": "value", "target": target}]}
         for name, (source, target) in zip(
             ("first", "second", "third"), pairwise(chain), strict=True
         )
     ]
-    document = _document(
+    made = document(
         "results",
         {"type": "array", "reducer": "wf.std.append"},
         [each.model_dump(by_alias=True), *calls],
@@ -178,16 +182,19 @@ async def three_calls_in_document(trial: Trial) -> Measure:
         f"each done {END}",
         per_item=("one", "two"),
     )
-    return await _run_three(trial, document, _three_handlers(trial))
+    return await _run_three(trial, made, _three_handlers(trial))
 
 
 async def loop(trial: Trial) -> Measure:
     """A step is a call and the test of whether to go round again, as it is for LangGraph."""
     check = {"op": "lt", "left": {"path": "state.count"}, "right": {"value": trial.size}}
-    document = _document(
+    made = document(
         "count",
         {"type": "integer", "default": 0},
-        [_call("state.count", "state.count"), {"id": "more", "type": "condition", "check": check}],
+        [
+            call_step("state.count", "state.count"),
+            {"id": "more", "type": "condition", "check": check},
+        ],
         *("work ok more", "more true work", f"more false {END}"),
     )
-    return trial.measure((await _run(trial, document))["count"])
+    return trial.measure((await _run(trial, made))["count"])

@@ -1,5 +1,6 @@
 """The DAGs that the benchmarks run on a live Airflow. A run's `conf` gives their sizes."""
 
+import asyncio
 import os
 import time
 from datetime import timedelta
@@ -64,6 +65,21 @@ with DAG("failing"):
     skipping["edges"].append({"from": "each", "outcome": "completed_with_errors", "to": "__end__"})
     WorkflowOperator(
         task_id="run", workflow=skipping, handlers={"work": fail_some}, workflow_input=numbers
+    )
+
+
+async def take_time(payload, _ctx):
+    await asyncio.sleep(0.05)
+    return {"number": {"result": payload["number"] + 1, "at": time.time()}}
+
+
+with DAG("busy"):
+    WorkflowOperator(
+        task_id="run",
+        workflow=fan_out_workflow(),
+        handlers={"work": take_time},
+        workflow_input=numbers,
+        store=f"file://{os.environ['AIRFLOW_HOME']}/runs",
     )
 
 
