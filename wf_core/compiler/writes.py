@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Final
 
 from wf_core.compiler.redaction import Hidden, below, hidden_in_output
@@ -109,7 +110,11 @@ class Targets:
         return self._made[parts]
 
     def schema(self, parts: Parts, pointer: Parts) -> Schema:
-        return Schema(self._state.document, pointer, below(self._hidden, parts))
+        return Schema(self._state.document, pointer, below(self._hidden, parts), self._registry)
+
+    @cached_property
+    def _registry(self) -> Any:
+        return schemas.registry_of(self._state.document)
 
     def _make(self, parts: Parts) -> Target:
         pointers = self._state.pointers(parts)

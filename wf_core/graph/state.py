@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -10,7 +10,7 @@ from msgspec import Struct
 from wf_core.compiler.redaction import hidden_texts
 from wf_core.compiler.writes import Target, Write
 from wf_core.errors import RuleError
-from wf_core.state.reducers import Changes, Owned
+from wf_core.state.reducers import SET_UNION, Changes, Members, Owned
 from wf_core.values import MISSING, Json, look_up
 from wf_core.values.conversion import to_json
 from wf_core.values.paths import format_path
@@ -20,14 +20,26 @@ from wf_core.values.schemas import EVERY
 class State:
     """A workflow's committed state. A write lands at once."""
 
-    __slots__ = ("_owned", "values")
+    __slots__ = ("_inherited_from", "_owned", "_sets", "values")
 
     def __init__(self, values: Json) -> None:
         self.values = values
         self._owned = Owned()
+        self._inherited_from: dict[str, State] = {}
+        # What its `set_union` fields hold, so that each item that inherits one need not find out.
+        self._sets: dict[Target, Members] = {}
 
     def read(self, field: str) -> Any:
         return self.values.get(field, MISSING)
+
+    def holder_of(self, _field: str) -> State:
+        return self
+
+    def inherit(self, field: str, outer: State) -> None:
+        """Start from the value of a state that does not change while this one lives."""
+        if field in outer.values:
+            self.values[field] = outer.values[field]
+            self._inherited_from[field] = outer
 
     def apply(self, writes: Sequence[Write]) -> None:
         """Reduce the writes into the state, all or none."""
@@ -42,7 +54,7 @@ class State:
                 self._check(target, changes)
         except RuleError:
             changes.undo()
-            self._owned = Owned()
+            self._owned, self._sets = Owned(), {}
             raise
 
     def _reduce(self, target: Target, value: Any, changes: Changes) -> None:
@@ -52,6 +64,9 @@ class State:
                 owned = owned[name]
                 changes.put(holder, name, owned.claim_to_write(holder.get(name), inner))
                 holder, name = holder[name], inner
+            if target.reducer is SET_UNION and target.field in self._inherited_from:
+                sets = self._inherited_from[target.field]._sets
+                owned[name].outer = sets.setdefault(target, Members())
             reduced = target.reducer.reduce(holder.get(name), value, owned[name], changes)
         except RuleError as error:
             refusal = target.refusal(error)
@@ -80,16 +95,28 @@ class Overlay(Struct, eq=False):
     _parent: State | Overlay
     writes: list[Write] = []
     _view: State | None = None
-    _reduced: dict[str, int] = {}
+    # Those of the first `_sorted` writes that are not reduced yet, by their field.
+    _unreduced: dict[str, list[Write]] = {}
+    _sorted: int = 0
 
     def read(self, field: str) -> Any:
-        start = self._reduced.get(field, 0)
-        if start < len(self.writes):
-            self._reduce([write for write in self.writes[start:] if write[0].field == field])
-            self._reduced[field] = len(self.writes)
+        return self.holder_of(field).read(field)
+
+    def holder_of(self, field: str) -> State:
+        """The state that has the field's current value."""
+        if self._sorted < len(self.writes):
+            self._sort(self.writes[self._sorted :])
+            self._sorted = len(self.writes)
+        if field in self._unreduced:
+            self._reduce(self._unreduced[field])
+            del self._unreduced[field]
         if self._view is not None and field in self._view.values:
-            return self._view.values[field]
-        return self._parent.read(field)
+            return self._view
+        return self._parent.holder_of(field)
+
+    def _sort(self, writes: Iterable[Write]) -> None:
+        for write in writes:
+            self._unreduced.setdefault(write[0].field, []).append(write)
 
     def apply(self, writes: Sequence[Write]) -> None:
         """Keep the writes, all or none."""
@@ -104,15 +131,15 @@ class Overlay(Struct, eq=False):
         for field in fields:
             self.read(field)
         self._reduce([write for write in writes if write[0].field in fields])
-        self._reduced.update(dict.fromkeys(fields, len(self.writes) + len(writes)))
+        self._sort(write for write in writes if write[0].field not in fields)
+        self._sorted += len(writes)
 
     def _reduce(self, writes: Sequence[Write]) -> None:
         if not writes:
             return
         if self._view is None:
             self._view = State({})
-        for field in {target.field for target, _ in writes} - self._view.values.keys():
-            inherited = self._parent.read(field)
-            if inherited is not MISSING:
-                self._view.values[field] = inherited
+        for field in {target.field for target, _ in writes}:
+            if field not in self._view.values:
+                self._view.inherit(field, self._parent.holder_of(field))
         self._view.apply(writes)

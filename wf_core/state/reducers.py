@@ -7,7 +7,7 @@ a write costs what is written, and not the size of the field.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Set
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -18,11 +18,30 @@ from wf_core.values import MISSING, Json, copy_json, identity, kind_of, look_up
 from wf_core.values.notes import Noted, json_type, noted, notes_in, with_notes
 
 
+class Members:
+    """The identities of the elements of a list, which may only grow at its end."""
+
+    def __init__(self) -> None:
+        self._elements: list[Any] = []
+        self._count = 0
+        self._identities: set[Hashable] = set()
+
+    def of(self, elements: list[Any]) -> set[Hashable]:
+        if elements is not self._elements:
+            self._elements, self._count, self._identities = elements, 0, set()
+        self._identities.update(map(identity, elements[self._count :]))
+        self._count = len(elements)
+        return self._identities
+
+
 class Owned(dict[str, "Owned"]):
     """Which containers inside a value are private to one frame, and so safe to change."""
 
     container: Any = None
+    # For a set: the identities of the elements that were added here, and of those it began with.
     seen: set[Hashable] | None = None
+    inherited: Set[Hashable] = frozenset()
+    outer: Members | None = None
 
     def __missing__(self, name: str) -> Owned:
         return self.setdefault(name, Owned())
@@ -108,11 +127,13 @@ def _set_union(current: Any, value: list[Any], owned: Owned, changes: Changes) -
     elements = owned.claim(current, list)
     if owned.seen is None:
         owned.seen = set()
-        value, elements[:] = [*elements, *value], []
+        owned.inherited = (owned.outer or Members()).of(current or [])
+        if len(owned.inherited) < len(elements):  # It began with duplicates.
+            value, elements[:], owned.inherited = [*elements, *value], [], frozenset()
     new = []
     for element in value:
         key = identity(element)
-        if key not in owned.seen:
+        if key not in owned.seen and key not in owned.inherited:
             owned.seen.add(key)
             new.append(element)
     changes.extend(elements, new)
@@ -183,10 +204,11 @@ _SCHEMA_TYPES: Final = {
 }
 
 REPLACE: Final = Reducer(_replace, mergeable=False)
+SET_UNION: Final = Reducer(_set_union, kinds=("array",))
 STANDARD: Final = {
     "wf.std.replace": REPLACE,
     "wf.std.append": Reducer(_append, kinds=("array",)),
-    "wf.std.set_union": Reducer(_set_union, kinds=("array",)),
+    "wf.std.set_union": SET_UNION,
     "wf.std.merge_object": Reducer(_merge_object, kinds=("object",)),
     "wf.std.add": Reducer(_add, kinds=("number", "integer")),
     "wf.std.max": Reducer(_max, kinds=("number", "integer", "string")),

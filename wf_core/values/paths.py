@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Iterable
@@ -15,6 +16,7 @@ _BARE = re.compile(r"[\w-]+")
 _PART = re.compile(r"""[ \t]*(?:([\w-]+)|("(?:[^"\\]|\\.)*")|'([^']*)')[ \t]*(\.|\Z)""")
 
 
+@functools.lru_cache(maxsize=4096)
 def parse_path(text: str) -> Parts:
     """The keys of a path. `.` has none: it is the whole value."""
     if text == ".":

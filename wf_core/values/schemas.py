@@ -22,17 +22,23 @@ _MAX_REFS: Final = 32
 class Schema:
     """A compiled schema, or the part of one that `pointer` leads to.
 
-    `hidden` has the paths in a value that messages must not show.
+    `hidden` has the paths in a value that messages must not show. Many parts of one document
+    should share its `registry`.
     """
 
     __slots__ = ("_hidden", "_validator")
 
-    def __init__(self, document: Json, pointer: Parts = (), hidden: tuple[Parts, ...] = ()) -> None:
+    def __init__(
+        self,
+        document: Json,
+        pointer: Parts = (),
+        hidden: tuple[Parts, ...] = (),
+        registry: jsonschema_rs.Registry | None = None,
+    ) -> None:
         self._hidden = hidden
-        registry = None
         if pointer:
             # The part is used where it is, so it has the whole schema's dialect and addresses.
-            registry = jsonschema_rs.Registry([(BASE_URI, document)], retriever=_refuse_to_fetch)
+            registry = registry or registry_of(document)
             document = {"$ref": BASE_URI + fragment_of(pointer)}
         self._validator = jsonschema_rs.validator_for(
             document, registry=registry, offline=True, mask="the value" if hidden else None
@@ -58,6 +64,10 @@ class Schema:
             # The message opens with the whole value, and only its end says what is wrong.
             cause = f"{shorten(cause, 200)}{cause[-200:]}"
         raise RuleError(f"{where} does not fit its schema: {cause}. Fix the value or the schema.")
+
+
+def registry_of(document: Json) -> jsonschema_rs.Registry:
+    return jsonschema_rs.Registry([(BASE_URI, document)], retriever=_refuse_to_fetch)
 
 
 def _refuse_to_fetch(uri: str) -> NoReturn:
