@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Final
 
 from msgspec import Struct, field
@@ -39,11 +41,12 @@ class Timeline(Struct):
     width: int = 1024
     buckets: dict[int, Bucket] = {}
 
-    def add_rows(self, rows: Iterable[Row]) -> None:
+    def add_rows(self, rows: Sequence[Row]) -> None:
+        calls = [row for row in rows if row.attempts]
+        self._coarsen_to(max((row.duration for row in calls), default=0) // MAX_BUCKETS)
+        self._add_calls(calls)
         for row in rows:
-            if row.attempts:
-                self._add_call(row)
-            elif row.step_type in ("wait", "interrupt"):
+            if not row.attempts and row.step_type in ("wait", "interrupt"):
                 self._at(row.started + row.duration).waits += 1
         self._coarsen_to(self.width)
 
@@ -53,18 +56,29 @@ class Timeline(Struct):
             self._at(number * other.width).add(bucket)
         self._coarsen_to(self.width)
 
-    def _add_call(self, row: Row) -> None:
-        start, end = row.started, row.started + row.duration
-        while row.duration > self.width * MAX_BUCKETS or len(self.buckets) > 2 * MAX_BUCKETS:
-            self._coarsen_to(self.width * 2)
-        last = self._at(end)
-        last.calls += 1
-        last.retries += row.attempts - 1
-        last.failures += row.error is not None
-        while (edge := start - start % self.width + self.width) <= end:
-            self._at(start).busy += edge - start
-            start = edge
-        last.busy += end - start
+    def _add_calls(self, calls: Iterable[Row]) -> None:
+        """A call costs the same however many buckets it fills: only its two ends are noted."""
+        width = self.width
+        # By how many the calls that fill a whole bucket change, at the start of each bucket.
+        changes = Counter[int]()
+        for row in calls:
+            start, end = row.started, row.started + row.duration
+            last = self._at(end)
+            last.calls += 1
+            last.retries += row.attempts - 1
+            last.failures += row.error is not None
+            if end % width >= row.duration:
+                last.busy += row.duration
+                continue
+            last.busy += end % width
+            self._at(start).busy += width - start % width
+            changes[start - start % width + width] += 1
+            changes[end - end % width] -= 1
+        filling = 0
+        for start, end in pairwise(sorted(changes)):
+            filling += changes[start]
+            for moment in range(start, end, width) if filling else ():
+                self._at(moment).busy += filling * width
 
     def _at(self, moment: int) -> Bucket:
         bucket = self.buckets.get(moment // self.width)
