@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, Final
 
 from wf_airflow import compat
@@ -18,6 +19,11 @@ MASK: Final = "***"
 # A shorter value of a sensitive field may be an ordinary word.
 _MIN_FOLLOWED_LENGTH: Final = 8
 _SHORT_TEXT: Final = 40
+# What may follow the name of a field. Each starts with one fixed character, which is quick to find.
+_AFTER_NAME_IN_JSON: Final = [re.compile(b'":"')]
+_AFTER_NAME_IN_TEXT: Final = [
+    re.compile(each) for each in (b"=", rb'"[\s?\x1c-\x1f]*:', rb"'[\s?\x1c-\x1f]*:")
+]
 
 
 class Masker:
@@ -30,6 +36,7 @@ class Masker:
         for name in names:
             word = max(name.split("_"), key=len)
             self._words.setdefault(_lowered(word), set()).add(name.index(word))
+        self._window = max(map(len, names), default=0) + 40
         name = "|".join(re.escape(name).replace("_", r"[\W_]") for name in names) or "(?!)"
         self._in_json = re.compile(
             rf'(?:{name})[\w-]{{0,40}}":"((?:[^"\\]|\\.){{{_MIN_FOLLOWED_LENGTH},200}})"'.encode(),
@@ -49,7 +56,7 @@ class Masker:
 
     def sensitive_values_in(self, encoded: bytes) -> Iterator[bytes]:
         """The text values of the sensitive fields in this JSON, still encoded."""
-        for start in self._possible_names(encoded.lower()):
+        for start in self._possible_names(encoded.lower(), _AFTER_NAME_IN_JSON):
             if match := self._in_json.match(encoded, start):
                 yield match[1]
 
@@ -71,35 +78,47 @@ class Masker:
 
     def _mask_text(self, text: str) -> str:
         replacer = self._airflow.replacer
-        if replacer and (len(text) < _SHORT_TEXT or any(each in text for each in self._secrets())):
-            text = replacer.sub(MASK, text)
+        if replacer and (len(text) > _SHORT_TEXT or replacer.search(text)):
+            for secret in self._secrets():
+                text = text.replace(secret, MASK)
         if "=" not in text and (":" not in text or ('"' not in text and "'" not in text)):
             return text
         pieces: list[str] = []
         end = 0
-        for start in self._possible_names(_lowered(text)):
+        for start in self._possible_names(_lowered(text), _AFTER_NAME_IN_TEXT):
             if start >= end and (match := self._in_text.match(text, start)):
                 pieces += text[end : match.end(1)], MASK
                 end = match.end()
         return "".join([*pieces, text[end:]])
 
-    def _possible_names(self, lowered: bytes) -> list[int]:
-        """Where a sensitive name may start, in order."""
+    def _possible_names(self, lowered: bytes, after_name: Sequence[re.Pattern[bytes]]) -> list[int]:
+        """Where a sensitive name may start, in order. Only what is near a value is searched."""
+        width, most = self._window, len(lowered) // self._window
+        marks = (mark.start() for each in after_name for mark in each.finditer(lowered))
+        ends = list(islice(marks, most))
+        if len(ends) == most:
+            return sorted(self._starts_in(lowered))
+        begins = [max(end - width, 0) for end in ends]
+        near = b"".join([lowered[begin : begin + width] for begin in begins])
+        return sorted({begins[at // width] + at % width for at in self._starts_in(near)})
+
+    def _starts_in(self, lowered: bytes) -> set[int]:
         starts: set[int] = set()
         for word, offsets in self._words.items():
             at = lowered.find(word)
             while at >= 0:
                 starts.update(at - offset for offset in offsets if offset <= at)
                 at = lowered.find(word, at + 1)
-        return sorted(starts)
+        return starts
 
     def _secrets(self) -> dict[str, bytes]:
-        """Each known secret, with its form inside JSON."""
+        """Each known secret, with its form inside JSON. One may hold another, so long ones lead."""
         replacer = self._airflow.replacer
         if replacer is not self._known[0]:
             patterns = self._airflow.patterns.copy()
             secrets = (re.sub(r"\\(.)", r"\1", pattern, flags=re.DOTALL) for pattern in patterns)
-            self._known = replacer, {secret: encode(secret)[1:-1] for secret in secrets}
+            longest_first = sorted(secrets, key=len, reverse=True)
+            self._known = replacer, {secret: encode(secret)[1:-1] for secret in longest_first}
         return self._known[1]
 
 
