@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import re
 import subprocess
 import sys
@@ -121,6 +122,9 @@ def _requests(airflow: PrivateAirflow, scale: float) -> Row:
 
 
 def _parsing(env: dict[str, str], rounds: int) -> Iterator[Row]:
+    """The packages are compiled first, as an installation has them."""
+    for package in ("wf_core", "wf_airflow"):
+        compileall.compile_dir(ROOT / package, quiet=1)
     for kind, work, limit in (
         ("python", "in plain Python", 1),
         ("shared-yaml", "that share a YAML of 200 steps", 1),

@@ -28,17 +28,21 @@ def _yaml(name: str) -> str:
     return text
 
 
-def _options(kind: str, number: int, folder: Path) -> dict[str, Any]:
+def _echo(payload: object, _ctx: object) -> object:
+    return payload
+
+
+async def _add_one(number: int) -> int:
+    return number + 1
+
+
+def _options(kind: str, number: int, folder: Path, work: Any) -> dict[str, Any]:
     import wf_core as wf
     from wf_core import flow
 
     if kind.endswith("yaml"):
         path = folder / f"{0 if kind == 'shared-yaml' else number}.yaml"
-        return {"workflow": path, "handlers": {"work": lambda payload, _ctx: payload}}
-
-    @wf.node
-    async def work(number: int) -> int:
-        return number + 1
+        return {"workflow": path, "handlers": {"work": _echo}}
 
     async def body(count: int) -> int:
         return await work(count)
@@ -52,11 +56,13 @@ def _options(kind: str, number: int, folder: Path) -> dict[str, Any]:
 
 
 def declare(kind: str, folder: Path) -> None:
+    import wf_core as wf
     from wf_airflow import WorkflowOperator
 
+    work = wf.node(_add_one, name="work")
     with DAG("parsing"):
         for number in range(TASKS):
-            WorkflowOperator(task_id=f"task_{number}", **_options(kind, number, folder))
+            WorkflowOperator(task_id=f"task_{number}", **_options(kind, number, folder, work))
 
 
 if __name__ == "__main__":

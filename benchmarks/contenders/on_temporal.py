@@ -5,9 +5,12 @@ from datetime import timedelta
 
 from temporalio import activity, workflow
 from temporalio.client import Client
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from temporalio.worker import PollerBehaviorAutoscaling, UnsandboxedWorkflowRunner, Worker
 
 from benchmarks.work import Measure, Trial, in_lanes
+
+_QUIET = Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="ERROR")))
 
 
 @workflow.defn
@@ -32,7 +35,7 @@ async def _run(trial: Trial, *, is_local: bool) -> Measure:
             Lane.run, args=[numbers, is_local], id=uuid.uuid4().hex, task_queue=queue
         )
 
-    client, queue = await Client.connect(str(trial.server)), uuid.uuid4().hex
+    client, queue = await Client.connect(str(trial.server), runtime=_QUIET), uuid.uuid4().hex
     async with Worker(
         client,
         task_queue=queue,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -13,18 +12,16 @@ from typing import Any, Final, Literal
 from wf_airflow.options import config
 from wf_airflow.options.budget import Budget
 from wf_airflow.options.node_limit import NodeLimit
+from wf_airflow.options.plans import document_of, plan_of
 from wf_core import Answer, PreparedSubgraph, RunLimits, RunStore, Workflow
 from wf_core.platform import (
-    InvalidWorkflowError,
     Json,
     Plan,
     Reducers,
     Registry,
     RuleError,
-    compile_plan,
     handlers_in,
     is_near_miss,
-    read_workflow,
     record_of,
     require_amount,
     require_count,
@@ -100,12 +97,10 @@ class Job:
         subgraphs = {
             name: child
             if isinstance(child, PreparedSubgraph)
-            else PreparedSubgraph(_document(child, folder), handlers)
+            else PreparedSubgraph(document_of(child, folder), handlers)
             for name, child in (self.subgraphs or {}).items()
         }
-        self.plan = compile_plan(
-            _document(self.workflow, folder), handlers, self.reducers, subgraphs
-        )
+        self.plan = plan_of(self.workflow, folder, handlers, self.reducers, subgraphs)
         self._check_node_limits()
 
     def limits(self, budget: int | None) -> RunLimits:
@@ -157,14 +152,3 @@ OPTION_NAMES: Final = tuple(option.name for option in fields(Job) if option.init
 
 def seconds(duration: Duration | None) -> float | None:
     return duration.total_seconds() if isinstance(duration, timedelta) else duration
-
-
-def _document(given: Document, folder: Path) -> Any:
-    if not isinstance(given, str | os.PathLike):
-        if inspect.isfunction(given):
-            raise InvalidWorkflowError(f"{given.__name__} is a function. Mark it @wf.workflow.")
-        return given
-    workflow, report = read_workflow(folder / given)
-    if workflow is None or not report.ok:
-        raise report.as_error()
-    return workflow
