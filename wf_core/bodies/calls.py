@@ -54,12 +54,13 @@ class BodyCall(Await):
         "_hidden",
         "_identity",
         "_is_new",
+        "_is_snapshot_fixed",
         "_payload",
         "_snapshot",
     )
 
     step: CallStep
-    # The arguments as JSON, or a deep copy of those that are not JSON.
+    # The arguments as JSON, or a deep copy of those that are not JSON. Fixed ones need no copy.
     _snapshot: Any
 
     def __init__(
@@ -81,10 +82,13 @@ class BodyCall(Await):
             given = callee.by_name(args, kwargs)
             arguments = conversion.run(given, "its argument")
             if conversion.was_json:
-                given, self._snapshot = arguments, encode((args, kwargs))
+                given = arguments
+                cannot_change = SCALARS.issuperset(map(type, arguments.values()))
+                self._snapshot = (args, kwargs) if cannot_change else encode((args, kwargs))
+                self._is_snapshot_fixed = cannot_change
             else:
                 arguments = add_notes(given, arguments, UNCHECKED)
-                self._snapshot = copy.deepcopy((args, kwargs))
+                self._snapshot, self._is_snapshot_fixed = copy.deepcopy((args, kwargs)), False
         except (TypeError, RuleError) as error:
             raise self._refusal(error) from None
         hiding, self._hidden = body.hiding, self.step.inputs.hidden
@@ -337,6 +341,8 @@ class BodyCall(Await):
 
     def _copy_arguments(self) -> Any:
         snapshot = self._snapshot
+        if self._is_snapshot_fixed:
+            return snapshot
         return decode(snapshot) if type(snapshot) is bytes else copy.deepcopy(snapshot)
 
     def _replacement(self) -> tuple[Callable[..., Any], Callee]:

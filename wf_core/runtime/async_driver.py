@@ -74,7 +74,7 @@ class AsyncDriver(CallExecutor):
         self._threads = CallThreads()
         self._line_for_thread = asyncio.Lock()
         self._timed_out: set[asyncio.Future[Any]] = set()
-        self._flushing: tuple[Future[None], asyncio.Future[None]] | None = None
+        self._commits: dict[Future[None], asyncio.Event] = {}
         self._last_begun: Call | None = None
         self._wakes_at = math.inf
         self._crash: BaseException | None = None
@@ -353,9 +353,11 @@ class AsyncDriver(CallExecutor):
             await self._wait_for(self._writer.flush(publish=True))
 
     async def _wait_for(self, commit: Future[None]) -> None:
-        if self._flushing is None or self._flushing[0] is not commit:
-            self._flushing = commit, asyncio.wrap_future(commit)
-        await asyncio.shield(self._flushing[1])
+        stored = self._commits.get(commit)
+        if stored is None:
+            stored = self._commits[commit] = asyncio.Event()
+            asyncio.wrap_future(commit).add_done_callback(lambda _: self._commits.pop(commit).set())
+        await stored.wait()
 
     async def _wait_as_idle(self, call: Call, awaitable: Awaitable[None]) -> None:
         self._idle.add(call)
@@ -389,6 +391,15 @@ class AsyncDriver(CallExecutor):
         if call.step.timeout is not None or not isinstance(returned, CoroutineType):
             return with_variables(variables, await_within_timeout(call, returned))
         return with_variables(variables, returned)
+
+    async def _read_large_result(self, call: Call, returned: Any) -> tuple[str, Any]:
+        reading = self._loop.run_in_executor(None, read_result, call, returned)
+        try:
+            return await asyncio.shield(reading)
+        except asyncio.CancelledError:
+            if self._aborted:
+                raise
+            return await reading  # The call is paid for, so its result is wanted.
 
     def _is_cancellation(self, call: Call, error: BaseException) -> bool:
         return isinstance(error, asyncio.CancelledError) and bool(self._tasks[call].cancelling())

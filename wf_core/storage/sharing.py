@@ -54,10 +54,10 @@ class Sharing:
         return b"\n".join(line if len(line) < _MIN_LINE else self._outer(line) for line in lines)
 
     def _outer(self, data: bytes) -> bytes:
-        if len(data) < _MIN_VALUE:
-            return data
         if data.startswith(b"["):
-            return b"[%b]" % b",".join(map(self._outer, map(bytes, _members_of(data))))
+            members = _members_of(data)
+            fields = [raw if len(raw) < _MIN_VALUE else self._outer(bytes(raw)) for raw in members]
+            return b"[%b]" % b",".join(fields)
         return self._object(data, 0) if data.startswith(b"{") else data
 
     def _value(self, data: bytes, depth: int) -> bytes:

@@ -7,7 +7,7 @@ import os
 import secrets
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Final, Protocol, runtime_checkable
 
@@ -41,6 +41,8 @@ class FolderStore:
     """A local folder. A write is on disk when it returns."""
 
     folder: Path
+    # A head is written again and again, and its name needs to be stored only once.
+    _synced_heads: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
 
     def __str__(self) -> str:
         return str(self.folder)
@@ -53,9 +55,13 @@ class FolderStore:
     def write(self, name: str, data: bytes) -> None:
         path = self.folder / name
         write_synced(path, [data])
-        sync_folder(path.parent)
+        if name not in self._synced_heads:
+            sync_folder(path.parent)
+        if name in HEAD_SLOTS:
+            self._synced_heads.add(name)
 
     def delete(self, name: str) -> None:
+        self._synced_heads.discard(name)
         (self.folder / name).unlink(missing_ok=True)
 
 

@@ -107,6 +107,8 @@ class Hint:
     def store(self, value: object, name: str) -> Any:
         """The JSON form of a value, with the notes that `restore` needs to give it back."""
         conversion = Conversion(self.classes)
+        if type(value) is self.hint and self.hint in SCALARS:
+            return conversion.run(value, name)
         if type(value) is self.hint and self._flat and is_flat(value, self._flat):
             return conversion.run(vars(value), name)
         converted = conversion.run(self._serialised(value) if self._has_serialiser else value, name)

@@ -437,7 +437,7 @@ def failure_lists(stored):
 def test_ended_items_leave_nothing_in_memory(stored):
     def count_alive():
         gc.collect()
-        return sum(isinstance(o, Frame | Called | StoredItem) for o in gc.get_objects())
+        return sum(issubclass(type(o), Frame | Called | StoredItem) for o in gc.get_objects())
 
     counts, of_other_tests = [], count_alive()
 
