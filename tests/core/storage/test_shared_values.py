@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wf_core as wf
+from tests.support.generated import examples
 from tests.support.sources import Stored, numbers
 from tests.support.stores import MemoryStore
 from wf_core.errors import DamagedError
@@ -53,6 +54,7 @@ VALUES = st.recursive(
 )
 
 
+@examples(200)
 @given(st.lists(VALUES, min_size=1, max_size=3))
 def test_any_json_comes_back_byte_for_byte(values):
     shared = SharedValues([], None, "The run")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import wf_core as wf
-from tests.core.storage.samples import billing, booking, counting, orders
+from tests.core.storage.samples import billing, booking, counting, embedding, orders
 from tests.support.documents import (
     ASYNC,
     SYNC,
@@ -25,6 +25,7 @@ from tests.support.stores import FaultyStore, MemoryStore, check_store_contract
 from wf_core.errors import RuleError
 from wf_core.runtime.invocation import stores_in
 from wf_core.storage import retrying, segments
+from wf_core.storage.question_pages import OpenQuestions
 from wf_core.storage.stores import open_store
 from wf_core.values.hints import Hint
 
@@ -289,3 +290,16 @@ def test_the_first_new_answer_to_a_format_1_run_is_checked_by_its_model(monkeypa
     answers = {run.interrupt.id: wf.Answer(run.interrupt.outcomes[0], {"due": "2027-03-01"})}
     with pytest.raises(wf.WorkflowExecutionError, match="is refused: the model refuses it"):
         wf.resume_workflow(orders.orders, run, answers=answers)
+
+
+def test_a_stored_run_with_shared_values_and_an_interim_head_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(embedding, "calls", [])
+    store = shutil.copytree(SAMPLES / "version-2/embedding", tmp_path / "run")
+    stored = stores_in(open_store(store)).open()
+    assert (len(OpenQuestions(stored).requests()), stored.shared_values.count > 6) == (70, True)
+    run = wf.execute_workflow(embedding.embedding, {}, store=store)
+    rest = {question.id: wf.Answer() for question in run.interrupts}
+    run = wf.resume_workflow(embedding.embedding, run, answers=rest)
+    assert (embedding.calls, len(rest)) == ([], 69)
+    assert run.output["value"] == list(map(embedding.vector_of, range(6)))
+    assert run.trace[0].resolved_input["prompt"] == embedding.PROMPT
