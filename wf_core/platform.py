@@ -55,7 +55,7 @@ from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.event_loop import run_on_own_loop
 from wf_core.runtime.inputs import checked_input, digest_of_job, shown_input
 from wf_core.runtime.session import Session, SessionOptions
-from wf_core.storage.background import SaveOptions
+from wf_core.storage.background import PUBLISH_SECONDS, SaveOptions
 from wf_core.storage.browsing import ENTRY_FIELDS, Filter, Page, Trace, entry_of, failures_in
 from wf_core.storage.format import HEAD_SLOTS, VERSION, Head, damaged, parse, unpack_head
 from wf_core.storage.privacy import Privacy
@@ -83,6 +83,7 @@ __all__ = [
     "ENTRY_FIELDS",
     "HEAD_SLOTS",
     "MISSING",
+    "PUBLISH_SECONDS",
     "RETRY_FAILED",
     "REWRITE_SECONDS",
     "ROOT",

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import random
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import wf_core as wf
@@ -150,29 +148,3 @@ async def many_in_flight_on_asyncio(trial: Trial) -> Measure:
     with trial:
         results = await asyncio.gather(*map(limited, trial.numbers))
     return trial.measure(results)
-
-
-async def stall(trial: Trial) -> Measure:
-    """One call returns so many rows. Gives the event loop's longest pause as `seconds`."""
-    rows = [{"id": number, "text": text_of(number, 100)} for number in trial.numbers]
-    ticks: list[float] = []
-
-    @wf.node
-    async def fetch() -> list[dict[str, Any]]:
-        await asyncio.sleep(0.05)
-        return rows
-
-    @wf.workflow
-    async def benchmark() -> int:
-        return len(await fetch())
-
-    async def tick() -> None:
-        while True:
-            ticks.append(time.perf_counter())
-            await asyncio.sleep(0.001)
-
-    ticking = asyncio.create_task(tick())
-    run = await wf.execute_workflow_async(benchmark, {}, store=trial.folder)
-    ticking.cancel()
-    longest = max(later - earlier for earlier, later in pairwise(ticks))
-    return replace(trial.measure(run.output["value"]), seconds=longest)

@@ -2,8 +2,6 @@
 
 import asyncio
 import gc
-import threading
-from collections import UserDict
 
 import pytest
 
@@ -14,40 +12,34 @@ from wf_core.graph.state import Overlay, State
 from wf_core.state.reducers import SET_UNION
 
 
-@pytest.mark.parametrize(("count", "is_on_loop"), [(10, True), (30_000, False)])
-def test_only_a_large_result_is_converted_off_the_event_loop(count, is_on_loop):
-    threads = []
-
-    class Row(UserDict):
-        def keys(self):
-            threads.append(threading.current_thread())
-            return super().keys()
+def test_a_large_result_is_taken_as_it_was_returned():
+    buffer = []
 
     @wf.node
-    async def fetch() -> list[dict]:
-        threads.append(threading.current_thread())
-        return [*({"id": number} for number in range(count)), Row(id=count)]
+    async def fill(number: int) -> list[int]:
+        buffer[:] = [number] * 30_000
+        return buffer
 
     async def job():
-        return sum(row["id"] for row in await fetch())
+        return [found[-1] for found in (await wf.foreach(range(8), fill, max_active=8)).results]
 
-    assert value_of(execute(job)) == sum(range(count + 1))
-    assert (threads[0] is threads[1]) == is_on_loop
+    assert value_of(execute(job)) == list(range(8))
 
 
-def test_the_collector_is_as_it_was_after_runs_that_overlap():
+@pytest.mark.parametrize(("in_flight", "is_slowed"), [(10, False), (600, True)])
+def test_the_collector_is_slowed_only_for_many_calls_and_only_meanwhile(in_flight, is_slowed):
     before, seen = gc.get_threshold(), []
 
-    @wf.workflow
-    async def job(seconds: float):
+    @wf.node
+    async def work(number: int) -> None:
+        await asyncio.sleep(0.01)
         seen.append(gc.get_threshold())
-        await wf.call(asyncio.sleep, seconds)
 
-    async def both():
-        await asyncio.gather(*(wf.execute_workflow_async(job, {"seconds": s}) for s in (0, 0.02)))
+    async def job():
+        await wf.foreach(range(in_flight), work, max_active=in_flight)
 
-    asyncio.run(both())
-    assert (gc.get_threshold(), min(seen) > before) == (before, True)
+    execute(job)
+    assert (gc.get_threshold(), max(seen) > before) == (before, is_slowed)
 
 
 @pytest.mark.parametrize("start", [[1, True], [1, 1.0, True]])

@@ -39,7 +39,7 @@ def open_run(
     upstream = upstream_runs[0].head if upstream_runs else None
     run = damage = None
     try:
-        run = stores.own.open()
+        run = stores.open_own()
     except DamagedError as error:
         damage = error
     if run is None:

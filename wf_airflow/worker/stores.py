@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 from airflow.sdk import Context
 
 from wf_airflow.options import config
@@ -15,6 +17,7 @@ from wf_airflow.worker.privacy import AirflowPrivacy
 from wf_core import RunStore
 from wf_core.platform import (
     HEAD_SLOTS,
+    PUBLISH_SECONDS,
     REWRITE_SECONDS,
     RetryingStore,
     RunStores,
@@ -55,6 +58,14 @@ class TaskStores:
         if job.store == XCOM:
             return Location("xcom", *own, holder=job.xcom_holder and job.xcom_holder.task_id)
         return Location("url", *own, url=job.store)
+
+    def open_own(self) -> StoredRun | None:
+        """An earlier try may go on writing interim heads, until its next head is refused."""
+        run = self.own.open()
+        if run is None or run.head.next_head is None:
+            return run
+        time.sleep(PUBLISH_SECONDS)
+        return self.own.open()
 
     def upstream_run(self, location: Location) -> StoredRun:
         store = self._shared(location)

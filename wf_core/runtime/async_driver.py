@@ -21,6 +21,7 @@ from wf_core.handlers.rate_limit import RateLimit
 from wf_core.journal.records import Answered
 from wf_core.machine.effects import Batch, Call
 from wf_core.machine.stops import Stop, StopReason
+from wf_core.runtime.collecting import MANY_CALLS, Collector
 from wf_core.runtime.context import Environment, RuntimeContext
 from wf_core.runtime.event_loop import with_variables
 from wf_core.runtime.executor import (
@@ -79,6 +80,7 @@ class AsyncDriver(CallExecutor):
         self._wakes_at = math.inf
         self._crash: BaseException | None = None
         self._admits = True
+        self._collector = Collector()
         self._aborted = False
         self._now = environment.clock
         self._database, self._cache = environment.database, environment.cache
@@ -123,6 +125,7 @@ class AsyncDriver(CallExecutor):
             await self._finish_in_database()
         finally:
             self.is_running = False
+            self._collector.restore()
             await self._cancel_calls()
 
     def _has_live_work(self) -> bool:
@@ -251,6 +254,8 @@ class AsyncDriver(CallExecutor):
             self.in_flight += 1
         if self.in_flight > self.peak:
             self.peak = self.in_flight
+            if self.peak > MANY_CALLS:
+                self._collector.slow_down()
         if self._cache is not None and self.is_running:
             self._cache.serve(is_last=False)
         if not self._admits and not self._tasks:
@@ -391,15 +396,6 @@ class AsyncDriver(CallExecutor):
         if call.step.timeout is not None or not isinstance(returned, CoroutineType):
             return with_variables(variables, await_within_timeout(call, returned))
         return with_variables(variables, returned)
-
-    async def _read_large_result(self, call: Call, returned: Any) -> tuple[str, Any]:
-        reading = self._loop.run_in_executor(None, read_result, call, returned)
-        try:
-            return await asyncio.shield(reading)
-        except asyncio.CancelledError:
-            if self._aborted:
-                raise
-            return await reading  # The call is paid for, so its result is wanted.
 
     def _is_cancellation(self, call: Call, error: BaseException) -> bool:
         return isinstance(error, asyncio.CancelledError) and bool(self._tasks[call].cancelling())

@@ -1,27 +1,29 @@
-"""Makes Python's garbage collector run less often while a run is driven.
+"""Makes Python's garbage collector run less often while very many calls are in flight.
 
-With thousands of calls in flight, it would otherwise take a third of the time, and find nothing.
+It would otherwise take a third of the time, going through their objects again and again. With few
+calls it stays as it is, since a handler's garbage would pile up for no gain.
 """
 
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Final
 
-_THRESHOLDS: Final = (20_000, 5, 3)
+MANY_CALLS: Final = 500
+_THRESHOLDS: Final = (10_000, 5, 3)
 
 
-@contextmanager
-def fewer_collections() -> Iterator[None]:
-    """A threshold that is high already, such as that of another run, stays as it is."""
-    before = gc.get_threshold()
-    is_low = 0 < before[0] < _THRESHOLDS[0]
-    if is_low:
-        gc.set_threshold(*_THRESHOLDS)
-    try:
-        yield
-    finally:
-        if is_low and gc.get_threshold()[0] == _THRESHOLDS[0]:
-            gc.set_threshold(*before)
+class Collector:
+    def __init__(self) -> None:
+        self._before: tuple[int, int, int] | None = None
+
+    def slow_down(self) -> None:
+        """A threshold that is high already, such as that of another run, stays as it is."""
+        if 0 < gc.get_threshold()[0] < _THRESHOLDS[0]:
+            self._before = gc.get_threshold()
+            gc.set_threshold(*_THRESHOLDS)
+
+    def restore(self) -> None:
+        if self._before is not None:
+            gc.set_threshold(*self._before)
+            self._before = None

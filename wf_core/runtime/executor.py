@@ -16,11 +16,10 @@ from wf_core.errors import RuleError
 from wf_core.errors.reading import interrupts_process
 from wf_core.machine.effects import Batch, Call
 from wf_core.runtime.context import Environment, RuntimeContext
-from wf_core.runtime.payloads import call_handler, estimated_tokens, is_large, read_result
+from wf_core.runtime.payloads import call_handler, estimated_tokens, read_result
 from wf_core.runtime.rate_limiter import RateLimiter
 from wf_core.runtime.retries import delay_after, delay_after_batch
 from wf_core.storage.background import BackgroundWriter
-from wf_core.values.notes import SCALARS
 
 if TYPE_CHECKING:
     from wf_core.runtime.spans import Spans
@@ -131,10 +130,7 @@ class CallExecutor(ABC):
                 returned = await self._await_handler(call, returned, variables)
             elif timeout is not None and time.time() - started > timeout:
                 raise timed_out(call)  # A blocking call cannot be cut short, only refused.
-            if type(returned) in SCALARS or not is_large(returned):
-                call.result = read_result(call, returned)
-            else:
-                call.result = await self._read_large_result(call, returned)
+            call.result = read_result(call, returned)
         except BaseException as error:
             if self._is_cancellation(call, error) or interrupts_process(error):
                 raise
@@ -161,10 +157,6 @@ class CallExecutor(ABC):
     ) -> BaseException | None:
         """Call a threaded handler. A driver that makes one call at a time needs no thread."""
         return await self._attempt_here(call, context, started)
-
-    async def _read_large_result(self, call: Call, returned: Any) -> tuple[str, Any]:
-        """A driver with other calls in flight uses a thread, so that those can go on."""
-        return read_result(call, returned)
 
     def _attempt_ended(self, call: Call, error: BaseException | None) -> None:
         return None

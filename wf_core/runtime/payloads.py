@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import math
-from itertools import islice
 from numbers import Real
 from typing import Any, Final
-
-from pydantic import BaseModel
 
 from wf_core.compiler.plan import CallStep
 from wf_core.errors import RuleError
@@ -20,7 +17,6 @@ from wf_core.values import Json, decode
 from wf_core.values.conversion import to_json
 from wf_core.values.notes import with_notes
 
-_LARGE_MEMBERS: Final = 20_000
 _ENVELOPE: Final = frozenset({"outcome", "output"})
 
 
@@ -68,22 +64,6 @@ def _estimate(call: Call) -> object:
     if callee is None or callee.tokens is None or typed is None:
         return 0
     return callee.tokens(typed.arguments(_fresh_payload(call)))
-
-
-def is_large(returned: Any) -> bool:
-    """Whether its JSON form takes long to make. A list is judged by its first element."""
-    return _count_members(returned, 4) > _LARGE_MEMBERS
-
-
-def _count_members(value: Any, depth: int) -> int:
-    if isinstance(value, BaseModel):
-        value = vars(value)
-    if not depth or not isinstance(value, list | dict) or not value:
-        return 1
-    if isinstance(value, list):
-        return len(value) * _count_members(value[0], depth - 1)
-    first = [_count_members(member, depth - 1) for member in islice(value.values(), 20)]
-    return sum(first) * len(value) // len(first)
 
 
 def read_result(call: Call, returned: Any) -> tuple[str, Any]:

@@ -40,7 +40,6 @@ from wf_core.machine.stops import Stop, StopReason
 from wf_core.questions.answers import already_answered, says_the_same
 from wf_core.runtime.async_driver import AsyncDriver, Limiter
 from wf_core.runtime.cache_client import CacheClient
-from wf_core.runtime.collecting import fewer_collections
 from wf_core.runtime.context import Environment
 from wf_core.runtime.database_client import DatabaseClient
 from wf_core.runtime.event_loop import OwnLoop
@@ -195,7 +194,6 @@ class Session:
             driver.stop()
 
         async with AsyncExitStack() as stack:
-            stack.enter_context(fewer_collections())
             if self._bodies is not None:
                 self._bodies.open()
                 stack.push_async_callback(self._bodies.close)

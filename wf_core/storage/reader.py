@@ -107,8 +107,11 @@ class RunStores:
     def _after_interim_heads(self, head: Head) -> Head:
         while head.next_head is not None:
             later = stored.unpack_head(self.data.read(head.next_head) or b"", str(self))
-            if later is None or (later.next_name or 0) <= (head.next_name or 0):
+            # A higher sequence means that the writer lives, and a reader would never catch up.
+            if later is None or later.sequence != head.sequence:
                 break
+            if (later.next_name or 0) <= (head.next_name or 0):
+                raise stored.damaged(str(self), "its interim heads lead in a circle")
             head = later
         return head
 

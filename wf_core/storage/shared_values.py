@@ -24,7 +24,10 @@ KEY_BYTES: Final = 16
 # What starts a value that holds doubles. Text never has this byte.
 DOUBLES: Final = b"\0"
 _REFERENCE: Final = re.compile(rb"\[\t(\d+)\]")
-_SEGMENTS_KEPT: Final = 12
+# A value is stored again once it is so many full segments back. Otherwise, reading one segment
+# could mean reading all the others.
+_REACH: Final = 16
+_SEGMENTS_KEPT: Final = _REACH + 4
 # The numbers of between one and two times so many values are remembered.
 _KEYS_KEPT: Final = 100_000
 
@@ -166,6 +169,9 @@ class SharedValues:
         if number is None and (number := self._older_numbers.get(key)) is not None:
             self._numbers[key] = number
         return number
+
+    def is_in_reach(self, number: int) -> bool:
+        return len(self._segments) <= _REACH or number >= self._segments[-_REACH].first_value
 
     def add(self, key: bytes, value: bytes) -> int:
         number = self._numbers[key] = self.count

@@ -38,11 +38,13 @@ class Sharing:
     """Shortens JSON. Without `adds`, it only refers to the values that are there.
 
     Shared values are not encrypted. So only the trace adds them, which is not encrypted either.
+    `is_read_once` is for data of which a run has only one, and which may so refer to any value.
     """
 
-    def __init__(self, values: SharedValues, *, adds: bool) -> None:
+    def __init__(self, values: SharedValues, *, adds: bool, is_read_once: bool = False) -> None:
         self._values = values
         self._adds = adds
+        self._is_read_once = is_read_once
 
     def lines(self, data: bytes) -> bytes:
         """A line stays valid JSON with the same types, as only fields of objects are replaced."""
@@ -70,7 +72,7 @@ class Sharing:
             return data
         key = sha256(data).digest()[:KEY_BYTES]
         number = self._values.number_of(key)
-        if number is not None:
+        if number is not None and (self._is_read_once or self._values.is_in_reach(number)):
             return reference_to(number)
         value = data if stored_form is None else stored_form()
         return reference_to(self._values.add(key, value)) if self._adds else value

@@ -68,7 +68,6 @@ class RunWriter:
         self.commit()
         self.segments = SegmentWriter(self, head.segments, INDEX)
         run.shared_values.start_writing()
-        self._sharing = Sharing(run.shared_values, adds=False)
         self._own_segments: SegmentWriter | None = None
         self.catalog = run.catalog()
         # The names on each page of the catalog, the page of each name, and the changed pages.
@@ -90,7 +89,7 @@ class RunWriter:
 
     def put_named(self, name: str, data: bytes, causes: dict[str, Cause]) -> None:
         """Add a blob to the catalog, or replace it."""
-        packed = zlib.compress(self._sharing.lines(data), 1)
+        packed = zlib.compress(Sharing(self.run.shared_values, adds=False).lines(data), 1)
         packed = packed if name.startswith(FAILURE_LIST) else self.encrypt(packed)
         if name in self.catalog:
             self.retire(self.catalog[name].blob)
@@ -122,7 +121,8 @@ class RunWriter:
             if old is not None:
                 self.retire(old)
             if data is not None:
-                packed = zlib.compress(self._sharing.lines(data) if name == "output" else data, 1)
+                sharing = Sharing(self.run.shared_values, adds=False, is_read_once=True)
+                packed = zlib.compress(sharing.lines(data) if name == "output" else data, 1)
                 packed = self.encrypt(packed) if name in ENCRYPTED else packed
                 self.head.attachments[name] = self.put(
                     packed, beside_head=name.startswith(BESIDE_HEAD)

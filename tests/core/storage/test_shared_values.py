@@ -13,7 +13,9 @@ from tests.support.generated import examples
 from tests.support.sources import Stored, numbers
 from tests.support.stores import MemoryStore
 from wf_core.errors import DamagedError
+from wf_core.journal.records import Called
 from wf_core.storage import segments, shared_values
+from wf_core.storage.background import SaveOptions
 from wf_core.storage.browsing import Filter, Trace, entry_of
 from wf_core.storage.privacy import Privacy
 from wf_core.storage.shared_values import SharedValues, reference_to
@@ -133,6 +135,32 @@ def test_vectors_are_stored_once_as_doubles_and_are_exactly_equal(items):
         assert stored.stored.head.size < 1.1 * 40 * 1536 * 8
         assert decode(stored.stored.attachment("output")) == output
     assert len(calls) == 40
+
+
+def test_results_that_repeat_old_values_are_read_in_one_pass(monkeypatch):
+    monkeypatch.setattr(shared_values, "_REACH", 2)
+    monkeypatch.setattr(shared_values, "_SEGMENTS_KEPT", 6)
+    reads = []
+
+    class Counting(MemoryStore):
+        def read(self, name):
+            reads.append(name)
+            return super().read(name)
+
+    @wf.node
+    async def search(number: int) -> list[str]:
+        return [text_of(each, 1000) for each in (number, random.Random(number).randint(0, number))]
+
+    async def job():
+        await wf.foreach(range(600), search, max_active=20)
+
+    stored = Stored(Counting())
+    stored.run(job, saving=SaveOptions(strict=True))
+    run = stored.stored
+    reads.clear()
+    assert sum(type(record) is Called for record in run.journal({})) == 600
+    count_read, count = len(reads), len(run.segments())
+    assert (count > 15, count_read < count + 5) == (True, True)
 
 
 class Hiding(Privacy):
