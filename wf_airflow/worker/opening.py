@@ -13,7 +13,7 @@ from wf_airflow.state.actions import PendingAction, read_actions
 from wf_airflow.state.record import RUN_XCOM, SharedState, TaskRecord
 from wf_airflow.worker.resume_rules import Decision, Facts, Verdict, decide
 from wf_airflow.worker.role import RunRole
-from wf_airflow.worker.stores import TaskStores
+from wf_airflow.worker.stores import TaskStores, open_to_write
 from wf_core import RunStatus
 from wf_core.platform import HEAD_SLOTS, DamagedError, Head, StoredRun, StoreError
 
@@ -39,7 +39,7 @@ def open_run(
     upstream = upstream_runs[0].head if upstream_runs else None
     run = damage = None
     try:
-        run = stores.open_own()
+        run = open_to_write(stores.own)
     except DamagedError as error:
         damage = error
     if run is None:

@@ -59,14 +59,6 @@ class TaskStores:
             return Location("xcom", *own, holder=job.xcom_holder and job.xcom_holder.task_id)
         return Location("url", *own, url=job.store)
 
-    def open_own(self) -> StoredRun | None:
-        """An earlier try may go on writing interim heads, until its next head is refused."""
-        run = self.own.open()
-        if run is None or run.head.next_head is None:
-            return run
-        time.sleep(PUBLISH_SECONDS)
-        return self.own.open()
-
     def upstream_run(self, location: Location) -> StoredRun:
         store = self._shared(location)
         run = RunStores(store, store, self.privacy).open()
@@ -97,3 +89,12 @@ class TaskStores:
 
     def _retrying(self, store: RunStore) -> RunStore:
         return RetryingStore(store, self.retry_seconds)
+
+
+def open_to_write(stores: RunStores) -> StoredRun | None:
+    """An earlier try may go on writing interim heads, until its next head is refused."""
+    run = stores.open()
+    if run is None or run.head.next_head is None:
+        return run
+    time.sleep(PUBLISH_SECONDS)
+    return stores.open()

@@ -138,7 +138,7 @@ def test_two_reviewers_at_once_get_different_questions_and_each_answer_is_kept(a
                 expect(title).to_be_visible()
         for visitor in (admin, second):
             expect(visitor.frame.locator("#counts")).to_contain_text("15 saved")
-            expect(visitor.frame.get_by_role("alert")).to_be_empty()
+            expect(visitor.frame.locator("#problems")).to_be_empty()
     rest = [{"interrupt_id": q["id"], "outcome": "reject"} for q in run.questions(10)]
     run.post("/answers", {"answers": rest}).raise_for_status()
 

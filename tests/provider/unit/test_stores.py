@@ -3,16 +3,20 @@
 import itertools
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from dev.private_airflow import wait_for
 from tests.support.documents import call, document, loop
 from tests.support.stores import MemoryStore
 from wf_airflow import compat
 from wf_airflow.state.mirror import MirroredStore
 from wf_airflow.worker.privacy import AirflowPrivacy
+from wf_airflow.worker.stores import open_to_write
 from wf_core.compiler.compiler import compile_plan
-from wf_core.errors import StoreError
+from wf_core.errors import FencedError, StoreError
+from wf_core.journal.records import Called
 from wf_core.runtime.invocation import Invocation
 from wf_core.storage import background
 from wf_core.storage.reader import RunStores
@@ -75,6 +79,31 @@ def test_most_commits_spare_the_state_store_and_a_kill_loses_none(monkeypatch, p
         stored = run(MemoryStore(state_left), bucket := MemoryStore(bucket_left))
         assert len(calls) <= 21
         assert set(bucket.blobs) == {"head-0", "head-1", "owner", *stored.listed_names()}
+
+
+def test_a_new_try_sees_all_that_a_cleared_one_stores_before_it_is_refused():
+    calls, bucket = [], MemoryStore()
+
+    class State(MemoryStore):
+        def write(self, name, data):
+            if len(calls) > 3:
+                raise FencedError("This try was cleared.")
+            super().write(name, data)
+
+    def work(payload, _ctx):
+        calls.append(payload)
+        time.sleep(0.02)
+        return payload
+
+    plan = compile_plan(document(loop("each", [call("work")])), [work])
+    stores = RunStores(heads := MirroredStore(State(), bucket), bucket, mirror=heads)
+    with ThreadPoolExecutor() as pool:
+        given = {"items": list(range(1000))}
+        cleared = pool.submit(Invocation(plan, given, {"strict": True}, stores).run_sync)
+        wait_for(lambda: len(calls) > 5, "the Clear", every=0.01)
+        results = sum(type(each) is Called for each in open_to_write(stores).journal({}))
+        assert isinstance(cleared.exception(), FencedError)
+    assert results >= len(calls) - 1
 
 
 @pytest.fixture
