@@ -64,5 +64,5 @@ $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN
 $(VENV)-lowest/.test: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
 	$(BIN)/uv pip install --quiet --python $(@D) --compile-bytecode --resolution lowest-direct --editable '.[ai,parquet,postgres]'
-	$(BIN)/uv pip install --quiet --python $(@D) duckdb 'fastmcp-slim[client,server]' hypothesis numpy openai pandas pytest tiktoken
+	$(BIN)/uv pip install --quiet --python $(@D) duckdb 'fastmcp-slim[client,server]' hypothesis numpy openai opentelemetry-exporter-otlp opentelemetry-sdk pandas pytest tiktoken
 	@touch $@
