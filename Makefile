@@ -21,8 +21,10 @@ test-fast: $(VENV)/.test
 test-live: $(VENV)/.test $(if $(shell command -v npm),node_modules/.installed)
 	$(BIN)/python -m pytest $(or $(ARGS),tests/product tests/provider/cluster tests/provider/local)
 
-test-lowest: $(VENV)-lowest/.test
-	WF_PROPERTY_SCALE=0.25 $(VENV)-lowest/bin/python -m pytest tests/core tests/lowest $(ARGS)
+# The extra `ai` raises several lower bounds, so it has an environment of its own.
+test-lowest: $(VENV)-lowest/.test $(VENV)-lowest-ai/.test
+	WF_PROPERTY_SCALE=0.25 $(VENV)-lowest/bin/python -m pytest $(IN_PARALLEL) tests/lowest tests/core --ignore tests/core/ai $(ARGS)
+	$(VENV)-lowest-ai/bin/python -m pytest $(IN_PARALLEL) tests/core/ai $(ARGS)
 
 lint: $(VENV)/.test node_modules/.installed
 	$(BIN)/ruff check .
@@ -61,8 +63,18 @@ $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN
 	$(INSTALL) --compile-bytecode --editable '.[$*]'
 	@touch $@
 
+INSTALL_LOWEST = $(BIN)/uv pip install --quiet --python $(@D) --compile-bytecode
+
+# The lower bounds are pinned, or a new release of an indirect dependency could raise them.
 $(VENV)-lowest/.test: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
-	$(BIN)/uv pip install --quiet --python $(@D) --compile-bytecode --resolution lowest-direct --editable '.[ai,parquet,postgres]'
-	$(BIN)/uv pip install --quiet --python $(@D) duckdb 'fastmcp-slim[client,server]' hypothesis numpy openai opentelemetry-exporter-otlp opentelemetry-sdk pandas pytest tiktoken
+	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > $(@D)/bounds.txt
+	$(INSTALL_LOWEST) --constraint $(@D)/bounds.txt --resolution lowest-direct --editable '.[parquet,postgres]'
+	$(INSTALL_LOWEST) --constraint $(@D)/bounds.txt duckdb hypothesis numpy pandas pytest pytest-xdist
+	@touch $@
+
+$(VENV)-lowest-ai/.test: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(INSTALL_LOWEST) --resolution lowest-direct --editable '.[ai]'
+	$(INSTALL_LOWEST) 'fastmcp-slim[client,server]' hypothesis openai opentelemetry-exporter-otlp opentelemetry-sdk pytest pytest-xdist tiktoken
 	@touch $@
