@@ -49,7 +49,8 @@ def payloads(scale: float, rounds: int) -> Iterator[Row]:
     slower = replace(prompt, size=prompt.size // 2, work=slow)
     both = contest(slower, replace(slower, contender="payloads.without_prompt"), rounds=1)
     figures = both[0].seconds, "with no prompt", both[1].seconds
-    yield Row(f"{slower.size:,} such calls of 50 ms", "s", *figures, "within", 1.11)
+    work = f"{slower.size:,} calls of 50 ms with a 50 KB prompt"
+    yield Row(work, "s", *figures, "within", 1.11)
 
     first, again = contest(vectors, replay, rounds=rounds)
     yield _size_row(f"{named[vectors]}, kept", first.stored_bytes, first, 1.3)
