@@ -31,7 +31,7 @@ SECTIONS = {
 }
 
 # These take long, so they run only when they are named.
-LONG = ("tenfold", "sources", "ten_million")
+LONG = ("tenfold", "bodies", "cache_hits", "memory", "sources", "ten_million")
 
 
 def main() -> None:

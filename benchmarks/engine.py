@@ -33,7 +33,7 @@ def in_memory(scale: float, rounds: int) -> Iterator[Row]:
 
 def bodies(scale: float, rounds: int) -> Iterator[Row]:
     # The two figures are close, so many short rounds keep the machine's drift out of their ratio.
-    size, rounds = int(2000 * scale), rounds * 2
+    size, rounds = int(2000 * scale), rounds * 4
     contenders = ("ours.three_calls_in_body", "ours.three_calls_in_document")
     for where, stored in (("in memory", False), ("on disk", True)):
         body, document = contest(*(Entry(c, size, stored) for c in contenders), rounds=rounds)
@@ -66,7 +66,7 @@ def slow_calls(scale: float, rounds: int) -> Iterator[Row]:
 
 
 def growth(scale: float, rounds: int) -> Iterator[Row]:
-    small, large = int(10_000 * scale), int(100_000 * scale)
+    small, large, rounds = int(10_000 * scale), int(100_000 * scale), min(rounds, 3)
     for work, contender, stored in (
         ("concurrent", "ours.fan_out", False),
         ("serial", "ours.serial", False),

@@ -16,6 +16,7 @@ from typing import Any
 
 from benchmarks.questions import review_queue
 from benchmarks.rows import Row
+from benchmarks.trials import ENOUGH_SECONDS
 from dev.private_airflow import ROOT, PrivateAirflow
 
 
@@ -132,6 +133,7 @@ def _parsing(env: dict[str, str], rounds: int) -> Iterator[Row]:
         ("own-yaml", "with a YAML of 200 steps each", 4),
     ):
         command = [sys.executable, "-m", "benchmarks.parsing", kind]
-        outputs = (subprocess.check_output(command, env=env) for _ in range(min(rounds, 3)))
-        took = min(float(output.split()[-1]) for output in outputs)
-        yield Row(f"parsing 50 tasks {work}", "s", took, "limit", limit, "within", 1)
+        times: list[float] = []
+        while len(times) < min(rounds, 3) and sum(times) < ENOUGH_SECONDS:
+            times.append(float(subprocess.check_output(command, env=env).split()[-1]))
+        yield Row(f"parsing 50 tasks {work}", "s", min(times), "limit", limit, "within", 1)
