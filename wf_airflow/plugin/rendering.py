@@ -57,7 +57,10 @@ def task_url(
     root: str, address: Address, route: str | None = None, *, under: str = "/api", **query: Any
 ) -> str:
     """A task's page, or with `route` one of its routes."""
-    ids = {name: quote(getattr(address, name), safe="") for name in ("dag_id", "run_id", "task_id")}
+    # In the inbox, Airflow loads a page a second time if decoding changes its path. So the ":" and
+    # "+" of a run id, which a path may hold, stay as they are.
+    names = ("dag_id", "run_id", "task_id")
+    ids = {name: quote(getattr(address, name), safe=":+") for name in names}
     path = TASK_PATH.format(**ids)
     query["map_index"] = address.map_index if address.map_index >= 0 else None
     return with_query(f"{root}{under}{path}/{route}" if route else f"{root}{path}", **query)

@@ -201,10 +201,13 @@ def test_the_list_is_filtered_and_paged_and_saves_the_answers_that_are_still_wan
         expect(inbox.locator("#details > .row")).to_contain_text("51 to 100 of 120")
         choose("Assignee", "editor", 40)
         choose("Kind", "tone", 20)
+        requested = []
+        visitor.page.on("request", lambda request: requested.append(request.url))
         inbox.get_by_role("link", name="Read root:label:5", exact=True).click()
         expect(inbox.get_by_role("link", name="All questions")).to_be_visible()
         expect(inbox.locator("main")).to_contain_text("ticket number 5.")
         visitor.examine("question")
+        assert len([url for url in requested if "/question?" in url]) == 1
         inbox.get_by_role("link", name="All questions").click()
         choose("DAG", "labelling_today", "of 120")
         inbox.get_by_role("searchbox").fill("NUMBER 10")
