@@ -68,9 +68,15 @@ class Visitor(ExitStack):
         return self.frame
 
     def open_queue(self, run):
-        self.open_tab(run).get_by_role("link", name="Review one by one").click()
+        self.follow(self.open_tab(run).get_by_role("link", name="Review one by one"))
         expect(self.frame.locator("#kind")).to_be_focused()
         return self.frame
+
+    def follow(self, link):
+        """Clicks, and waits for the new page. In a frame, a click alone does not wait for it."""
+        link.wait_for()
+        with self.own_page.expect_navigation():
+            link.click()
 
     def reload(self):
         page = self.own_page

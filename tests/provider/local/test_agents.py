@@ -49,8 +49,8 @@ def test_five_hundred_agents_outlive_429s_approvals_and_two_kills(airflow, brows
 
     with Visitor(browser, airflow) as visitor:
         tab = visitor.open_tab(run)
-        tab.get_by_role("link", name="Items").click()
-        tab.get_by_role("link", name="root:handle:0", exact=True).click()
+        visitor.follow(tab.get_by_role("link", name="Items"))
+        visitor.follow(tab.get_by_role("link", name="root:handle:0", exact=True))
         expect(tab.locator("#conversation li")).to_contain_text(
             [
                 "refund 0",

@@ -20,22 +20,22 @@ def test_a_failed_item_is_found_read_and_retried(airflow, browser):
         expect(tab.locator(".figures")).to_contain_text("3,000 of 3,000")
         run.succeed()
 
-        tab.get_by_role("link", name=re.compile("^Failures")).click()
+        visitor.follow(tab.get_by_role("link", name=re.compile("^Failures")))
         expect(tab.get_by_role("row", name="3 work ValueError: refused")).to_be_visible()
         visitor.examine("failures")
         tab.get_by_role("link", name="root:each:977").press("Enter")
         expect(tab.locator("pre.error")).to_have_text("ValueError: refused 977")
         visitor.examine("item")
 
-        tab.get_by_role("link", name=re.compile("^Items")).click()
+        visitor.follow(tab.get_by_role("link", name=re.compile("^Items")))
         expect(tab.locator("#details tbody tr")).to_have_count(50)
         visitor.examine("items")
-        tab.locator("a.step", has_text="each").click()
+        visitor.follow(tab.locator("a.step", has_text="each"))
         expect(tab.locator("details.entry")).to_have_count(50)
         visitor.examine("trace")
 
         run.order(refuse=[])
-        tab.get_by_role("link", name=re.compile("^Failures")).click()
+        visitor.follow(tab.get_by_role("link", name=re.compile("^Failures")))
         tab.get_by_role("button", name="Retry failed items").click()
         tab.get_by_role("button", name="Confirm").click()
         expect(tab.get_by_role("status")).to_contain_text("will be tried again: 3 in all")
@@ -66,8 +66,8 @@ def test_each_loop_has_its_count_and_an_item_shows_all_that_it_returned(airflow,
         expect(tab.locator("tbody tr", has_text="root:double:21").locator("samp")).to_have_text(
             "42"
         )
-        tab.get_by_role("link", name="Items of describe").click()
-        tab.get_by_role("link", name="root:describe:7", exact=True).click()
+        visitor.follow(tab.get_by_role("link", name="Items of describe"))
+        visitor.follow(tab.get_by_role("link", name="root:describe:7", exact=True))
         with visitor.page.expect_download() as download:
             tab.locator("#result").get_by_role("link", name="Download all of it").click()
         assert json.loads(download.value.path().read_text()) == {
@@ -103,11 +103,11 @@ def test_the_tab_shows_text_as_text_hides_secrets_and_says_what_it_cannot_show(a
         tab.get_by_role("searchbox").fill(HOSTILE[1])
         tab.get_by_role("searchbox").press("Enter")
         expect(tab.locator("td code")).to_have_text([HOSTILE[1]])
-        tab.locator("td a[href*='view=item']").click()
+        visitor.follow(tab.locator("td a[href*='view=item']"))
         expect(tab.locator("pre.error").last).to_contain_text(HOSTILE[1])
 
         tab = visitor.open_tab(causes.succeed())
-        tab.get_by_role("link", name=re.compile("^Failures")).click()
+        visitor.follow(tab.get_by_role("link", name=re.compile("^Failures")))
         cause = tab.get_by_role("row", name="39 work KeyError")
         cause.get_by_text("Traceback", exact=True).click()
         expect(cause.locator("pre")).to_contain_text(

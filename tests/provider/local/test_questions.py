@@ -44,7 +44,7 @@ def test_a_waiting_task_holds_nothing_and_is_answered_on_its_tab_and_in_the_inbo
         visitor.photograph("inbox")
         form.get_by_role("button", name="Submit").click()
         expect(inbox.get_by_role("status")).to_have_text("Answered 20 questions.")
-        inbox.get_by_role("link", name="Assigned to me").click()
+        visitor.follow(inbox.get_by_role("link", name="Assigned to me"))
         expect(inbox.get_by_text("No question is open.")).to_be_visible()
         visitor.photograph("inbox-empty")
 

@@ -151,7 +151,7 @@ def test_typing_stays_with_its_question_and_no_mask_replaces_a_secret(airflow, b
         expect(page.get_by_label("Reply")).to_have_value("x")
         accept(run, asked[0], outcome="submitted")
 
-        page.get_by_role("link", name="Review one by one").click()
+        visitor.follow(page.get_by_role("link", name="Review one by one"))
         expect(page.locator("#kind")).to_have_text("ticket: root:answer:1")
         expect(page.get_by_label("Host")).to_be_disabled()
         page.get_by_label("Reply").fill("Hello TODO")
@@ -168,7 +168,7 @@ def test_typing_stays_with_its_question_and_no_mask_replaces_a_secret(airflow, b
         expect(reply).to_have_value("Hello TODO")
         reply.fill("Hello")
         visitor.press("Control+Enter")
-        page.get_by_role("link", name="Back to the list").click()
+        visitor.follow(page.get_by_role("link", name="Back to the list"))
         wait_until_answered(visitor, run)
         first, second = run.succeed().output()["value"]
     assert second == first | {"reply": "Hello", "size": 2.5}
@@ -193,22 +193,22 @@ def test_the_list_is_filtered_and_paged_and_saves_the_answers_that_are_still_wan
 
         def choose(label, option, count):
             inbox.get_by_label(label, exact=True).select_option(option)
-            inbox.get_by_role("button", name="Filter").click()
+            visitor.follow(inbox.get_by_role("button", name="Filter"))
             expect(inbox.locator("#details > .row")).to_contain_text(f"{count} open")
 
         choose("Deadline", "day", "1 to 50 of 120")
-        inbox.get_by_role("link", name="Next page").click()
+        visitor.follow(inbox.get_by_role("link", name="Next page"))
         expect(inbox.locator("#details > .row")).to_contain_text("51 to 100 of 120")
         choose("Assignee", "editor", 40)
         choose("Kind", "tone", 20)
         requested = []
         visitor.page.on("request", lambda request: requested.append(request.url))
-        inbox.get_by_role("link", name="Read root:label:5", exact=True).click()
+        visitor.follow(inbox.get_by_role("link", name="Read root:label:5", exact=True))
         expect(inbox.get_by_role("link", name="All questions")).to_be_visible()
         expect(inbox.locator("main")).to_contain_text("ticket number 5.")
         visitor.examine("question")
         assert len([url for url in requested if "/question?" in url]) == 1
-        inbox.get_by_role("link", name="All questions").click()
+        visitor.follow(inbox.get_by_role("link", name="All questions"))
         choose("DAG", "labelling_today", "of 120")
         inbox.get_by_role("searchbox").fill("NUMBER 10")
         choose("Kind", "spam", 6)

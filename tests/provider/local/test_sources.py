@@ -16,7 +16,7 @@ def test_a_loop_over_files_outlives_a_kill_and_shows_on_the_tab(airflow, browser
     with Visitor(browser, airflow) as visitor:
         tab = visitor.open_tab(run)
         expect(tab.locator(".figures")).to_contain_text("11,999 of 12,000")
-        tab.get_by_role("link", name="Failures").click()
+        visitor.follow(tab.get_by_role("link", name="Failures"))
         expect(tab.get_by_role("cell", name="refused 9000")).to_be_visible()
         visitor.photograph("source")
 
