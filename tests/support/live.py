@@ -8,7 +8,7 @@ import subprocess
 import threading
 import uuid
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -125,7 +125,7 @@ class Run:
         self.folder = airflow.home / "probe" / self.id
         self.folder.mkdir(parents=True)
         (self.folder / "calls.jsonl").touch()
-        self.orders = {}
+        self.orders, self._suspended = {}, set()
         self.order(**orders)
         airflow.trigger(dag_id, conf, self.id)
 
@@ -207,6 +207,20 @@ class Run:
             lambda: found if len(found := self.calls(**wanted)) >= after else None, f"{after} calls"
         )
         return psutil.Process(calls[-1]["pid"])
+
+    def suspended(self):
+        """The task's process, once the order `suspend` has stopped it. It cannot finish first."""
+
+        def stopped():
+            for pid in {call["pid"] for call in self.calls()} - self._suspended:
+                with suppress(psutil.NoSuchProcess):
+                    if (process := psutil.Process(pid)).status() == psutil.STATUS_STOPPED:
+                        return process
+            return None
+
+        process = self.until(stopped, "the task to suspend itself")
+        self._suspended.add(process.pid)
+        return process
 
     def mark_failed(self, task="run"):
         path = f"dags/{self.dag_id}/dagRuns/{self.id}/taskInstances/{task}"

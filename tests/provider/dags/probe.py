@@ -4,7 +4,9 @@ import asyncio
 import functools
 import json
 import os
+import signal
 import time
+from collections import Counter
 from datetime import timedelta
 from pathlib import Path
 
@@ -19,6 +21,7 @@ HOME = Path(os.environ["AIRFLOW_HOME"])
 FILES = f"file://{HOME}/runs"
 AT_ONCE = {"retry_delay": timedelta(0)}
 PARK = {"interrupt": "park", "max_outstanding": 1000}
+CALLS_OF_THIS_PROCESS = Counter()
 
 
 def folder_of(context):
@@ -30,6 +33,19 @@ def note(context, **facts):
     facts |= {"task": ti.task_id, "index": ti.map_index, "try": ti.try_number, "pid": os.getpid()}
     with (folder_of(context) / "calls.jsonl").open("a") as log:
         log.write(json.dumps({**facts, "at": time.time()}) + "\n")
+    suspend_if_ordered(control(folder_of(context)), facts)
+
+
+def suspend_if_ordered(orders, facts):
+    """Stops all threads of the process in the middle of a call, until the test sends a signal.
+
+    An entry of `suspend` has the facts of the calls to count, and `after` how many to stop.
+    """
+    for number, entry in enumerate(orders.get("suspend", ())):
+        if all(facts.get(name) == value for name, value in entry.items() if name != "after"):
+            CALLS_OF_THIS_PROCESS[number] += 1
+            if CALLS_OF_THIS_PROCESS[number] == entry["after"]:
+                signal.raise_signal(signal.SIGSTOP)
 
 
 @functools.cache

@@ -17,8 +17,9 @@ def test_five_hundred_agents_outlive_429s_approvals_and_two_kills(airflow, brows
     with chat_server(busy_every=40, seconds=0.02) as server:
         connection = {"connection_id": "model", "conn_type": "generic", "host": server.url}
         airflow.api("POST", "connections", connection | {"password": KEY})
-        run = Run(airflow, "agents", items=TICKETS, delay=0.02)
-        run.process(after=200).kill()
+        suspend = [{"try": 1, "after": 200}, {"try": 2, "step": "refund", "after": 40}]
+        run = Run(airflow, "agents", items=TICKETS, delay=0.02, suspend=suspend)
+        run.suspended().kill()
         questions = run.reach("deferred").questions(at_least=100)
         answers = [
             {"interrupt_id": q["id"], "outcome": "deny", "payload": {"reason": "Too late"}}
@@ -27,7 +28,7 @@ def test_five_hundred_agents_outlive_429s_approvals_and_two_kills(airflow, brows
             for q in questions
         ]
         run.post("/answers", {"answers": answers}).raise_for_status()
-        run.process(after=40, step="refund").kill()
+        run.suspended().kill()
         replies = run.succeed().output()["value"]
 
     assert (run.ti()["try_number"], len(questions), server.refused > 20) == (3, 100, True)

@@ -26,8 +26,9 @@ def dag_file(airflow):
 def test_a_body_survives_a_kill_an_edit_and_questions_and_pays_only_for_what_is_new(
     airflow, browser, dag_file
 ):
-    run = Run(airflow, "body_strict", count=COUNT, doubtful=DOUBTFUL, delay=0.01)
-    process = run.process(after=5000)
+    suspend = [{"try": 1, "after": 5000}]
+    run = Run(airflow, "body_strict", count=COUNT, doubtful=DOUBTFUL, delay=0.01, suspend=suspend)
+    process = run.suspended()
     dag_file.write_text(dag_file.read_text().replace(BEFORE, AFTER))
     process.kill()
     asked = run.reach("deferred").questions(3)

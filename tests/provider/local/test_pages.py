@@ -11,11 +11,14 @@ from tests.support.live import Run
 
 def test_a_failed_item_is_found_read_and_retried(airflow, browser):
     with Visitor(browser, airflow) as visitor:
-        run = Run(airflow, "collecting", count=3000, delay=0.05, refuse=[41, 977, 2500])
+        orders = {"refuse": [41, 977, 2500], "suspend": [{"try": 1, "after": 2000}]}
+        run = Run(airflow, "collecting", count=3000, delay=0.05, **orders)
         tab = visitor.open_tab(run)
+        process = run.suspended()
         expect(tab.locator("header .badge")).to_have_text("running")
         expect(tab.locator(".figures")).to_contain_text("left")
         visitor.photograph("running")
+        process.resume()
         expect(tab.locator("header .badge")).to_have_text("completed", timeout=90_000)
         expect(tab.locator(".figures")).to_contain_text("3,000 of 3,000")
         run.succeed()

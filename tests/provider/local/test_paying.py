@@ -36,8 +36,8 @@ def test_ten_thousand_embeddings_take_a_hundred_requests_and_a_kill_repeats_thos
 ):
     server = EmbeddingServer(delay=0.1)
     with http_server(server.respond) as port:
-        run = Run(airflow, "embedded", items=ROWS, port=port)
-        run.process(after=40).kill()
+        run = Run(airflow, "embedded", items=ROWS, port=port, suspend=[{"try": 1, "after": 40}])
+        run.suspended().kill()
         assert (run.succeed().output(), run.ti()["try_number"]) == ({"value": True}, 2)
 
     sent = Counter(text for texts in server.requests for text in texts)

@@ -1,4 +1,3 @@
-import signal
 import threading
 import time
 
@@ -30,14 +29,18 @@ def test_six_tasks_with_a_budget_of_four_keep_a_pool_of_eight_exactly_full(airfl
 
 
 def test_a_long_run_gives_its_slots_to_an_urgent_one_and_none_leaks_when_it_is_killed(airflow):
-    long = Run(airflow, "sliced", count=56, delay=0.25)
-    long.process(after=2)
+    suspend = [{"try": 1, "value": value, "after": 1} for value in (2, 50)]
+    long = Run(airflow, "sliced", count=56, delay=0.25, suspend=suspend)
+    process = long.suspended()
     assert airflow.api("GET", "pools/small")["occupied_slots"] == 2
-    short = Run(airflow, "urgent").succeed()
+    short = Run(airflow, "urgent").reach("scheduled")
+    process.resume()
+    short.succeed()
     assert (long.repeats(), long.ti()["try_number"]) == (0, 1)
 
-    long.until(lambda: long.calls()[-1]["at"] > short.calls()[-1]["at"], "the next slice")
+    process = long.suspended()
+    assert long.calls()[-1]["at"] > short.calls()[-1]["at"]
     long.order(delay=0)
-    long.process(after=1).send_signal(signal.SIGKILL)
+    process.kill()
     assert long.succeed().output() == {"seen": list(range(56))}
     assert (long.ti()["try_number"], airflow.api("GET", "pools/small")["occupied_slots"]) == (2, 0)

@@ -1,7 +1,6 @@
 """Tasks that are killed, stopped or replaced while they run."""
 
 import signal
-from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
@@ -10,21 +9,25 @@ from tests.support.live import Run
 
 def test_three_kills_lose_nothing_and_repeat_little(airflow):
     most_repeats = {"killed": 64, "killed_strict": 16}
-    runs = [Run(airflow, dag_id, count=1600, delay=0.05) for dag_id in most_repeats]
-    with ThreadPoolExecutor() as pool:
-        for number in (1, 2, 3):
-            list(pool.map(lambda run, n=number: run.process(after=300, **{"try": n}).kill(), runs))
+    suspend = [{"try": number, "after": 300 + 7 * number} for number in (1, 2, 3)]
+    runs = [Run(airflow, name, count=1600, delay=0.05, suspend=suspend) for name in most_repeats]
+    for _ in suspend:
+        for run in runs:
+            run.suspended().kill()
 
     for run in runs:
         assert run.succeed().output() == {"seen": list(range(1600))}
+        assert run.ti()["try_number"] == 4
         tries = [{call["value"] for call in run.calls(**{"try": n})} for n in (1, 2, 3, 4)]
         assert max(len(tries[n] & tries[n + 1]) for n in range(3)) <= most_repeats[run.dag_id]
         assert len({(call["value"], call["key"]) for call in run.calls()}) == 1600
 
 
 def test_sigterm_a_timeout_and_marking_failed_each_save_the_calls_in_flight(airflow):
-    terminated = Run(airflow, "killed", count=400, delay=0.2)
-    terminated.process(after=100).send_signal(signal.SIGTERM)
+    terminated = Run(airflow, "killed", count=400, delay=0.2, suspend=[{"try": 1, "after": 100}])
+    process = terminated.suspended()
+    process.send_signal(signal.SIGTERM)
+    process.resume()
     timed_out = Run(airflow, "timed", count=400, delay=0.2)
     marked = Run(airflow, "plain", count=5000, delay=0.2)
     process = marked.process(after=50)

@@ -9,8 +9,9 @@ from tests.support.tables import ids_in, put_rows
 
 def test_a_loop_over_files_outlives_a_kill_and_shows_on_the_tab(airflow, browser, s3):
     paths = put_rows(s3, "night", 12_000)
-    run = Run(airflow, "converted", refuse=[7, 9000], doubtful=[11], **paths)
-    run.process(after=7000).kill()
+    suspend = [{"try": 1, "after": 7000}]
+    run = Run(airflow, "converted", refuse=[7, 9000], doubtful=[11], suspend=suspend, **paths)
+    run.suspended().kill()
     questions = run.reach("deferred").questions()
 
     with Visitor(browser, airflow) as visitor:
