@@ -1,7 +1,8 @@
 """Runs an agent for each support ticket. A refund waits for a person, in the inbox.
 
 It needs the extra `ai`, and no key: a small function stands in for the model. To use a real one,
-give the Agent a name such as "openai:gpt-5", and `wf_airflow.ai.Durability(conn_id="openai")`.
+give the Agent a name such as "openai:gpt-6.1-sol", and the capability
+`wf_airflow.ai.Durability(conn_id="openai")`.
 """
 
 import re

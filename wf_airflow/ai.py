@@ -18,7 +18,7 @@ __all__ = ["Durability"]
 
 
 class Durability(ai.Durability[AgentDepsT]):
-    """`wf_core.ai.Durability`, for a model that is given by its name, such as `"openai:gpt-5"`.
+    """`wf_core.ai.Durability`, for a model given by its name, such as `"openai:gpt-6.1-sol"`.
 
     :param conn_id: A Connection. Its password is the key, and its host, if any, the API's URL.
     """
