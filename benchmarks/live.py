@@ -38,7 +38,7 @@ def on_airflow(scale: float, rounds: int) -> Iterator[Row]:
         yield from review_queue(airflow, scale, rounds)
         yield _requests(airflow, scale)
         yield _shards(airflow, scale)
-        yield from _parsing(airflow.env, rounds)
+        yield from _parsing(airflow.env, scale, rounds)
 
 
 def _run(airflow: PrivateAirflow, dag_id: str, size: int, task_id: str = "run") -> tuple[str, Any]:
@@ -122,8 +122,9 @@ def _requests(airflow: PrivateAirflow, scale: float) -> Row:
     return Row("a busy task's requests to Airflow's API", "a second", *figures, "within", 1)
 
 
-def _parsing(env: dict[str, str], rounds: int) -> Iterator[Row]:
+def _parsing(env: dict[str, str], scale: float, rounds: int) -> Iterator[Row]:
     """The packages are compiled first, as an installation has them."""
+    tasks = max(int(50 * scale), 2)
     for package in ("wf_core", "wf_airflow"):
         compileall.compile_dir(ROOT / package, quiet=1)
     for kind, work, limit in (
@@ -132,8 +133,8 @@ def _parsing(env: dict[str, str], rounds: int) -> Iterator[Row]:
         ("builder", "with 20 builder calls each", 0.32),
         ("own-yaml", "with a YAML of 200 steps each", 4),
     ):
-        command = [sys.executable, "-m", "benchmarks.parsing", kind]
+        command = [sys.executable, "-m", "benchmarks.parsing", kind, str(tasks)]
         times: list[float] = []
         while len(times) < min(rounds, 3) and sum(times) < ENOUGH_SECONDS:
             times.append(float(subprocess.check_output(command, env=env).split()[-1]))
-        yield Row(f"parsing 50 tasks {work}", "s", min(times), "limit", limit, "within", 1)
+        yield Row(f"parsing {tasks} tasks {work}", "s", min(times), "limit", limit, "within", 1)

@@ -1,4 +1,4 @@
-"""Prints the seconds that a new process takes to declare a DAG of 50 workflow tasks of one kind."""
+"""Prints the seconds that a new process takes to declare a DAG of workflow tasks of one kind."""
 
 from __future__ import annotations
 
@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from airflow.sdk import DAG
-
-TASKS = 50
 
 
 def _yaml(name: str) -> str:
@@ -55,20 +53,21 @@ def _options(kind: str, number: int, folder: Path, work: Any) -> dict[str, Any]:
     return {"workflow": wf.workflow(body) if kind == "python" else flow.workflow(built)}
 
 
-def declare(kind: str, folder: Path) -> None:
+def declare(kind: str, tasks: int, folder: Path) -> None:
     import wf_core as wf
     from wf_airflow import WorkflowOperator
 
     work = wf.node(_add_one, name="work")
     with DAG("parsing"):
-        for number in range(TASKS):
+        for number in range(tasks):
             WorkflowOperator(task_id=f"task_{number}", **_options(kind, number, folder, work))
 
 
 if __name__ == "__main__":
+    kind, tasks = sys.argv[1], int(sys.argv[2])
     with tempfile.TemporaryDirectory(prefix="wf-bench-") as temporary:
-        for each in range(TASKS):
+        for each in range(tasks):
             Path(temporary, f"{each}.yaml").write_text(_yaml(f"job_{each}"))
         began = time.perf_counter()
-        declare(sys.argv[1], Path(temporary))
+        declare(kind, tasks, Path(temporary))
         print(time.perf_counter() - began)
