@@ -4,25 +4,29 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
 FAST := tests/core tests/provider/unit tests/provider/simulated
+# The installed copy's test starts an Airflow, so it is among the live ones.
+INSTALLED := tests/product/test_installing.py
 IN_PARALLEL := --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-fast test-live test-lowest lint bench
+.PHONY: demo test test-fast test-live test-lowest lowest-environments lint bench
 
 demo: $(VENV)/.demo
 	@$(BIN)/python -m dev.demo
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest $(IN_PARALLEL) $(FAST)
+	$(BIN)/python -m pytest $(IN_PARALLEL) tests/product --ignore $(INSTALLED) $(FAST)
 	$(MAKE) test-live
 
 test-fast: $(VENV)/.test
 	WF_PROPERTY_SCALE=0.25 $(BIN)/python -m pytest $(IN_PARALLEL) -m 'not postgres' $(or $(ARGS),$(FAST))
 
 test-live: $(VENV)/.test $(if $(shell command -v npm),node_modules/.installed)
-	$(BIN)/python -m pytest $(or $(ARGS),tests/product tests/provider/cluster tests/provider/local)
+	$(BIN)/python -m pytest $(or $(ARGS),$(INSTALLED) tests/provider/cluster tests/provider/local)
 
 # The extra `ai` raises several lower bounds, so it has an environment of its own.
-test-lowest: $(VENV)-lowest/.test $(VENV)-lowest-ai/.test
+lowest-environments: $(VENV)-lowest/.test $(VENV)-lowest-ai/.test
+
+test-lowest: lowest-environments
 	WF_PROPERTY_SCALE=0.25 $(VENV)-lowest/bin/python -m pytest $(IN_PARALLEL) tests/lowest tests/core --ignore tests/core/ai $(ARGS)
 	$(VENV)-lowest-ai/bin/python -m pytest $(IN_PARALLEL) tests/core/ai $(ARGS)
 
