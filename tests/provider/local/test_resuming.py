@@ -9,6 +9,7 @@ from tests.support.live import Run
 
 def test_three_kills_lose_nothing_and_repeat_little(airflow):
     most_repeats = {"killed": 64, "killed_strict": 16}
+    # Calls start 16 at a time, and each kill falls at another place among them.
     suspend = [{"try": number, "after": 300 + 7 * number} for number in (1, 2, 3)]
     runs = [Run(airflow, name, count=1600, delay=0.05, suspend=suspend) for name in most_repeats]
     for _ in suspend:
@@ -49,18 +50,17 @@ def test_a_running_task_refuses_an_action_and_an_old_try_that_is_still_alive_sto
     assert (refused.status_code, "is running" in refused.text) == (409, True)
     cleared.clear()
 
-    run = Run(airflow, "fenced", count=3000, delay=0.05)
-    old = run.process(after=300)
-    frozen = [old.parent(), old]
-    for process in frozen:
-        process.suspend()
+    run = Run(airflow, "fenced", count=3000, delay=0.05, suspend=[{"try": 1, "after": 300}])
+    old = run.suspended()
+    supervisor = old.parent()
+    supervisor.suspend()
     try:
         run.mark_failed()
         run.clear().process(after=300, **{"try": 2})
     finally:
         before = len(run.calls(pid=old.pid))
-        for process in frozen:
-            process.resume()
+        supervisor.resume()
+        old.resume()
 
     assert psutil.wait_procs([old], timeout=30)[1] == []
     assert run.succeed().output() == {"seen": list(range(3000))}
