@@ -1,4 +1,4 @@
-"""Whatever is public stays: `public_api.txt` only ever gains lines."""
+"""`public_api.txt` lists what is public. A line leaves it only with a step in the changelog."""
 
 import enum
 import inspect

@@ -59,7 +59,7 @@ class Journal:
 
     `inherited` has the records of the runs that this one carries on, which come first.
     With `keeps_failures`, no failed call is made again: that is left to the shard that made it.
-    `began_in_format_1` keeps the rules by which such a run's digests were made.
+    `first_version` is the format that the run began in. Its digests keep that format's rules.
     """
 
     def __init__(
@@ -68,10 +68,11 @@ class Journal:
         *,
         inherited: Iterable[Record] = (),
         keeps_failures: bool = False,
-        began_in_format_1: bool = False,
+        first_version: int,
     ) -> None:
         self.keeps_failures = keeps_failures
-        self.began_in_format_1 = began_in_format_1
+        self.first_version = first_version
+        self.began_in_format_1 = first_version == 1
         self.spending = Spending()
         self.refreshes_cache = False
         # The entries that the cache had not taken when their session ended.

@@ -271,7 +271,7 @@ class Session:
 
     def _history(self) -> History:
         context, run = self._context, self._run
-        first_version = 1 if context.journal.began_in_format_1 else VERSION
+        first_version = context.journal.first_version
         logged = (entry for entry in context.log if not isinstance(entry, Notice))
         entries = run.stores if isinstance(run, StoredRun) else [*_entries_of(run), *logged]
         return History(context.run_id, first_version, self._input, self.monitor.frames(), entries)
@@ -403,7 +403,7 @@ def _read_past(
         records,
         inherited=chain.from_iterable(each.journal(traced) for each in upstream_runs),
         keeps_failures=options.replays_only,
-        began_in_format_1=first_version == 1,
+        first_version=first_version,
     )
     return StepContext(run_id, journal, traced, options.limits.max_steps, options.mask)
 

@@ -15,7 +15,7 @@ from wf_core.journal.records import Spent
 from wf_core.storage.summary import Cause
 from wf_core.values import Json, encode
 
-VERSION: Final = 2
+VERSION: Final = 3
 HEAD_SLOTS: Final = ("head-0", "head-1")
 # The blob that names the one process that may write, where no platform keeps others out.
 OWNER: Final = "owner"

@@ -283,7 +283,8 @@ class StoredRun:
         for part in self.head.parts_to_cache:
             journals = (self.halves(each)[0] for each in segments if part in (each.parts or ()))
             records = (record for each in journals for record in self.records_of_part(part, each))
-            yield from ((part, entry) for entry in Journal(records).unsaved_entries.values())
+            journal = Journal(records, first_version=self.head.first_version)
+            yield from ((part, entry) for entry in journal.unsaved_entries.values())
 
     def _expand(self, data: bytes) -> bytes:
         return self.shared_values.expand(data) if has_reference(data) else data

@@ -135,8 +135,8 @@ def test_damage_to_any_part_is_an_error_and_never_a_fresh_start():
 
 def test_a_newer_format_is_refused():
     SYNC.execute(WORKFLOW, ITEMS, {"work": echo}, store=(store := MemoryStore()))
-    store.blobs["head-0"] = store.blobs["head-0"].replace(b"wf-run 2", b"wf-run 3")
-    with pytest.raises(wf.WorkflowExecutionError, match=r"format version 3.*Upgrade"):
+    store.blobs["head-0"] = store.blobs["head-0"].replace(b"wf-run 3", b"wf-run 4")
+    with pytest.raises(wf.WorkflowExecutionError, match=r"format version 4.*Upgrade"):
         SYNC.execute(WORKFLOW, ITEMS, {"work": echo}, store=store)
 
 
