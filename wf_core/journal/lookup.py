@@ -18,7 +18,7 @@ from msgspec import Raw
 from msgspec.structs import astuple, replace
 
 from wf_core.errors import DamagedError
-from wf_core.journal.keys import digest_of
+from wf_core.journal.keys import digest_of, enclosing
 from wf_core.journal.records import (
     Answered,
     Asked,
@@ -35,7 +35,9 @@ from wf_core.journal.records import (
     Failed,
     Forgot,
     Keyed,
+    Listed,
     LoopFact,
+    LostRace,
     Moved,
     NamedBlob,
     PartSaved,
@@ -46,6 +48,7 @@ from wf_core.journal.records import (
     Spent,
     Succeeded,
     Timed,
+    Uncached,
 )
 from wf_core.journal.spending import Spending
 
@@ -77,6 +80,7 @@ class Journal:
         self.refreshes_cache = False
         # The entries that the cache had not taken when their session ended.
         self.unsaved_entries: dict[str, CacheEntry] = {}
+        self.unsaved_removals: dict[str, Uncached] = {}
         self.answers: dict[str, Answered] = {}
         # Format 1 used an answer without checking it by its model.
         self.used_unchecked: set[str] = set()
@@ -91,6 +95,12 @@ class Journal:
         self.example_change = ""
         # For a body's equal calls: what the task that took each number had done before.
         self.claims: dict[str, dict[int, str]] = {}
+        # The awaits that a body has gone on without, each after its position.
+        self.lost_races: dict[str, tuple[int, LostRace]] = {}
+        # For loops over lists: the digests of their items, by the first number of each group.
+        self.listed: dict[str, dict[int, bytes]] = {}
+        # For an item that has come into such a list: the frames of those that it may replace.
+        self.replaced_items: dict[str, list[str]] = {}
         self.loops_with_success: set[str] = set()
         # For loops over sources. Only a run with no store has its blobs here.
         self.saved_parts: dict[str, PartSaved] = {}
@@ -143,15 +153,23 @@ class Journal:
         elif isinstance(record, BodyFailed):
             self._failed_bodies[record.frame] = position, record
             self._next_position += 1  # So that a retry which follows has a later position.
+        elif isinstance(record, Listed):
+            self.listed.setdefault(record.key, {})[record.start] = record.digests
+        elif isinstance(record, LostRace):
+            self.lost_races[record.key] = position, record
+            self._next_position += 1
         elif isinstance(record, Charged):
             self.spending.add_charge(record)
         elif isinstance(record, CacheHit):
             self.spending.add_hit(record)
         elif isinstance(record, Cacheable):
             self.unsaved_entries[record.entry.key] = self._with_value(record)
+        elif isinstance(record, Uncached):
+            self.unsaved_removals[record.key] = record
         elif isinstance(record, Cached):
             for key in record.keys:
                 self.unsaved_entries.pop(key, None)
+                self.unsaved_removals.pop(key, None)
         elif isinstance(record, Spent):
             self.spending.add_total(record)
         elif isinstance(record, PartSaved):
@@ -183,13 +201,14 @@ class Journal:
 
     def release(self, key: str) -> None:
         """Drop what is held for a key or a frame of an item that has ended."""
-        for position in self._positions.pop(key, ()):
-            self._records.pop(position, None)
+        self.drop_unused(key)
         failure = self._failed_bodies.pop(key, None)
         for inner in (key, *failure[1].failed) if failure else (key,):
             self._forgotten.pop(inner, None)
             self._times_forgotten.pop(inner, None)
         self.claims.pop(key, None)
+        self.lost_races.pop(key, None)
+        self.listed.pop(key, None)
         self.times_asked.pop(key, None)
         self.loops_with_success.discard(key)
 
@@ -227,7 +246,7 @@ class Journal:
         found = self._failed_bodies.get(frame_id)
         if found is None or found[0] < _latest(self._restarted, frame_id):
             return None
-        return found[1] if found[1].failed or found[1].undone else None
+        return found[1] if found[1].failed or found[1].undone or found[1].refusal else None
 
     def is_retry_wanted(self, failure: BodyFailed) -> bool:
         return self._failed_bodies[failure.frame][0] < _latest(self._forgotten, failure.frame)
@@ -243,6 +262,20 @@ class Journal:
     def position_of(self, key: str) -> int:
         """Where the latest unused record of this key is in the journal."""
         return self._positions.get(key, (0,))[-1]
+
+    def lost_race(self, key: str) -> LostRace | None:
+        """How the await at this key lost a race, unless it has since been given another chance."""
+        position, record = self.lost_races.get(key, (0, None))
+        if record is None or position < _latest(self._restarted, key):
+            return None
+        return None if position < self._forgotten.get(key, 0) else record
+
+    def drop_unused(self, key: str) -> None:
+        for position in self._positions.pop(key, ()):
+            self._records.pop(position, None)
+
+    def has_unused(self, key: str) -> bool:
+        return key in self._positions
 
     def unused_keys(self) -> list[str]:
         """The keys that have records which no visit has taken yet."""
@@ -288,9 +321,15 @@ class Journal:
         """A name for a call that stays with it when it moves, and that no other call then gets."""
         return self._first_keys.get((key, digest), key)
 
+    def keys_in_place_of(self, key: str) -> list[str]:
+        """This key, and the same in each item that its own item may replace."""
+        frame = enclosing(key, self.replaced_items) if self.replaced_items else ""
+        return [key, *(each + key[len(frame) :] for each in self.replaced_items.get(frame, ()))]
+
     def count_if_changed(self, key: str, handler_name: str) -> None:
         """Count the call that is recorded at this key, now that something else is asked there."""
-        if key not in self._positions:
+        key = next(filter(self.has_unused, self.keys_in_place_of(key)), "")
+        if not key:
             return
         valid = self._valid_records(key, self._positions[key])
         positions = [position for position, record in valid if type(record) is Called]
@@ -304,7 +343,7 @@ class Journal:
                 self.changed += 1
 
     def count_if_paid_before(self, key: str, digest: str) -> None:
-        """Count a live call that was paid for as another item's: its list has been reordered."""
+        """Count a live call that was paid for in another loop, or under another key."""
         unused = self._unused_digests()
         if digest in unused and unused[digest] and key not in self._positions:
             unused[digest] -= 1

@@ -18,6 +18,8 @@ from wf_core.journal.records import (
     Claimed,
     Forgot,
     Keyed,
+    Listed,
+    LostRace,
     PartOpened,
     Record,
     Restarted,
@@ -80,7 +82,7 @@ class PartArchive(Protocol):
 
 def key_of(record: Record) -> str:
     """The key or the frame that a record is about. Empty if it is about the whole run."""
-    if isinstance(record, Keyed | Claimed | Succeeded):
+    if isinstance(record, Keyed | Claimed | Listed | LostRace | Succeeded):
         return record.key
     if isinstance(record, BodyFailed):
         return record.frame

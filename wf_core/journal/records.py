@@ -20,14 +20,19 @@ class _Record(Struct, array_like=True, gc=False):
     pass
 
 
-class Called(_Record, tag="called"):
-    """A call that returned a result."""
+class Called(_Record, tag="called", omit_defaults=True):
+    """A call that returned a result.
+
+    `carried` has a digest of each value that its callable carried, so that the log can name one
+    that differs later.
+    """
 
     key: str
     digest: str
     outcome: str
     output: Raw
     item: str | None = None
+    carried: dict[str, str] | None = None
 
 
 class Failed(_Record, tag="failed"):
@@ -157,12 +162,35 @@ class Claimed(_Record, tag="claimed"):
     after: str
 
 
-class BodyFailed(_Record, tag="body_failed"):
-    """A body failed. Its retry makes the calls at these keys again. With no keys, it has not."""
+class Listed(_Record, tag="listed"):
+    """Items of a list that has no `key`: 8 bytes of a digest for each, numbered from `start`."""
+
+    key: str
+    start: int
+    digests: bytes
+
+
+class LostRace(_Record, tag="lost_race"):
+    """A body has gone on without this await, when it had run for so many `seconds`.
+
+    The tasks above the await's own had then made so many `moves`. With None, it was cancelled.
+    """
+
+    key: str
+    moves: int | None
+    seconds: float
+
+
+class BodyFailed(_Record, tag="body_failed", omit_defaults=True):
+    """A body failed. Its retry makes the calls at these keys again. With no keys, it has not.
+
+    With a `refusal`, it cannot be retried, and that says why.
+    """
 
     frame: str
     failed: list[str]
     undone: list[str]
+    refusal: str = ""
 
 
 class Succeeded(_Record, tag="succeeded"):
@@ -198,8 +226,18 @@ class Cacheable(_Record, tag="cacheable"):
     call: str | None
 
 
+class Uncached(_Record, tag="uncached"):
+    """The entries that a `call` had `at` this time must leave the cache. `key` names this."""
+
+    key: str
+    scope: str
+    call: str
+    key_in_schema_1: str
+    at: float
+
+
 class Cached(_Record, tag="cached"):
-    """The cache has taken the entries with these keys."""
+    """The cache has taken the entries, or carried out the removals, with these keys."""
 
     keys: list[str]
 
@@ -246,7 +284,8 @@ class PartOpened(_Record, tag="part_opened"):
 class PartSaved(_Record, tag="part_saved"):
     """The items of a part that have ended are in its blob of results, which has this `digest`.
 
-    They stand for as long as the four fields from `items` to `restarts` are as they are now.
+    They stand for as long as the four fields from `items` to `restarts` are as they are now. They
+    are replayed before their loop returns, unless it has the `version` that they were made under.
     `serial` counts the earlier saves, and `failures` includes those of inner loops.
     """
 
@@ -260,6 +299,7 @@ class PartSaved(_Record, tag="part_saved"):
     succeeded: int
     failed: int
     failures: int
+    version: str = ""
 
 
 class LoopFact(_Record, tag="fact"):
@@ -280,9 +320,12 @@ Record = (
     | Began
     | Moved
     | Claimed
+    | Listed
+    | LostRace
     | BodyFailed
     | Succeeded
     | Cacheable
+    | Uncached
     | Cached
     | CacheHit
     | Refreshed

@@ -14,6 +14,9 @@ NOTHING: Final = Raw(b"{}")
 MICROS: Final = 1e6
 # The type of the row that holds what an item of a body has returned. That is no step.
 RESULT: Final = "result"
+# Outcomes of a loop's rows. An item is no longer in its list, or some no longer have their index.
+REMOVED: Final = "removed"
+LIST_CHANGED: Final = "list changed"
 
 Micros = Annotated[int, Meta(ge=0, le=10**17)]
 
