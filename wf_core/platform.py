@@ -33,7 +33,7 @@ from wf_core.handlers.discovery import handlers_in
 from wf_core.handlers.marks import Reducers, Registry
 from wf_core.journal.progress import FailedItem, HandlerSpending, Progress
 from wf_core.journal.records import RETRY_FAILED, ROOT, Answered, Forgot, Restarted
-from wf_core.journal.trace import Row, moment
+from wf_core.journal.trace import LIST_CHANGED, Row, moment
 from wf_core.machine.effects import Call
 from wf_core.machine.limits import require_amount, require_count
 from wf_core.machine.monitor import Monitor
@@ -82,6 +82,7 @@ from wf_core.values.paths import Parts, format_path
 __all__ = [
     "ENTRY_FIELDS",
     "HEAD_SLOTS",
+    "LIST_CHANGED",
     "MISSING",
     "PUBLISH_SECONDS",
     "RETRY_FAILED",

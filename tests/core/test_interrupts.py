@@ -144,8 +144,8 @@ def test_later_steps_read_who_answered_and_when(runtime):
     assert done.output["seen"] == ["reviewer", "2030-01-01T00:00:00"]
 
 
-@pytest.mark.parametrize(("key", "called_again"), [(".", ["new"]), (None, ["new", "c", "a", "b"])])
-def test_no_approval_reaches_another_item_when_the_list_changes(runtime, key, called_again):
+@pytest.mark.parametrize("key", [".", None])
+def test_no_approval_reaches_another_item_when_the_list_changes(runtime, key):
     body = [call("work"), ask("review", to="state.seen", read=None)]
     workflow, calls = document(loop("each", body, key=key, **PARK)), Calls()
     run = runtime.execute(workflow, {"items": ["a", "b", "c"]}, {"work": calls})
@@ -154,10 +154,10 @@ def test_no_approval_reaches_another_item_when_the_list_changes(runtime, key, ca
 
     changed = {"items": ["new", "c", "a", "b"]}
     run = runtime.resume(workflow, through_json(run), {"work": calls}, workflow_input=changed)
-    assert calls == called_again
+    assert calls == ["new"]
 
     done = runtime.resume(workflow, run, {"work": calls}, answers=answers(run, lambda _: "late"))
-    assert done.output["seen"] == ["late", "late", "approved" if key else "late", "late"]
+    assert done.output["seen"] == ["late", "late", "approved", "late"]
 
 
 def test_the_questions_of_a_failed_run_are_withdrawn_until_it_is_resumed(runtime):

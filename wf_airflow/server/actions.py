@@ -15,7 +15,7 @@ from wf_airflow.server.runs import TaskRun, UnreadableError, find_run, require_r
 from wf_airflow.state.actions import PendingAction, read_actions, write_actions
 from wf_airflow.state.address import Address
 from wf_core import RunStatus, RunStore
-from wf_core.platform import HEAD_SLOTS, ROOT, Filter, StoreError, amount, escape
+from wf_core.platform import HEAD_SLOTS, LIST_CHANGED, ROOT, Filter, StoreError, amount, escape
 
 
 def retry_failed(session: Session, address: Address, user: str) -> str:
@@ -114,6 +114,14 @@ def _frame_of(run: TaskRun, item: str) -> str:
         for frame in ([item] if item.startswith(f"{ROOT}:") else spellings)
         if any(row.outcome == "loop" for _, row in trace.rows(Filter(key=frame)))
     ]
+    if len(found) == 1 and found[0] != item:
+        moved = Filter(key=f"{found[0].rpartition(':')[0]}:{LIST_CHANGED}")
+        if any(trace.rows(moved)):
+            raise RefusedError(
+                422,
+                f'The list has changed since the run began, so "{item}" could mean two items. Give '
+                "the frame id that the tab or the failure shows, such as root:each:7.",
+            )
     if len(found) != 1:
         cause = "is in several loops" if found else "has not been started"
         raise RefusedError(

@@ -15,10 +15,11 @@ from wf_core.bodies.sequences import StoredResults, item_or_json
 from wf_core.bodies.sources import Source
 from wf_core.bodies.stored_items import PART_ITEMS, StoredItem
 from wf_core.compiler.redaction import Hidden, below
-from wf_core.journal.keys import digest_of, item_labels
+from wf_core.journal.keys import digest_of
 from wf_core.machine.effects import ForEach
 from wf_core.machine.failures import Failure
 from wf_core.machine.frames import Frame
+from wf_core.machine.numbering import item_labels
 from wf_core.values import encode
 from wf_core.values.conversion import ANY_STORABLE, Conversion
 from wf_core.values.schemas import EVERY
@@ -51,9 +52,7 @@ class ListLoop(BodyLoop):
         self._values, hidden = self._as_json()
         if hidden:
             frame.step = step = dataclasses.replace(step, hidden=hidden)
-        labels = item_labels(
-            step, self._values, lambda label: f"{self.key}:{label}" in host.context.traced
-        )
+        labels = item_labels(host.context, frame, step, self.key, self._values)
         is_known = (f"{self.key}:{label}" in host.context.traced for label in labels)
         if host.context.journal.has_records and not any(is_known):
             if step.key is not None:

@@ -10,10 +10,10 @@ from wf_core.errors import RuleError
 from wf_core.graph.barrier import SiblingWrites
 from wf_core.graph.frames import GraphFrame, Walk
 from wf_core.graph.state import Overlay
-from wf_core.journal.keys import item_labels
 from wf_core.machine.context import StepContext
 from wf_core.machine.effects import ForEach, Steps, perform
 from wf_core.machine.failures import Failure
+from wf_core.machine.numbering import item_labels
 from wf_core.values import Json, kind_of
 
 
@@ -27,7 +27,7 @@ def run_foreach(
             'Point "over" at a list.'
         )
     values = values.copy()
-    labels = item_labels(step, values, lambda label: f"{key}:{label}" in context.traced)
+    labels = item_labels(context, frame, step, key, values)
     items = _Items(walk, context, frame, step, values)
     yield from perform(ForEach(frame, step, key, values, labels, items))
     link = step.links["completed_with_errors" if items.failures else "done"]

@@ -7,7 +7,7 @@ step's. A digest is a hash of what was asked for at that key.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container
 from hashlib import blake2b
 from typing import Any, Final
 
@@ -16,29 +16,27 @@ from wf_core.compiler.redaction import below
 from wf_core.errors import RuleError
 from wf_core.journal.records import Began
 from wf_core.values import MISSING, encode_sorted, look_up, shorten
-from wf_core.values.paths import format_path
+from wf_core.values.paths import Parts, format_path
 
 _MAX_LABEL: Final = 80
 
 
-def item_labels(
-    step: ForeachStep, values: list[Any], is_traced: Callable[[str], bool]
-) -> Sequence[int | str]:
-    """The last part of each item's frame id: its index, or its key.
+def labels_by_key(
+    step: ForeachStep, path: Parts, values: list[Any], is_traced: Callable[[str], bool]
+) -> list[str]:
+    """The last part of each item's frame id, in a loop whose key is at `path`.
 
     A hidden key is replaced by its digest, unless the run began before the key was hidden.
     """
-    if step.key is None:
-        return range(len(values))
-    keys = [look_up(value, step.key) for value in values]
-    secret = bool(below(step.hidden, step.key)) and not any(
+    keys = [look_up(value, path) for value in values]
+    secret = bool(below(step.hidden, path)) and not any(
         is_traced(label_of(key, secret=False)) for key in keys if key is not MISSING
     )
     first_with: dict[str, int] = {}
     for index, key in enumerate(keys):
         if key is MISSING or key is None:
             raise RuleError(
-                f"item {index} has no {format_path(step.key)}, which is the loop's key. "
+                f"item {index} has no {format_path(path)}, which is the loop's key. "
                 "Give every item one, or choose another key."
             )
         label = label_of(key, secret=secret)

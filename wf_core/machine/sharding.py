@@ -9,6 +9,7 @@ from wf_core.compiler.plan import ForeachStep, Plan, Step, escape
 from wf_core.errors import suggest
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import ROOT
+from wf_core.machine.numbering import Numbers
 from wf_core.validation.graph import Graph
 from wf_core.validation.regions import Regions
 from wf_core.validation.report import ValidationReport
@@ -29,13 +30,19 @@ class Shard:
     def of(self, labels: Sequence[int | str]) -> Sequence[int]:
         """The indices of this shard's items.
 
-        A keyed item goes by its key, so it stays with its journal however the list changes.
+        An item goes by its key or number, so it stays with its journal however the list changes.
         """
         length, number, count = len(labels), self.number, self.count
         if not count:
             return range(0)
         if isinstance(labels, range):
             return range(length * number // count, length * (number + 1) // count)
+        if isinstance(labels, Numbers):
+            shares = [
+                group[len(group) * number // count : len(group) * (number + 1) // count]
+                for group in labels.groups
+            ]
+            return [i for i, label in enumerate(labels) if any(label in share for share in shares)]
         owners = (int(digest_of(str(label).encode()), 16) % count for label in labels)
         return [index for index, owner in enumerate(owners) if owner == number]
 

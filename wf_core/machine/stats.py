@@ -38,7 +38,7 @@ class Stats:
     open_frames: dict[Frame, None] = field(default_factory=dict)
     ended_frames: list[ExecutionFrame] = field(default_factory=list)
     sampled_loops: list[SampledLoop] = field(default_factory=list)
-    # The items that were traced before, and have started anew.
+    # The items that were traced before, and have started anew or have left their list.
     readmitted: set[str] = field(default_factory=set)
     # Whether an item that was traced before has now returned something else.
     has_revised_result: bool = False

@@ -11,7 +11,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from wf_core.journal.progress import FailedItem, HandlerSpending, Progress, StepCount, Traceback
-from wf_core.journal.trace import RESULT, Row
+from wf_core.journal.trace import REMOVED, RESULT, Row
 from wf_core.questions.models import InterruptRequest
 from wf_core.storage.archive import StoredArchive
 from wf_core.storage.part_failures import ListedFailure, PartFailures
@@ -106,7 +106,11 @@ class Display:
         if again := self._source.readmitted():
             readmitted = self._summary.readmitted
             for number, row in enumerate(rows, self._summary.rows):
-                if row.outcome == "loop" and row.key in again and len(readmitted) < _MAX_LISTED:
+                if (
+                    row.outcome in ("loop", REMOVED)
+                    and row.key in again
+                    and len(readmitted) < _MAX_LISTED
+                ):
                     readmitted[row.key] = number
         if self._source.has_revised_result():
             self._summary.results_revised_until = self._summary.rows + len(rows)

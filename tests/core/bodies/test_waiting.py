@@ -88,7 +88,9 @@ def test_no_answer_reaches_another_item_or_a_changed_question():
     answers = {q.id: wf.Answer(payload={"value": q.frame_id}) for q in run.interrupts}
     run = resume(job, run, answers=answers)
     assert value_of(run) == ["root:item:0", "root:item:1"]
-    for change in ({"names": ["b", "a"]}, {"text": "new"}, {"draft": "new"}):
+    moved = resume(job, run, workflow_input={"names": ["b", "a"]})
+    assert value_of(moved) == ["root:item:1", "root:item:0"]
+    for change in ({"names": ["c", "d"]}, {"text": "new"}, {"draft": "new"}):
         changed = resume(job, run, workflow_input={"names": ["a", "b"]} | change)
         assert len({q.id for q in changed.interrupts} - answers.keys()) == 2
 

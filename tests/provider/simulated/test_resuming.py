@@ -85,13 +85,21 @@ def test_stop_run_and_max_cost_fail_without_a_retry_and_a_clear_goes_on(airflow)
     assert 100 <= run.output(key="wf_run")["cost"] <= 116
 
 
-def test_a_changed_input_stops_before_it_pays_again_until_it_is_cleared(airflow):
+def test_a_changed_input_stops_at_max_repeats_until_it_is_cleared(airflow):
+    run = Run(airflow, "plain", count=300, refuse=[299])
+    assert run.wait() == "failed"
+    run.order(items=list(range(1000, 1300)), refuse=[])
+    assert (run.clear().wait(), len(run.calls())) == ("failed", 400)
+    assert "at least 101 recorded calls would be paid for again" in run.log()
+    assert run.clear().succeed().output() == {"seen": list(range(1000, 1300))}
+
+
+def test_an_item_that_is_put_in_front_repeats_no_other(airflow):
     run = Run(airflow, "plain", count=300, refuse=[299])
     assert run.wait() == "failed"
     run.order(items=[-1, *range(300)], refuse=[])
-    assert (run.clear().wait(), len(run.calls())) == ("failed", 300)
-    assert "at least 299 recorded calls would be paid for again" in run.log()
     assert run.clear().succeed().output() == {"seen": [-1, *range(300)]}
+    assert sorted(call["value"] for call in run.calls()[300:]) == [-1, 299]
 
 
 def test_a_damaged_run_is_an_error_until_it_is_started_over(airflow):
@@ -174,3 +182,13 @@ def test_a_run_is_not_started_afresh_when_its_task_is_given_another_store(airflo
     )
     assert (run.clear().wait(), len(run.calls())) == ("failed", 3)
     assert "Set the store back until the run ends" in run.log()
+
+
+def test_after_its_list_has_changed_an_item_is_restarted_only_by_its_frame_id(airflow):
+    run = Run(airflow, "cached", items=[5, 6], revoke=[6])
+    assert run.wait() == "failed"
+    run.order(items=[6, 5], revoke=[])
+    run.clear().succeed()
+    assert "could mean two items" in run.post("/restart-items", {"items": ["0"]}).text
+    run.post("/restart-items", {"items": ["root:handle:0"]}).raise_for_status()
+    assert {call["value"] for call in run.succeed().calls(**{"try": 3})} == {5}
