@@ -54,6 +54,7 @@ from wf_core.questions.given import GivenAnswers, fault_of
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.event_loop import run_on_own_loop
 from wf_core.runtime.inputs import checked_input, digest_of_job, shown_input
+from wf_core.runtime.rate_limiter import LastWait
 from wf_core.runtime.session import Session, SessionOptions
 from wf_core.storage.background import PUBLISH_SECONDS, SaveOptions
 from wf_core.storage.browsing import ENTRY_FIELDS, Filter, Page, Trace, entry_of, failures_in
@@ -112,6 +113,7 @@ __all__ = [
     "Head",
     "InvalidWorkflowError",
     "Json",
+    "LastWait",
     "Monitor",
     "OpenQuestions",
     "Outline",

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Final
 
 from wf_airflow.options.node_limit import NodeLimit
-from wf_core.platform import Call, requested_wait
+from wf_core.platform import Call, LastWait, requested_wait
 
 # Starts are spread a little wider than the rate demands, as requests do not all travel alike.
 _MARGIN: Final = 1.04
@@ -45,13 +45,17 @@ class _Queue:
         self._pace = _Pace(limit.per_second) if limit.per_second else None
         self._lock = asyncio.Lock()
 
-    async def wait_for_turn(self) -> None:
+    async def wait_for_turn(self, last_wait: LastWait) -> None:
         if self._pace is None and not self.paused_until:
+            if last_wait is not None:
+                await last_wait()
             return
         async with self._lock:
             while (delay := self._opens_at() - time.monotonic()) > 0:
                 await asyncio.sleep(delay)
             self.paused_until = 0.0
+            if last_wait is not None:
+                await last_wait()
             if self._pace is not None:
                 self._pace.start(time.monotonic())
 
@@ -66,14 +70,14 @@ class HandlerLimiter:
         self._queues = {name: _Queue(limit) for name, limit in limits.items()}
         self._longest_pause = longest_pause
 
-    async def enter(self, call: Call) -> None:
+    async def enter(self, call: Call, last_wait: LastWait = None) -> None:
         queue = self._queues.get(call.step.handler_name)
         if queue is None:
             return
         if queue.semaphore is not None:
             await queue.semaphore.acquire()
         try:
-            await queue.wait_for_turn()
+            await queue.wait_for_turn(last_wait)
         except asyncio.CancelledError:
             self.leave(call, None)
             raise

@@ -30,6 +30,7 @@ from wf_core.runtime.executor import (
     timed_out,
 )
 from wf_core.runtime.payloads import call_handler, read_result
+from wf_core.runtime.rate_limiter import LastWait
 from wf_core.runtime.threads import CallThreads
 from wf_core.storage.background import BackgroundWriter
 
@@ -45,7 +46,8 @@ _THREAD_POLL_SECONDS: Final = 0.005
 class Limiter(Protocol):
     """Lets a platform delay each attempt. A call that waits here counts against the budget."""
 
-    async def enter(self, call: Call) -> None: ...
+    async def enter(self, call: Call, last_wait: LastWait) -> None:
+        """If the call has had to wait, await `last_wait` before it starts."""
 
     def leave(self, call: Call, error: BaseException | None) -> None: ...
 
@@ -65,6 +67,7 @@ class AsyncDriver(CallExecutor):
         self.is_running = False
         self._budget = environment.limits.max_active_calls or sys.maxsize
         self._limiter = limiter
+        self._last_wait = self._wait_until_saved if writer and writer.is_strict else None
         self._may_have_to_wait |= limiter is not None
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
@@ -318,7 +321,7 @@ class AsyncDriver(CallExecutor):
                 if not machine.may_pay():
                     return False
             if limiter is not None:
-                await self._wait_as_idle(call, limiter.enter(call))
+                await self._wait_as_idle(call, limiter.enter(call, self._last_wait))
             if call.step.limit is not None:  # It comes last, as it gives an exact time to start.
                 await self._wait_for_rate_limit(call, call.step.limit)
             has_thread = not call.step.handler.threaded or self._threads.has_free_thread()
@@ -335,10 +338,18 @@ class AsyncDriver(CallExecutor):
     async def _wait_for_rate_limit(self, call: Call, limit: RateLimit) -> None:
         try:
             if self._rate_limiter is not None and self._machine.may_pay():
-                await self._wait_as_idle(call, self._rate_limiter.enter(call, limit))
+                await self._wait_as_idle(
+                    call, self._rate_limiter.enter(call, limit, self._last_wait)
+                )
         except asyncio.CancelledError:
             self._attempt_ended(call, None)
             raise
+
+    async def _wait_until_saved(self) -> None:
+        """Other calls may have ended while this one waited for a limit."""
+        commit = None if self._writer is None else self._writer.commit_to_wait_for(self.peak)
+        if commit is not None:
+            await self._wait_for(commit)
 
     async def _wait_for_thread(self) -> None:
         """Poll for a free thread. The limit may be the container's, so no event says when."""

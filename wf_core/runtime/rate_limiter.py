@@ -7,6 +7,7 @@ import logging
 import math
 import time
 from collections import deque
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Final
@@ -27,6 +28,8 @@ log = logging.getLogger(__name__)
 POLL_SECONDS: Final = 0.1
 _MAX_ASKED_AT_ONCE: Final = 2000
 
+LastWait = Callable[[], Awaitable[None]] | None
+
 
 class RateLimiter:
     """All the limits of one session. A `RetryAfter` of over `longest_pause` pauses nobody."""
@@ -37,11 +40,14 @@ class RateLimiter:
         self._queues: dict[RateLimit, _Queue] = {}
         self._started: dict[Call, tuple[Reservation, int]] = {}
 
-    async def enter(self, call: Call, limit: RateLimit) -> None:
-        """Wait until an attempt may start. It returns early if the database has failed."""
+    async def enter(self, call: Call, limit: RateLimit, last_wait: LastWait = None) -> None:
+        """Wait until an attempt may start. It returns early if the database has failed.
+
+        `last_wait` is awaited when its time has come. If that takes too long, it gets another time.
+        """
         if limit not in self._queues:
             self._queues[limit] = _Queue(self._database, limit)
-        reservation = await self._queues[limit].wait_for_turn(call.estimated_tokens)
+        reservation = await self._queues[limit].wait_for_turn(call.estimated_tokens, last_wait)
         if reservation is not None:
             call.has_reported_tokens = False
             self._started[call] = reservation, call.tokens
@@ -89,7 +95,7 @@ class _Queue:
         self._visit_at = math.inf
         self._is_hurried = asyncio.Event()
 
-    async def wait_for_turn(self, tokens: int) -> Reservation | None:
+    async def wait_for_turn(self, tokens: int, last_wait: LastWait) -> Reservation | None:
         join = self._waiting.append
         while self._database.error is None:
             waiter = _Waiter(tokens, asyncio.get_running_loop().create_future())
@@ -98,7 +104,7 @@ class _Queue:
             join(waiter)
             try:
                 reservation = await waiter.reservation
-                if reservation is None or await self._is_reached_in_time(reservation):
+                if reservation is None or await self._is_reached_in_time(reservation, last_wait):
                     return reservation
             finally:
                 self._reserved.pop(waiter, None)
@@ -108,10 +114,13 @@ class _Queue:
             join = self._waiting.appendleft
         return None
 
-    async def _is_reached_in_time(self, reservation: Reservation) -> bool:
+    async def _is_reached_in_time(self, reservation: Reservation, last_wait: LastWait) -> bool:
         while (early := reservation.start - time.monotonic()) > 0:
             await asyncio.sleep(early)
-        return -early <= self._tolerance and self.paused_until <= reservation.start
+        if last_wait is not None:
+            await last_wait()
+        late = time.monotonic() - reservation.start
+        return late <= self._tolerance and self.paused_until <= reservation.start
 
     def correct(self, reservation: Reservation, tokens: int) -> None:
         if tokens and self._limit.tokens is not None:

@@ -92,6 +92,10 @@ class BackgroundWriter:
         self._watcher.start()
 
     @property
+    def is_strict(self) -> bool:
+        return self._options.strict
+
+    @property
     def is_stalled(self) -> bool:
         return time.monotonic() >= self._stalls_at
 

@@ -14,8 +14,11 @@ from dev.private_airflow import ROOT, wait_for
 from tests.support.bodies import Service, execute
 from tests.support.documents import call, document, loop
 from tests.support.paying import DAY, each_of, results_of, sql
+from tests.support.stores import MemoryStore
 from wf_core import testing
 from wf_core.errors import InvalidWorkflowError
+from wf_core.journal.records import Called
+from wf_core.runtime.invocation import stores_in
 from wf_core.storage import retrying
 
 
@@ -243,3 +246,23 @@ def test_a_limit_that_was_corrected_does_not_wait_by_its_old_numbers(database, u
     for per in (3600, 0.05):
         limit = wf.RateLimit("api", per=per, **{unit: 1})
         assert results_of(timed(starts, limit=limit, tokens=lambda value: 1), [1], database) == [1]
+
+
+def test_when_strict_no_call_starts_behind_a_limit_while_a_finished_one_is_unsaved():
+    class Slow(MemoryStore):
+        def write(self, name, data):
+            time.sleep(0.05 if started else 0)
+            super().write(name, data)
+
+    store, started = Slow(), []
+
+    @wf.node(limit=wf.RateLimit("api", requests=50, per=0.5))
+    async def work(number: int) -> int:
+        started.append(dict(store.blobs))
+        return number
+
+    execute(each_of(work, range(6)), store=store, strict=True)
+    for finished, blobs in enumerate(started):
+        (copy := MemoryStore()).blobs.update(blobs)
+        saved = [each for each in stores_in(copy).open().journal({}) if isinstance(each, Called)]
+        assert len(saved) == finished

@@ -96,3 +96,23 @@ def test_a_pause_can_be_carried_over_to_the_next_limiter():
     for name, until in first.pauses().items():
         second.pause(name, until - time.time())
     assert second.paused_until(call) == pytest.approx(before + 300, abs=5)
+
+
+@pytest.mark.parametrize("limit", [NodeLimit(max_active=1), NodeLimit(per_second=50)])
+def test_a_call_that_has_waited_for_its_turn_waits_for_the_store_last(limit):
+    limiter, events = HandlerLimiter({"work": limit}, 60), []
+    attempt = SimpleNamespace(step=SimpleNamespace(handler_name="work"))
+
+    async def saved():
+        events.append("saved")
+
+    async def two_calls():
+        await limiter.enter(attempt)
+        second = asyncio.create_task(limiter.enter(attempt, saved))
+        await asyncio.sleep(0)
+        events.append("the first ends")
+        limiter.leave(attempt, None)
+        await second
+
+    asyncio.run(two_calls())
+    assert events == ["the first ends", "saved"]
