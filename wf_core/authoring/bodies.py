@@ -8,6 +8,7 @@ from typing import Any
 
 from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers.signatures import Parameters, hints_of, named_parameters
+from wf_core.identity.code import keep_source
 from wf_core.models.workflow import END, Origin, Workflow
 
 
@@ -23,6 +24,7 @@ def workflow(function: Callable[..., Awaitable[Any]]) -> Workflow:
         raise InvalidWorkflowError(
             f"{where}: {name} is not async. Write `async def`, or use the builder's @flow.workflow."
         )
+    keep_source(function)
     given = Parameters(named_parameters(function), hints_of(function), name)
     # No registry has this handler, so the document alone cannot be run by mistake.
     step = {"id": name, "type": "node", "node": f"the Python code of {name}"}

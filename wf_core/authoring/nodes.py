@@ -48,6 +48,7 @@ from wf_core.handlers.signatures import (
     named_parameters,
     yielded_by,
 )
+from wf_core.identity.code import keep_source
 from wf_core.models.workflow import NodeDef
 from wf_core.runtime.context import RuntimeContext
 from wf_core.values import Json, encode_sorted
@@ -305,6 +306,7 @@ def node(
             callee.cache = cache_policy(function, callee.version, cache, cache_name)
             callee.limit = checked_limit(limit)
             callee.tokens = token_estimator(tokens, limit, mapped.signature)
+        keep_source(function)
         ordinary = function if batch is None else mapped.for_one_element()
         is_blocking = not is_async(inspect.unwrap(function)) and not is_async(function)
 
