@@ -17,7 +17,7 @@ _FILL = """
 WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < :count)
 INSERT INTO wf_cache
 SELECT {key}, 'other', handler, version, code, origin, created_at, expires_at, cost, is_encrypted,
-       data
+       data, {key}
 FROM numbers, (SELECT * FROM wf_cache LIMIT 1) AS example
 """
 _KEYS = {"sqlite": "lower(hex(randomblob(16)))", "postgresql": "md5(CAST(n AS text))"}

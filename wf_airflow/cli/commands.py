@@ -161,7 +161,9 @@ def cache(_session: Session, args: Namespace) -> str:
         raise RefusedError(422, f"--older-than is {args.older_than}. Give 0 or more days.")
     selection = Selection(args.scope, args.handler, args.version, args.older_than, args.expired)
     settings = database_settings().for_command()
-    return cache_command(settings, selection, removes=args.remove, as_json=args.json)
+    return cache_command(
+        settings, selection, removes=args.remove, keeps=args.keep, as_json=args.json
+    )
 
 
 @_command

@@ -50,13 +50,14 @@ def get_commands() -> list[compat.GroupCommand]:
             arg(("max_cost",), type=float, help="The new cap, with what is spent already"),
         ),
         "cache": (
-            "Show the cache's size and hits by handler, or remove entries",
+            "Show the cache's size and hits by handler, remove entries, or keep them after an edit",
             arg(("--scope",), help="Only this DAG's entries, or this @name's"),
             arg(("--handler",), help="Only this handler's"),
             arg(("--version",), help="Only this version, as it is listed"),
             arg(("--older-than",), type=float, metavar="DAYS", help="Only older entries"),
             arg(("--expired",), action="store_true", help="Only expired entries"),
             arg(("--remove",), action="store_true", help="Remove the chosen entries"),
+            arg(("--keep",), action="store_true", help="Keep old results after an edit's stop"),
             arg(("--json",), action="store_true", help="Print JSON"),
         ),
         "clean": (

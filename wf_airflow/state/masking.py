@@ -31,6 +31,7 @@ class Masker:
         self._airflow: Any = compat._secrets_masker()
         is_hiding = self._airflow.hide_sensitive_var_conn_fields
         names: list[str] = list(self._airflow.sensitive_variables_fields) if is_hiding else []
+        self.sensitive_names = names
         # The longest word of each name, and where in a name that word may be.
         self._words: dict[bytes, set[int]] = {}
         for name in names:

@@ -44,6 +44,7 @@ class AirflowPrivacy(Privacy):
                 "unencrypted. Anyone who can read its store can read them."
             )
         self._masker = Masker()
+        self.secret_words = self._masker.sensitive_names
         self._lock = threading.RLock()
         self._learned: set[str] = set()
         self._found: set[str] = set()

@@ -18,8 +18,9 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_core import to_jsonable_python
 
 from wf_core.ai.calls import AgentCall
-from wf_core.ai.identity import identity_of
-from wf_core.ai.model_calls import ModelCall, new_messages, reading_model_errors
+from wf_core.ai.deps import DepsWatch
+from wf_core.ai.identity import identity_of, plain_form
+from wf_core.ai.model_calls import ModelCall, new_messages, reading_model_errors, refuses_reply
 from wf_core.ai.options import AgentOptions, CallOptions
 from wf_core.ai.prices import charge_response, charge_usage, models_in, require_price
 from wf_core.ai.runs import AgentRun, current_run
@@ -28,7 +29,7 @@ from wf_core.bodies.hiding import hidden_by_schema
 from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import handler_of
 from wf_core.runtime.context import RuntimeContext
-from wf_core.values import Json
+from wf_core.values import Json, encode_sorted
 
 Operation = durable.DurableOperation[Any, Any, Any]
 _ToolParams = durable.ToolsetCallToolParams | durable.DynamicToolsetCallToolParams
@@ -95,12 +96,18 @@ class _BoundOperation:
 
         settings = _asked(params.model_settings)
         models = [[each.model_id, _asked(each.settings)] for each in models_in(model)]
-        identity = identity_of(models, settings, params.model_request_parameters, params.messages)
+        request = plain_form(models, settings, params.model_request_parameters, params.messages)
         shown = {"model": model.model_name, "messages": new_messages(params.run_context.messages)}
         name = f"{self.agent}.model"
-        call = ModelCall(run, name, self.options.requests, attempt, identity, shown)
+        options = self.options.requests
+        call = ModelCall(run, name, options, attempt, encode_sorted(request), shown)
         call.parameters = params.model_request_parameters
-        call.servers = [each.base_url for each in models_in(model)]
+        if options.cache is not None and run.body.host.context.cache is not None:
+            call.use_cache(options.cache, request, [each.base_url for each in models_in(model)])
+            if isinstance(run.last_request, ModelCall) and refuses_reply(
+                params.run_context.messages
+            ):
+                call.refused = run.last_request
         run.last_request = call
         return call
 
@@ -109,7 +116,9 @@ class _BoundOperation:
         tool = getattr(params, "tool", None)
         definition = getattr(tool or params, "tool_def", None)
         name = params.name if sent is None else sent.tool_name
-        callee = _callee_of(tool)
+        function = _function_of(tool)
+        callee = None if function is None else handler_of(function).callee
+        watch = DepsWatch(run, params.ctx.deps, name, function)
         options = _tool_options(run, name, callee)
         approval = run.approvals.pop(params.ctx.tool_call_id or "", None)
         if approval is not None:
@@ -126,6 +135,7 @@ class _BoundOperation:
             start, usage = copy.deepcopy(params.ctx.usage), copy.deepcopy(params.ctx.usage)
             call.usage, call.charged = usage, RunUsage()
             own = dataclasses.replace(params, ctx=dataclasses.replace(params.ctx, usage=usage))
+            watch.begin()
             try:
                 outcome = await self._handle(own)
             finally:
@@ -135,10 +145,11 @@ class _BoundOperation:
             stored: Any = self.operation.result_codec.dump(outcome)
             if "result" in stored:
                 body.hiding.hidden_in(outcome.result, stored["result"])
-            has_added = added != RunUsage()
+            has_added, write = added != RunUsage(), watch.end()
             return {
                 "outcome": stored,
                 "usage": durable.JSON_CODEC.dump(RunUsage, added) if has_added else None,
+                **({} if write is None else {"wrote": write}),
             }
 
         shown = to_jsonable_python(
@@ -148,7 +159,7 @@ class _BoundOperation:
         call = ToolCall(run, f"{self.agent}.{name}", options, attempt, identity, shown, marked)
         if callee is not None and callee.tokens is not None:
             call.estimate = functools.partial(callee.tokens, params.tool_args)
-        call.is_approved = approval is not None
+        call.is_approved, call.deps_watch = approval is not None, watch
         result = await self._make(run, call)
         if result["usage"] is not None:
             added = durable.JSON_CODEC.load(RunUsage, result["usage"])
@@ -191,11 +202,9 @@ def _without_sdk_retries(model: Model, params: durable.ModelRequestParams) -> Mo
     return {"max_retries": 0, **(params.model_settings or {})}
 
 
-def _callee_of(tool: Any) -> Callee | None:
-    """What `@node` says of a tool's function."""
+def _function_of(tool: Any) -> Callable[..., Any] | None:
     schema = getattr(getattr(tool, "call_func", None), "__self__", None)
-    function = getattr(schema, "function", None)
-    return None if function is None else handler_of(function).callee
+    return getattr(schema, "function", None)
 
 
 def _tool_options(run: AgentRun, name: str, callee: Callee | None) -> CallOptions:

@@ -18,8 +18,10 @@ from wf_core.bodies.calls import BodyCall
 from wf_core.bodies.scope import current
 from wf_core.compiler.redaction import Hidden, masked
 from wf_core.handlers.callees import Callee
+from wf_core.identity.findings import Carried
 from wf_core.journal.keys import digest_of
 from wf_core.journal.trace import Row
+from wf_core.machine.cache_key import CachedCall
 from wf_core.machine.effects import Call
 from wf_core.runtime.context import RuntimeContext
 from wf_core.runtime.event_loop import with_variables
@@ -57,6 +59,7 @@ class AgentCall(BodyCall):
         self._variables = contextvars.copy_context()
         self._identity = identity
         self._digest = digest_of_call(run, name, options.version, identity)
+        self._carried = Carried(digests=run.deps.digests)
         self._hidden = body.hiding.hidden_in(shown, shown, marked)
         self._arguments, self._payload = shown, encode(shown)
 
@@ -77,8 +80,8 @@ class AgentCall(BodyCall):
     def estimate_tokens(self) -> object:
         return len(self._identity) // _CHARACTERS_PER_TOKEN
 
-    def _exact_arguments(self) -> Json:
-        return {}
+    def _is_as_asked(self, asked: CachedCall) -> bool:
+        return True
 
     def _without_hidden(self, value: Any) -> Any:
         """A model may repeat a hidden value inside any text."""

@@ -1,57 +1,60 @@
-"""An agent's `deps`: which of their values count, and a warning if a run changes them."""
+"""Refuses a tool that writes to an agent's `deps`. A replay skips the tool, and so the write."""
 
 from __future__ import annotations
 
-import dataclasses
-import logging
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Final
+import inspect
+from collections.abc import Callable
+from typing import Any
 
-from pydantic import BaseModel
-
-from wf_core.bodies.variables import WatchedVariables
+from wf_core.ai.runs import AgentRun
 from wf_core.errors import RuleError
-from wf_core.values.conversion import ANY_STORABLE, to_json
 
-log = logging.getLogger(__name__)
-
-# Looking at large deps takes time, so only an agent's first runs are watched.
-_RUNS_WATCHED: Final = 20
-
-
-def fixed_values_of(deps: object) -> object:
-    """What is immutable in them, and can be stored. All else may differ on a replay."""
-    if not isinstance(deps, Hashable) or type(deps).__hash__ is object.__hash__:
-        return None
-    if isinstance(deps, tuple):
-        return list(map(fixed_values_of, deps))
-    if isinstance(deps, BaseModel):
-        return {name: fixed_values_of(value) for name, value in deps}
-    if dataclasses.is_dataclass(deps):
-        return {f.name: fixed_values_of(getattr(deps, f.name)) for f in dataclasses.fields(deps)}
-    with suppress(RuleError):
-        return to_json(deps, "deps", ANY_STORABLE)
-    return None
+# What a tool has changed, and a digest of the tool's code. Its recorded result has this.
+Write = list[str]
 
 
 class DepsWatch:
-    def __init__(self) -> None:
-        self._runs_left = _RUNS_WATCHED
+    """Watches one call of a tool. `function` is None for a tool that is not the user's."""
 
-    @contextmanager
-    def watching(self, agent: str, deps: object) -> Iterator[None]:
-        variables = WatchedVariables(lambda _cls: True)
-        if self._runs_left > 0 and deps is not None:
-            self._runs_left -= 1
-            variables.add("deps", lambda: deps)
-        try:
-            yield
-        finally:
-            if variables.changed(may_skip=False) is not None:
-                self._runs_left = 0
-                log.warning(
-                    'The deps of the agent "%s" have changed while it ran. A resume does not run '
-                    "its tools again, so what they write there is lost. Have them return it.",
-                    agent,
-                )
+    def __init__(
+        self, run: AgentRun, deps: object, name: str, function: Callable[..., Any] | None
+    ) -> None:
+        self._run = run
+        self._deps = deps
+        self._name = name
+        self._function = function
+        self._inspector = run.body.host.options.inspector
+
+    def begin(self) -> None:
+        self._before = self._inspector.carried_in("deps", self._deps).digests
+        # A tool with `durable=False` may write, and may run at the same time as this one.
+        self._others_ended = self._run.body_tools_ended
+
+    def end(self) -> Write | None:
+        before, now = self._before, self._inspector.carried_in("deps", self._deps).digests
+        if now == before or self._run.body_tools_begun != self._others_ended:
+            return None
+        changed = next(name for name in {**before, **now} if before.get(name) != now.get(name))
+        return [changed, self._code()]
+
+    def refuse(self, write: Write, *, is_approved: bool) -> None:
+        """Stop the run, also on each resume, until the tool has been edited.
+
+        Its result is then made again, as it lacks what was written. An approved tool's stands.
+        """
+        (changed, code), body = write, self._run.body
+        if code != self._code():
+            if not is_approved:
+                raise RuleError("the tool has been edited since it wrote to deps.")
+            return
+        source = getattr(inspect.unwrap(self._function or print), "__code__", None)
+        body.host.mistake(
+            body.line if source is None else (source.co_filename, source.co_firstlineno),
+            f'{changed} has changed while the tool "{self._name}" ran. A resume does not run the '
+            "tool again, so that would be lost. Have the tool return the value, or give it "
+            "durable=False. Keep a client that counts or caches in wf.context().resources.",
+        )
+
+    def _code(self) -> str:
+        function = self._function
+        return "" if function is None else self._inspector.fingerprint(function, None).code

@@ -13,6 +13,7 @@ from genai_prices.types import ModelPrice
 from pydantic_ai import (
     AbstractToolset,
     Agent,
+    AgentRunError,
     AgentRunResult,
     DeferredToolRequests,
     DeferredToolResults,
@@ -43,8 +44,6 @@ from wf_core.ai.agents import require_recorded, settings_of, stamp_messages
 from wf_core.ai.approvals import Approvals
 from wf_core.ai.backend import Backend, sent_call
 from wf_core.ai.calls import callee_of
-from wf_core.ai.deps import DepsWatch, fixed_values_of
-from wf_core.ai.identity import identity_of
 from wf_core.ai.options import checked_options
 from wf_core.ai.prices import charge_response, require_price
 from wf_core.ai.runs import AgentRun, current_run, new_run, open_run, running_tool
@@ -53,6 +52,8 @@ from wf_core.bodies.calling import step_of
 from wf_core.bodies.host import Host
 from wf_core.bodies.revision import DESCRIBERS
 from wf_core.bodies.scope import current
+from wf_core.errors import CallerError
+from wf_core.errors.reading import causes_of
 from wf_core.handlers.rate_limit import RateLimit
 from wf_core.runtime.context import RuntimeContext
 
@@ -104,7 +105,6 @@ class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
     ) -> None:
         super().__init__(models=models, event_stream_handler=event_stream_handler, name=name)
         self._options = checked_options(retry, timeout_seconds, limit, cache, prices, assignees)
-        self._deps_watch = DepsWatch()
         self._open_models = WeakKeyDictionary[Host, dict[str, asyncio.Task[Model]]]()
 
     @property
@@ -142,13 +142,14 @@ class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
         step = step_of(run.body.steps, requests, is_threaded=False)
         run.is_open, token = True, open_run.set(run)
         try:
-            with self._deps_watch.watching(self.name, ctx.deps):
-                async with run.running():
-                    await run.take_key(step, identity_of(ctx.prompt, fixed_values_of(ctx.deps)))
-                    result = await super().wrap_run(ctx, handler=handler)
-        except UnexpectedModelBehavior as error:
-            if run.last_request is not None:
-                run.body.refused_results.append((run.last_request.key, error))
+            async with run.running():
+                await run.take_key(step, ctx.prompt, ctx.deps)
+                result = await super().wrap_run(ctx, handler=handler)
+        except Exception as error:
+            if run.last_request is not None and _has_refused_reply(run, error):
+                run.last_request.leave_cache()
+                if isinstance(error, UnexpectedModelBehavior):
+                    run.body.refused_results.append((run.last_request.key, error))
             raise
         finally:
             open_run.reset(token)
@@ -196,12 +197,17 @@ class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
         handler: WrapToolExecuteHandler,
     ) -> Any:
         token = sent_call.set(call)
+        run = open_run.get() if tool_def.durable is False else None
+        if run is not None:
+            run.body_tools_begun += 1
         try:
             return await super().wrap_tool_execute(
                 ctx, call=call, tool_def=tool_def, args=args, handler=handler
             )
         finally:
             sent_call.reset(token)
+            if run is not None:
+                run.body_tools_ended += 1
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[AgentDepsT], *, requests: DeferredToolRequests
@@ -243,6 +249,15 @@ class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
     async def _build_model(self, model_id: str) -> Model | None:
         """None leaves it to pydantic-ai, which takes the key from the environment."""
         return None
+
+
+def _has_refused_reply(run: AgentRun, error: Exception) -> bool:
+    """Whether a run has failed on the model's last reply, as when a validator raises."""
+    if isinstance(error, UnexpectedModelBehavior):
+        return True
+    causes = set(map(id, causes_of(error)))
+    is_of_call = any(id(failed.error) in causes for failed in run.body.failures)
+    return not is_of_call and not isinstance(error, AgentRunError | CallerError | TimeoutError)
 
 
 class _QuietReplay(AbstractCapability[AgentDepsT]):

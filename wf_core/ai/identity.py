@@ -41,7 +41,12 @@ _KINDS: Final = ("kind", "part_kind")
 
 
 def identity_of(*values: object) -> bytes:
-    return encode_sorted(_PlainForm().of(values))
+    return encode_sorted(plain_form(*values))
+
+
+def plain_form(*values: object) -> object:
+    """The values as JSON, with each dict in its own order."""
+    return _PlainForm().of(values)
 
 
 class _PlainForm:

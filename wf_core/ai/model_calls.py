@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,9 +19,14 @@ from wf_core.bodies.results import VALUE
 from wf_core.compiler.redaction import Hidden, without
 from wf_core.errors import PermanentError, RetryAfter, StopRun
 from wf_core.errors.reading import members_of
+from wf_core.handlers.cache_policy import CachePolicy
+from wf_core.identity.findings import NO_FINGERPRINT
+from wf_core.journal.records import Keyed
 from wf_core.journal.trace import Row, shown
+from wf_core.machine.cache_key import CachedCall
 from wf_core.machine.effects import Call
-from wf_core.values import Json
+from wf_core.values import Json, encode, encode_sorted
+from wf_core.values.exact import exact_identity
 
 
 class _FinalError(PermanentError):
@@ -70,11 +75,23 @@ class ModelCall(AgentCall):
 
     role = "model"
     parameters: ModelRequestParameters
-    servers: list[str | None]
+    # The request before it, if this one tells the model that its reply was refused.
+    refused: ModelCall | None = None
 
-    def _exact_arguments(self) -> Json:
+    def use_cache(self, policy: CachePolicy, request: object, servers: list[str | None]) -> None:
         """Two servers may use one name for different models, so the cache tells them apart."""
-        return {"servers": self.servers}
+        name = b"body " + encode_sorted(self._callee.name)
+        of_servers = exact_identity({"servers": servers})
+        old, identity = name + self._identity + of_servers, name + encode(request) + of_servers
+        self._asked = CachedCall(
+            self._callee.name, policy, identity, NO_FINGERPRINT, lambda: (old, b"")
+        )
+
+    def _perform(self, records: Sequence[Keyed]) -> Awaitable[tuple[Any] | FailedAwait]:
+        if self.refused is not None:
+            self.refused.leave_cache()
+            self.refused = None
+        return super()._perform(records)
 
     def _record_failure(self, call: Call, error: BaseException) -> FailedAwait:
         cause = error.__cause__ if isinstance(error, _FinalError) else None
@@ -136,7 +153,7 @@ def new_messages(history: Sequence[ModelMessage]) -> list[Json]:
         elif isinstance(part, messages.UserPromptPart):
             contents = [part.content] if isinstance(part.content, str) else part.content
             found += [{"kind": "user", "content": _text_of(each)} for each in contents]
-        elif isinstance(part, messages.RetryPromptPart) or getattr(part, "retry", None):
+        elif _is_retry(part):
             found.append({"kind": "retry", "content": _without_inputs(part)})
     return found
 
@@ -155,3 +172,13 @@ def _without_inputs(part: Any) -> str:
     if not isinstance(feedback, list):
         return str(feedback)
     return "\n".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in feedback)
+
+
+def refuses_reply(history: Sequence[ModelMessage]) -> bool:
+    """Whether the last request asks the model to try again."""
+    parts = history[-1].parts if history and isinstance(history[-1], ModelRequest) else ()
+    return any(map(_is_retry, parts))
+
+
+def _is_retry(part: object) -> bool:
+    return isinstance(part, messages.RetryPromptPart) or bool(getattr(part, "retry", None))

@@ -13,10 +13,14 @@ from weakref import WeakKeyDictionary
 from pydantic_ai import RunUsage
 from pydantic_ai.models import Model
 
+from wf_core.ai.identity import identity_of
 from wf_core.bodies.awaits import Await
 from wf_core.bodies.body import Body
+from wf_core.bodies.calls import BodyCall
 from wf_core.bodies.scope import current
 from wf_core.compiler.plan import Step
+from wf_core.identity import format_2
+from wf_core.identity.findings import NOTHING_CARRIED, Carried
 from wf_core.journal.keys import digest_of
 
 T = TypeVar("T")
@@ -56,7 +60,11 @@ class AgentRun:
     is_open: bool = False
     # Sets its calls and questions apart from equal ones of the item's other runs.
     key: str = ""
-    last_request: Await | None = None
+    last_request: BodyCall | None = None
+    deps: Carried = NOTHING_CARRIED
+    # How many calls of tools with `durable=False` have begun, and how many have ended.
+    body_tools_begun: int = 0
+    body_tools_ended: int = 0
 
     @property
     def prefix(self) -> str:
@@ -69,11 +77,26 @@ class AgentRun:
         place = f"{self.body.host.context.run_id} {frame.id} {self.prefix} {counts[self.prefix]}"
         return digest_of(place.encode() + frame.salt)
 
-    async def take_key(self, step: Step, identity: bytes) -> None:
-        """Equal runs of one item are numbered as equal calls are."""
-        start = Await(step, self.body.line)
+    async def take_key(self, step: Step, prompt: object, deps: object) -> None:
+        """A run is known by its prompt and its deps. Equal ones are numbered as equal calls are."""
+        body, context = self.body, self.body.host.context
+        if context.journal.first_version < 3:
+            identity = identity_of(prompt, format_2.fixed_values_of(deps))
+        else:
+            self.deps = body.host.options.inspector.carried_in("deps", deps)
+            identity = identity_of(prompt) + self.deps.identity
+        start = Await(step, body.line)
         name = f"{step.label} run {digest_of(identity)}"
-        await self.perform(lambda: self.body.begin(start, name))
+        _, first = body.callables.setdefault(self.prefix + name, (AgentRun, self.deps))
+        difference = self.deps.uncounted.first_difference(first.uncounted)
+        if difference is not None:
+            raise body.host.mistake(
+                body.line,
+                f"two runs of one item's agent differ only in {difference}, which is no part of "
+                "a recorded call. A resume could swap their results and approvals. Put a name "
+                "that tells them apart into deps. If the two mean the same, use one object.",
+            )
+        await self.perform(lambda: body.begin(start, name))
         self.key = start.key
 
     def running(self) -> AbstractAsyncContextManager[None]:

@@ -23,6 +23,7 @@ from msgspec import Raw
 from pydantic_ai import RunUsage
 
 from wf_core.ai.calls import AgentCall
+from wf_core.ai.deps import DepsWatch
 from wf_core.ai.runs import AgentRun, running_tool
 from wf_core.bodies.awaits import FailedAwait
 from wf_core.bodies.body import Body
@@ -41,7 +42,7 @@ _ASIDE: Final[Any] = {VALUE: None}
 
 
 class ToolCall(AgentCall):
-    """Its result has the tool's `outcome`, and the `usage` that the tool has added."""
+    """Its result has the tool's `outcome`, the `usage` that it added, and what it `wrote`."""
 
     role = "tool"
     # Such a call never steps aside, and its agent goes on only once the store has its end.
@@ -49,6 +50,7 @@ class ToolCall(AgentCall):
     # The total that the tool's code may add to, and the part of that which is charged already.
     usage: RunUsage
     charged: RunUsage
+    deps_watch: DepsWatch
     estimate: Callable[[], object] | None = None
     _task: asyncio.Task[Any] | None = None
     _context: object = None
@@ -131,6 +133,8 @@ class ToolCall(AgentCall):
 
     def _take_output(self, output: Json) -> tuple[Any, Hidden]:
         self._outcome = output[VALUE]["outcome"]
+        if "wrote" in output[VALUE]:
+            self.deps_watch.refuse(output[VALUE]["wrote"], is_approved=self.is_approved)
         return super()._take_output(output)
 
     def _row(self, call: Call, output: Raw, error: str | None) -> Row:

@@ -7,18 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from wf_core.bodies.body import Body
-from wf_core.bodies.scope import current
 from wf_core.errors import InvalidWorkflowError, RuleError
 from wf_core.handlers.cache_policy import (
     CachePolicy,
-    bound_values,
     cache_seconds,
-    digest_of_code,
     require_name,
     version_label,
 )
 from wf_core.handlers.rate_limit import RateLimit
+from wf_core.identity import format_2
 from wf_core.values import Json
 
 
@@ -44,14 +41,8 @@ def cache_policy(
         return None
     if name is not None:
         require_name("cache_name", name)
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    if isinstance(current.get(), Body) and code is not None and code.co_freevars:
-        raise RuleError(
-            f"it reads {code.co_freevars[0]} from the body around it, and the cache sees only its "
-            "arguments. Define it outside the body, and pass that value to it."
-        )
-    label, digest = version_label(version), digest_of_code(function)
-    return CachePolicy(cache_seconds(cache), name, label, digest, bound_values(function))
+    bound = format_2.bound_values(function)
+    return CachePolicy(cache_seconds(cache), name, version_label(version), bound)
 
 
 def checked_limit(limit: object) -> RateLimit | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from wf_core.bodies.calls import BodyCall
 from wf_core.handlers.callees import Callee
-from wf_core.values import Json, encode_sorted
+from wf_core.values import Json, encode_sorted, in_own_order
 from wf_core.values.exact import exact_identity
 
 
@@ -23,7 +23,8 @@ class BatchedCall(BodyCall):
         if not others:
             return self._callee, owner
         exact = {name: value for name, value in self._exact_arguments().items() if name != first}
-        return self._callee, owner, encode_sorted(others), exact_identity(exact)
+        identity = encode_sorted(others) + exact_identity(exact) + in_own_order(others)
+        return self._callee, owner, identity
 
     def invoke_batch(self, elements: Sequence[BatchedCall], context: Any) -> Any:
         function, callee = self._replacement()

@@ -13,11 +13,13 @@ from wf_core.bodies.hiding import Hiding
 from wf_core.bodies.host import Host
 from wf_core.bodies.leftovers import LEFT_RUNNING, TOO_LATE, never_awaited
 from wf_core.bodies.ordering import Ordering
+from wf_core.bodies.samples import Samples
 from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.steps import StepTable
 from wf_core.bodies.tasks import has_listener, has_unseen_exception
 from wf_core.bodies.undoing import UndoLog, Visit
 from wf_core.errors import RuleError
+from wf_core.identity.findings import Carried
 from wf_core.machine.effects import Call, Steps
 from wf_core.machine.failures import AbandonedError
 from wf_core.machine.frames import AWAIT, Frame, FrameStatus
@@ -46,8 +48,8 @@ class Body(Activity):
         self.refused_results: list[tuple[str, BaseException]] = []
         self.undo_log: UndoLog | None = None
         self.not_awaited: dict[Await, Coroutine[Any, Any, Any]] = {}
-        # The function of each call, by its digest.
-        self.functions: dict[str, Callable[..., Any]] = {}
+        # The first callable of each call, and what it carried, by the call's digest.
+        self.callables: dict[str, tuple[Callable[..., Any], Carried]] = {}
         self.result: Any = None
         self.error: BaseException | None = None
         # Its function has returned or raised. It ends once its other tasks have no calls left.
@@ -62,6 +64,7 @@ class Body(Activity):
         # How many equal awaits it has begun, for as long as it had only one task.
         self._counts: dict[str, int] = {}
         self._ordering: Ordering | None = None
+        self._samples: Samples | None = None
         self._failed_tasks: list[asyncio.Future[Any]] = []
 
     def expect(self, awaited: Await, coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
@@ -79,15 +82,7 @@ class Body(Activity):
         if len(self.visits) >= host.context.max_steps:
             self._fail_at_max_steps(awaited.line)
         base = f"{self.frame.id}:{branch.prefix}{name}"
-        taken, ordering = self._counts.get(base, 0), self._ordering
-        is_alone = branch.parent is None and len(self.branches) == 1
-        is_claimed = base in host.context.journal.claims or (
-            ordering and ordering.has_numbered(base)
-        )
-        if is_alone and not is_claimed:
-            number = self._counts[base] = taken + 1
-        else:
-            number = await self.ordering().number(base, taken, branch, is_alone=is_alone)
+        number = self._number_if_alone(base, branch) or await self._number(base, branch)
         suffix = "" if number == 1 else f"#{number}"
         self.time += 1
         awaited.key, awaited.branch, awaited.time = base + suffix, branch, self.time
@@ -95,6 +90,31 @@ class Body(Activity):
         for source, outcome in branch.joined or branch.ends:
             host.context.stats.edges[source, outcome, awaited.step] = None
         branch.begin(name + suffix, awaited.step)
+
+    def _number_if_alone(self, base: str, branch: Branch) -> int:
+        """The usual case, which needs no `await`. Otherwise this gives 0."""
+        if branch.parent is not None or len(self.branches) > 1:
+            return 0
+        ordering = self._ordering
+        if base in self.host.context.journal.claims or (ordering and ordering.has_numbered(base)):
+            return 0
+        number = self._counts[base] = self._counts.get(base, 0) + 1
+        return number
+
+    async def _number(self, base: str, branch: Branch) -> int:
+        is_alone = branch.parent is None and len(self.branches) == 1
+        taken = self._counts.get(base, 0)
+        return await self.ordering().number(base, taken, branch, is_alone=is_alone)
+
+    async def number(self, name: str, branch: Branch) -> int:
+        """Count something else than awaits. A replay gives each task the same numbers."""
+        base = f"{self.frame.id}:{branch.prefix}{name}"
+        return self._number_if_alone(base, branch) or await self._number(base, branch)
+
+    def samples(self) -> Samples:
+        if self._samples is None:
+            self._samples = Samples(self.number)
+        return self._samples
 
     def ordering(self) -> Ordering:
         if self._ordering is None:

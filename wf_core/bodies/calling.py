@@ -46,10 +46,9 @@ def call_handler(
         cause = f"{name}() is not async, so this call would not be recorded."
         raise body.host.mistake(line, f"{cause} Write `await wf.call({name}, …)`.")
     step = step_of(body.steps, callee, is_threaded=False)
-    if type(function) is MethodType:
-        implicit = functions.implicit_arguments(function)
-        return _new_call(body, step, callee, function, line).start(args, kwargs, implicit)
-    return _new_call(body, step, callee, callee.function or function, line).start(args, kwargs)
+    if type(function) is not MethodType:
+        function = callee.function or function
+    return _new_call(body, step, callee, function, line).start(args, kwargs)
 
 
 def call_any(
@@ -67,7 +66,7 @@ def call_any(
         )
         raise body.host.mistake(line, cause)
     handler = handler_of(function)
-    callee, implicit = handler.callee, functions.implicit_arguments(function)
+    callee = handler.callee
     if callee is None:
         try:
             callee = body.steps.cached(
@@ -86,7 +85,7 @@ def call_any(
     if handler.callee is None and has_defaults:
         # Each closure has defaults of its own.
         callee = dataclasses.replace(callee, signature=functions.signature_of(function))
-    return _new_call(body, step, callee, function, line).start(args, kwargs, implicit)
+    return _new_call(body, step, callee, function, line).start(args, kwargs)
 
 
 def _new_call(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
 from types import FunctionType, MethodType
 from typing import Any, Final
 
@@ -14,26 +15,28 @@ from msgspec import Raw
 from wf_core.bodies.awaits import Await, FailedAwait
 from wf_core.bodies.body import Body
 from wf_core.bodies.exceptions import StoredException, restore_exception, store_exception
-from wf_core.bodies.functions import code_of
+from wf_core.bodies.functions import class_of_owner, code_of, name_of_lambda
 from wf_core.bodies.results import VALUE, restore_result, store_result
 from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.steps import unbound
-from wf_core.bodies.undoing import Undoable, UndoLog, values_in
+from wf_core.bodies.undoing import Undo, Undoable, UndoLog, values_in
 from wf_core.compiler.plan import CallStep, Link
 from wf_core.compiler.redaction import Hidden, without
 from wf_core.errors import CallerError, DamagedError, RuleError, StoreError
-from wf_core.handlers.cache_policy import identity_of_object
 from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import handler_of
+from wf_core.identity import format_2
+from wf_core.identity.findings import NOTHING_CARRIED, Carried, Fingerprint
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Called, Keyed, Postponed, Raised
 from wf_core.journal.trace import NOTHING, Row, shown
+from wf_core.machine.cache_key import CachedCall
 from wf_core.machine.calls import call_row, continue_attempts, look_in_cache, record_result
 from wf_core.machine.effects import Call, Steps
 from wf_core.machine.failures import AbandonedError, Failure, StepError, describe_error
 from wf_core.machine.frames import Frame
-from wf_core.values import Json, decode, encode, encode_sorted, pack, unpack
-from wf_core.values.conversion import Conversion
+from wf_core.values import Json, decode, encode, encode_sorted, in_own_order, pack, unpack
+from wf_core.values.conversion import ANY_STORABLE, Conversion, to_json
 from wf_core.values.exact import exact_identity
 from wf_core.values.notes import SCALARS, Noted, distinguishing, notes_in
 from wf_core.values.noting import UNCHECKED, add_notes
@@ -47,8 +50,10 @@ class BodyCall(Await):
 
     __slots__ = (
         "_arguments",
+        "_asked",
         "_body",
         "_callee",
+        "_carried",
         "_digest",
         "_function",
         "_hidden",
@@ -57,6 +62,7 @@ class BodyCall(Await):
         "_is_snapshot_fixed",
         "_payload",
         "_snapshot",
+        "_undone",
     )
 
     step: CallStep
@@ -71,10 +77,13 @@ class BodyCall(Await):
         self._body = body
         self._callee = callee
         self._function = function
+        self._carried = NOTHING_CARRIED
+        # What it asks the cache for, if it is cached.
+        self._asked: CachedCall | None = None
+        # For each call that it may have undone: what takes that out of the cache.
+        self._undone: Sequence[Callable[[], None]] = ()
 
-    def start(
-        self, args: tuple[Any, ...], kwargs: Json, implicit: Json | None = None
-    ) -> Coroutine[Any, Any, Any]:
+    def start(self, args: tuple[Any, ...], kwargs: Json) -> Coroutine[Any, Any, Any]:
         """Take the arguments as they are now, and give the coroutine that makes the call."""
         body, callee = self._body, self._callee
         conversion = Conversion(callee.classes)
@@ -94,35 +103,150 @@ class BodyCall(Await):
         hiding, self._hidden = body.hiding, self.step.inputs.hidden
         if self._hidden or hiding.has_texts or not conversion.was_json:
             self._hidden = hiding.hidden_in(given, arguments, self._hidden)
-        if implicit or callee.defaults:
-            arguments = {**(implicit or {}), **callee.defaults, **arguments}
-        self._arguments = arguments
-        self._payload = identity = encode_sorted(arguments)
-        if Noted.any_exists and (extra := distinguishing(notes_in(arguments))):
-            identity += encode_sorted(extra)
-        self._identity = identity
-        self._digest = digest_of(self.step.signature + body.frame.item_digest + identity)
-        if callee.cache is not None:
-            self._require_one_handler(implicit)
+        self._arguments = {**callee.defaults, **arguments} if callee.defaults else arguments
+        self._payload, self._identity = _payload_and_identity(self._arguments)
+        if body.host.context.journal.first_version < 3:
+            self._digest = self._digest_in_format_2()
+        else:
+            self._digest = self._digest_of(self._identity + self._take_carried())
+        if callee.cache is not None and body.host.context.cache is not None:
+            self._asked = self._for_cache()
         return body.expect(self, self._run())
 
-    def _require_one_handler(self, implicit: Json | None) -> None:
+    # What the call is known by.
+
+    def _digest_of(self, identity: bytes) -> str:
+        return digest_of(self.step.signature + self._body.frame.item_digest + identity)
+
+    def _take_carried(self) -> bytes:
+        """What the callable adds to the call's identity."""
+        function, context = self._function, self._body.host.context
+        self._carried = carried = self._body.host.options.inspector.carried_by(function)
+        identity = carried.identity
+        if type(function) is not FunctionType:
+            identity += class_of_owner(function).encode()
+        elif function.__name__ == "<lambda>":
+            identity += name_of_lambda(context, function.__code__).encode()
+        if carried.given:
+            self._show(carried.given)
+        return identity
+
+    def _show(self, given: Json) -> None:
+        """Add carried values to the trace. One that cannot be stored is left out."""
+        converted: Json = {}
+        for name, value in given.items():
+            with suppress(RuleError):
+                converted[name] = to_json(value, name, ANY_STORABLE)
+        kept = {name: given[name] for name in converted}
+        if hidden := self._body.hiding.hidden_in(kept, converted):
+            self._hidden += hidden
+        self._payload = encode_sorted({**converted, **self._arguments})
+
+    def _digest_in_format_2(self) -> str:
+        """A lambda may have been recorded by another version of Python, which spelled it so."""
+        body, digests = self._body, []
+        for as_python_3_11 in (False, True):
+            payload, identity = self._in_format_2(as_python_3_11=as_python_3_11)
+            digests.append(digest := self._digest_of(identity))
+            key = f"{body.frame.id}:{self.step.label}@{digest}"
+            if digest in body.callables or body.host.context.journal.has_unused(key):
+                break
+        else:
+            digest = digests[0]
+        self._payload = payload
+        return digest
+
+    def _in_format_2(self, *, as_python_3_11: bool = False) -> tuple[bytes, bytes]:
+        if self._function is self._callee.function:
+            return _payload_and_identity(self._arguments)
+        implicit = format_2.implicit_arguments(self._function, as_python_3_11=as_python_3_11)
+        return _payload_and_identity({**implicit, **self._arguments})
+
+    def _require_one_callable(self, first: Callable[..., Any], carried: Carried) -> None:
+        """Refuse an equal call of another callable, as a resume could swap their results."""
+        name, host = self._callee.name, self._body.host
+        if code_of(first) != code_of(self._function):
+            cause = f'two functions named "{name}" are called with the same arguments.'
+            raise host.mistake(self.line, f"{cause} Give one @node(name=…).")
+        difference = self._carried.uncounted.first_difference(carried.uncounted)
+        if difference is not None:
+            raise host.mistake(
+                self.line,
+                f"this call of {name}() differs from an earlier one of its item only in "
+                f"{difference}, which is no part of a recorded call. A resume could swap their "
+                "results. Pass what differs as an argument, or pass a name that stands for it. "
+                "If the two mean the same, use one object for both.",
+            )
+
+    # What it is known by in the cache.
+
+    def _for_cache(self) -> CachedCall | None:
+        function, callee = self._cached_handler()
+        if callee.cache is None:
+            return None
+        # A document's results have another form, so its keys must differ.
+        name = b"body " + encode_sorted(self._callee.name) + callee.version
+        owner = class_of_owner(self._function).encode()
+        identity = name + owner + self._identity
+        if not self._is_snapshot_fixed or self._callee.defaults:
+            identity += exact_identity(self._exact_arguments()) + in_own_order(self._arguments)
+        fingerprint = self._body.host.context.fingerprint(function, callee.result)
+        if fingerprint.uncounted:
+            self._require_one_handler(fingerprint)
+
+        def in_schema_1() -> tuple[bytes, bytes]:
+            of_owner: Json = {}
+            if isinstance(self._function, MethodType):
+                of_owner["self"] = format_2.identity_of_object(self._function.__self__)
+            exact = exact_identity(self._exact_arguments() | of_owner)
+            return name + self._in_format_2()[1] + exact, exact_identity(of_owner)
+
+        return CachedCall(self._callee.name, callee.cache, identity, fingerprint, in_schema_1)
+
+    def _cached_handler(self) -> tuple[Callable[..., Any], Callee]:
+        """The run's registry may have another handler of this name."""
+        given = self._body.steps.plan.overrides.get(self._callee.name)
+        if given is None or given.callee is None or given.callee is self._callee:
+            return self._function, self._callee
+        return given.callee.function or self._function, given.callee
+
+    def _require_one_handler(self, fingerprint: Fingerprint) -> None:
         """Refuse two handlers, or two objects, whose results the cache could not tell apart."""
-        callee, owner = self._callee, getattr(self._function, "__self__", None)
-        is_known_by_class = (implicit or {}).get("self") == type(owner).__name__
-        known_as = "cached", callee.name, callee.version, type(owner).__name__
-        first = self._body.steps.cached(known_as, lambda: (code_of(self._function), callee, owner))
-        is_plain = isinstance(callee.function, FunctionType) and not callee.function.__closure__
-        is_same = first[0] == code_of(self._function) if is_plain else first[1] is callee
-        if not is_same:
-            cause = f'two cached handlers are named "{callee.name}". Give one @node(name=…).'
-            raise self._body.host.mistake(self.line, cause)
-        if is_known_by_class and first[2] is not owner:
+        name = self._callee.name
+        known_as = "cached", name, self._callee.version, class_of_owner(self._function)
+        first = self._body.host.first_cached(known_as, fingerprint)
+        difference = fingerprint.uncounted.first_difference(first.uncounted)
+        if difference is not None:
             raise self._body.host.mistake(
                 self.line,
-                f"{callee.name}() is called on two objects, and the cache cannot tell them apart. "
-                "Use one object and pass what differs, or make their class a frozen dataclass.",
+                f'two cached handlers named "{name}" differ only in {difference}, so the cache '
+                "cannot tell them apart. Use one and pass what differs, or have each hold a name.",
             )
+
+    def _exact_arguments(self) -> Json:
+        """The arguments as Python values, with the defaults."""
+        signature, found = self._callee.signature, self._by_name()
+        for name, parameter in signature.parameters.items() if signature else ():
+            if name in self._callee.defaults:
+                found.setdefault(name, parameter.default)
+        return found
+
+    def _is_as_asked(self, asked: CachedCall) -> bool:
+        """Whether the handler still has the values that it had when the body called it."""
+        function, callee = self._cached_handler()
+        now = self._body.host.context.fingerprint(function, callee.result)
+        if now != asked.fingerprint:
+            cause = f"a value that {callee.name}() reads has changed during its call"
+            self._body.host.warn_once(self.line, f"{cause}, so that result is not cached.")
+        return now == asked.fingerprint
+
+    def leave_cache(self) -> None:
+        """Take its result out of the cache."""
+        context = self._body.host.context
+        if self._asked is not None and context.cache is not None:
+            context.cache.remove(self.key, self._asked, self._body.host.options.clock())
+
+    # Making it.
 
     def _refusal(self, error: Exception) -> Exception:
         """A bad value, such as NaN, fails only its item. A mistake in the code stops the run."""
@@ -143,9 +267,11 @@ class BodyCall(Await):
     async def _run(self) -> Any:
         body = self._body
         await body.begin(self, f"{self.step.label}@{self._digest}")
-        first = body.functions.setdefault(self._digest, self._function)
-        if first is not self._function:
-            self._require_same_function(first)
+        first = body.callables.setdefault(self._digest, (self._function, self._carried))
+        if first[0] is not self._function or first[1] is not self._carried:
+            self._require_one_callable(*first)
+        if self._asked is not None:
+            await body.samples().number(self._asked, self.branch)
         journal = body.host.context.journal
         position, records = 0, _NONE
         if journal.has_records:
@@ -161,6 +287,8 @@ class BodyCall(Await):
             await body.ordering().wait_for_turn(position)
         if isinstance(outcome, FailedAwait):
             assert outcome.error is not None
+            if self._asked is not None:
+                body.samples().give_back(self._asked)
             raise body.raising(self, outcome, outcome.error)
         return outcome[0]
 
@@ -170,12 +298,6 @@ class BodyCall(Await):
         frame.just_answered, body.frame.just_answered = body.frame.just_answered, False
         steps, may_block = self._make(frame, records), self.step.batch is not None
         return body.perform(self, frame, steps, is_long=may_block)
-
-    def _require_same_function(self, first: Callable[..., Any]) -> None:
-        """Refuse an equal call of another function of this name: the two could swap results."""
-        if code_of(first) != code_of(self._function):
-            cause = f'two functions named "{self._callee.name}" are called with the same arguments.'
-            raise self._body.host.mistake(self.line, f"{cause} Give one @node(name=…).")
 
     def _replay(self, records: Sequence[Keyed]) -> tuple[Any] | FailedAwait | None:
         """The newest result that fits the hint, or the failure. None if the call must be made."""
@@ -206,7 +328,7 @@ class BodyCall(Await):
         if self._hidden is not step.inputs.hidden:
             step = dataclasses.replace(step, **unbound(self._hidden, step.outputs.hidden))
         call = Call(frame, step, self.key, self._digest, self._payload, [], self)
-        if self._callee.cache and (yield from self._look_in_cache(call)):
+        if self._asked is not None and (yield from look_in_cache(context, call, self._asked)):
             try:
                 return self._take_result(call)
             except RuleError:  # The handler's hint has changed since, so the call is made.
@@ -222,44 +344,29 @@ class BodyCall(Await):
             return self._take_result(call)
         except RuleError as error:
             # The hint may be what is wrong, so the result is kept.
-            stored = Raw(pack(call.result[1]))
-            context.log.append(Called(self.key, self._digest, "ok", stored, frame.item_labels))
+            context.log.append(self._record_of(Raw(pack(call.result[1]))))
             return self._record_failure(call, RuleError(at_line(self.line, str(error))))
-
-    def _look_in_cache(self, call: Call) -> Steps[bool]:
-        body, callee = self._body, self._callee
-        given = body.steps.plan.overrides.get(callee.name)
-        callee = given.callee if given and given.callee else callee
-        if callee.cache is None:
-            return False
-        # A document's results have another form, so its keys must differ.
-        identity = b"body " + encode_sorted(self._callee.name) + callee.version + self._identity
-        identity += exact_identity(self._exact_arguments())
-        return (yield from look_in_cache(body.host.context, call, callee.cache, identity))
-
-    def _exact_arguments(self) -> Json:
-        """The arguments as Python values, with the defaults and the object of a method."""
-        signature, found = self._callee.signature, self._by_name()
-        for name, parameter in signature.parameters.items() if signature else ():
-            if name in self._callee.defaults:
-                found.setdefault(name, parameter.default)
-        if isinstance(self._function, MethodType):
-            found["self"] = identity_of_object(self._function.__self__)
-        return found
 
     def _take_result(self, call: Call) -> tuple[Any]:
         """Log a call's result. Raises `RuleError` if it does not fit its hint."""
         assert call.result is not None
         context, output = self._body.host.context, call.result[1]
         stored = Raw(pack(output))
-        record = Called(self.key, self._digest, "ok", stored, call.frame.item_labels)
         result, hidden = self._take_output(
             output if type(output[VALUE]) in SCALARS else unpack(stored)
         )
+        for leave_cache in self._undone:
+            leave_cache()
+        if self._asked is not None and call.hit is None:
+            call.is_cacheable = self._is_as_asked(self._asked)
         is_shown_whole = not hidden and not Noted.any_exists and len(output) == 1
         traced = stored if is_shown_whole else shown({VALUE: output[VALUE]}, hidden)
-        record_result(context, call, self._row(call, traced, None), record)
+        record_result(context, call, self._row(call, traced, None), self._record_of(stored))
         return (result,)
+
+    def _record_of(self, stored: Raw) -> Called:
+        item, carried = self._body.frame.item_labels, self._carried.digests or None
+        return Called(self.key, self._digest, "ok", stored, item, carried)
 
     def _row(self, call: Call, output: Raw, error: str | None) -> Row:
         row = call_row(self._body.host.context, call, None if error else _OK, error)
@@ -271,7 +378,7 @@ class BodyCall(Await):
         body, callee = self._body, self._callee
         hiding, marked = body.hiding, self.step.outputs.hidden
         value = output[VALUE]
-        values = values_in([self._arguments, value]) if callee.can_be_undone else None
+        values = values_in([decode(self._payload), value]) if callee.can_be_undone else None
         result = restore_result(callee.result, output)
         hidden: Hidden = ()
         if marked or hiding.has_texts or callee.result is None:
@@ -279,16 +386,19 @@ class BodyCall(Await):
         body.succeeded(self)
         if values is not None:
             body.undo_log = body.undo_log or UndoLog(body.visits)
-            body.undo_log.add(Undoable(callee, values, self.time, self.branch, self.key))
+            call = Undoable(callee, values, self.time, self.branch, self.key, self.leave_cache)
+            body.undo_log.add(call)
         if callee.undoes is not None:
             self._note_undoing(callee.undoes)
         return result, hidden
 
     def _note_undoing(self, undone: Callee) -> None:
         body: Body | None = self._body
-        values = values_in(self._arguments)
+        undo = Undo(undone, values_in(decode(self._payload)), self.key, self.line)
         while body is not None:
-            if body.undo_log and body.undo_log.undo(undone, values, self.key, self.branch):
+            meant = body.undo_log.undo(undo) if body.undo_log else None
+            if meant is not None:
+                self._undone = [call.leave_cache for call in meant]
                 return
             body = body.outer
 
@@ -369,7 +479,15 @@ class BodyCall(Await):
         if not self._is_new:
             return True
         what = f"this call of {self._callee.name}()"
-        return self._body.host.repeats.count(self.key, self.line, what, self._shown_arguments)
+        repeats, carried = self._body.host.repeats, self._carried.digests
+        return repeats.count(self.key, self.line, what, self._shown_arguments, carried)
 
     def _shown_arguments(self) -> Any:
         return without(decode(self._payload), self._hidden)
+
+
+def _payload_and_identity(arguments: Json) -> tuple[bytes, bytes]:
+    """The second has what tells arguments with the same JSON apart, such as a time's zone."""
+    payload = encode_sorted(arguments)
+    extra = Noted.any_exists and distinguishing(notes_in(arguments))
+    return payload, payload + encode_sorted(extra) if extra else payload

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import functools
 import inspect
 from collections.abc import Callable, Hashable
@@ -10,13 +9,18 @@ from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any
 
-from wf_core.errors import InvalidWorkflowError, RuleError
+from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import name_of
 from wf_core.handlers.signatures import hints_of
+from wf_core.identity import format_2
+from wf_core.identity.code import digest_of_bytecode, reading_of
+from wf_core.identity.forms import digest_of_form
+from wf_core.journal.records import LoopFact
+from wf_core.machine.context import StepContext
 from wf_core.values import Json
 from wf_core.values.annotations import classes_in
-from wf_core.values.conversion import ANY_STORABLE, to_json
+from wf_core.values.conversion import ANY_STORABLE
 from wf_core.values.hints import Hint
 
 
@@ -34,7 +38,7 @@ def code_of(function: Callable[..., Any]) -> Hashable:
     """What makes two functions the same function."""
     plain = inspect.unwrap(getattr(function, "__func__", function))
     name = getattr(plain, "__qualname__", type(plain).__qualname__)
-    if name.endswith("<lambda>"):  # Its words are a part of the call already.
+    if name.endswith("<lambda>"):  # Its code is a part of the call already.
         return "<lambda>"
     return getattr(plain, "__code__", None) or (getattr(plain, "__module__", None), name)
 
@@ -70,37 +74,27 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
         return None
 
 
-def implicit_arguments(function: Callable[..., Any]) -> Json:
-    """What tells two calls apart although it is not passed, and can be stored.
-
-    That is a method's object if that is a value such as a path, and otherwise its class. For a
-    lambda, which has no name, it is the words of its code and the variables that it closes over.
-    """
-    stored: Json = {}
-    found: Json = {}
+def class_of_owner(function: Callable[..., Any]) -> str:
+    """For a method: the name of its object's class, or of its class."""
     owner = getattr(function, "__self__", None)
-    if owner is not None and not inspect.ismodule(owner):
-        stored["self"] = (owner if inspect.isclass(owner) else type(owner)).__name__
-        hashing: object = type(owner).__hash__
-        if not inspect.isclass(owner) and hashing not in (None, object.__hash__):
-            found["self"] = owner
-    if isinstance(function, FunctionType) and function.__name__ == "<lambda>":
-        code = function.__code__
-        stored["lambda"] = _words_of(code)
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # The cell is empty until its variable is assigned.
-                value = cell.cell_contents
-                found[name] = name_of(value) if callable(value) else value
-    for name, value in found.items():
-        with suppress(RuleError):  # A client, for one, is no part of a call's identity.
-            stored[name] = to_json(value, name, ANY_STORABLE)
-    return stored
+    if owner is None or inspect.ismodule(owner):
+        return ""
+    return (owner if inspect.isclass(owner) else type(owner)).__name__
+
+
+def name_of_lambda(context: StepContext, code: CodeType) -> str:
+    """What a lambda is known by, as it has no name: a digest of its source.
+
+    That is recorded, so it stays the same if a later try cannot read the source, or only then can.
+    """
+    fact = f"lambda {_digest_of_bytecode(code)}"
+    if fact not in context.journal.facts:
+        reading = reading_of(code)
+        name = reading.digest if reading.has_source else format_2.words_of(code, True)
+        context.record(LoopFact(fact, name))
+    return context.journal.facts[fact]
 
 
 @functools.lru_cache(maxsize=1024)
-def _words_of(code: CodeType) -> str:
-    """Its names, constants and operators. Unlike its bytecode, these outlast a Python version."""
-    constants = [repr(c) for c in code.co_consts if not isinstance(c, CodeType | frozenset | None)]
-    steps = dis.get_instructions(code)
-    operators = [step.argrepr for step in steps if step.opname in ("BINARY_OP", "COMPARE_OP")]
-    return " ".join([*code.co_names, *constants, *operators])
+def _digest_of_bytecode(code: CodeType) -> str:
+    return digest_of_form([digest_of_bytecode(code), code.co_varnames, code.co_freevars])

@@ -6,7 +6,7 @@ import asyncio
 import contextvars
 import logging
 import time
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any, Final, Protocol, TypeVar
@@ -18,6 +18,8 @@ from wf_core.bodies.replaced_loops import ReplacedLoops
 from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.tasks import TaskFactory
 from wf_core.errors import CallerError, StoreError
+from wf_core.identity.carried import Inspector
+from wf_core.identity.findings import Fingerprint
 from wf_core.journal.parts import PartArchive
 from wf_core.journal.trace import Row
 from wf_core.machine.bridge import Bridge
@@ -36,6 +38,7 @@ CHECK_SECONDS: Final = 0.1
 REPLAY_PATIENCE_SECONDS: Final = 2.0
 # How long a cancelled body's `finally` blocks may take.
 CLOSE_SECONDS: Final = 2.0
+_MAX_CACHED_REMEMBERED: Final = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +48,7 @@ class HostOptions:
     trace: Callable[[], Iterable[Row]]
     clock: Callable[[], float]
     archive: PartArchive
+    inspector: Inspector
     # How long a folder that fails is tried.
     retry_seconds: float
     shard: Shard | None = None
@@ -87,6 +91,8 @@ class Host:
         self.clients = AsyncExitStack()
         self._own_tasks: set[asyncio.Future[Any]] = set()
         self._threads = 0
+        self._cached: dict[Hashable, Fingerprint] = {}
+        self._warnings: set[str] = set()
         self.cancelled_tasks: set[asyncio.Future[Any]] = set()
         # Once it is closed, no body changes the run any more.
         self.is_closed = False
@@ -230,6 +236,17 @@ class Host:
         """Have each loop that has failed stop waiting for its other items, which cannot move."""
         failed = [frame for frame in list(self.open_loops) if self.bridge.give_up_if_failed(frame)]
         return bool(failed)
+
+    def first_cached(self, known_as: Hashable, fingerprint: Fingerprint) -> Fingerprint:
+        """The first of the recent cached handlers that the cache would take for this one."""
+        if len(self._cached) >= _MAX_CACHED_REMEMBERED:
+            del self._cached[next(iter(self._cached))]
+        return self._cached.setdefault((known_as, fingerprint), fingerprint)
+
+    def warn_once(self, line: Line, message: str) -> None:
+        if (text := at_line(line, message)) not in self._warnings:
+            self._warnings.add(text)
+            log.warning("%s", text)
 
     def mistake(self, line: Line, message: str) -> CallerError:
         """Stop the run for a mistake in a body's code, even if the body catches the error."""

@@ -236,5 +236,5 @@ class _BodyAsking(Asking):
         is_new, self._is_new = self._is_new, False
         if is_new and self.context.journal.has_records:
             what = f'the question "{self.step.model.kind}"'
-            self.repeats.count(self.key, self.line, what, lambda: copy_json(shown))
+            self.repeats.count(self.key, self.line, what, lambda: copy_json(shown), {})
             self.check_limits()

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final
 
 from wf_core.bodies.scope import Line, at_line
@@ -43,9 +43,15 @@ class Repeats:
         self._counted: set[str] = set()
         self._explained: set[Line] = set()
 
-    def count(self, key: str, line: Line, what: str, shown: Callable[[], Any]) -> bool:
-        """Count a call or a question that has no record, if it is a repeat. Says whether it is."""
-        found = self._take_unused(self._unused_like(key))
+    def count(
+        self, key: str, line: Line, what: str, shown: Callable[[], Any], carried: Mapping[str, str]
+    ) -> bool:
+        """Count a call or a question that has no record, if it is a repeat. Says whether it is.
+
+        `carried` has a digest of each value that its callable carries.
+        """
+        earlier = map(self._unused_like, self._journal.keys_in_place_of(key))
+        found = next(filter(None, map(self._take_unused, earlier)), None)
         if found is None and _in_loop(key)[0] in self.loops_with_new_keys:
             found = self._take_unused(self._unused_in_loops.get(" ".join(_in_loop(key))))
         if found is None:
@@ -54,7 +60,7 @@ class Repeats:
         self._journal.changed += 1
         if line not in self._explained and len(self._explained) < _MAX_EXPLAINED:
             self._explained.add(line)
-            difference = self._difference(found, shown())
+            difference = self._difference(found, shown(), carried)
             message = at_line(line, f"{what} is not the one that was recorded: {difference}.")
             self._journal.example_change = f"{message} {_REMEDY}"
             log.warning("%s It is made anew. %s", message, _REMEDY)
@@ -105,7 +111,7 @@ class Repeats:
                 return record
         return None
 
-    def _difference(self, record: Called | Asked, now: Json) -> str:
+    def _difference(self, record: Called | Asked, now: Json, carried: Mapping[str, str]) -> str:
         if isinstance(record, Asked):
             before = decode(record.shown)
         else:
@@ -115,6 +121,10 @@ class Repeats:
                 return f"its recorded arguments cannot be read ({error})"
             before = now if row is None else decode(row.resolved_input)
         found = _first_difference(before, now, ())
+        earlier = (record.carried or {}) if isinstance(record, Called) else {}
+        names = [name for name in {**carried, **earlier} if carried.get(name) != earlier.get(name)]
+        if names and not found:
+            return f"it carries another value in {', '.join(names[:5])}"
         return found or "its item, its version or a hidden value differs"
 
 

@@ -9,20 +9,27 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from wf_core.bodies.body import Body
+from wf_core.errors import RuleError
 from wf_core.errors.reading import causes_of
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import BodyFailed, Forgot, Restarted
 
 
 def retry_if_due(body: Body) -> BodyFailed | None:
-    """Call this as a body starts. Gives its earlier failure, if that still stands."""
+    """Call this as a body starts. Gives its earlier failure, if that still stands.
+
+    If the body cannot be retried, this sets its `error`, and it must not run.
+    """
     frame, context = body.frame, body.host.context
     journal = context.journal
     failure = journal.failure_of_body(frame.id)
     if failure is None:
         return None
     fails_run = frame.kind == "item" and not frame.failure_is_handled
-    if not journal.is_retry_wanted(failure) and (journal.keeps_failures or not fails_run):
+    is_due = journal.is_retry_wanted(failure) or (fails_run and not journal.keeps_failures)
+    if failure.refusal and (is_due or not frame.failure_is_handled):
+        body.error = RuleError(failure.refusal)
+    if not is_due or failure.refusal:
         return failure
     _reset(body, failure.failed, failure.undone)
     context.record(BodyFailed(frame.id, [], []))
@@ -34,8 +41,9 @@ def record_end(body: Body, earlier: BodyFailed | None) -> None:
     frame, context = body.frame, body.host.context
     failed: list[str] = []
     undone: list[str] = []
-    if body.error is not None or frame.is_abandoned:
-        undone = _once(body.undo_log.keys_to_redo()) if body.undo_log else []
+    refusal = ""
+    if body.undo_log and (body.error is not None or frame.is_abandoned):
+        undone, refusal = _once(body.undo_log.keys_to_redo()), body.undo_log.refusal()
     if body.refused_results:
         causes = set(map(id, causes_of(body.error)))
         undone = _once([*undone, *(key for key, e in body.refused_results if id(e) in causes)])
@@ -43,6 +51,7 @@ def record_end(body: Body, earlier: BodyFailed | None) -> None:
         failed = _not_dealt_with(body)
         if earlier is not None:
             failed, undone = _once(earlier.failed + failed), _once(earlier.undone + undone)
+            refusal = refusal or earlier.refusal
     elif body.error is not None:
         # The frame's own id has the failed items of its inner loops retried with it.
         failed = _once([frame.id, *(each.key for each in body.failures)])
@@ -50,13 +59,14 @@ def record_end(body: Body, earlier: BodyFailed | None) -> None:
             frame.kind != "item"
             and not frame.failure_is_handled
             and not context.journal.keeps_failures
+            and not refusal
         ):
             # The run fails, and any resume retries it. A fallback that worked is kept, as all
             # that the run has paid for since may depend on it.
             _reset(body, _not_dealt_with(body), undone)
             undone = []
-    record = BodyFailed(frame.id, failed, undone)
-    if record != earlier and (failed or undone or earlier):
+    record = BodyFailed(frame.id, failed, undone, refusal)
+    if record != earlier and (failed or undone or refusal or earlier):
         context.record(record)
 
 

@@ -89,6 +89,8 @@ def run_body(body: Body, start: Callable[[], None]) -> Steps[Failure | None]:
     if frame.is_abandoned:
         return None
     earlier = retry_if_due(body)
+    if body.error is not None:
+        return _failure_of(body, body.error)
     host.open_bodies[body] = None
     start()
     yield External(frame)

@@ -14,7 +14,6 @@ from msgspec import Raw
 from wf_core.bodies.body import Body
 from wf_core.bodies.calling import step_of
 from wf_core.bodies.calls import BodyCall
-from wf_core.bodies.functions import implicit_arguments
 from wf_core.bodies.hiding import Hiding
 from wf_core.bodies.results import VALUE, store_result
 from wf_core.bodies.scope import Line
@@ -79,8 +78,7 @@ class Source:
         assert function is not None
         call = _SourceCall(body, step, self.callee, function, self.line)
         call.codec = self.codec
-        implicit = implicit_arguments(function) if is_method else None
-        listed = await call.start(self.args, self.kwargs, implicit)
+        listed = await call.start(self.args, self.kwargs)
         self._key, parts, start = call.key, [], 0
         for number, (count, digest) in enumerate(listed["parts"]):
             parts.append(PartRef(_blob_name(call.key, number), digest, count, start))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from wf_core.bodies.branches import Branch
+from wf_core.bodies.scope import Line, at_line
 from wf_core.handlers.callees import Callee
 
 # One await of a body: when it began, its key and its branch.
@@ -23,8 +24,19 @@ class Undoable:
     time: int
     branch: Branch
     key: str
+    leave_cache: Callable[[], None]
     # If an item of a loop made it: that item's log, and the call as that log has it.
     inner: tuple[UndoLog, Undoable] | None = None
+
+
+@dataclass(frozen=True)
+class Undo:
+    """A call that reverses one of `callee`. `values` are the text and numbers in its arguments."""
+
+    callee: Callee
+    values: frozenset[Hashable]
+    key: str
+    line: Line
 
 
 class UndoLog:
@@ -35,6 +47,8 @@ class UndoLog:
         self._undoing_keys: list[str] = []
         self.open: dict[Undoable, None] = {}
         self._undone: list[Undoable] = []
+        # The undos that could mean several calls, with those calls.
+        self._doubts: list[tuple[Undo, dict[Undoable, None]]] = []
         # The open calls of a handler by each of their values, and all of them under None.
         self._by_value: dict[tuple[Callee, Hashable], dict[Undoable, None]] = defaultdict(dict)
 
@@ -43,26 +57,61 @@ class UndoLog:
         for value in (*call.values, None):
             self._by_value[call.callee, value][call] = None
 
-    def undo(self, callee: Callee, values: frozenset[Hashable], key: str, branch: Branch) -> bool:
-        """Mark the call that shares most values with the undoing call, or else the latest.
+    def undo(self, undo: Undo) -> list[Undoable] | None:
+        """Mark the call that is meant, and give each that may be. None if this body made none.
 
-        False if the body has no open call of that handler.
+        That is the one open call which has all the values that the undo shares with any.
         """
-        sharing = filter(
-            None, (self._by_value.get((callee, value)) for value in sorted(values, key=repr))
+        candidates = self._candidates(undo)
+        if candidates is None:
+            return None
+        self._undoing_keys.append(undo.key)
+        if candidates:
+            self._doubts.append((undo, dict.fromkeys(candidates)))
+            self._settle_doubts()
+        return candidates
+
+    def _candidates(self, undo: Undo) -> list[Undoable] | None:
+        found = (self._by_value.get((undo.callee, value)) for value in undo.values)
+        groups = sorted(filter(None, found), key=len)
+        if groups:
+            matches = [call for call in groups[0] if all(call in group for group in groups)]
+            return matches or list({call: None for group in groups for call in group})
+        if any((undo.callee, value) in self._by_value for value in undo.values):
+            return []  # It repeats an earlier undo.
+        return list(self._by_value.get((undo.callee, None), ())) or None
+
+    def _settle_doubts(self) -> None:
+        """Some undos that can only mean as many calls have undone all those, in whatever order."""
+        _, latest = self._doubts[-1]
+        alike = [each for each in self._doubts if each[1].keys() <= latest.keys()]
+        if len(alike) < len(latest):
+            return
+        for call in list(latest):
+            for value in (*call.values, None):
+                del self._by_value[call.callee, value][call]
+            del self.open[call]
+            self._undone.append(call)
+        left = ((undo, {c: None for c in calls if c in self.open}) for undo, calls in self._doubts)
+        doubts, self._doubts = [each for each in left if each[1]], []
+        for undo, calls in doubts:
+            if still_open := {call: None for call in calls if call in self.open}:
+                self._doubts.append((undo, still_open))
+                self._settle_doubts()
+
+    def refusal(self) -> str:
+        """Why the body cannot be retried. Empty if it can."""
+        if not self._doubts:
+            return ""
+        undo, calls = self._doubts[0]
+        return at_line(
+            undo.line,
+            f"this undid one of {len(calls)} calls of {undo.callee.name}(), and its arguments do "
+            "not say which. A retry could use a result that no longer exists, or make a call "
+            "twice. Undo the others yourself, and restart the item or start over. So that this "
+            "does not happen again, pass the undo a value that only its call has, such as its "
+            "result.",
         )
-        groups = list(sharing) or [self._by_value[callee, None]]
-        fewest = min(map(len, groups))
-        candidates = [call for group in groups if len(group) == fewest for call in group]
-        if not candidates:
-            return False
-        call = max(candidates, key=lambda c: (len(c.values & values), c.branch is branch, c.time))
-        for value in (*call.values, None):
-            del self._by_value[callee, value][call]
-        del self.open[call]
-        self._undoing_keys.append(key)
-        self._undone.append(call)
-        return True
 
     def keys_to_redo(self) -> list[str]:
         """The undone calls, and what may depend on them. A call that still holds is left alone."""

@@ -128,16 +128,19 @@ def cache(
     ] = None,
     expired: Annotated[bool, typer.Option("--expired", help="Only expired entries.")] = False,
     remove: Annotated[bool, typer.Option("--remove", help="Remove the chosen entries.")] = False,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Keep the old results after an edit has stopped a run.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Show the cache's size and hits by handler, or remove entries."""
+    """Show the cache's size and hits by handler, remove entries, or keep them after an edit."""
     from wf_core.database.commands import cache_command
     from wf_core.database.settings import DatabaseSettings
     from wf_core.database.upkeep import Selection
 
     settings = DatabaseSettings.of("--database", database).for_command()
     selection = Selection(scope, handler, version, older_than, expired)
-    print(cache_command(settings, selection, removes=remove, as_json=as_json))
+    print(cache_command(settings, selection, removes=remove, keeps=keep, as_json=as_json))
 
 
 @app.command()

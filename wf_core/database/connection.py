@@ -106,9 +106,9 @@ class Database:
     def _prepare(self, connection: Connection) -> None:
         if self._is_sqlite:  # In this mode, readers and the writer do not wait for each other.
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-        if tables.stored_version(connection) is None:
+        if (tables.stored_version(connection) or 0) < tables.SCHEMA_VERSION:
             with transaction(connection):
-                tables.create_tables(connection)
+                tables.bring_up_to_date(connection)
         version = tables.stored_version(connection)
         if version != tables.SCHEMA_VERSION:
             raise DatabaseError(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Delete, Select, case, delete, exists, func, select
+from sqlalchemy import ColumnElement, Delete, Select, Table, case, delete, func, select, tuple_
 
 from wf_core.database import tables
 from wf_core.database.connection import Database
@@ -27,9 +27,12 @@ class Selection:
     older_than_days: float | None = None
     expired: bool = False
 
-    def conditions(self, now: float) -> list[ColumnElement[bool]]:
+    def of_handlers(self, table: Table) -> list[ColumnElement[bool]]:
         given = {name: getattr(self, name) for name in _GROUP}
-        found = [tables.cache.c[name] == text for name, text in given.items() if text is not None]
+        return [table.c[name] == text for name, text in given.items() if text is not None]
+
+    def conditions(self, now: float) -> list[ColumnElement[bool]]:
+        found = self.of_handlers(tables.cache)
         if self.older_than_days is not None:
             found.append(tables.cache.c.created_at < now - self.older_than_days * 86400)
         if self.expired:
@@ -63,10 +66,10 @@ def usage_of(database: Database, selection: Selection) -> list[Usage]:
 
 
 def remove(database: Database, selection: Selection) -> int:
-    """Remove entries, and say how many. A version with no entry left loses its count of hits."""
+    """Remove entries, and say how many. A version with no entry left loses all else too."""
     if not database.exists:
         return 0
-    cache, hits = tables.cache, tables.cache_hits
+    cache = tables.cache
     conditions, removed, last_key = selection.conditions(time.time()), 0, ""
     while True:
         query = select(cache.c.key).where(cache.c.key > last_key, *conditions)
@@ -76,8 +79,12 @@ def remove(database: Database, selection: Selection) -> int:
         chunk = cache.c.key.between(keys[0], keys[-1])
         removed += _delete(database, delete(cache).where(chunk, *conditions))
         last_key = keys[-1]
-    has_entries = exists().where(*(cache.c[name] == hits.c[name] for name in _GROUP))
-    _delete(database, delete(hits).where(~has_entries))
+    left = select(*(cache.c[name] for name in _GROUP)).distinct()
+    for table in (tables.cache_hits, tables.cache_codes):
+        unused = delete(table).where(tuple_(*(table.c[name] for name in _GROUP)).not_in(left))
+        if table is tables.cache_codes:  # A run that has just begun has no entry yet.
+            unused = unused.where(table.c.used_at < time.time() - 86400)
+        _delete(database, unused)
     return removed
 
 

@@ -14,6 +14,7 @@ from wf_core.graph.frames import GraphFrame
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Called, Failed, Keyed, Postponed
 from wf_core.journal.trace import shown
+from wf_core.machine.cache_key import CachedCall
 from wf_core.machine.calls import (
     call_row,
     continue_attempts,
@@ -24,7 +25,7 @@ from wf_core.machine.calls import (
 from wf_core.machine.context import StepContext
 from wf_core.machine.effects import Call, Steps
 from wf_core.machine.failures import AbandonedError
-from wf_core.values import encode, encode_sorted, pack, shorten, unpack
+from wf_core.values import Json, encode, encode_sorted, in_own_order, pack, shorten, unpack
 from wf_core.values.exact import without_modules
 from wf_core.values.notes import Noted, distinguishing, notes_in
 
@@ -37,20 +38,19 @@ def run_call(context: StepContext, frame: GraphFrame, step: CallStep, key: str) 
         extra = distinguishing(notes)
         arguments += encode_sorted(extra) if extra else b""
     digest = digest_of(step.signature + frame.item_digest + arguments)
+    asked = step.handler.cache and _for_cache(context, frame, step, payload, arguments)
     records = context.recall(frame, key, digest) if journal.has_records else ()
     if records:
         link = _replay(context, frame, step, key, records)
         if link is not None:
             return link
-    call, policy = Call(frame, step, key, digest, encode(payload), notes), step.handler.cache
-    if policy and (
-        yield from look_in_cache(context, call, policy, _cache_identity(call, arguments))
-    ):
+    call = Call(frame, step, key, digest, encode(payload), notes)
+    if asked and (yield from look_in_cache(context, call, asked)):
         try:
             return _take_result(context, frame, call)
         except RuleError:  # The handler or its step has changed since, so the call is made.
             call.hit = call.result = None
-    if journal.has_records and not records:
+    if journal.has_records and not records and call.edit is None:
         journal.count_if_changed(key, step.handler_name)
     if records and type(records[-1]) is Postponed:
         yield from continue_attempts(context, call, records[-1])
@@ -65,10 +65,23 @@ def run_call(context: StepContext, frame: GraphFrame, step: CallStep, key: str) 
     raise AbandonedError
 
 
-def _cache_identity(call: Call, arguments: bytes) -> bytes:
-    """The notes tell apart two models that have the same JSON."""
-    notes = sorted(encode_sorted(without_modules(note)) for note in call.notes)
-    return b"".join([call.step.signature, arguments, *notes])
+def _for_cache(
+    context: StepContext, frame: GraphFrame, step: CallStep, payload: Json, arguments: bytes
+) -> CachedCall | None:
+    callee, typed = step.handler.callee, step.handler.typed
+    if context.cache is None or callee is None or callee.cache is None or typed is None:
+        return None
+    # The notes tell apart two models that have the same JSON.
+    notes = sorted(encode_sorted(without_modules(note)) for note in notes_in(payload))
+    old = b"".join([step.signature, arguments, *notes])
+    identity = old + (encode(payload) if typed.takes_whole else in_own_order(payload))
+    fingerprint = context.fingerprint(typed.function, callee.result)
+    item = next((each for each in reversed(frame.ancestry()) if each.kind == "item"), None)
+    counted = digest_of(f"{item and item.id} {fingerprint.carried}".encode() + identity)
+    number = context.equal_cached_calls[counted] = context.equal_cached_calls.get(counted, 0) + 1
+    return CachedCall(
+        step.handler_name, callee.cache, identity, fingerprint, lambda: (old, b""), number
+    )
 
 
 def _replay(

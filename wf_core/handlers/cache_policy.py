@@ -8,16 +8,13 @@ import inspect
 import math
 import textwrap
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import blake2b
 from types import CodeType
 from typing import Any, Final
 
 from wf_core.errors import RuleError
-from wf_core.values import Json, decode, seconds_of
-from wf_core.values.exact import exact_identity
-from wf_core.values.notes import SCALARS
+from wf_core.values import decode, seconds_of
 
 MAX_NAME: Final = 200
 _MAX_VERSION_SHOWN: Final = 40
@@ -29,15 +26,13 @@ class CachePolicy:
 
     :param name: Shares the entries between DAGs. Without it, each DAG has its own.
     :param version: The handler's version, as `wf cache` shows it.
-    :param code: A digest of the handler's code. It is no part of an entry's key.
-    :param bound: What `bound_values` gave. That is a part of the key.
+    :param bound_in_schema_1: What the handler added to the keys of that schema's entries.
     """
 
     seconds: float
     name: str | None = None
     version: str = ""
-    code: str = ""
-    bound: bytes = b""
+    bound_in_schema_1: bytes = b""
 
 
 def cache_seconds(given: object) -> float:
@@ -60,32 +55,6 @@ def version_label(version: bytes) -> str:
     text = value if isinstance(value, str) else version.decode()
     is_short = len(text) <= _MAX_VERSION_SHOWN and text.isprintable()
     return text if is_short else _digest(version)
-
-
-def bound_values(function: Callable[..., Any]) -> bytes:
-    """What a handler was made with, and so does not get as an argument.
-
-    That is a partial's arguments, a closure's text and numbers, and an object that is a value.
-    """
-    found: Json = {}
-    while isinstance(function, functools.partial):
-        found[f"partial {len(found)}"] = [function.args, function.keywords]
-        function = function.func
-    plain = inspect.unwrap(function)
-    if inspect.isfunction(plain):
-        for name, cell in zip(plain.__code__.co_freevars, plain.__closure__ or (), strict=True):
-            with suppress(ValueError):  # The cell is empty until its variable is assigned.
-                if type(cell.cell_contents) in SCALARS:
-                    found[name] = [cell.cell_contents]
-    else:
-        found["self"] = identity_of_object(getattr(function, "__self__", function))
-    return exact_identity(found)
-
-
-def identity_of_object(owner: object) -> list[object]:
-    """Its class, and its fields if it is immutable."""
-    hashing: object = type(owner).__hash__
-    return [type(owner).__name__, None if hashing in (None, object.__hash__) else owner]
 
 
 def digest_of_code(function: Callable[..., Any]) -> str:

@@ -27,6 +27,9 @@ class TypedCall(ABC):
 
     # Whether its result is no object, and so goes into the output's field `value`.
     wraps_result: bool
+    # Whether its one parameter gets the whole payload.
+    takes_whole: bool
+    function: Callable[..., Any]
 
     @abstractmethod
     def __call__(self, payload: Json, context: Any) -> Any: ...

@@ -203,7 +203,8 @@ class CacheEntry(_Record):
     """A result or an answer that later runs may use.
 
     `scope` is the DAG, or the name under which DAGs share it. `origin` is the run that made it,
-    and the restart if there was one. `cost` is what a hit saves.
+    and the restart if there was one. `cost` is what a hit saves. `call` is its key without the
+    `code`, which format 2 did not have.
     """
 
     key: str
@@ -217,6 +218,7 @@ class CacheEntry(_Record):
     cost: float
     outcome: str
     value: Raw
+    call: str = ""
 
 
 class Cacheable(_Record, tag="cacheable"):

@@ -8,21 +8,21 @@ database has it. So after a crash or a database failure, the next session writes
 
 from __future__ import annotations
 
-from collections import defaultdict
+import functools
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from hashlib import blake2b
 from typing import Final
 from weakref import WeakValueDictionary
 
 from msgspec import Raw
 from msgspec.structs import replace
 
-from wf_core.handlers.cache_policy import CachePolicy
+from wf_core.journal.edits import CacheEdit
 from wf_core.journal.keys import digest_of
 from wf_core.journal.lookup import Journal
-from wf_core.journal.records import Cacheable, Cached, CacheEntry, CacheHit, Record
-from wf_core.machine.cache_key import CacheKey
+from wf_core.journal.records import Cacheable, Cached, CacheEntry, CacheHit, Record, Uncached
+from wf_core.machine.cache_key import CachedCall, CacheKey, digest_in
 from wf_core.machine.effects import Lookup
 
 _NO_VALUE: Final = Raw(b"null")
@@ -30,12 +30,13 @@ _NO_VALUE: Final = Raw(b"null")
 
 @dataclass
 class CacheWork:
-    """What one visit to the database does. It writes before it reads.
+    """What one visit to the database does. It writes, then removes, and then reads.
 
     `hits` counts by scope, handler and version.
     """
 
     entries: list[CacheEntry] = field(default_factory=list)
+    removals: list[Uncached] = field(default_factory=list)
     lookups: list[Lookup] = field(default_factory=list)
     hits: defaultdict[tuple[str, str, str], int] = field(default_factory=lambda: defaultdict(int))
 
@@ -46,25 +47,32 @@ class RunCache:
     def __init__(
         self, scope: str, run_id: str, journal: Journal, log: Callable[[Record], None]
     ) -> None:
-        self.work = CacheWork(entries=list(journal.unsaved_entries.values()))
+        self.work = CacheWork(
+            list(journal.unsaved_entries.values()), list(journal.unsaved_removals.values())
+        )
+        # How many calls each edit of a cached handler has had this session make again.
+        self.edits = Counter[CacheEdit]()
+        self.run_id = run_id
         self._scope = scope
-        self._run_id = run_id
         self._journal = journal
         self._log = log
         self._keys: WeakValueDictionary[tuple[str, str], CacheKey] = WeakValueDictionary()
 
-    def key_of(
-        self, journal_key: str, handler: str, policy: CachePolicy, identity: bytes
-    ) -> CacheKey:
-        """`identity` is all that tells this call from others: handler, version and arguments."""
+    @property
+    def refreshes(self) -> bool:
+        return self._journal.refreshes_cache
+
+    def key_of(self, journal_key: str, asked: CachedCall) -> CacheKey:
+        policy, fingerprint = asked.policy, asked.fingerprint
         scope = self._scope if policy.name is None else f"@{policy.name}"
-        digest = blake2b(scope.encode() + b"\0" + identity, digest_size=16).hexdigest()
+        call = digest_in(scope, f"{asked.number} {fingerprint.carried} ".encode() + asked.identity)
+        code = _name_of_code(fingerprint.code, policy.version)
         restarts = self._journal.restarts_of(journal_key)
-        origin = f"{self._run_id} {digest_of(restarts)}" if restarts else self._run_id
-        key = self._keys.get((digest, origin))
+        origin = f"{self.run_id} {digest_of(restarts)}" if restarts else self.run_id
+        key = self._keys.get((digest := digest_in(call, code.encode()), origin))
         if key is None:
             bypasses = bool(restarts) or self._journal.refreshes_cache
-            key = CacheKey(digest, scope, handler, policy, origin, bypasses)
+            key = CacheKey(digest, call, code, scope, asked, origin, bypasses)
             self._keys[digest, origin] = key
         return key
 
@@ -72,17 +80,32 @@ class RunCache:
         self, key: CacheKey, outcome: str, value: Raw, cost: float, now: float, call: str | None
     ) -> None:
         """Keep a value. `call` is the journal key of the result that has just been logged."""
-        policy = key.policy
-        names = key.digest, key.scope, key.handler, policy.version, policy.code, key.origin
-        key.new_entry = entry = CacheEntry(*names, now, now + policy.seconds, cost, outcome, value)
+        asked = key.asked
+        names = key.digest, key.scope, asked.handler, asked.policy.version, key.code, key.origin
+        times = now, now + asked.policy.seconds
+        key.new_entry = entry = CacheEntry(*names, *times, cost, outcome, value, key.call)
         self._log(Cacheable(entry if call is None else replace(entry, value=_NO_VALUE), call))
         self.work.entries.append(entry)
 
+    def remove(self, journal_key: str, asked: CachedCall, now: float) -> None:
+        """Take a call's result out of the cache, as no later call may be given it."""
+        key = self.key_of(journal_key, asked)
+        key.new_entry = None
+        old_key = key.in_schema_1()[0] if asked.number == 1 else ""
+        removal = Uncached(f"{key.call} {now}", key.scope, key.call, old_key, now)
+        self._log(removal)
+        self.work.removals.append(removal)
+
     def count_hit(self, key: CacheKey, entry: CacheEntry) -> None:
-        hit = CacheHit(key.handler, entry.cost)
+        hit = CacheHit(key.asked.handler, entry.cost)
         self._journal.spending.add_hit(hit)
         self._log(hit)
-        self.work.hits[key.scope, key.handler, key.policy.version] += 1
+        self.work.hits[key.scope, key.asked.handler, key.asked.policy.version] += 1
+
+    def count_edit(self, edit: CacheEdit) -> None:
+        """Count a call that is about to be paid for again, because its handler was edited."""
+        self.edits[edit] += 1
+        self._journal.changed += 1
 
     def take_work(self, max_entries: int, *, with_hits: bool) -> CacheWork:
         """Look-ups wait until all entries are taken, so that they find those."""
@@ -95,6 +118,12 @@ class RunCache:
             taken.hits, self.work.hits = self.work.hits, taken.hits
         return taken
 
-    def note_saved(self, entries: list[CacheEntry]) -> None:
-        if entries:
-            self._log(Cached([entry.key for entry in entries]))
+    def note_saved(self, work: CacheWork) -> None:
+        keys = [entry.key for entry in work.entries] + [each.key for each in work.removals]
+        if keys:
+            self._log(Cached(keys))
+
+
+@functools.lru_cache(maxsize=256)
+def _name_of_code(code: str, version: str) -> str:
+    return digest_of(f"{code} {version}".encode())

@@ -6,9 +6,9 @@ from msgspec import Raw
 
 from wf_core.compiler.plan import Link
 from wf_core.errors import RuleError
-from wf_core.handlers.cache_policy import CachePolicy
 from wf_core.journal.records import Called, Failed, Postponed
 from wf_core.journal.trace import Row, shown
+from wf_core.machine.cache_key import CachedCall
 from wf_core.machine.context import StepContext
 from wf_core.machine.effects import Call, Steps
 from wf_core.machine.failures import StepError, describe_error
@@ -22,18 +22,15 @@ def continue_attempts(context: StepContext, call: Call, postponed: Postponed) ->
     yield from sleep_until(context, call.frame, postponed.due)
 
 
-def look_in_cache(
-    context: StepContext, call: Call, policy: CachePolicy, identity: bytes
-) -> Steps[bool]:
+def look_in_cache(context: StepContext, call: Call, asked: CachedCall) -> Steps[bool]:
     """Give the call its result if the cache has one. Says whether it has."""
-    if context.cache is None:
-        return False
-    identity += policy.bound
-    call.cache_key = context.cache.key_of(call.key, call.step.handler_name, policy, identity)
-    entry = yield from context.look_up(call.frame, call.cache_key)
-    if entry is not None:
-        call.use_entry(entry)
-    return entry is not None
+    assert context.cache is not None
+    call.cache_key = context.cache.key_of(call.key, asked)
+    lookup = yield from context.look_up(call.frame, call.cache_key)
+    call.edit = lookup.edit
+    if lookup.entry is not None:
+        call.use_entry(lookup.entry)
+    return lookup.entry is not None
 
 
 def record_result(context: StepContext, call: Call, row: Row, record: Called) -> None:
@@ -44,10 +41,10 @@ def record_result(context: StepContext, call: Call, row: Row, record: Called) ->
     key, cache = call.cache_key, context.cache
     if key is None or cache is None:
         return
-    if call.hit is None:
-        cache.keep(key, record.outcome, record.output, call.cost, context.now, call.key)
-    else:
+    if call.hit is not None:
         cache.count_hit(key, call.hit)
+    elif call.is_cacheable:
+        cache.keep(key, record.outcome, record.output, call.cost, context.now, call.key)
 
 
 def call_row(context: StepContext, call: Call, link: Link | None, error: str | None = None) -> Row:

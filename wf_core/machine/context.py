@@ -9,10 +9,11 @@ from zlib import crc32
 
 from wf_core.compiler.plan import Link, Plan, Step
 from wf_core.errors import RuleError
+from wf_core.identity.findings import Fingerprint
 from wf_core.journal.checked import Checker
 from wf_core.journal.lookup import Journal
 from wf_core.journal.parts import Entry
-from wf_core.journal.records import CacheEntry, Failed, Keyed, Moved, Raised, Record
+from wf_core.journal.records import Failed, Keyed, Moved, Raised, Record
 from wf_core.journal.trace import MICROS, Row
 from wf_core.machine.cache_key import CacheKey
 from wf_core.machine.caching import RunCache
@@ -22,6 +23,7 @@ from wf_core.machine.frames import Frame
 from wf_core.machine.moves import earlier_key
 from wf_core.machine.stats import Stats
 from wf_core.values import Json
+from wf_core.values.hints import Hint
 
 
 class StepContext:
@@ -31,6 +33,7 @@ class StepContext:
 
     :param traced: The mark of each step without a call that earlier sessions have traced.
     :param mask: Takes a platform's secrets out of a failure's message.
+    :param fingerprint: Gives what the cache binds a handler's entries to.
     """
 
     def __init__(
@@ -40,6 +43,7 @@ class StepContext:
         traced: dict[str, int],
         max_steps: int,
         mask: Callable[[str], str],
+        fingerprint: Callable[[Callable[..., Any], Hint | None], Fingerprint],
     ) -> None:
         self.run_id = run_id
         self.journal = journal
@@ -51,8 +55,11 @@ class StepContext:
         self.log: deque[Entry] = deque()
         self.stats = Stats()
         self.checker = Checker(journal, self.log.append)
+        self.fingerprint = fingerprint
         # None where there is no database, as in a unit test.
         self.cache: RunCache | None = None
+        # For documents: how many cached calls of each kind each item has made.
+        self.equal_cached_calls: dict[str, int] = {}
         # Why an answer could not be used, by its question's id.
         self.refusals: dict[str, str] = {}
         # Gives the steps of a frame that runs a body on this input. A session with bodies sets it.
@@ -63,14 +70,15 @@ class StepContext:
         self.journal.add(record)
         self.log.append(record)
 
-    def look_up(self, frame: Frame, key: CacheKey) -> Steps[CacheEntry | None]:
-        """The entry that the cache has for a call or a question."""
+    def look_up(self, frame: Frame, key: CacheKey) -> Steps[Lookup]:
+        """What the cache has for a call or a question."""
         lookup = Lookup(frame, key)
         if key.new_entry is not None and not key.takes(key.new_entry, self.now):
             key.new_entry = None
         if key.new_entry is None:
             yield from perform(lookup)
-        return key.new_entry or lookup.entry
+        lookup.entry = key.new_entry or lookup.entry
+        return lookup
 
     def recall(self, frame: Frame, key: str, digest: str) -> Sequence[Keyed]:
         """All that is recorded for this visit to a step, oldest first."""

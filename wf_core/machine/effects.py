@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from wf_core.compiler.plan import CallStep, ForeachStep
 from wf_core.compiler.redaction import Hidden, hidden_texts, without
 from wf_core.errors import RuleError
+from wf_core.journal.edits import CacheEdit
 from wf_core.journal.records import CacheEntry
 from wf_core.machine.cache_key import CacheKey
 from wf_core.machine.failure_limit import FailureLimit
@@ -89,6 +90,9 @@ class Call(Effect):
     # For a cached handler: its key, and the entry that stands in for the call.
     cache_key: CacheKey | None = None
     hit: CacheEntry | None = None
+    # If it has missed the cache: the edit that is the cause, and whether its result may go there.
+    edit: CacheEdit | None = None
+    is_cacheable: bool = True
 
     # The hidden values of the other calls of its batch, which its error may hold too.
     hidden_in_batch: Sequence[str] = ()
@@ -124,6 +128,7 @@ class Lookup(Effect):
 
     key: CacheKey
     entry: CacheEntry | None = None
+    edit: CacheEdit | None = None
 
 
 class Turn(Effect):

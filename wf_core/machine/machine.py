@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from hashlib import blake2b
 
+from wf_core.journal.edits import CacheEdit
 from wf_core.journal.keys import is_inside
 from wf_core.journal.records import Answered, CacheEntry, Charged
 from wf_core.machine.batches import Batches
 from wf_core.machine.bridge import Bridge
+from wf_core.machine.cache_key import CacheKey
 from wf_core.machine.calls import record_unfinished
 from wf_core.machine.context import StepContext
 from wf_core.machine.effects import (
@@ -57,7 +60,7 @@ class Machine:
         self._journal = context.journal
         self._root = root
         self._max_cost = limits.max_cost
-        self._max_repeats = max_repeats
+        self.max_repeats = max_repeats
         self._shard = shard
         self._sample = sample
         self._scheduler = Scheduler(self._advance)
@@ -93,7 +96,9 @@ class Machine:
         return None
 
     def _may_make(self, call: Call) -> bool:
-        if self._journal.has_records and not (call.direct and call.direct.count_if_repeat()):
+        if call.edit is not None and self._context.cache is not None:
+            self._context.cache.count_edit(call.edit)
+        elif self._journal.has_records and not (call.direct and call.direct.count_if_repeat()):
             self._journal.count_if_paid_before(call.key, call.digest)
         return self.may_pay()
 
@@ -138,9 +143,10 @@ class Machine:
         return self._scheduler.stopped is None
 
     def check_repeats(self) -> None:
-        changed, limit = self._journal.changed, self._max_repeats
+        changed, limit = self._journal.changed, self.max_repeats
         if limit is not None and changed > limit:
-            self.stop(Stop.at_max_repeats(changed, limit, self._journal.example_change))
+            edits = self._context.cache.edits if self._context.cache else Counter()
+            self.stop(Stop.at_max_repeats(changed, limit, self._journal.example_change, edits))
 
     def end_call(self, call: Call, now: float) -> None:
         """Take back what `next_call` gave. Without a `result` or an `error`, a resume makes it."""
@@ -173,13 +179,17 @@ class Machine:
             self._scheduler.run_ready()
 
     def end_lookups(
-        self, lookups: list[Lookup], found: Mapping[Lookup, CacheEntry], now: float
+        self, lookups: list[Lookup], found: Mapping[CacheKey, CacheEntry | CacheEdit], now: float
     ) -> None:
-        """Hand over the entries that the cache has for some of these look-ups."""
+        """Hand over what the cache has for some of these look-ups."""
         self._context.now = now
         for lookup in lookups:
             if lookup.frame.waiting_for is lookup:
-                lookup.entry = found.get(lookup)
+                finding = found.get(lookup.key)
+                if isinstance(finding, CacheEdit):
+                    lookup.edit = finding
+                else:
+                    lookup.entry = finding
                 self._scheduler.wake(lookup.frame)
         self._scheduler.run_ready()
 

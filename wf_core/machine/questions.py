@@ -13,10 +13,11 @@ from wf_core.compiler.plan import InterruptStep
 from wf_core.compiler.redaction import without
 from wf_core.errors import RuleError, suggest
 from wf_core.handlers.cache_policy import CachePolicy
+from wf_core.identity.findings import NO_FINGERPRINT
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Answered, Asked, CacheEntry, Failed, Keyed
 from wf_core.journal.trace import AnsweredQuestion, Row, shown
-from wf_core.machine.cache_key import CacheKey
+from wf_core.machine.cache_key import CachedCall, CacheKey
 from wf_core.machine.caching import RunCache
 from wf_core.machine.context import StepContext
 from wf_core.machine.effects import Question, Steps, Turn, perform
@@ -102,15 +103,21 @@ class Asking:
     def _key_in(self, cache: RunCache, policy: CachePolicy) -> CacheKey:
         """An answer counts only for a question that the same people may answer."""
         model = self.step.model
-        identity = self.step.signature + encode_sorted([sorted(model.assignees), self.payload])
-        return cache.key_of(self.key, f"?{model.kind}", policy, b"question " + identity)
+        shown = encode_sorted([sorted(model.assignees), self.payload])
+        identity = b"question " + self.step.signature + shown
+        # The key of an item's second equal question ends in `#2`.
+        number = int(self.key.rpartition("@")[2].partition("#")[2] or 1)
+        asked = CachedCall(
+            f"?{model.kind}", policy, identity, NO_FINGERPRINT, lambda: (identity, b""), number
+        )
+        return cache.key_of(self.key, asked)
 
     def _from_cache(self, digest: str) -> Steps[Answered | None]:
         """Answer the question as an equal one was, if that answer still fits."""
         context, key = self.context, self._cache_key
         if key is None or context.cache is None:
             return None
-        self._hit = entry = yield from context.look_up(self.frame, key)
+        self._hit = entry = (yield from context.look_up(self.frame, key)).entry
         if entry is None:
             return None
         asked = self._ask(digest, None)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Final, Self
 
+from wf_core.journal.edits import CacheEdit
 from wf_core.machine.failures import Failure
 
 
@@ -75,11 +77,24 @@ class Stop:
         return cls(StopReason.MAX_COST, message)
 
     @classmethod
-    def at_max_repeats(cls, changed: int, max_repeats: int, example: str) -> Self:
-        return cls(
-            StopReason.MAX_REPEATS,
-            f"the workflow or its input has changed, so at least {changed:,} recorded calls would "
-            f"be paid for again, and max_repeats is {max_repeats:,}. Undo the change, or give the "
-            "loop a key if its list was reordered. To pay for them, raise max_repeats, or in "
-            f"Airflow clear the task with this same input. {example}".rstrip(),
-        )
+    def at_max_repeats(
+        cls, changed: int, max_repeats: int, example: str, edits: Counter[CacheEdit]
+    ) -> Self:
+        """`edits` has those of the changed calls that an edit of a cached handler has caused."""
+        words = []
+        if changed > edits.total():
+            words.append(
+                f"the workflow or its input has changed, so at least {changed:,} recorded calls "
+                f"would be paid for again, and max_repeats is {max_repeats:,}. Undo the change. To "
+                "pay for them, raise max_repeats, or in Airflow clear the task with this same "
+                f"input. {example}".rstrip()
+            )
+        if edits:
+            commonest = edits.most_common(1)[0][0]
+            causes = " And ".join(dict.fromkeys(edit.cause() for edit, _ in edits.most_common(3)))
+            words.append(
+                f"{'And ' if words else ''}{causes} So at least {edits.total():,} results that the "
+                f"cache has would be paid for again, and max_repeats is {max_repeats:,}. To pay "
+                f"for them, raise max_repeats, or in Airflow clear the task. {commonest.remedy()}"
+            )
+        return cls(StopReason.MAX_REPEATS, " ".join(words))

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Final
 
-from wf_core.journal.records import CacheEntry
+from wf_core.journal.edits import CacheEdit
+from wf_core.journal.progress import RunStatus
+from wf_core.machine.cache_key import CacheKey
 from wf_core.machine.caching import CacheWork, RunCache
-from wf_core.machine.effects import Lookup
 from wf_core.machine.machine import Machine
+from wf_core.machine.stops import StopReason
 from wf_core.runtime.database_client import DatabaseClient
 from wf_core.storage.privacy import Privacy
 
 if TYPE_CHECKING:
+    from wf_core.database.cache import Cache, Finding
     from wf_core.database.connection import Database
-
-log = logging.getLogger(__name__)
 
 # The counts of hits are only shown, so they are written this seldom.
 _COUNT_SECONDS: Final = 5.0
@@ -36,16 +37,19 @@ class CacheClient:
         cache: RunCache,
         privacy: Privacy,
         clock: Callable[[], float],
+        paid_codes: Collection[str],
     ) -> None:
         self._database = database
         self._machine = machine
         self._cache = cache
         self._privacy = privacy
         self._clock = clock
+        self._paid_codes = paid_codes
         self._serving: asyncio.Task[None] | None = None
         self._is_last = False
         self._counted_at = time.monotonic()
-        self._has_warned_of: set[str] = set()
+        self._opened: Cache | None = None
+        self._edits_noted = Counter[CacheEdit]()
 
     @property
     def is_busy(self) -> bool:
@@ -55,7 +59,8 @@ class CacheClient:
         """After a stop, results are still written, but nothing is looked up."""
         work = self._cache.work
         has_lookups = work.lookups and not self._machine.is_stopped
-        is_wanted = work.entries or has_lookups or (is_last and work.hits)
+        has_last_work = is_last and (work.hits or self._cache.edits != self._edits_noted)
+        is_wanted = work.entries or work.removals or has_lookups or has_last_work
         return bool(is_wanted) and self._database.error is None
 
     def serve(self, *, is_last: bool) -> None:
@@ -78,37 +83,36 @@ class CacheClient:
         work = self._cache.take_work(_MAX_ENTRIES_AT_ONCE, with_hits=counts)
         if self._machine.is_stopped:
             work.lookups.clear()
-        found = await self._database.run(lambda database: self._carry_out(database, work))
+        edits = self._cache.edits.copy() if self._is_last else Counter()
+        found = await self._database.run(lambda database: self._carry_out(database, work, edits))
         if found is not None:
-            self._cache.note_saved(work.entries)
+            self._edits_noted = edits or self._edits_noted
+            self._cache.note_saved(work)
             self._machine.end_lookups(work.lookups, found, self._clock())
 
-    def _carry_out(self, database: Database, work: CacheWork) -> dict[Lookup, CacheEntry]:
+    def _carry_out(
+        self, database: Database, work: CacheWork, edits: Counter[CacheEdit]
+    ) -> dict[CacheKey, Finding]:
         from wf_core.database.cache import Cache
 
-        cache = Cache(database, self._privacy)
-        cache.write(work.entries)
-        cache.add_hits(work.hits)
-        rows, now, found = (
-            cache.read({lookup.key.digest for lookup in work.lookups}),
-            self._clock(),
-            {},
+        run = self._cache
+        self._opened = cache = self._opened or Cache(
+            database, self._privacy, run.run_id, self._paid_codes, refreshes=run.refreshes
         )
-        for lookup in work.lookups:
-            key = lookup.key
-            row = rows.get(key.digest)
-            # A row that is not wanted is not opened, so a lost key does not stop a refresh.
-            if row is not None and key.takes(row, now):
-                found[lookup] = entry = cache.entry_of(row)
-                if entry.code != key.policy.code:
-                    self._warn_of_other_code(key.handler)
-        return found
+        cache.write(work.entries)
+        for removal in work.removals:
+            cache.remove(removal)
+        cache.add_hits(work.hits)
+        if edits:
+            self._note_edits(database, edits)
+        return cache.look_up(dict.fromkeys(lookup.key for lookup in work.lookups), self._clock())
 
-    def _warn_of_other_code(self, handler: str) -> None:
-        if handler not in self._has_warned_of:
-            self._has_warned_of.add(handler)
-            log.warning(
-                'The cache gives results of "%s" that other code made under the same version. If '
-                "its results should now differ, change its version.",
-                handler,
-            )
+    def _note_edits(self, database: Database, edits: Counter[CacheEdit]) -> None:
+        """Note that these edits wait for a decision, or that someone has agreed to pay."""
+        from wf_core.database import codes
+
+        limit, monitor = self._machine.max_repeats, self._machine.monitor
+        if limit is not None and monitor.stop and monitor.stop.reason is StopReason.MAX_REPEATS:
+            codes.note_stop(database, edits, limit)
+        elif limit is None or monitor.status is RunStatus.COMPLETED:
+            codes.note_paid(database, edits, limit)

@@ -9,7 +9,15 @@ import asyncio
 import sys
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,6 +31,7 @@ from wf_core.database.settings import DatabaseSettings
 from wf_core.errors import WorkflowExecutionError
 from wf_core.graph.state import State
 from wf_core.graph.walk import root_frame
+from wf_core.identity.carried import Inspector
 from wf_core.journal.keys import revision_of
 from wf_core.journal.lookup import Journal
 from wf_core.journal.parts import Notice
@@ -68,6 +77,7 @@ class SessionOptions:
     :param resources: Clients that are open already.
     :param open_resources: Clients that are opened for this session, and closed after it.
     :param mask: Takes a platform's secrets out of a failure's message.
+    :param secret_words: What a platform adds to the words that mark a name as a secret's.
     :param interpret: Says what a platform's own exception means when a handler raises it.
     :param sample: Run only a few items. Without it, a run that was sampled retries its failures.
     :param replays_only: Make no call, and let recorded failures fail the run.
@@ -77,6 +87,7 @@ class SessionOptions:
     :param database: Without one, nothing is cached and no rate limit holds.
     :param cache_scope: Whose entries the run uses. The default is its workflow's name.
     :param refresh_cache: Have this run bypass the cache from now on, and replace what it holds.
+    :param paid_codes: The edits of cached handlers that a person has agreed to pay for.
     """
 
     limits: RunLimits = field(default_factory=RunLimits)
@@ -85,6 +96,7 @@ class SessionOptions:
     resources: Mapping[str, Any] | None = None
     open_resources: Mapping[str, Any] = field(default_factory=dict)
     mask: Callable[[str], str] = str
+    secret_words: Sequence[str] = ()
     interpret: Callable[[BaseException], BaseException] | None = None
     shard: Shard | None = None
     sample: Sample | None = None
@@ -96,6 +108,7 @@ class SessionOptions:
     database: DatabaseSettings | None = None
     cache_scope: str | None = None
     refresh_cache: bool = False
+    paid_codes: Collection[str] = ()
 
 
 class Session:
@@ -128,7 +141,8 @@ class Session:
         self._writer = RunWriter(run) if isinstance(run, StoredRun) else None
         self._background: BackgroundWriter | None = None
         self._opened_resources = Resources(options.resources or {})
-        self._context = context = _read_past(run, upstream_runs, options)
+        inspector = Inspector(options.secret_words)
+        self._context = context = _read_past(run, upstream_runs, options, inspector)
         if options.refresh_cache and not context.journal.refreshes_cache:
             context.record(Refreshed())
         if options.database is not None:
@@ -152,6 +166,7 @@ class Session:
                 trace=partial(_rows_of, run, upstream_runs),
                 clock=options.clock,
                 archive=self._archive or MemoryArchive(context.journal, context.log),
+                inspector=inspector,
                 retry_seconds=options.saving.retry_seconds,
                 shard=options.shard,
                 is_sample=options.sample is not None,
@@ -303,7 +318,9 @@ class Session:
         database = DatabaseClient(options.database, self._machine)
         stack.callback(database.close)
         privacy = self._writer.stores.privacy if self._writer else Privacy()
-        cache = CacheClient(database, self._machine, self._context.cache, privacy, options.clock)
+        cache = CacheClient(
+            database, self._machine, self._context.cache, privacy, options.clock, options.paid_codes
+        )
         return replace(environment, database=database, cache=cache)
 
     def _start_saving(self, on_error: Callable[[], object]) -> None:
@@ -328,6 +345,7 @@ class Session:
             self._display.count_steps(uncounted if head.has_parts else ())
         head.status, head.workflow_name = RunStatus.RUNNING, self._plan.workflow.name
         head.outcome = head.error = head.stopped_by = head.wake_at = head.forecast = None
+        head.edits = []
         spending = self._context.journal.spending
         head.inherited_cost, head.inherited_saved = (
             spending.inherited_cost,
@@ -360,6 +378,8 @@ class Session:
         head.status, head.outcome = monitor.status, result.outcome if result else None
         head.error = self._display.masked(str(error)) if error else None
         head.stopped_by = stop.reason.value if stop and stop.is_final else None
+        if head.stopped_by == StopReason.MAX_REPEATS and self._context.cache is not None:
+            head.edits = list(self._context.cache.edits)
         if stop is not None and stop.reason is StopReason.SAMPLE:
             head.stopped_by, head.forecast = stop.reason.value, self._forecast()
         head.wake_at, head.outputs = self.wake_at, self._context.stats.outputs
@@ -387,7 +407,10 @@ def _rows_of(run: StoredRun | History | None, upstream_runs: Sequence[StoredRun]
 
 
 def _read_past(
-    run: StoredRun | History | None, upstream_runs: Sequence[StoredRun], options: SessionOptions
+    run: StoredRun | History | None,
+    upstream_runs: Sequence[StoredRun],
+    options: SessionOptions,
+    inspector: Inspector,
 ) -> StepContext:
     """Load what earlier sessions have recorded."""
     run_id, first_version = uuid.uuid4().hex, VERSION
@@ -405,7 +428,9 @@ def _read_past(
         keeps_failures=options.replays_only,
         first_version=first_version,
     )
-    return StepContext(run_id, journal, traced, options.limits.max_steps, options.mask)
+    return StepContext(
+        run_id, journal, traced, options.limits.max_steps, options.mask, inspector.fingerprint
+    )
 
 
 def _is_tracing() -> bool:

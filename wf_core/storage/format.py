@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from wf_core.errors import DamagedError, StoreError
+from wf_core.journal.edits import CacheEdit
 from wf_core.journal.progress import Forecast, Progress, RunStatus
 from wf_core.journal.records import Spent
 from wf_core.storage.summary import Cause
@@ -97,6 +98,8 @@ class Head(Struct, kw_only=True):
     outcome: str | None = None
     error: str | None = None
     stopped_by: str | None = None
+    # If that is `max_repeats`: the edits of cached handlers that have led to it.
+    edits: list[CacheEdit] = []
     wake_at: float | None = None
     loops_at_max_outstanding: list[str] = msgspec.field(default_factory=list, name="clogged")
     progress: Progress = msgspec.field(default_factory=Progress)

@@ -9,7 +9,15 @@ from typing import Any, Final
 import msgspec
 
 from wf_core.errors import DamagedError
-from wf_core.values.notes import Noted, Notes, json_type, notes_in, with_notes, without_note
+from wf_core.values.notes import (
+    SCALARS,
+    Noted,
+    Notes,
+    json_type,
+    notes_in,
+    with_notes,
+    without_note,
+)
 
 Json = dict[str, Any]
 
@@ -36,6 +44,12 @@ encode_lines: Final = msgspec.json.Encoder(enc_hook=_encode_noted).encode_lines
 encode_sorted: Final = msgspec.json.Encoder(enc_hook=_encode_noted, order="sorted").encode
 decode: Final = msgspec.json.Decoder().decode
 _decode_packed: Final = msgspec.json.Decoder(Json | tuple[Json, Notes]).decode
+
+
+def in_own_order(arguments: Json) -> bytes:
+    """Tells arguments apart whose dicts differ in their order. That of the arguments is no part."""
+    values = [arguments[name] for name in sorted(arguments)]
+    return encode([value for value in values if type(value) not in SCALARS])
 
 
 def pack(fields: Json) -> bytes:

@@ -314,13 +314,6 @@ def test_a_retry_asks_a_model_that_has_misbehaved_again(in_loop):
     assert script.requests == [0, 1, 1]
 
 
-def test_a_tool_that_writes_to_deps_is_warned_of(caplog):
-    agent = Script([("add", {})], "done").agent()
-    agent.tool(name="add")(lambda ctx: ctx.deps.append("milk"))
-    execute(job_of(agent, deps=[]))
-    assert "what they write there is lost" in caplog.text
-
-
 @pytest.mark.parametrize(
     "reply", ['{"name": "Acme", "iban": "DE89370400"}', '{"iban": "DE89370400']
 )

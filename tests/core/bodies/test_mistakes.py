@@ -105,8 +105,12 @@ def test_two_handlers_of_one_name_may_not_make_equal_calls():
     async def other(value):
         return value
 
+    @wf.node
+    async def work(value):
+        return -value
+
     async def job():
-        await Service().work(1)
+        await work(1)
         await other(1)  # here
 
     assert f'{line_with("here")}: two functions named "work"' in execute(job).error

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import sqlite3
 import threading
 import time
 from dataclasses import dataclass
@@ -177,13 +178,21 @@ def test_equal_calls_in_flight_are_made_once_and_each_gets_its_own_copy(database
 
 
 def test_equal_calls_share_a_failure_but_it_is_never_kept(database):
-    service = Service(cache=DAY, down=[1], delays={1: 0.2})
-    job = each_of(service.work, [1, 1, 1, 2], on_error="collect")
+    calls, errors = [], [ConnectionError("1 is down")]
+
+    @wf.node(cache=DAY)
+    async def work(number: int) -> int:
+        calls.append(number)
+        await asyncio.sleep(0.2)
+        if number == 1 and errors:
+            raise errors.pop()
+        return number
+
+    job = each_of(work, [1, 1, 1, 2], on_error="collect")
 
     assert execute(job, database=database).output == {"results": [2], "failed": ["1 is down"] * 3}
-    service.down.clear()
     assert execute(job, database=database).output == {"results": [1, 1, 1, 2], "failed": []}
-    assert service.calls == [1, 2, 1]
+    assert calls == [1, 2, 1]
 
 
 def test_an_equal_call_is_made_when_the_one_that_it_waited_for_is_given_up(database):
@@ -267,7 +276,8 @@ def test_a_hit_gives_the_exact_value_and_tells_close_arguments_apart(database):
     times = [datetime(2030, 1, 1, tzinfo=ZoneInfo(f"Europe/{city}")) for city in ("Paris", "Rome")]
 
     async def job():
-        found = [await echo(at) for at in times] + [await echo(odd="\0", at=times[0])]
+        found = [await echo(at) for at in times]
+        found += (await wf.foreach([0], lambda _: echo(odd="\0", at=times[0]))).results
         return [[str(at.tzinfo), odd, number] for at, odd, number in found]
 
     wanted = [[f"Europe/{city}", "\0", 2**70] for city in ("Paris", "Rome", "Paris")]
@@ -286,7 +296,7 @@ def test_a_run_that_refreshes_replaces_the_entries_even_after_a_resume(database)
     async def job():
         first = await draw(1)
         await wf.ask("check")
-        return [first, await draw(1), await draw(2)]
+        return [first, *(await wf.foreach([1, 2], draw)).results]
 
     def run(**options):
         asked = execute(job, database=database, **options)
@@ -321,49 +331,17 @@ def test_the_retry_after_an_undo_does_not_take_what_was_undone_from_the_cache(da
     assert resume(each_of(book, [1]), run, database=database).output["results"] == [2]
 
 
-def test_the_log_says_once_when_hits_were_made_by_other_code(database, caplog):
-    def first():
-        @wf.node(cache=DAY)
-        async def work(number: int) -> int:
-            return number
-
-        return work
-
-    def reformatted():
-        @wf.node(cache=DAY, retry=2)
-        async def work(number: int) -> int:
-            # Only this comment, and the retries, are new.
-            return number
-
-        return work
-
-    def edited():
-        @wf.node(cache=DAY)
-        async def work(number: int) -> int:
-            return -number
-
-        return work
-
-    for make in (first, reformatted):
-        results_of(make(), [1, 2], database)
-    assert caplog.messages == []
-    assert results_of(edited(), [1, 2], database) == [1, 2]
-    assert [message[:53] for message in caplog.messages] == [
-        'The cache gives results of "work" that other code mad'
-    ]
-
-
 def test_look_ups_go_together_on_a_thread_of_their_own(database, monkeypatch):
-    service, reads, read = Service(cache=DAY), [], Cache.read
+    service, reads, read = Service(cache=DAY), [], Cache.look_up
     job = each_of(service.work, range(640), max_active=64)
     execute(job, database=database)
 
-    def slow_read(self, keys):
+    def slow_read(self, keys, now):
         reads.extend([threading.current_thread()] * bool(keys))
         time.sleep(0.01)
-        return read(self, keys)
+        return read(self, keys, now)
 
-    monkeypatch.setattr(Cache, "read", slow_read)
+    monkeypatch.setattr(Cache, "look_up", slow_read)
     assert execute(job, database=database).output["results"] == list(range(640))
     assert (len(reads) <= 25, threading.main_thread() in reads) == (True, False)
 
@@ -416,7 +394,7 @@ def test_a_wrong_option_is_refused_with_the_handlers_name(options, message):
         Service(**options)
 
 
-def test_a_cached_handler_may_not_read_its_bodys_variables():
+def test_a_cached_handler_may_read_its_bodys_variables():
     async def handle(number):
         @wf.node(cache=DAY)
         async def double() -> int:
@@ -424,10 +402,10 @@ def test_a_cached_handler_may_not_read_its_bodys_variables():
 
         return await double()
 
-    assert "it reads number from the body around it" in execute(each_of(handle, [1, 2])).error
+    assert execute(each_of(handle, [1, 2])).output["results"] == [2, 4]
 
 
-def test_handlers_and_objects_that_the_cache_cannot_tell_apart_are_refused():
+def test_each_object_has_its_own_entries():
     class Client:
         def __init__(self, model):
             self.model = model
@@ -436,19 +414,8 @@ def test_handlers_and_objects_that_the_cache_cannot_tell_apart_are_refused():
         async def ask(self, number: int) -> str:
             return self.model
 
-    @dataclass(frozen=True)
-    class Frozen(Client):
-        model: str
-
-    def on(*handlers):
-        async def job():
-            return [await handler(1) for handler in handlers]
-
-        return execute(job)
-
-    assert value_of(on(Frozen("small").ask, Frozen("large").ask)) == ["small", "large"]
-    assert "is called on two objects" in on(Client("small").ask, Client("large").ask).error
-    assert "two cached handlers" in on(Service(cache=DAY).work, Service(cache=DAY).work).error
+    job = each_of(lambda model: Client(model).ask(1), ["small", "large"], max_active=1)
+    assert execute(job).output["results"] == ["small", "large"]
 
 
 class Cat(BaseModel):
@@ -524,17 +491,34 @@ def test_handlers_that_were_made_with_other_values_do_not_share_entries(make, da
     assert [any(entry.from_cache for entry in run.trace) for run in runs] == [False, False, True]
 
 
-def test_methods_of_two_clients_that_the_cache_cannot_tell_apart_are_refused():
-    class Client:
-        async def complete(self, text: str) -> str:
-            return text
+class Chat:
+    def __init__(self):
+        self.history = []
 
-    small, large = (wf.node(cache=DAY)(Client().complete) for _ in range(2))
+    @wf.node(cache=DAY)
+    async def say(self, text: str) -> str:
+        self.history.append(text)
+        return " ".join(self.history)
 
-    async def job():
-        return await small("x"), await large("x")
 
-    assert 'two cached handlers are named "complete"' in execute(job).error
+class Table:
+    def __init__(self):
+        self.connection = sqlite3.connect(":memory:")
+
+    @wf.node(cache=DAY)
+    async def say(self, text: str) -> str:
+        return self.connection.execute("SELECT ?", [text]).fetchone()[0]
+
+
+@pytest.mark.parametrize(("make", "difference"), [(Chat, "history"), (Table, "connection")])
+def test_objects_that_the_cache_cannot_tell_apart_are_refused(make, difference):
+    async def handle(document):
+        client = make()
+        await client.say(document)
+        return await client.say("Sum it up.")
+
+    error = execute(each_of(handle, ["one", "two"], max_active=1)).error
+    assert f'two cached handlers named "say" differ only in self.{difference}' in error
 
 
 def test_equal_calls_share_a_result_that_breaks_its_hint():

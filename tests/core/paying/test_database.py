@@ -57,17 +57,17 @@ def test_many_processes_may_create_the_tables_at_once(database):
         process.stdin.close()
 
     assert [process.wait() for process in started] == [0] * 6
-    assert sql(database, "SELECT version FROM wf_schema") == [(1,)]
+    assert sql(database, "SELECT version FROM wf_schema") == [(2,)]
 
 
 def test_tables_of_a_later_release_are_refused_before_anything_is_paid(database):
     service = Service(cache=DAY)
     results_of(service.work, [1], database)
-    sql(database, "UPDATE wf_schema SET version = 2")
+    sql(database, "UPDATE wf_schema SET version = 3")
 
     error = execute(each_of(service.work, [2]), database=database).error
 
-    assert ("has schema version 2" in error, "database=" in error) == (True, True)
+    assert ("has schema version 3" in error, "database=" in error) == (True, True)
     assert service.calls == [1]
 
 

@@ -44,14 +44,16 @@ class Story:
     """Item 2 waits for an answer, 5 fails until it is retried, 12 always, and 9 is restarted."""
 
     def __init__(self, items, store):
-        self.step, self.calls, self.stored = 0, [], Stored(store, saving=SaveOptions(strict=True))
+        self.calls, self.stored = [], Stored(store, saving=SaveOptions(strict=True))
+        # A number that the handler holds would be a part of its calls. A dict is not.
+        self.now = {"step": 0}
 
         @wf.node
         async def work(number: int) -> str:
-            self.calls.append((self.step, number))
-            if number == 12 or (number == 5 and self.step < 1):
+            self.calls.append((step := self.now["step"], number))
+            if number == 12 or (number == 5 and step < 1):
                 raise ValueError
-            return f"{number} again" if number == 9 and self.step == 2 else str(number)
+            return f"{number} again" if number == 9 and step == 2 else str(number)
 
         async def each(number):
             if number == 2:
@@ -64,8 +66,8 @@ class Story:
         self.job = job
 
     def finish(self, first_step=0):
-        for self.step in range(first_step, len(STEPS)):
-            run = self.stored.run(self.job, **STEPS[self.step])
+        for self.now["step"] in range(first_step, len(STEPS)):
+            run = self.stored.run(self.job, **STEPS[self.now["step"]])
             if run.interrupts:
                 run = self.stored.run(self.job, answer=run.interrupts)
             assert run.status == "completed", run.error
@@ -103,7 +105,7 @@ class Camera(MemoryStore):
                 on_disk = {path.name: path.read_bytes() for path in Path("out.jsonl").iterdir()}
                 story = self.story
                 self.copies[kind].append(
-                    Copy(story.step, dict(self.blobs), on_disk, len(story.calls))
+                    Copy(story.now["step"], dict(self.blobs), on_disk, len(story.calls))
                 )
 
     def write(self, name, data):
@@ -141,6 +143,7 @@ def test_after_a_kill_at_any_write_the_folder_holds_each_successful_item_once(it
         camera.story = whole = Story(items, camera)
         whole.finish()
     expected = [str(n) + " again" * (n == 9) for n in range(COUNT) if n != 12]
+    assert sorted(whole.calls[COUNT:]) == [(1, 5), (1, 12), (2, 9)]
     names = names_in("out.jsonl")
     assert (values_in("out.jsonl"), len(names)) == (expected, 8)
     assert set(camera.copies) == KINDS - (
