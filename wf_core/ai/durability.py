@@ -76,6 +76,8 @@ class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
     :param name: What its calls are named after. The default is the agent's name.
     """
 
+    # By this, a body knows that an agent's calls are recorded.
+    records_calls: ClassVar = True
     engine_spec: ClassVar = durable.DurabilityEngineSpec(
         engine_name="wf-airflow",
         durable_unit_noun="call",

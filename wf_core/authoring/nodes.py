@@ -21,7 +21,7 @@ from wf_core.authoring.node_options import (
     token_estimator,
 )
 from wf_core.bodies.body import Body
-from wf_core.bodies.calling import call_handler
+from wf_core.bodies.calling import call_handler, refuse_on_thread_of_body
 from wf_core.bodies.results import VALUE
 from wf_core.bodies.scope import callers_line, current
 from wf_core.bodies.sources import Source
@@ -314,6 +314,8 @@ def node(
         def call(*args: Any, **kwargs: Any) -> Any:
             add, body = add_call.get(), current.get()
             if add is None and not isinstance(body, Body):
+                if body is None:
+                    refuse_on_thread_of_body(own_name)
                 return ordinary(*args, **kwargs)
             handler: Callable[..., Any] = call
             if mapped.is_method:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection
 from typing import Any, Final
 
 from wf_core.bodies.branches import Branch
-from wf_core.bodies.tasks import Awaits, TaskOwner, kind_of_wait, waiter_of
+from wf_core.bodies.tasks import Awaits, TaskOwner, kind_of_wait, waiter_of, when_done
 from wf_core.machine.bridge import Bridge
 from wf_core.machine.frames import Frame, FrameStatus
 
@@ -134,7 +134,7 @@ class Watcher:
             return
         for waiter in waits:
             waiter.remove_done_callback(body.wake)
-            waiter.add_done_callback(body.wake)
+            when_done(waiter, body.wake)
         del self.busy[body]
         if not body.awaited:
             self.locked_out[body] = None

@@ -59,6 +59,8 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutin
     scope = current.get()
     if isinstance(scope, Body):
         return calling.call_any(scope, function, args, kwargs, callers_line())
+    if scope is None:
+        calling.refuse_on_thread_of_body(name_of(function))
     return _call_unrecorded(function, args, kwargs)
 
 

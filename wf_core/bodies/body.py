@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import sys
+import time
 from collections.abc import Callable, Collection, Coroutine
 from typing import Any, TypeVar
 
@@ -11,13 +13,15 @@ from wf_core.bodies.awaits import Await, FailedAwait
 from wf_core.bodies.branches import Branch
 from wf_core.bodies.hiding import Hiding
 from wf_core.bodies.host import Host
-from wf_core.bodies.leftovers import LEFT_RUNNING, TOO_LATE, never_awaited
+from wf_core.bodies.leftovers import LEFT_RUNNING, SHARED_TASK, TOO_LATE, never_awaited
 from wf_core.bodies.ordering import Ordering
+from wf_core.bodies.races import Races
 from wf_core.bodies.samples import Samples
-from wf_core.bodies.scope import Line, at_line
+from wf_core.bodies.scope import Line, at_line, users_line
 from wf_core.bodies.steps import StepTable
-from wf_core.bodies.tasks import has_listener, has_unseen_exception
+from wf_core.bodies.tasks import OwnedTask, has_listener, has_timer, has_unseen_exception, when_done
 from wf_core.bodies.undoing import UndoLog, Visit
+from wf_core.bodies.unrecorded import agent_without_durability
 from wf_core.errors import RuleError
 from wf_core.identity.findings import Carried
 from wf_core.machine.effects import Call, Steps
@@ -60,6 +64,12 @@ class Body(Activity):
         self.on_replayed: Callable[[], None] | None = None
         # In a shard, only the items of the sharded loop start anything new.
         self.is_outside_shard = False
+        # Until these are done, the body only replays. See `hold_back`.
+        self.gates: tuple[asyncio.Future[None], ...] = ()
+        # Whether the body around it has cancelled its loop.
+        self.is_given_up: Callable[[], bool] = bool
+        self._began_at = time.monotonic()
+        self._races: Races | None = None
         self._long_awaits: dict[Await, None] = {}
         # How many equal awaits it has begun, for as long as it had only one task.
         self._counts: dict[str, int] = {}
@@ -90,6 +100,61 @@ class Body(Activity):
         for source, outcome in branch.joined or branch.ends:
             host.context.stats.edges[source, outcome, awaited.step] = None
         branch.begin(name + suffix, awaited.step)
+        self._note_move(branch)
+        if branch.parent is not None:
+            self._require_not_shared(branch)
+
+    @property
+    def may_hold_back(self) -> bool:
+        return bool(self.gates or self.host.context.journal.lost_races)
+
+    async def hold_back(self, awaited: Await, *, has_ended: bool) -> None:
+        """Hold an await that has begun, if it has lost a race or must wait for the body's gates.
+
+        `has_ended` says that an earlier session has taken its result.
+        """
+        lost = self.host.context.journal.lost_race(awaited.key)
+        try:
+            is_new = not has_ended or (lost is not None and lost.moves is None)
+            for gate in self.gates if is_new else ():
+                if not gate.done():
+                    self.end_replay()
+                    await asyncio.shield(gate)
+            hold = None if lost is None else self.races().hold(awaited, lost)
+            if hold is not None:
+                self.end_replay()
+                await hold
+        except asyncio.CancelledError as error:
+            self.note_cancelled(awaited, error, has_started=has_ended)
+            raise
+
+    def note_cancelled(self, awaited: Await, error: BaseException, *, has_started: bool) -> None:
+        """If the body's own code has cancelled this await, a replay must let it do so again.
+
+        That does not hold for one that could not start because the run was stopping.
+        """
+        self.not_awaited.clear()  # The task may have been about to await them.
+        is_own_doing = not self.is_over or self.is_given_up()
+        if (
+            is_own_doing
+            and not self.host.is_closed
+            and (has_started or not self.host.bridge.is_stopped)
+        ):
+            self.races().give_up(awaited, self.time, error)
+
+    def races(self) -> Races:
+        if self._races is None:
+            self._races = Races(self.host.context, self._began_at, self._mark_busy)
+        return self._races
+
+    @property
+    def given_up(self) -> list[FailedAwait]:
+        return [] if self._races is None else self._races.given_up
+
+    def _note_move(self, branch: Branch) -> None:
+        branch.moves += 1
+        if branch.awaits_below or self._races is not None:
+            self.races().note_move(branch, self.awaited)
 
     def _number_if_alone(self, base: str, branch: Branch) -> int:
         """The usual case, which needs no `await`. Otherwise this gives 0."""
@@ -122,7 +187,7 @@ class Body(Activity):
         return self._ordering
 
     def succeeded(self, awaited: Await) -> None:
-        awaited.branch.last_success_at = awaited.time
+        awaited.branch.last_success_at = max(awaited.branch.last_success_at, awaited.time)
         self.host.context.stats.visits[awaited.step] += 1
 
     def failed(self, awaited: Await) -> FailedAwait:
@@ -153,6 +218,8 @@ class Body(Activity):
         awaited.future, self.awaited[future] = future, frame
         if is_long:
             self._long_awaits[awaited] = None
+        for above in awaited.branch.ancestry()[1:] if awaited.branch.parent else ():
+            above.awaits_below.append(awaited)
         if self.is_outside_shard:
             steps = host.only_replay(steps, awaited.line)
         frame.steps = self._deliver(awaited, steps)
@@ -164,8 +231,10 @@ class Body(Activity):
             self.end_replay()
         try:
             return await future
-        except asyncio.CancelledError:
-            self.not_awaited.clear()  # The task may have been about to await them.
+        except asyncio.CancelledError as error:
+            self.note_cancelled(
+                awaited, error, has_started=future not in self.awaited or _is_in_flight(frame)
+            )
             if future in self.awaited and not host.is_closed:
                 self._withdraw(frame)
                 self._mark_busy()
@@ -190,8 +259,7 @@ class Body(Activity):
 
     def _withdraw(self, frame: Frame) -> None:
         """Give an await up. A call that has started still runs to its end."""
-        has_started = type(frame.waiting_for) is Call and frame.status is FrameStatus.RUNNING
-        if self.frame.is_abandoned or not has_started:
+        if self.frame.is_abandoned or not _is_in_flight(frame):
             self.host.bridge.abandon(frame)
 
     def can_move(self) -> bool:
@@ -201,7 +269,10 @@ class Body(Activity):
         if self.is_over or self.host.is_closed:
             return
         check = False
-        if self._long_awaits or self.has_returned or (self._ordering and self._ordering.contests):
+        is_held = (self._ordering and self._ordering.contests) or (
+            self._races and self._races.holds
+        )
+        if self._long_awaits or self.has_returned or is_held:
             # While it has calls to wait for, its item is active whether it is busy or not.
             check = len(self.awaited) == len(self._long_awaits)
         self.host.watcher.mark_busy(self, check=check)
@@ -211,9 +282,17 @@ class Body(Activity):
             self.host.watcher.mark_busy(self, check=True)
 
     def held_back(self) -> Collection[asyncio.Future[Any]] | None:
+        holds = () if self._races is None else self._races.holds
         if self._ordering is None:
-            return ()
-        return None if self._ordering.is_handing_back else self._ordering.contests
+            return holds
+        return None if self._ordering.is_handing_back else {*self._ordering.contests, *holds}
+
+    def has_rivals(self, branch: Branch) -> bool:
+        """Whether another task may be given a recorded result at the same time as this one."""
+        if len(self.branches) == 1:
+            return False
+        is_handing_back = self._ordering is not None and self._ordering.is_handing_back
+        return is_handing_back or not set(branch.ancestry()).issuperset(self.branches.values())
 
     def end_replay(self) -> None:
         on_replayed, self.on_replayed = self.on_replayed, None
@@ -231,9 +310,46 @@ class Body(Activity):
             parent = self.branches.get(running)
         parent = parent or Branch(((self.steps.start, "ok"),))
         self.time += 1
-        self.branches[task] = parent.child(self.time)
-        task.add_done_callback(self._task_ended)
+        self._note_move(parent)
+        self.branches[task] = branch = parent.child(self.time)
+        if isinstance(task, OwnedTask):
+            task.branch = branch
+        when_done(task, self._task_ended)
         self._mark_busy()
+
+    def before_task(self) -> None:
+        name = agent_without_durability()
+        if name is not None:
+            raise self.host.mistake(
+                users_line(sys._getframe()) or self.line,
+                f'the agent "{name}" has no Durability, so each resume would pay for it again. '
+                "Give it capabilities=[Durability()], or run it inside a @wf.node handler.",
+            )
+
+    def note_use(self, task: OwnedTask) -> None:
+        """Refuse a task that items share. On a resume, the other one may come to it first."""
+        owner, branch = task.owner, task.branch
+        if not isinstance(owner, Body) or branch is None or not self._is_beside(owner):
+            return
+        if asyncio.current_task(self.host.loop) in self.branches and self.can_move():
+            branch.shared_at = users_line(sys._getframe()) or self.line
+            for each in (branch, *owner.branches.values()):
+                if each.has_awaited:
+                    self._require_not_shared(each)
+
+    def _require_not_shared(self, branch: Branch) -> None:
+        for each in branch.ancestry():
+            if each.shared_at is not None:
+                raise self.host.mistake(each.shared_at, SHARED_TASK)
+
+    def _is_beside(self, other: Body) -> bool:
+        """Whether the two belong to different items of one loop."""
+        pairs = zip(reversed(self._outward()), reversed(other._outward()), strict=False)
+        own, others = next(((a, b) for a, b in pairs if a is not b), (self, self))
+        return own is not others and own.frame.parent is others.frame.parent
+
+    def _outward(self) -> list[Body]:
+        return [self, *(self.outer._outward() if self.outer else ())]
 
     def _task_ended(self, task: asyncio.Future[Any]) -> None:
         branch = self.branches.pop(task, None)
@@ -275,9 +391,11 @@ class Body(Activity):
 
     def function_ended(self, task: asyncio.Future[Any]) -> None:
         """Tasks that the function leaves behind are cancelled, at once if it has raised."""
-        self.branches.pop(task, None)
+        branch = self.branches.pop(task, None)
         if not self.can_move():
             return
+        if branch is not None:
+            self._note_move(branch)
         self.has_returned = True
         if self.error is not None or not (self.branches or self.awaited):
             self.cancel()
@@ -287,8 +405,12 @@ class Body(Activity):
         self.host.run_machine()
 
     def on_quiet(self, outside: list[asyncio.Future[Any]], *, is_blocked: bool) -> bool:
-        if is_blocked and self.held_back():
-            self.ordering().end_contests()
+        if is_blocked and self._ordering is not None and self._ordering.contests:
+            self._ordering.end_contests()
+            return True
+        if self._races is not None and self._races.holds:
+            if is_blocked and self._is_stuck(self._races):
+                self._races.release_one()
             return True
         has_calls = len(self.awaited) > len(self._long_awaits)
         # A chain that `gather` has left behind goes on, as it would in plain asyncio.
@@ -305,6 +427,13 @@ class Body(Activity):
         if is_blocked:
             self.end_replay()
         return False
+
+    def _is_stuck(self, races: Races) -> bool:
+        """Whether nothing is under way that could win a race against the awaits that are held."""
+        waiting = [each for each in self._long_awaits if each.step.type != "foreach"]
+        held_loops = sum(races.holds_back(each) for each in self._long_awaits)
+        is_working = len(self.awaited) > len(waiting) + held_loops
+        return not is_working and not has_timer(self.host.loop, self._outward())
 
     def unseen_exception(self) -> BaseException | None:
         """What a task of the body has raised, if nothing has asked for that task's result."""
@@ -333,3 +462,7 @@ class Body(Activity):
             return False
         self.host.bridge.wake(self.frame)
         return True
+
+
+def _is_in_flight(frame: Frame) -> bool:
+    return type(frame.waiting_for) is Call and frame.status is FrameStatus.RUNNING

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Final
+from typing import Any, Final
 
 from msgspec import Struct
 
+from wf_core.bodies.scope import Line
 from wf_core.compiler.plan import Step
 
 # A step, and the outcome by which it was left.
@@ -30,6 +31,11 @@ class Branch(Struct, eq=False):
     last_success_at: int = 0
     # Sets its awaits apart from the body's others. A replay may skip all that have one prefix.
     prefix: str = ""
+    # How often it has gone on, and the awaits that the branches below it have begun since then.
+    moves: int = 0
+    awaits_below: list[Any] = []
+    # Where another item has used its task.
+    shared_at: Line | None = None
 
     def child(self, now: int) -> Branch:
         self.children_since += 1

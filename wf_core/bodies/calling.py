@@ -17,6 +17,7 @@ from wf_core.bodies.hiding import hidden_by_schema
 from wf_core.bodies.results import VALUE
 from wf_core.bodies.scope import Line
 from wf_core.bodies.steps import StepTable, unbound
+from wf_core.bodies.unrecorded import origin_of_thread
 from wf_core.compiler.plan import CallStep
 from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers import marks
@@ -42,6 +43,7 @@ def call_handler(
     if line[0].startswith(_CALLS_FOR_USERS):
         line = body.line
     if is_blocking:
+        refuse_on_thread_of_body(callee.name)
         name = callee.name
         cause = f"{name}() is not async, so this call would not be recorded."
         raise body.host.mistake(line, f"{cause} Write `await wf.call({name}, …)`.")
@@ -49,6 +51,17 @@ def call_handler(
     if type(function) is not MethodType:
         function = callee.function or function
     return _new_call(body, step, callee, function, line).start(args, kwargs)
+
+
+def refuse_on_thread_of_body(name: str) -> None:
+    """Refuse a call of a handler on a thread that a body has started. It cannot be recorded."""
+    origin = origin_of_thread()
+    if origin is not None and isinstance(origin.body, Body):
+        raise origin.body.host.mistake(
+            origin.line or origin.body.line,
+            f"{name}() is called on a thread that the body has started here, so each resume would "
+            f"call it again. Write `await wf.call({name}, …)`.",
+        )
 
 
 def call_any(

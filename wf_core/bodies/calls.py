@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import copy
 import dataclasses
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -273,6 +274,11 @@ class BodyCall(Await):
         if self._asked is not None:
             await body.samples().number(self._asked, self.branch)
         journal = body.host.context.journal
+        if body.may_hold_back:
+            is_recorded = journal.has_unused(self.key) and not journal.forgotten_failure_at(
+                self.key
+            )
+            await body.hold_back(self, has_ended=is_recorded)
         position, records = 0, _NONE
         if journal.has_records:
             position, records = (
@@ -283,14 +289,24 @@ class BodyCall(Await):
         outcome = self._replay(records) if records else None
         if outcome is None:
             outcome = await self._perform(records)
-        elif len(body.branches) > 1:
-            await body.ordering().wait_for_turn(position)
+        elif body.has_rivals(self.branch):
+            await self._wait_for_turn(position)
         if isinstance(outcome, FailedAwait):
             assert outcome.error is not None
             if self._asked is not None:
                 body.samples().give_back(self._asked)
             raise body.raising(self, outcome, outcome.error)
         return outcome[0]
+
+    async def _wait_for_turn(self, position: int) -> None:
+        """The body was given this result before. A timer must not beat it now in a slow replay."""
+        body = self._body
+        try:
+            await body.ordering().wait_for_turn(position)
+        except asyncio.CancelledError:
+            # Earlier formats did not record which awaits were given up.
+            if not body.can_move() or body.host.context.journal.first_version < 3:
+                raise
 
     def _perform(self, records: Sequence[Keyed]) -> Awaitable[tuple[Any] | FailedAwait]:
         body = self._body

@@ -16,7 +16,8 @@ from wf_core.bodies.hiding import Hiding
 from wf_core.bodies.repeats import Repeats
 from wf_core.bodies.replaced_loops import ReplacedLoops
 from wf_core.bodies.scope import Line, at_line
-from wf_core.bodies.tasks import TaskFactory
+from wf_core.bodies.tasks import TaskFactory, when_done
+from wf_core.bodies.unrecorded import THREAD_WATCH
 from wf_core.errors import CallerError, StoreError
 from wf_core.identity.carried import Inspector
 from wf_core.identity.findings import Fingerprint
@@ -115,6 +116,7 @@ class Host:
         self.loop = asyncio.get_running_loop()
         self._variables = contextvars.copy_context()
         self._factory = TaskFactory.install(self.loop)
+        THREAD_WATCH.enter()
         self._timer = self.loop.call_later(CHECK_SECONDS, self._check_all)
         to_start, self._to_start = self._to_start or [], None
         for start in to_start:
@@ -268,7 +270,7 @@ class Host:
     def cancel(self, task: asyncio.Future[Any]) -> None:
         if task.cancel():
             self.cancelled_tasks.add(task)
-            task.add_done_callback(self.cancelled_tasks.discard)
+            when_done(task, self.cancelled_tasks.discard)
 
     async def close(self) -> None:
         """Cancel the bodies that have not ended. The run stays as it is."""
@@ -286,6 +288,7 @@ class Host:
                 await asyncio.wait(self.cancelled_tasks, timeout=CLOSE_SECONDS)
         finally:
             self._factory.remove(self.loop)
+            THREAD_WATCH.leave()
             await self.clients.aclose()
         left = sum(not task.done() for task in self.cancelled_tasks)
         if left:

@@ -18,6 +18,11 @@ TOO_LATE: Final = (
 LEFT_RUNNING: Final = (
     "the body has returned while a task that makes calls still runs. Await that task, or cancel it."
 )
+SHARED_TASK: Final = (
+    "this uses a task of another item, and that task makes calls. On a resume this item may come "
+    "first, and pay for them again. Make them before the loop, or have each item call a handler "
+    "that has cache=, which makes equal calls once."
+)
 
 
 def never_started(coroutines: Mapping[Await, Coroutine[Any, Any, Any]]) -> Await | None:

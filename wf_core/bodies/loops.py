@@ -80,6 +80,8 @@ class BodyLoop(Await):
         super().__init__(plan.step, line)
         self.body = body
         self.plan = plan
+        # Until these are done, its items only replay.
+        self.gates = body.gates
         self._length = 0
         # What the failed items raised, if the loop may pass that on.
         self._raised: dict[Failure, BaseException] = {}
@@ -114,7 +116,7 @@ class BodyLoop(Await):
             effect = await self._effect(frame)
         except RuleError as error:
             raise host.mistake(self.line, f"wf.foreach cannot run: {error}") from None
-        failure = await body.perform(self, frame, self._steps(effect), is_long=True)
+        failure = await self._perform(frame, effect)
         if failure is not None:
             failed = body.failed(self)
             failed.failure = failure
@@ -124,6 +126,24 @@ class BodyLoop(Await):
         body.succeeded(self)
         self.branch.ends = ((self.step, "done"),)
         return result
+
+    async def _perform(self, frame: Frame, effect: Items) -> Failure | None:
+        """If the loop has lost a race, its items replay, but nothing new starts in them."""
+        body, lost = self.body, self.body.host.context.journal.lost_race(self.key)
+        hold = None if lost is None else body.races().hold(self, lost)
+        self.gates += () if hold is None else (hold,)
+        try:
+            failure = await body.perform(self, frame, self._steps(effect), is_long=True)
+            if hold is not None and not hold.done():
+                await body.hold_back(self, has_ended=True)
+        finally:
+            if hold is not None:
+                body.races().drop(hold)
+        return failure
+
+    def _is_given_up(self) -> bool:
+        is_own = any(each.key == self.key for each in self.body.given_up)
+        return is_own or self.body.is_given_up()
 
     def _prepare(self, frame: Frame) -> None:
         host, plan, journal = self.body.host, self.plan, self.body.host.context.journal
@@ -173,6 +193,7 @@ class BodyLoop(Await):
         outer = self.body
         body = Body(outer.host, outer.steps, frame, outer, self.line)
         body.is_outside_shard = outer.is_outside_shard and not self._is_sharded
+        body.gates, body.is_given_up = self.gates, self._is_given_up
         if frame.part is not outer.frame.part:
             body.hiding = Hiding(outer.hiding)
         frame.step = self.step

@@ -170,6 +170,8 @@ class BodyQuestion(Await):
         body, step = self._body, self._asked_step
         digest = digest_of_question(step, body.frame, self._shown)
         await body.begin(self, f"?{step.label}@{digest}")
+        if body.may_hold_back:
+            await body.hold_back(self, has_ended=self.key in body.host.context.traced)
         frame = body.frame_for(self)
         # The question holds up only the task that awaits it.
         frame.pause_scope = PauseScope(frame.pause_scope)

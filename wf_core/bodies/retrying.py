@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from wf_core.bodies.awaits import FailedAwait
 from wf_core.bodies.body import Body
 from wf_core.errors import RuleError
 from wf_core.errors.reading import causes_of
@@ -48,13 +49,14 @@ def record_end(body: Body, earlier: BodyFailed | None) -> None:
         causes = set(map(id, causes_of(body.error)))
         undone = _once([*undone, *(key for key, e in body.refused_results if id(e) in causes)])
     if frame.is_abandoned:
-        failed = _not_dealt_with(body)
+        failed = _not_dealt_with(body, [*body.failures, *body.given_up])
         if earlier is not None:
             failed, undone = _once(earlier.failed + failed), _once(earlier.undone + undone)
             refusal = refusal or earlier.refusal
     elif body.error is not None:
         # The frame's own id has the failed items of its inner loops retried with it.
         failed = _once([frame.id, *(each.key for each in body.failures)])
+        failed = _once([*failed, *_not_dealt_with(body, body.given_up)])
         if (
             frame.kind != "item"
             and not frame.failure_is_handled
@@ -63,17 +65,17 @@ def record_end(body: Body, earlier: BodyFailed | None) -> None:
         ):
             # The run fails, and any resume retries it. A fallback that worked is kept, as all
             # that the run has paid for since may depend on it.
-            _reset(body, _not_dealt_with(body), undone)
+            _reset(body, _not_dealt_with(body, [*body.failures, *body.given_up]), undone)
             undone = []
     record = BodyFailed(frame.id, failed, undone, refusal)
     if record != earlier and (failed or undone or refusal or earlier):
         context.record(record)
 
 
-def _not_dealt_with(body: Body) -> list[str]:
+def _not_dealt_with(body: Body, failures: list[FailedAwait]) -> list[str]:
     """The keys of the failures that led to the body's exception, or that nothing has followed."""
     causes = set(map(id, causes_of(body.error)))
-    return _once(f.key for f in body.failures if id(f.error) in causes or not f.is_dealt_with())
+    return _once(f.key for f in failures if id(f.error) in causes or not f.is_dealt_with())
 
 
 def _reset(body: Body, failed: list[str], undone: list[str]) -> None:

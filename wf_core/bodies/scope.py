@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import sys
 from contextvars import ContextVar
+from types import FrameType
 from typing import Final
+
+from wf_core.identity.libraries import OUR_PACKAGES, is_installed
 
 # A body, or the `RuntimeContext` of a handler. Asyncio's tasks inherit it.
 current: Final[ContextVar[object]] = ContextVar("wf_scope", default=None)
@@ -17,6 +20,16 @@ def callers_line() -> Line:
     """The line that has called the function which calls this."""
     frame = sys._getframe(2)
     return frame.f_code.co_filename, frame.f_lineno
+
+
+def users_line(frame: FrameType | None) -> Line | None:
+    """The line of the nearest of these frames that is the user's, within the task that runs."""
+    while frame is not None and frame.f_code.co_name != "_run_once":
+        module = frame.f_globals.get("__name__", "").partition(".")[0]
+        if module not in OUR_PACKAGES and not is_installed(frame.f_code.co_filename):
+            return frame.f_code.co_filename, frame.f_lineno
+        frame = frame.f_back
+    return None
 
 
 def at_line(line: Line, message: str) -> str:

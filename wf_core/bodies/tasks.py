@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import gc
+from collections.abc import Callable, Collection, Generator
 from enum import Enum, auto
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any
@@ -22,6 +23,44 @@ class TaskOwner:
 
     def add_task(self, task: asyncio.Future[Any]) -> None:
         raise NotImplementedError
+
+    def note_use(self, task: OwnedTask) -> None:
+        """Its code uses a task that another owner has started."""
+        raise NotImplementedError
+
+    def before_task(self) -> None:
+        """Its code is about to start a task. This may refuse that."""
+        raise NotImplementedError
+
+
+class OwnedTask(asyncio.Task[Any]):
+    """A task that a body has started. It notices when another body waits for it, or reads it."""
+
+    owner: TaskOwner | None = None
+    branch: Any = None
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        self._note_use()
+        return super().__await__()
+
+    def result(self) -> Any:
+        self._note_use()
+        return super().result()
+
+    def add_done_callback(self, callback: Any, /, **options: Any) -> None:
+        self._note_use()
+        super().add_done_callback(callback, **options)
+
+    def _note_use(self) -> None:
+        scope = current.get()
+        if self.owner not in (scope, None) and isinstance(scope, TaskOwner):
+            scope.note_use(self)
+
+
+def when_done(future: asyncio.Future[Any], callback: Callable[[Any], object]) -> None:
+    """Add a callback of the engine's own. That is no use of a task, whichever body is running."""
+    cls = asyncio.Task if isinstance(future, OwnedTask) else type(future)
+    cls.add_done_callback(future, callback)
 
 
 class TaskFactory:
@@ -45,15 +84,27 @@ class TaskFactory:
             loop.set_task_factory(self._earlier)
 
     def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, /, **options: Any) -> Any:
-        if self._earlier is None:
-            task = asyncio.Task(coroutine, loop=loop, **options)
-        else:
-            task = self._earlier(loop, coroutine, **options)
         context = options.get("context")
         scope = current.get() if context is None else context.get(current)
-        if isinstance(scope, TaskOwner):
-            scope.add_task(task)
+        if not isinstance(scope, TaskOwner):
+            return self._plain_task(loop, coroutine, options)
+        try:
+            scope.before_task()
+        except BaseException:
+            coroutine.close()
+            raise
+        if self._earlier is None:
+            task = OwnedTask(coroutine, loop=loop, **options)
+            task.owner = scope
+        else:
+            task = self._earlier(loop, coroutine, **options)
+        scope.add_task(task)
         return task
+
+    def _plain_task(self, loop: asyncio.AbstractEventLoop, coroutine: Any, options: Any) -> Any:
+        if self._earlier is None:
+            return asyncio.Task(coroutine, loop=loop, **options)
+        return self._earlier(loop, coroutine, **options)
 
 
 class Awaits(Enum):
@@ -71,6 +122,16 @@ def waiter_of(task: asyncio.Future[Any]) -> asyncio.Future[Any] | None:
     """The future that a task is suspended on. None if the task is about to run."""
     waiter: asyncio.Future[Any] | None = task._fut_waiter  # type: ignore[attr-defined]
     return None if waiter is None or waiter.done() else waiter
+
+
+def has_timer(loop: asyncio.AbstractEventLoop, owners: Collection[object]) -> bool:
+    """Whether code of these owners has a timer running, as `wait_for` does. In doubt, it has."""
+    if not isinstance(loop, asyncio.BaseEventLoop):
+        return True
+    # A timer that is due is among the ready callbacks.
+    handles = (*loop._scheduled, *loop._ready)  # type: ignore[attr-defined]
+    timers = (each for each in handles if isinstance(each, asyncio.TimerHandle))
+    return any(not t.cancelled() and t._context.get(current) in owners for t in timers)  # type: ignore[attr-defined]
 
 
 def has_listener(task: Any) -> bool:
@@ -91,6 +152,8 @@ def kind_of_wait(task: Any, waiter: Any) -> Awaits:
     module, function = _innermost_function(task.get_coro())
     if function == "acquire" and module.startswith(("asyncio.", "anyio.")):
         return Awaits.LOCK
+    if module.startswith("anyio.") and function == "__aexit__":  # That of a task group.
+        return Awaits.TASKS
     if module in ("asyncio.locks", "asyncio.queues", "asyncio.taskgroups", "asyncio.tasks"):
         return Awaits.OUTSIDE if function == "sleep" else Awaits.TASKS
     return Awaits.OUTSIDE

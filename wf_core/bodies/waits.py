@@ -44,6 +44,8 @@ def wait(body: Body, line: Line, duration: Any, until: Any) -> Coroutine[Any, An
 
 async def _run(body: Body, awaited: Await, seconds: float, until: float | None) -> None:
     await body.begin(awaited, f"+wait@{digest_of(encode([seconds, until]))}")
+    if body.may_hold_back:
+        await body.hold_back(awaited, has_ended=awaited.key in body.host.context.traced)
     frame = body.frame_for(awaited)
     await body.perform(awaited, frame, _steps(body, awaited, frame, seconds, until), is_long=True)
     body.host.context.stats.visits[awaited.step] += 1

@@ -9,6 +9,8 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from wf_core.bodies.unrecorded import with_origin
+
 T = TypeVar("T")
 
 
@@ -40,7 +42,7 @@ class CallThreads(ThreadPoolExecutor):
                 raise RuntimeError("no thread can be started. Raise the limit on threads.")
             self._unfinished_jobs += 1
         future: Future[T] = Future()
-        self._jobs.put((future, partial(function, *args, **kwargs)))
+        self._jobs.put((future, partial(with_origin(function), *args, **kwargs)))
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import wf_core as wf
-from tests.core.storage.samples import billing, booking, counting, embedding, orders
+from tests.core.storage.samples import billing, booking, carrying, counting, embedding, orders
 from tests.support.documents import (
     ASYNC,
     SYNC,
@@ -303,3 +303,19 @@ def test_a_stored_run_with_shared_values_and_an_interim_head_goes_on(tmp_path, m
     assert (embedding.calls, len(rest)) == ([], 69)
     assert run.output["value"] == list(map(embedding.vector_of, range(6)))
     assert run.trace[0].resolved_input["prompt"] == embedding.PROMPT
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_stored_run_with_each_kind_of_callable_goes_on_and_its_cache_still_hits(
+    tmp_path, monkeypatch, version
+):
+    monkeypatch.setattr(carrying, "calls", [])
+    sample = shutil.copytree(SAMPLES / f"version-{version}/carrying", tmp_path / "carrying")
+    options, given = {"database": sample / "database.sqlite"}, {"texts": ["a", "bb"]}
+    run = wf.execute_workflow(carrying.carrying, given, store=sample / "run", **options)
+    run = wf.resume_workflow(carrying.carrying, run, resume_payload={}, **options)
+    assert carrying.calls == []
+
+    again = wf.execute_workflow(carrying.carrying, given, **options)
+    assert again.output == run.output
+    assert len(carrying.calls) == 2 * 7  # Those of the callables that are not cached.
