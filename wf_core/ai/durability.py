@@ -12,7 +12,6 @@ from weakref import WeakKeyDictionary
 from genai_prices.types import ModelPrice
 from pydantic_ai import (
     AbstractToolset,
-    Agent,
     AgentRunError,
     AgentRunResult,
     DeferredToolRequests,
@@ -40,7 +39,7 @@ from pydantic_ai.capabilities import (
 from pydantic_ai.models import Model, ModelRequestContext, ModelResolutionContext, infer_model
 from pydantic_ai.tools import AgentDepsT
 
-from wf_core.ai.agents import require_recorded, settings_of, stamp_messages
+from wf_core.ai.agents import require_recorded, stamp_messages
 from wf_core.ai.approvals import Approvals
 from wf_core.ai.backend import Backend, sent_call
 from wf_core.ai.calls import callee_of
@@ -50,14 +49,11 @@ from wf_core.ai.runs import AgentRun, current_run, new_run, open_run, running_to
 from wf_core.bodies import waits
 from wf_core.bodies.calling import step_of
 from wf_core.bodies.host import Host
-from wf_core.bodies.revision import DESCRIBERS
 from wf_core.bodies.scope import current
 from wf_core.errors import CallerError
 from wf_core.errors.reading import causes_of
 from wf_core.handlers.rate_limit import RateLimit
 from wf_core.runtime.context import RuntimeContext
-
-DESCRIBERS[Agent] = settings_of
 
 
 class Durability(durable.BaseDurabilityCapability[AgentDepsT]):

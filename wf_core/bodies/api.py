@@ -83,6 +83,7 @@ def foreach(
     max_failure_ratio: float | None = None,
     name: str | None = None,
     into: str | os.PathLike[str] | Url | None = None,
+    version: object = None,
 ) -> Coroutine[Any, Any, LoopResult[T]]:
     """Await `body(item)` for each item: one by one, or `max_active` at a time.
 
@@ -91,13 +92,15 @@ def foreach(
     :param key: The field that identifies an item, so that the list may change between tries.
     :param name: What identifies the loop. The default is the name of `body`.
     :param into: A folder for the results. Its name ends in .parquet, .jsonl or .csv.
+    :param version: Any JSON value. While it stays the same, a resume does not replay the items of
+        a source that have ended. Change it when an edit should reach them.
     """
     line = callers_line()
     name = name or name_of(body).replace("<lambda>", "each")
     options = LoopOptions(
         name, max_active, on_error, key, max_outstanding, max_failures, max_failure_ratio
     )
-    return start_loop(_current_body("wf.foreach", line), line, items, body, options, into)
+    return start_loop(_current_body("wf.foreach", line), line, items, body, options, into, version)
 
 
 @overload

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import logging
+import time
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Coroutine
@@ -20,11 +20,12 @@ from wf_core.bodies.parts import (
     LoadedItem,
     LoopFacts,
     Part,
+    Turn,
+    fact_of_order,
     label_without_key,
 )
-from wf_core.bodies.revision import Revision
-from wf_core.bodies.scope import at_line
 from wf_core.bodies.stored_items import PART_BYTES, PART_ITEMS, StoredFailure
+from wf_core.bodies.variables import WatchedVariables
 from wf_core.errors import RuleError
 from wf_core.journal.keys import digest_of
 from wf_core.journal.parts import ItemsClosed, ItemsOpened, key_of
@@ -34,8 +35,6 @@ from wf_core.machine.fed_loop import FedLoop
 from wf_core.machine.frames import Frame
 from wf_core.values.paths import format_path
 
-log = logging.getLogger(__name__)
-
 # The next part is loaded when fewer items than this wait for their turn.
 _FEW_WAITING: Final = PART_ITEMS // 2
 # A part is saved when its last item ends. All parts are saved when so many ended items are unsaved,
@@ -43,25 +42,31 @@ _FEW_WAITING: Final = PART_ITEMS // 2
 _MAX_UNSAVED: Final = 2 * PART_ITEMS
 _MAX_UNSAVED_WHILE_WAITING: Final = PART_ITEMS // 10
 
+_SLOW_REPLAY_SECONDS: Final = 60
+
 _Job = Callable[[], Coroutine[Any, Any, None]]
 
 
 class PartFeed:
     """The machine's `Feed`. It does one job at a time, in a task that runs while there are any."""
 
-    def __init__(
-        self, owner: BodyLoop, facts: LoopFacts, parts: list[Part], revision: Revision
-    ) -> None:
+    def __init__(self, owner: BodyLoop, facts: LoopFacts, parts: list[Part]) -> None:
         self.owner = owner
         self.facts = facts
         self.host = owner.body.host
         self.has_changed_folder = False
-        self._has_seen_folder = False
+        self._has_seen_folder = self._is_checking = False
         self._parts = parts
-        self._revision = revision
-        self._has_changed_variable = False
+        self._variables = (
+            WatchedVariables(owner.plan.function)
+            if facts.version or not facts.is_in_order
+            else None
+        )
+        self._replay_began: float | None = None
         self._calls_of_gone: list[int] = []
         self._task: asyncio.Task[None] | None = None
+        # While this is not done, items only replay. See `_replay_next`.
+        self._gate: asyncio.Future[None] | None = None
         self._running: dict[Frame, _Item] = {}
         self._total = Counts()
         self._unsaved_count = self._open_count = self._waiting_bytes = 0
@@ -69,8 +74,11 @@ class PartFeed:
         self._positions: dict[int, list[int]] | None = None
         self._to_resume: deque[Part] = deque()
         self._to_feed: deque[Part] = deque()
+        self._to_check: deque[Part] = deque()
         self._to_save: dict[Part, None] = {}
         self._to_write: dict[Part, None] = {}
+        # The parts whose files are missing, or have other results than those that are saved.
+        self._unwritten: set[Part] = set()
 
     def begin(self, loop: FedLoop) -> None:
         self._loop = loop
@@ -86,7 +94,13 @@ class PartFeed:
         self._to_feed.extend(part for part in own if not part.is_fed or loop.sample is not None)
         if loop.window is not None and loop.sample is None:
             begun = (part for part in own if archive.has_begun(part.id))
-            self._to_resume.extend(part for part in begun if not part.was_complete())
+            self._to_resume.extend(p for p in begun if not p.was_complete() or self._is_in_order(p))
+            if any(map(self._is_in_order, self._to_resume)):
+                self._gate = self.host.loop.create_future()
+                self.owner.gates += (self._gate,)
+        if loop.sample is None:
+            self._to_check.extend(part for part in own if part.is_unchecked)
+        self._note_next_index()
         self.owner.limit.applies &= not self._total.succeeded
         error = self.owner.limit.error_for(self._total.failed, None)
         if error is not None:
@@ -94,6 +108,14 @@ class PartFeed:
             return
         self.host.feeds[self] = None
         self._start()
+
+    def _is_in_order(self, part: Part) -> bool:
+        return self.facts.is_in_order and part.is_replayed
+
+    def _note_next_index(self) -> None:
+        """A loop that has failed still waits for the items before the failed one."""
+        firsts = [parts[0].ref.start for parts in (self._to_feed, self._to_check) if parts]
+        self._loop.expect_from(min(firsts, default=None))
 
     def _choose_parts(self, loop: FedLoop) -> list[Part]:
         parts, shard = self._parts, loop.shard
@@ -117,7 +139,9 @@ class PartFeed:
     def save_before_waiting(self) -> None:
         if self._unsaved_count >= _MAX_UNSAVED_WHILE_WAITING:
             self._save_all()
-            self.wake()
+        # An item whose replay has come to a new question must go first on the next resume.
+        self._to_save.update((part, None) for part in self._own if part.open and part.is_replayed)
+        self.wake()
 
     def _start(self) -> None:
         self._task = self.host.start_task(self._work())
@@ -132,7 +156,7 @@ class PartFeed:
         """Saving goes before loading, so that a slow store holds the loop back."""
         if not self._loop.is_running or self.host.is_closed:
             return None
-        if self._to_resume:
+        if self._to_resume and self._gate is None:
             return self._resume_next
         if self.host.bridge.is_stopped:
             return None
@@ -141,48 +165,105 @@ class PartFeed:
             and self._loop.sample is None
             and not self._has_seen_folder
         ):
-            return self._claim
+            return self._look_at_folder
         if self._to_save or self._to_write:
             job = self._write_next if self._to_write else self._save_next
-            return job if self.host.is_live else None
-        if self._to_feed:
-            return self._feed_next if self._needs_items() else None
-        return None if self._open_count else self._close
+            if self.host.is_live:
+                return job
+            return None if self._gate is None else self.host.until_live
+        if self._gate is not None:
+            return self._replay_next
+        if self._to_feed and self._loop.wants(self._to_feed[0].ref.start):
+            return self._feed_next if self._has_room() else None
+        if self._to_check and self._loop.wants(self._to_check[0].ref.start):
+            # Saved items are replayed last, so that a wake which does not end the loop is quick.
+            is_due = self._is_checking or self._loop.is_idle
+            return self._check_next if is_due and self._has_room() else None
+        return None if self._open_count or self._to_feed or self._to_check else self._close
 
-    def _needs_items(self) -> bool:
-        has_few = len(self._loop.waiting) < _FEW_WAITING and self._waiting_bytes < PART_BYTES
-        return has_few and self._loop.wants(self._to_feed[0].ref.start)
+    def _has_room(self) -> bool:
+        return self._loop.count_waiting() < _FEW_WAITING and self._waiting_bytes < PART_BYTES
+
+    async def _look_at_folder(self) -> None:
+        """A folder that is finished stays as it is, unless a replay then gives other results."""
+        output = self.owner.output
+        assert output is not None
+        self._has_seen_folder = True
+        has_ended = all(part.has_no_work_left() for part in self._own)
+        if not has_ended or not await output.is_finished(digest_of_results(self._parts)):
+            await self._claim()
 
     async def _claim(self) -> None:
         output, journal = self.owner.output, self.host.context.journal
         assert output is not None
-        self._has_seen_folder = True
-        if not self._to_feed and await output.is_finished(digest_of_results(self._parts)):
-            return
         self.has_changed_folder = True
         there = await output.claim(len(self._parts))
         for part in self._own:
             is_written = journal.facts.get(f"{part.id} written") == self._version_of_file(part)
-            if part.is_fed and not (is_written and part.number in there):
-                self._to_write[part] = None
+            if not is_written or part.number not in there:
+                self._unwritten.add(part)
+                if part.is_fed and part.is_current():
+                    self._to_write[part] = None
 
     async def _resume_next(self) -> None:
-        self._loop.resume(await self._load(self._to_resume.popleft(), only_started=True))
+        self._loop.resume(await self._load(self._to_resume.popleft(), Turn.UNFINISHED))
+
+    async def _replay_next(self) -> None:
+        """Replay the started items in order, before any does something new.
+
+        Until then, an item that reaches the end of its records waits at the gate. So one that has
+        an answer now still sees what the later items had done when it got that answer.
+        """
+        window = self._loop.window
+        assert window is not None
+        assert self._gate is not None
+        if not self._to_resume or self._open_count > window.max_outstanding + PART_ITEMS:
+            self._gate.set_result(None)
+            self._gate = None
+            return
+        part = self._to_resume.popleft()
+        self._loop.resume(await self._load(part, Turn.STARTED))
+        self.host.run_machine()
+        await self.host.until_replayed(lambda: self.owner.items_replaying)
+        if part.unsaved:
+            self._to_save[part] = None
 
     async def _feed_next(self) -> None:
         part = self._to_feed[0]
-        items = await self._load(part, only_started=False)
+        items = await self._load(part, Turn.NEXT)
         self._to_feed.popleft()
         part.is_fed = True
-        self._save_if_complete(part)
-        self._loop.add(items, self._to_feed[0].ref.start if self._to_feed else None)
+        self._add(part, items)
 
-    async def _load(self, part: Part, *, only_started: bool) -> list[_Item]:
+    async def _check_next(self) -> None:
+        self._is_checking = True
+        items = await self._load(self._to_check[0], Turn.CHECK)
+        self._add(self._to_check.popleft(), items)
+
+    def _add(self, part: Part, items: list[_Item]) -> None:
+        self._save_if_complete(part)
+        self._loop.add(items)
+        self._note_next_index()
+
+    def _suggest_version(self) -> None:
+        """Call this for each part whose saved items are replayed."""
+        self._replay_began = self._replay_began or time.monotonic()
+        is_slow = time.monotonic() > self._replay_began + _SLOW_REPLAY_SECONDS
+        if is_slow and not self.facts.version:
+            self.host.warn_once(
+                self.owner.line,
+                "replaying the items that had ended takes over a minute. To skip that on later "
+                "resumes, give the loop version=, and change it when an edit should reach them.",
+            )
+
+    async def _load(self, part: Part, turn: Turn) -> list[_Item]:
         context, archive = self.host.context, self.facts.items.archive
         taken = part.open.keys() | part.unsaved.keys()
         positions = None if self._positions is None else self._positions[part.number]
-        load = functools.partial(part.load, taken, positions, only_started=only_started)
-        loaded = await self.host.on_thread(load)
+        loaded = await self.host.on_thread(functools.partial(part.load, taken, positions, turn))
+        if part.is_replayed:
+            self._suggest_version()
+        only_started = turn in (Turn.UNFINISHED, Turn.STARTED)
         items = [
             _Item(self, part, item)
             for item in loaded.items
@@ -197,7 +278,7 @@ class PartFeed:
         if loaded.gone:
             frames = list(loaded.gone)
             archive.log(ItemsOpened(part.id, frames), ItemsClosed(part.id, frames))
-        if not only_started:
+        if turn is Turn.NEXT:
             self._count_moved(loaded)
         return items
 
@@ -217,34 +298,44 @@ class PartFeed:
         if not part.unsaved and part.is_current():
             return
         ended, archive = part.unsaved.copy(), self.facts.items.archive
-        self._check_variables(may_skip=bool(self._to_feed))
+        earlier_digest = part.saved and part.saved.digest
+        self._check_variables(may_skip=bool(self._to_feed or self._to_check))
         blob, saved = await self.host.on_thread(functools.partial(part.pack, ended))
-        archive.log(blob, saved, ItemsClosed(part.id, [each.frame_id for each in ended.values()]))
+        closed = ItemsClosed(part.id, [each.frame_id for each in ended.values()])
+        is_news = not part.is_saved_as(saved)
+        archive.log(*((blob, saved) if is_news else ()), closed)
         part.mark_saved(saved, ended)
         self._unsaved_count -= len(ended)
-        # So a file never holds a result that a crash could lose.
-        await self.host.on_thread(archive.wait_until_stored)
-        if self.owner.output is not None:
+        if is_news:  # So a file never holds a result that a crash could lose.
+            await self.host.on_thread(archive.wait_until_stored)
+        if self.owner.output is None:
+            return
+        if not self.has_changed_folder and saved.digest != earlier_digest:
+            await self._claim()
+        if self.has_changed_folder and (is_news or part in self._unwritten):
             self._to_write[part] = None
 
     def _check_variables(self, *, may_skip: bool) -> None:
-        """Once items have changed a variable around them, a resume must replay them."""
-        if self._has_changed_variable:
+        """Once items have changed a variable around them, a resume must replay them first."""
+        name = None if self._variables is None else self._variables.changed(may_skip=may_skip)
+        if name is None:
             return
-        name = self._revision.variables.changed(may_skip=may_skip)
-        if name is not None:
-            self._has_changed_variable = True
-            self.facts.items.archive.log(LoopFact(self.facts.replay_fact, self.facts.revision))
-            log.warning(
-                at_line(
-                    self.owner.line,
-                    f"{name} changes while this loop runs, so a resume replays all its items. To "
-                    "avoid that, have each item return its value, and use the loop's results.",
-                )
-            )
+        self._variables = None
+        self.facts.items.archive.log(LoopFact(fact_of_order(self.facts.id), name))
+        effect = (
+            "with its version a resume skips the items that have ended, and so what they did there"
+            if self.facts.version
+            else "a resume replays the items that have ended before it goes on"
+        )
+        self.host.warn_once(
+            self.owner.line,
+            f"{name} changes while this loop runs, so {effect}. To avoid that, have each item "
+            "return its value, and use the loop's results.",
+        )
 
     async def _write_next(self) -> None:
         part, _ = self._to_write.popitem()
+        self._unwritten.discard(part)
         assert self.owner.output is not None
         await self.owner.output.write(part.number, lambda: part.read_results().items)
         self.facts.items.archive.log(LoopFact(f"{part.id} written", self._version_of_file(part)))
@@ -262,8 +353,11 @@ class PartFeed:
         self._running[frame] = item
         frame.part, frame.steps = item.part, self.owner.run_item(frame, item.run)
         self._waiting_bytes -= len(item.stored.output)
-        if self._task is None and self._to_feed and self._needs_items():
+        if self._task is None and (self._to_feed or self._is_checking) and self._has_room():
             self.wake()
+
+    def note_idle(self) -> None:
+        self.wake()
 
     def end_item(self, frame: Frame) -> RuleError | None:
         item = self._running.pop(frame)

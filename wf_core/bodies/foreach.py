@@ -25,8 +25,10 @@ from wf_core.compiler.plan import ForeachStep, Link
 from wf_core.data.files import url_of
 from wf_core.errors import InvalidWorkflowError, RuleError
 from wf_core.handlers.marks import handler_of
+from wf_core.journal.keys import digest_of
 from wf_core.models.steps import ForeachNode
-from wf_core.values import Json
+from wf_core.values import Json, encode_sorted
+from wf_core.values.conversion import to_json
 from wf_core.values.paths import parse_path
 
 
@@ -48,6 +50,7 @@ def start_loop(
     function: Callable[[Any], Any],
     options: LoopOptions,
     into: object,
+    version: object,
 ) -> Coroutine[Any, Any, LoopResult[Any]]:
     try:
         if isinstance(items, Set):
@@ -59,6 +62,8 @@ def start_loop(
         plan = LoopPlan(body.steps.cached(options, lambda: _step(body.steps, options)), function)
         if isinstance(items, Source | StoredResults) or into is not None:
             plan.codec = _codec_of_results(body.steps, function)
+        if version is not None:
+            plan.version = digest_of(encode_sorted(to_json(version, "version")))
         if into is not None:
             plan.into = url_of(into).rstrip("/")
             plan.table = table_for(plan.into, plan.codec)

@@ -92,6 +92,8 @@ class Host:
         self.clients = AsyncExitStack()
         self._own_tasks: set[asyncio.Future[Any]] = set()
         self._threads = 0
+        self._has_gone_live = asyncio.Event()
+        self._is_live_awaited = False
         self._cached: dict[Hashable, Fingerprint] = {}
         self._warnings: set[str] = set()
         self.cancelled_tasks: set[asyncio.Future[Any]] = set()
@@ -124,8 +126,22 @@ class Host:
 
     def go_live(self) -> None:
         self.is_live = True
+        self._has_gone_live.set()
         for feed in list(self.feeds):
             feed.wake()
+
+    async def until_live(self) -> None:
+        """Wait for the replay to end, which it then does as soon as the other bodies are quiet."""
+        self._is_live_awaited = True
+        await self.start_task(self._has_gone_live.wait())
+
+    async def until_replayed(self, left: Callable[[], int]) -> None:
+        """Wait until no item is left to replay. One that awaits something of its own is let go."""
+        count, moved_at = 0, 0.0
+        while left() and (left() != count or time.monotonic() < moved_at + REPLAY_PATIENCE_SECONDS):
+            if left() != count:
+                count, moved_at = left(), time.monotonic()
+            await asyncio.sleep(0.002)
 
     def start_task(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Start work of the engine's own. The run is not put aside until that has ended."""
@@ -163,7 +179,7 @@ class Host:
         while time.monotonic() < moved_at + REPLAY_PATIENCE_SECONDS:
             if await self.settle() or self._threads:
                 moved_at = time.monotonic()
-            if not self.is_busy():
+            if not self.is_busy() or self._is_live_awaited:
                 break
             await asyncio.sleep(0.005)
         # The merge after a failed shard makes no call, and only finds the failure that counts.

@@ -46,6 +46,8 @@ class LoopPlan:
     codec: Codec = dataclasses.field(default_factory=lambda: Codec(None))
     into: str | None = None
     table: Table | None = None
+    # A digest of its `version`, if it has one.
+    version: str = ""
 
 
 class _Limit(FailureLimit):
@@ -164,6 +166,11 @@ class BodyLoop(Await):
             if host.folders.setdefault(same_for_one_place(plan.into), self.key) != self.key:
                 raise RuleError("another loop of this run has the same into. Give each its own.")
             self.output = LoopOutput(host, plan.into, plan.table, plan.codec, self.id, self.line)
+
+    @property
+    def items_replaying(self) -> int:
+        """How many items have yet to reach the end of their records."""
+        return self._replaying + len(self._to_replay)
 
     async def _watch_for_repeats(self) -> None:
         """Call this if the loop is new in this run."""

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from wf_core.bodies.item_keys import ItemKeys
 from wf_core.bodies.stored_items import (
@@ -40,7 +43,13 @@ class Counts(NamedTuple):
 
 @dataclass(frozen=True)
 class LoopFacts:
-    """What all the parts of one loop share in a session."""
+    """What all the parts of one loop share in a session.
+
+    :param revision: A digest of the loop's own options. Under others, no saved item stands.
+    :param version: A digest of the loop's `version`, if it has one.
+    :param is_merge: Whether shards have run the items. They have replayed them too.
+    :param is_in_order: Whether an item may depend on those before it.
+    """
 
     id: str
     key: str
@@ -48,11 +57,20 @@ class LoopFacts:
     keys: ItemKeys
     revision: str
     retries: int
+    version: str
+    is_merge: bool
+    is_in_order: bool
 
-    @property
-    def replay_fact(self) -> str:
-        """The fact that names a revision whose items change a variable around them."""
-        return f"{self.id} replays"
+    def lets_stand(self, saved: PartSaved) -> bool:
+        """Whether the items that an earlier process has saved need no replay."""
+        if self.version:
+            return saved.version == self.version
+        return self.is_merge and not self.is_in_order
+
+
+def fact_of_order(loop_id: str) -> str:
+    """The fact which says that a loop's items change a variable around them."""
+    return f"{loop_id} replays"
 
 
 @dataclass(slots=True)
@@ -86,6 +104,19 @@ class Loaded:
     gone: dict[str, list[Record]] = field(default_factory=dict)
 
 
+class Turn(Enum):
+    """Which items of a part are loaded."""
+
+    # Those that an earlier session had started, and not ended.
+    UNFINISHED = auto()
+    # All that an earlier session had started.
+    STARTED = auto()
+    # All that have to run.
+    NEXT = auto()
+    # Those that an earlier process has saved, to replay them.
+    CHECK = auto()
+
+
 class Part:
     """`load` and `pack` block, so they run on a thread. They never run at the same time."""
 
@@ -106,12 +137,18 @@ class Part:
         self.is_stale = saved is not None and (
             (saved.items, saved.revision) != (self.ref.digest, loop.revision)
             or saved.serial + 1 != self._serial
-            or journal.facts.get(loop.replay_fact) == loop.revision
         )
+        # Whether the saved items are still to be replayed, which this process has then not done.
+        self.is_unchecked = saved is not None and not self.is_stale and not loop.lets_stand(saved)
+        # Whether all the saved items run again in their turn, as if none had ended.
+        self._runs_whole = self.is_stale or (self.is_unchecked and loop.is_in_order)
+        self.is_unchecked &= not self._runs_whole
+        # The indices of the items that this process has run, for as long as others are unchecked.
+        self._ran_here: set[int] = set()
         # The saved items that are to run again.
         self._dropped: set[int] = set()
         self.counts = Counts()
-        if saved is not None and not self.is_stale:
+        if saved is not None and not self._runs_whole:
             self.counts = Counts(saved.succeeded, saved.failed, saved.failures)
             if self._is_retried():
                 self.counts = Counts(saved.succeeded)
@@ -120,9 +157,20 @@ class Part:
 
     def is_current(self) -> bool:
         """Whether all that is saved of it stands."""
-        if self.saved is None or self.is_stale:
+        if self.saved is None or self._runs_whole or self._dropped:
             return False
         return not self._is_retried() and self.saved.restarts == self.opened.restarts
+
+    @property
+    def is_replayed(self) -> bool:
+        """Whether items that were saved are running again."""
+        return self._runs_whole or bool(self._dropped)
+
+    def has_no_work_left(self) -> bool:
+        """Whether all its items have ended, and at most have to be replayed."""
+        if self.saved is None or not self.was_complete() or self._is_retried():
+            return False
+        return self.saved.items == self.ref.digest and self.saved.restarts == self.opened.restarts
 
     def was_complete(self) -> bool:
         saved = self.saved
@@ -150,18 +198,16 @@ class Part:
         self.open[item.position] += 1
         self._loop.items.archive.log(PartFailure(self.id, failure))
 
-    def load(
-        self, taken: Collection[int], positions: Collection[int] | None, *, only_started: bool
-    ) -> Loaded:
-        """The items that are to run, of those at `positions`, but for those that are `taken`.
-
-        With `only_started`, those are the ones that an earlier session had started and not ended.
-        """
+    def load(self, taken: Collection[int], positions: Collection[int] | None, turn: Turn) -> Loaded:
+        """The items that are to run, of those at `positions`, but for those that are `taken`."""
         loop, archive = self._loop, self._loop.items.archive
         items, earlier = self._items(), self.read_results()
         self._dropped = self._to_run_again(earlier, items)
+        if turn is Turn.CHECK:
+            self._dropped |= _indices_in(earlier) - self._ran_here
+            self.is_unchecked, self._ran_here = False, set()
         kept = self._kept(earlier)
-        skipped = _indices_in(earlier if only_started else kept).union(taken)
+        skipped = _indices_in(earlier if turn is Turn.UNFINISHED else kept).union(taken)
         chosen = items if positions is None else [items[position] for position in positions]
         wanted = {item.frame_id: item for item in chosen if item.stored.index not in skipped}
         gone = {}
@@ -171,7 +217,7 @@ class Part:
                 wanted[item_in(loop.key, key)].marks[key] = mark
             for item in wanted.values():
                 item.records = records.get(item.frame_id, [])
-            if not only_started and (self.saved is None or self.is_stale):
+            if turn is not Turn.UNFINISHED and (self.saved is None or self.is_stale):
                 frames = {item.frame_id for item in items}
                 gone = {frame: found for frame, found in records.items() if frame not in frames}
         counts = Counts(len(kept.items), len(kept.failed), sum(kept.failures.values()))
@@ -186,7 +232,7 @@ class Part:
         return items
 
     def _to_run_again(self, earlier: PartData, items: list[LoadedItem]) -> set[int]:
-        if self.saved is None or self.is_stale:
+        if self.saved is None or self._runs_whole:
             return _indices_in(earlier)
         restarts = self.opened.restarts.items() - self.saved.restarts.items()
         frames = {item_in(self._loop.key, frame) for frame, _ in restarts}
@@ -226,11 +272,21 @@ class Part:
             succeeded=len(data.items),
             failed=len(data.failed),
             failures=sum(data.failures.values()),
+            version="" if self.is_unchecked else self._loop.version,
         )
 
+    def is_saved_as(self, saved: PartSaved) -> bool:
+        """Whether saving this would change nothing, as after a replay of unchanged code."""
+        return not self.is_stale and replace(saved, serial=saved.serial - 1) == self.saved
+
     def mark_saved(self, saved: PartSaved, indices: Collection[int]) -> None:
-        self.saved, self.is_stale, self._dropped = saved, False, set()
-        self._serial += 1
+        if not self.is_saved_as(saved):
+            self.saved = saved
+            self._serial += 1
+        self.is_stale = self._runs_whole = False
+        self._dropped = set()
+        if self.is_unchecked:
+            self._ran_here.update(indices)
         # A new dict, as one that was emptied keeps its size.
         self.unsaved = {i: ended for i, ended in self.unsaved.items() if i not in indices}
         self.open = dict(self.open.items())

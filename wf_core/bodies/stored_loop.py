@@ -11,27 +11,30 @@ How it works
 4. **A part is saved** when its items have ended: one blob of results, and a `PartSaved` record in
    the run's journal (`parts.py`). Its file is then written from that blob. A part whose last items
    wait is saved without them, and again later.
-5. **A resume runs only the items that are not saved**, and those that are retried or restarted.
-6. **A part is replayed whole** if its items, or the loop's code, have changed (`revision.py`).
-7. **A shard takes every n-th part.** The merge finds them all saved.
+5. **A resume first runs the items that are not saved**, and those that are retried or restarted.
+6. **The saved items are replayed last**, before the loop returns. The code may have been edited,
+   and they may write to something around them. With the loop's `version`, they stand instead.
+7. **If an item may depend on those before it, the saved ones are replayed first.** That is so in a
+   serial loop, and once items were seen to change a variable around them (`variables.py`).
+8. **A retry takes bad rows from their files again** (`corrections.py`).
+9. **A shard takes every n-th part.** The merge finds them all saved, and replays none.
 """
 
 from __future__ import annotations
 
 import logging
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final
 
 from wf_core.bodies.body import Body
 from wf_core.bodies.feeding import PartFeed, digest_of_results
 from wf_core.bodies.item_keys import ItemKeys
 from wf_core.bodies.loop_result import LoopResult
 from wf_core.bodies.loops import BodyLoop, LoopPlan
-from wf_core.bodies.parts import LoopFacts, Part
+from wf_core.bodies.parts import LoopFacts, Part, fact_of_order
 from wf_core.bodies.replaced_loops import fact_of_loop
-from wf_core.bodies.revision import Revision
 from wf_core.bodies.scope import Line
 from wf_core.bodies.sequences import StoredFailures, StoredResults
 from wf_core.bodies.sources import Source
@@ -48,6 +51,8 @@ from wf_core.machine.frames import Frame
 from wf_core.values import Json
 
 log = logging.getLogger(__name__)
+
+_SHARDED: Final = "sharded "
 
 
 class StoredLoop(BodyLoop):
@@ -70,20 +75,30 @@ class StoredLoop(BodyLoop):
         if fact.name not in context.journal.facts:
             context.record(fact)
             await self._watch_for_repeats()
-        revision = Revision(self.plan.function, [items.codec.hint, self.plan.codec.hint])
+        if self._is_sharded and _SHARDED + self.id not in context.journal.facts:
+            context.record(LoopFact(_SHARDED + self.id, ""))
         keys = ItemKeys(items, self.step.key)
         await self._check_keys(keys)
         restarts = await self._restarts_by_part(keys)
-        retries = context.journal.retries_of(self.key)
-        digest = f"{revision.digest} {keys.path} {self.step.model.item_error.action}"
-        facts = LoopFacts(self.id, self.key, items, keys, digest_of(digest.encode()), retries)
+        is_serial, known = self.step.model.concurrent is None, context.journal.facts
+        facts = LoopFacts(
+            id=self.id,
+            key=self.key,
+            items=items,
+            keys=keys,
+            revision=digest_of(f"{keys.path} {self.step.model.item_error.action}".encode()),
+            retries=context.journal.retries_of(self.key),
+            version=self.plan.version,
+            is_merge=_SHARDED + self.id in known and not self._is_sharded,
+            is_in_order=is_serial or fact_of_order(self.id) in known,
+        )
         self._parts = [
             Part(facts, number, context.journal, restarts.get(number, {}))
             for number in range(len(items.parts))
         ]
         context.stats.stored_loops[self.id] = len(self._parts)
         self._log_resume()
-        self._feed = PartFeed(self, facts, self._parts, revision)
+        self._feed = PartFeed(self, facts, self._parts)
         return ForEachFed(frame, self.step, self.key, self._length, self._feed)
 
     def _require_other_folder(self) -> None:
@@ -135,18 +150,14 @@ class StoredLoop(BodyLoop):
         return {label: int(facts[prefix + label]) for label in labels if facts[prefix + label]}
 
     def _log_resume(self) -> None:
-        kept = sum(part.counts.succeeded + part.counts.failed for part in self._parts)
-        stale = sum(part.ref.count for part in self._parts if part.is_stale)
-        if kept:
-            log.info(
-                '%d items of "%s" have ended before, and are not replayed.', kept, self.step.id
-            )
-        if stale:
-            log.info(
-                '%d items of "%s" are replayed, as they or the code or values that it uses have '
-                "changed. Their recorded calls are reused where they still match.",
-                *(stale, self.step.id),
-            )
+        ended = Counter[str]()
+        for part in self._parts:
+            if part.saved is not None:
+                when = "first" if part.is_replayed else "last" if part.is_unchecked else ""
+                ended[when] += part.saved.succeeded + part.saved.failed
+        for when, count in ended.items():
+            what = f"replayed {when}, with the calls that still match" if when else "not replayed"
+            log.info('%d items of "%s" have ended before, and are %s.', count, self.step.id, what)
 
     def _steps(self, effect: Items) -> Steps[Failure | None]:
         try:

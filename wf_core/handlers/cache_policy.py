@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-import ast
-import functools
-import inspect
 import math
-import textwrap
-from collections.abc import Callable
 from dataclasses import dataclass
 from hashlib import blake2b
-from types import CodeType
-from typing import Any, Final
+from typing import Final
 
 from wf_core.errors import RuleError
 from wf_core.values import decode, seconds_of
@@ -54,29 +48,4 @@ def version_label(version: bytes) -> str:
     value = decode(version) if version else ""
     text = value if isinstance(value, str) else version.decode()
     is_short = len(text) <= _MAX_VERSION_SHOWN and text.isprintable()
-    return text if is_short else _digest(version)
-
-
-def digest_of_code(function: Callable[..., Any]) -> str:
-    """Changes with the function's own code, but not with its comments, layout or decorators."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    if not inspect.isroutine(function):
-        function = type(function).__call__
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return "" if code is None else _digest_of_source(code)
-
-
-def _digest_of_source(code: CodeType) -> str:
-    try:
-        definition = ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
-    except (OSError, SyntaxError):  # It was typed at a prompt, or is a part of a longer line.
-        constants = [value for value in code.co_consts if isinstance(value, str | int | float)]
-        return _digest(code.co_code + repr((code.co_names, constants)).encode())
-    if isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef):
-        definition.decorator_list = []
-    return _digest(ast.unparse(definition).encode())
-
-
-def _digest(data: bytes) -> str:
-    return blake2b(data, digest_size=6).hexdigest()
+    return text if is_short else blake2b(version, digest_size=6).hexdigest()

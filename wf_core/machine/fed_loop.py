@@ -40,6 +40,9 @@ class Feed(Protocol):
 
     def begin(self, loop: FedLoop) -> None: ...
 
+    def note_idle(self) -> None:
+        """No item is running or waiting."""
+
     def end_item(self, frame: Frame) -> RuleError | None:
         """Take a result, or a failure that the loop handles. Gives the error of one too many."""
 
@@ -65,7 +68,7 @@ class FedLoop(Loop):
         self.shard = share if isinstance(share, Shard) else None
         # The positions of the items to run, in a sample.
         self.sample = self._take_sample(share, effect.length) if isinstance(share, Sample) else None
-        self.waiting: deque[FedItem] = deque()
+        self._waiting: deque[FedItem] = deque()
         self._feed = effect.feed
         # No item that is still to be fed has a lower index.
         self._next_index = 0
@@ -80,14 +83,27 @@ class FedLoop(Loop):
         """Whether an item would be run. Those after a failed one are not."""
         return index <= self._cutoff
 
-    def add(self, items: Sequence[FedItem], next_index: int | None) -> None:
-        """Queue the next items. `next_index` is None if no more follow."""
-        self.waiting.extend(items)
-        self._next_index = sys.maxsize if next_index is None else next_index
+    @property
+    def is_idle(self) -> bool:
+        """Whether every item that it was given, and wants, has ended."""
+        return not self._children and not self.has_next()
+
+    def count_waiting(self) -> int:
+        return len(self._waiting) if self.has_next() else 0
+
+    def add(self, items: Sequence[FedItem]) -> None:
+        """Queue the next items."""
+        if not self.has_next():  # Any that are left come after a failed item.
+            self._waiting.clear()
+        self._waiting.extend(items)
         if self.window is not None:
             self._scheduler.add_window(self.window, None)
         elif not self._children:
             self._admit_serially()
+
+    def expect_from(self, index: int | None) -> None:
+        """Say that no item which is still to come has a lower index. None if no more follow."""
+        self._next_index = sys.maxsize if index is None else index
         self._wake_parent_if_done()
 
     def resume(self, items: Sequence[FedItem]) -> None:
@@ -101,10 +117,10 @@ class FedLoop(Loop):
         self._wake_parent_if_done()
 
     def has_next(self) -> bool:
-        return bool(self.waiting) and self.waiting[0].index <= self._cutoff
+        return bool(self._waiting) and self._waiting[0].index <= self._cutoff
 
     def admit_next(self, entry: WindowEntry | None) -> None:
-        self._admit(self.waiting.popleft(), entry)
+        self._admit(self._waiting.popleft(), entry)
 
     def fail(self, index: int, error: RuleError) -> None:
         """Fail the loop, because too many items have failed by this one."""
@@ -130,6 +146,11 @@ class FedLoop(Loop):
     def _may_wake_parent(self) -> bool:
         is_cut_short = self._cutoff < self._next_index
         return (self._is_closed or is_cut_short) and super()._may_wake_parent()
+
+    def child_ended(self, child: Frame) -> None:
+        super().child_ended(child)
+        if self.is_idle:
+            self._feed.note_idle()
 
     def _take_result(self, child: Frame) -> None:
         if self.window is not None and child.entry is not None:

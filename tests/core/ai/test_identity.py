@@ -10,30 +10,22 @@ from pydantic_ai import (
     FunctionToolset,
     ModelRequest,
     ModelResponse,
-    TextOutput,
     ToolCallPart,
     ToolReturnPart,
     UserPromptPart,
 )
-from pydantic_ai.capabilities import AbstractCapability, Capability, Toolset
+from pydantic_ai.capabilities import AbstractCapability, Toolset
 
 import wf_core as wf
 from tests.support.agents import Script, job_of
 from tests.support.bodies import Service, execute, resume, value_of
-from tests.support.sources import Stored, numbers
+from tests.support.sources import Stored
 from tests.support.stores import MemoryStore
 from wf_core.ai import Durability
 
 
 def lookup(order: str) -> str:
     return order
-
-
-def always(text):
-    def convert(reply: str) -> str:
-        return text
-
-    return convert
 
 
 class Brief(AbstractCapability):
@@ -132,7 +124,7 @@ def test_a_streamed_run_is_replayed_and_its_handler_gets_each_event_once():
     assert (events, "FunctionToolCallEvent" in events) == (seen, True)
 
 
-def test_a_loop_over_a_source_is_replayed_when_its_agent_changes_and_only_then(caplog):
+def test_a_loop_over_a_source_gives_the_results_of_its_agent_as_it_is_now(caplog):
     script = Script(lambda messages: messages[0].instructions)
 
     @wf.node
@@ -146,40 +138,16 @@ def test_a_loop_over_a_source_is_replayed_when_its_agent_changes_and_only_then(c
             return (await agent.run(ticket)).output
 
         async def job():
-            return (await wf.foreach(tickets(), handle)).results[0]
+            return (await wf.foreach(tickets(), handle, max_active=2)).results[0]
 
         return job
 
     stored = Stored(MemoryStore())
     stored.run(job_with("kind"))
-    assert (value_of(stored.run(job_with("kind"))), stored.progress.calls_reused) == ("kind", 1)
+    assert (value_of(stored.run(job_with("kind"))), stored.progress.calls_reused) == ("kind", 2)
     assert value_of(stored.run(job_with("brief"))) == "brief"
     assert value_of(stored.run(job_with(lambda: "made"))) == "made"
     assert "changes while this loop runs" not in caplog.text
-
-
-@pytest.mark.parametrize(
-    "options_for",
-    [
-        lambda text: {"capabilities": [Capability(id="tone", instructions=text)]},
-        lambda text: {"toolsets": [FunctionToolset([lookup], id="orders", instructions=text)]},
-        lambda text: {"output_type": TextOutput(always(text))},
-    ],
-)
-def test_each_part_of_an_agent_counts_for_a_loop_over_a_source(options_for):
-    script, stored = Script(lambda messages: messages[0].instructions or "-"), Stored(MemoryStore())
-
-    def job_with(agent):
-        async def handle(_number):
-            return (await agent.run("Go")).output
-
-        async def job():
-            return (await wf.foreach(numbers(1), handle)).results[0]
-
-        return job
-
-    for text in ("kind", "brief"):
-        assert text in value_of(stored.run(job_with(script.agent(**options_for(text)))))
 
 
 def test_deps_that_are_immutable_tell_runs_apart_in_any_order():

@@ -1,10 +1,10 @@
 """What a loop over a source runs again after its code, its values or its source have changed."""
 
 import dataclasses
-import functools
 import io
 import itertools
 import logging
+import queue
 import re
 import string
 from pathlib import Path
@@ -25,7 +25,7 @@ def shout(text):
     return text + SUFFIX
 
 
-def test_ended_items_are_replayed_when_a_version_a_value_or_the_code_changes(stored, monkeypatch):
+def test_ended_items_follow_a_change_to_a_version_a_value_or_the_code(stored, monkeypatch):
     calls = []
 
     def job_with(version, prefix):
@@ -50,7 +50,7 @@ def test_ended_items_are_replayed_when_a_version_a_value_or_the_code_changes(sto
         return job
 
     assert value_of(stored.run(job_with("a", "<"))) == "<a9!"
-    assert (value_of(stored.run(job_with("a", "<"))), stored.progress.calls_reused) == ("<a9!", 1)
+    assert (value_of(stored.run(job_with("a", "<"))), stored.progress.calls_reused) == ("<a9!", 21)
     assert "max_repeats" in stored.run(job_with("b", "<"), max_repeats=0).error
     assert value_of(stored.run(job_with("b", "<"))) == "<b9!"
     assert value_of(stored.run(job_with("b", ">"))) == ">b9!"
@@ -146,47 +146,31 @@ class Tally:
         (lambda: {"a": {"b": {"c": []}}}, lambda it: it["a"]["b"]["c"].append(1)),
         (io.StringIO, lambda it: it.write("x")),
         (itertools.count, next),
+        (queue.Queue, lambda it: it.put(1)),
         (lambda: numpy.zeros(3), lambda it: it.fill(it[0] + 1)),
     ],
 )
-def test_a_change_is_seen_wherever_in_a_variable_it_is(stored, make, change):
+def test_a_change_is_seen_wherever_in_a_variable_it_is(stored, make, change, caplog):
     async def job():
         variable = make()
 
         async def each(_number):
             change(variable)
 
-        await wf.foreach(numbers(10), each)
-        return variable.getvalue() if make is io.StringIO else repr(variable)
+        await wf.foreach(numbers(10), each, max_active=2)
 
-    assert stored.run(job).output == stored.run(job).output
-
-
-def cached(text):
-    return functools.cache(lambda: text)
+    stored.run(job)
+    assert re.search(r"variable\S* changes while this loop runs", caplog.text)
 
 
-@pytest.mark.parametrize(
-    ("make", "use"),
-    [
-        (re.compile, lambda it: it.pattern),
-        (string.Template, lambda it: it.substitute()),
-        (lambda text: SimpleNamespace(rules=[text]), lambda it: it.rules[0]),
-        (lambda text: text.format, lambda it: it()),
-        (cached, lambda it: it()),
-    ],
-)
-def test_a_value_in_an_object_of_a_library_counts_as_code(stored, make, use):
-    def job_with(value):
-        async def each(_number):
-            return use(value)
+def test_a_handlers_own_tally_is_no_change_to_a_variable(stored, caplog):
+    service = Service()
 
-        async def job():
-            return (await wf.foreach(numbers(2), each)).results[0]
+    async def job():
+        await wf.foreach(numbers(10), lambda number: service.work(number), max_active=2)
 
-        return job
-
-    assert [value_of(stored.run(job_with(make(text)))) for text in "ab"] == ["a", "b"]
+    stored.run(job)
+    assert "changes while this loop runs" not in caplog.text
 
 
 class Order(BaseModel):

@@ -164,11 +164,11 @@ def test_an_item_that_waits_holds_back_no_other_and_its_answer_replays_only_what
     assert stored.run(job, answer=[second]).interrupts == [first]
     assert stored.progress.calls_reused == 3  # The source, and the two items.
     assert stored.run(job, answer=[first]).output == all_but(count=40)
-    assert (stored.progress.calls_reused, len(service.calls)) == (2, 40)
+    assert (stored.progress.calls_reused, len(service.calls)) == (41, 40)
     assert values_in("out.jsonl") == list(range(40))
 
 
-def test_a_resume_reads_only_the_parts_that_are_unfinished(monkeypatch):
+def test_with_a_version_a_resume_reads_only_the_parts_that_are_unfinished(monkeypatch):
     monkeypatch.setattr(segments, "FULL_BYTES", 2000)
 
     class Counting(MemoryStore):
@@ -179,7 +179,7 @@ def test_a_resume_reads_only_the_parts_that_are_unfinished(monkeypatch):
             return super().read(name)
 
     async def job():
-        return (await wf.foreach(numbers(200), each, max_active=3)).count
+        return (await wf.foreach(numbers(200), each, max_active=3, version=1)).count
 
     async def each(number):
         if await work(number) == 100:
@@ -195,7 +195,7 @@ def test_a_resume_reads_only_the_parts_that_are_unfinished(monkeypatch):
 @pytest.mark.parametrize("key", [None, "."])
 def test_a_retry_or_a_restart_runs_only_its_items(stored, key):
     service = Service(down={2, 13})
-    job = job_of(service.work, key=key)
+    job = job_of(service.work, key=key, version=1)
     assert (stored.run(job).output, stored.listed_failures()) == (all_but(2, 13), [2, 13])
     assert (stored.run(job).output, stored.listed_failures(1)) == (all_but(2, 13), [13])
     (cause,) = stored.stored.summary().causes.values()
@@ -266,7 +266,7 @@ def test_inner_loops_list_and_retry_their_failures(stored):
         return done.count
 
     async def job():
-        return (await wf.foreach(numbers(7), each, max_active=2)).results
+        return (await wf.foreach(numbers(7), each, max_active=2, version=1)).results
 
     assert (value_of(stored.run(job)), stored.listed_failures()) == ([6] * 5 + [5, 6], [1])
     assert (stored.run(job).error, stored.progress.failures) == (None, 1)

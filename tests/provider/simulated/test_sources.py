@@ -33,7 +33,7 @@ def test_questions_actions_and_the_lists_work_on_a_loop_over_a_file(airflow, pat
     assert (listed(q="row 111"), len(listed(status="completed"))) == (["111"], 17)
     run.answer(run.questions()).raise_for_status()
     assert run.succeed().output() == {"count": 18, "failed": 2}
-    assert run.output(key="wf_run")["calls_reused"] == 1
+    assert run.output(key="wf_run")["calls_reused"] == 20
 
     run.order(refuse=[])
     run.post("/retry-failed").raise_for_status()
