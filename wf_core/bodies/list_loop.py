@@ -134,11 +134,15 @@ class InnerLoop(ListLoop):
     async def _count_items(self) -> int:
         source = self._source
         stored = await source.read(self.body) if isinstance(source, Source) else source.items
-        self._codec = stored.codec
+        self._stored, self._codec = stored, stored.codec
+        return stored.count
+
+    async def _effect(self, frame: Frame) -> ForEach:
+        stored = await self.corrected(self._source, self._stored)
         for number in range(len(stored.parts)):
             part = await self.body.host.on_thread(functools.partial(stored.read, number))
             self._items += part.items
-        return len(self._items)
+        return await super()._effect(frame)
 
     def _as_json(self) -> tuple[list[Any], Hidden]:
         values = [item.as_json() for item in self._items]

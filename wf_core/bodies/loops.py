@@ -13,6 +13,7 @@ from typing import Any, Final
 from wf_core.bodies.awaits import Await
 from wf_core.bodies.body import Body
 from wf_core.bodies.branches import Branch
+from wf_core.bodies.corrections import with_corrected_rows
 from wf_core.bodies.hiding import Hiding
 from wf_core.bodies.item_results import trace_result
 from wf_core.bodies.loop_result import LoopResult
@@ -20,7 +21,8 @@ from wf_core.bodies.output import LoopOutput
 from wf_core.bodies.replaced_loops import id_of_loop
 from wf_core.bodies.running import require_awaitable, run_body, start_task
 from wf_core.bodies.scope import Line, at_line
-from wf_core.bodies.stored_items import Codec, StoredItem
+from wf_core.bodies.sources import Source
+from wf_core.bodies.stored_items import Codec, StoredItem, StoredItems
 from wf_core.bodies.undoing import UndoLog
 from wf_core.compiler.plan import ForeachStep, Link
 from wf_core.data.files import same_for_one_place
@@ -166,6 +168,16 @@ class BodyLoop(Await):
             if host.folders.setdefault(same_for_one_place(plan.into), self.key) != self.key:
                 raise RuleError("another loop of this run has the same into. Give each its own.")
             self.output = LoopOutput(host, plan.into, plan.table, plan.codec, self.id, self.line)
+
+    async def corrected(
+        self, source: object, items: StoredItems, is_clean: Callable[[int], bool] = lambda _: False
+    ) -> StoredItems:
+        """A retry takes the bad rows of `wf.read` from its files again."""
+        if not isinstance(source, Source) or not source.codec.of_rows:
+            return items
+        return await with_corrected_rows(
+            source, items, self.step.key, self.key, self.line, is_clean
+        )
 
     @property
     def items_replaying(self) -> int:

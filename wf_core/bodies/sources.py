@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator
 from contextlib import AsyncExitStack, ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MethodType
 from typing import Any, Final, NoReturn
 
@@ -30,7 +30,7 @@ from wf_core.data.files import MAX_ROW_BYTES
 from wf_core.errors import PermanentError, RuleError
 from wf_core.handlers.callees import Callee
 from wf_core.journal.keys import digest_of
-from wf_core.journal.records import NamedBlob, Restarted
+from wf_core.journal.records import LoopFact, NamedBlob, Restarted
 from wf_core.values import Json, encode, pack
 
 SOURCE_BLOB: Final = "source "
@@ -71,6 +71,18 @@ class Source:
         salt = digest_of(context.journal.salts.get(self._key, b""))
         context.record(Restarted([self._key], salt))
 
+    def rows_in_files(self) -> Iterator[StoredItem]:
+        """For `wf.read`: the rows as its files have them now. This blocks."""
+        for index, row in enumerate(self.function(**self.kwargs)):
+            yield _stored_row(index, *row)
+
+    def replace_parts(self, items: StoredItems, parts: dict[int, PartRef]) -> StoredItems:
+        refs = [parts.get(number, part) for number, part in enumerate(items.parts)]
+        replaced = StoredItems(items.archive, refs, items.codec)
+        if self._items is items:
+            self._items = replaced
+        return replaced
+
     async def _call(self, body: Body) -> StoredItems:
         step = step_of(body.steps, self.callee, is_threaded=not self.is_async)
         is_method = isinstance(self.function, MethodType)
@@ -81,7 +93,8 @@ class Source:
         listed = await call.start(self.args, self.kwargs)
         self._key, parts, start = call.key, [], 0
         for number, (count, digest) in enumerate(listed["parts"]):
-            parts.append(PartRef(_blob_name(call.key, number), digest, count, start))
+            part = PartRef(_blob_name(call.key, number), digest, count, start)
+            parts.append(_as_corrected(part, body.host.context.journal.facts))
             start += count
         return StoredItems(body.host.options.archive, parts, self.codec)
 
@@ -95,6 +108,26 @@ class Source:
 
 def _blob_name(call_key: str, number: int) -> str:
     return f"{SOURCE_BLOB}{digest_of(call_key.encode())}.{number}"
+
+
+def fact_of_correction(part: PartRef) -> LoopFact:
+    """A corrected part's name is `name+digest+digest`: the first as it was read, and its own."""
+    return LoopFact(f"corrected {part.name.rpartition('+')[0]}", part.digest)
+
+
+def _as_corrected(part: PartRef, facts: dict[str, str]) -> PartRef:
+    as_read = f"{part.name}+{part.digest}"
+    digest = facts.get(f"corrected {as_read}")
+    return part if digest is None else replace(part, name=f"{as_read}+{digest}", digest=digest)
+
+
+def _stored_row(index: int, origin: str, values: Json, problem: str | None) -> StoredItem:
+    """A row is checked by its model when its item starts, so a retry can use a fixed model."""
+    try:
+        output = store_result(None, values)
+    except RuleError as error:
+        output, problem = {VALUE: {}}, f"row{str(error).removeprefix('result')}"
+    return StoredItem(index, Raw(pack(output)), origin, problem)
 
 
 class _SourceCall(BodyCall):
@@ -145,7 +178,7 @@ class _Reading:
 
     def _add(self, given: Any) -> bool:
         """Says whether the part is full."""
-        item = self._stored_row(*given) if self._call.codec.of_rows else self._stored(given)
+        item = _stored_row(self._count, *given) if self._call.codec.of_rows else self._stored(given)
         if len(item.output) > MAX_ROW_BYTES:
             raise PermanentError(
                 f"{item.origin or f'item {item.index}'} is over {MAX_ROW_BYTES // 10**6} MB. Put "
@@ -161,14 +194,6 @@ class _Reading:
             return self._call.codec.store(self._count, value, Hiding(self._body.hiding))
         except RuleError as error:
             raise PermanentError(f"item {self._count} cannot be stored: {error}") from None
-
-    def _stored_row(self, origin: str, values: Json, problem: str | None) -> StoredItem:
-        """A row is checked by its model when its item starts, so a retry can use a fixed model."""
-        try:
-            output = store_result(None, values)
-        except RuleError as error:
-            output, problem = {VALUE: {}}, f"row{str(error).removeprefix('result')}"
-        return StoredItem(self._count, Raw(pack(output)), origin, problem)
 
     def _end_part(self) -> None:
         if self._call.attempt is not self or not self._call.is_wanted():

@@ -22,7 +22,7 @@ from wf_core.values.hints import Hint
 PART_ITEMS: Final = 2000
 PART_BYTES: Final = 8_000_000
 
-_ROW_IS_KEPT: Final = " The run keeps the row as it was read, so only a new run sees a correction."
+_RETRY_READS_ROW: Final = " A retry of the failed items takes this row from the file again."
 
 
 class StoredItem(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -90,6 +90,8 @@ class Codec:
     def __init__(self, hint: Hint | None, *, of_rows: bool = False) -> None:
         self.hint = hint
         self.of_rows = of_rows
+        # Why the last retry has not taken some bad rows from the files again.
+        self.why_kept = ""
         self.marked = () if hint is None else hidden_by_schema(hint.schema)
 
     def store(self, index: int, value: Any, hiding: Hiding) -> StoredItem:
@@ -114,7 +116,10 @@ class Codec:
         if not self.of_rows:
             return restore_result(self.hint, unpack(item.output))
         row = restore_result(None, unpack(item.output))
-        return restore_row(row, self.hint, item.origin, item.problem, _ROW_IS_KEPT)
+        note = (
+            f" The retry has kept bad rows: {self.why_kept}" if self.why_kept else _RETRY_READS_ROW
+        )
+        return restore_row(row, self.hint, item.origin, item.problem, note)
 
     def hidden_of(self, item: StoredItem) -> Hidden:
         return item.hidden + self.marked if self.marked else item.hidden

@@ -68,7 +68,7 @@ class StoredLoop(BodyLoop):
         return self._items.count
 
     async def _effect(self, frame: Frame) -> ForEachFed:
-        context, items = self.body.host.context, self._items
+        context = self.body.host.context
         self._require_other_folder()
         self.body.host.replaced_loops.note_begun(self.key)
         fact = fact_of_loop(self.id, self.key)
@@ -77,6 +77,7 @@ class StoredLoop(BodyLoop):
             await self._watch_for_repeats()
         if self._is_sharded and _SHARDED + self.id not in context.journal.facts:
             context.record(LoopFact(_SHARDED + self.id, ""))
+        self._items = items = await self.corrected(self._source, self._items, self._is_clean)
         keys = ItemKeys(items, self.step.key)
         await self._check_keys(keys)
         restarts = await self._restarts_by_part(keys)
@@ -148,6 +149,11 @@ class StoredLoop(BodyLoop):
         for label in sorted(new):
             host.context.record(LoopFact(prefix + label, str(found.get(label, ""))))
         return {label: int(facts[prefix + label]) for label in labels if facts[prefix + label]}
+
+    def _is_clean(self, number: int) -> bool:
+        """Whether all the items of a part have succeeded."""
+        saved = self.body.host.context.journal.saved_parts.get(f"{self.id}.{number}")
+        return saved is not None and saved.succeeded == self._items.parts[number].count
 
     def _log_resume(self) -> None:
         ended = Counter[str]()
