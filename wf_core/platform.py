@@ -16,7 +16,7 @@ from wf_core.compiler.plan import Plan, escape
 from wf_core.compiler.redaction import without
 from wf_core.data.files import FileError, open_url, url_opener, without_password
 from wf_core.data.spreadsheet import as_cell
-from wf_core.database.commands import cache_command, remove_expired
+from wf_core.database.commands import cache_command, keep_results, remove_expired
 from wf_core.database.settings import DatabaseSettings
 from wf_core.database.upkeep import Selection
 from wf_core.errors import (
@@ -31,6 +31,7 @@ from wf_core.errors import (
 from wf_core.errors.reading import requested_wait
 from wf_core.handlers.discovery import handlers_in
 from wf_core.handlers.marks import Reducers, Registry
+from wf_core.journal.edits import CacheEdit
 from wf_core.journal.progress import FailedItem, HandlerSpending, Progress
 from wf_core.journal.records import RETRY_FAILED, ROOT, Answered, Forgot, Restarted
 from wf_core.journal.trace import LIST_CHANGED, Row, moment
@@ -93,6 +94,7 @@ __all__ = [
     "Answered",
     "AsyncDriver",
     "Bucket",
+    "CacheEdit",
     "Call",
     "DamagedError",
     "DatabaseError",
@@ -171,6 +173,7 @@ __all__ = [
     "handlers_in",
     "hidden_by_schema",
     "is_near_miss",
+    "keep_results",
     "look_up",
     "moment",
     "obstacle_to_sharding",

@@ -140,9 +140,12 @@ def restart(session: Session, args: Namespace) -> str:
 @_command
 def start_over(session: Session, args: Namespace) -> str:
     cost = estimates.cost_to_start_over(session, _address(args)).detail
-    return (
-        cost if args.dry_run else f"{actions.start_over(session, _address(args), _user())} {cost}"
-    )
+    if args.use_cache:
+        cost += " What the cache has is not paid for."
+    if args.dry_run:
+        return cost
+    done = actions.start_over(session, _address(args), _user(), uses_cache=args.use_cache)
+    return f"{done} {cost}"
 
 
 @_command

@@ -42,7 +42,12 @@ def get_commands() -> list[compat.GroupCommand]:
             ),
             estimate,
         ),
-        "start-over": ("Discard a run, and pay for all its calls again", *task, estimate),
+        "start-over": (
+            "Discard a run, and pay for all its calls again",
+            *task,
+            estimate,
+            arg(("--use-cache",), action="store_true", help="Do not pay for what the cache has"),
+        ),
         "run-all": ("Go on with all items, after a sample", *task),
         "max-cost": (
             "Raise max_cost for a run that it has stopped, and go on",

@@ -57,6 +57,10 @@ class GivenMaxCost(BaseModel):
     max_cost: float = Field(gt=0, allow_inf_nan=False, strict=True)
 
 
+class HowToStartOver(BaseModel):
+    use_cache: bool = Field(False, strict=True)
+
+
 class ItemsToEstimate(BaseModel):
     items: list[str] = Field([], max_length=1000, description="With none, it is a start over.")
 
@@ -200,10 +204,28 @@ def post_restart_items(task: Task, body: Body, user: User) -> Response:
         )
 
 
-@router.post("/start-over", dependencies=needs(access.EDIT_RUN))
-def post_start_over(task: Task, _body: Body, user: User) -> Response:
+@router.post(
+    "/start-over", dependencies=needs(access.EDIT_RUN), openapi_extra=_takes(HowToStartOver)
+)
+def post_start_over(task: Task, body: Body, user: User) -> Response:
+    uses_cache = bool(body) and access.parse_body(body, HowToStartOver).use_cache
     with transaction() as session:
-        return json_response({"detail": actions.start_over(session, task, user.get_name())})
+        detail = actions.start_over(session, task, user.get_name(), uses_cache=uses_cache)
+        return json_response({"detail": detail})
+
+
+@router.post("/keep-results", dependencies=needs(access.EDIT_RUN))
+def post_keep_results(task: Task, _body: Body, user: User) -> Response:
+    with transaction() as session:
+        detail = actions.decide_on_edits(session, task, user.get_name(), keeps=True)
+        return json_response({"detail": detail})
+
+
+@router.post("/pay-again", dependencies=needs(access.EDIT_RUN))
+def post_pay_again(task: Task, _body: Body, user: User) -> Response:
+    with transaction() as session:
+        detail = actions.decide_on_edits(session, task, user.get_name(), keeps=False)
+        return json_response({"detail": detail})
 
 
 @router.post(

@@ -138,6 +138,7 @@ def _overview(run: TaskRun, asking: RunQuestions | None, user: compat.BaseUser) 
         "drafts": {"answered": sum(n for n, _ in drafts), "changed": sum(n for _, n in drafts)},
         "spending": sorted(summary.spending.items(), key=lambda pair: -pair[1].cost),
         "earlier_cost": run.earlier_cost(),
+        "edits": run.edits(),
         "is_at_max_cost": run.is_stopped_by_max_cost(),
         "pool": pool_use(run.session, run.record.settings.pool)
         if is_pooled(run.record.settings.pool)

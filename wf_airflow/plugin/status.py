@@ -18,6 +18,8 @@ _ACTIONS: Final = {
     "restart_items": "restarts the chosen items",
     "start_over": "starts the run over",
     "run_all": "runs all the items",
+    "keep_results": "goes on with the old results",
+    "pay_again": "goes on, and pays for new results",
     "max_cost": "goes on with the higher max_cost",
 }
 

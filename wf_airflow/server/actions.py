@@ -46,14 +46,16 @@ def restart_items(session: Session, address: Address, items: Sequence[str], user
     return f"The chosen items of {run.address} will start again: {len(frames):,} in all."
 
 
-def start_over(session: Session, address: Address, user: str) -> str:
+def start_over(session: Session, address: Address, user: str, *, uses_cache: bool) -> str:
     """Have the run discarded, and a new one started.
 
     It begins at the task that began the run. A damaged run can be started over too.
     """
     address = first_task(session, address)
-    _clear_with(session, [address], PendingAction(uuid.uuid4().hex, "start_over"), user)
-    return f"{address} will start over, and pay for its calls again."
+    pending = PendingAction(uuid.uuid4().hex, "start_over", uses_cache=uses_cache)
+    _clear_with(session, [address], pending, user)
+    calls = "the calls that the cache does not have" if uses_cache else "its calls again"
+    return f"{address} will start over, and pay for {calls}."
 
 
 def run_all(session: Session, address: Address, user: str) -> str:
@@ -72,12 +74,33 @@ def raise_max_cost(session: Session, address: Address, max_cost: float, user: st
     least = max(run.record.settings.max_cost or 0, run.head.progress.cost)
     if not least < max_cost < math.inf:
         raise RefusedError(422, f"The run could not go on. Give a max_cost above {amount(least)}.")
-    # Shards take their shares from the plan task, so all of them go on.
-    first = require_run(session, first_task(session, address))
-    chosen = first.address if first.record.shared.shards else run.address
+    chosen = _with_all_shards(session, run)
     pending = PendingAction(uuid.uuid4().hex, "max_cost", max_cost=max_cost)
     _clear_with(session, [chosen], pending, user)
     return f"{chosen} will go on, until it has spent {amount(max_cost)} in all."
+
+
+def decide_on_edits(session: Session, address: Address, user: str, *, keeps: bool) -> str:
+    """Let a run go on that an edited, cached handler has stopped. It `keeps` results, or pays."""
+    run = current_run(session, address)
+    edits = [edit for edit in run.edits() if edit.can_keep or not keeps]
+    if not edits:
+        cause = "has not been stopped by the edit of a cached handler"
+        if run.edits():
+            cause = "cannot keep its old results, as they cannot be matched to its calls"
+        raise RefusedError(409, f"{run.address} {cause}.")
+    chosen, codes = _with_all_shards(session, run), [edit.code for edit in edits] if keeps else []
+    pending = PendingAction(uuid.uuid4().hex, "keep_results" if keeps else "pay_again", codes=codes)
+    _clear_with(session, [chosen], pending, user)
+    handlers = ", ".join(dict.fromkeys(f'"{edit.handler}"' for edit in edits))
+    what = "keep the old results" if keeps else "pay for new results"
+    return f"{chosen} will go on, and {what} of {handlers}. So will later runs of this code."
+
+
+def _with_all_shards(session: Session, run: TaskRun) -> Address:
+    """The task to clear so that a stopped run goes on. Shards take decisions from the plan task."""
+    first = require_run(session, first_task(session, run.address))
+    return first.address if first.record.shared.shards else run.address
 
 
 def first_task(session: Session, address: Address) -> Address:

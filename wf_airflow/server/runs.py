@@ -19,6 +19,7 @@ from wf_airflow.state.location import Location
 from wf_airflow.state.record import RUN_XCOM, SEE_SOURCE, TaskRecord
 from wf_core import RunStore
 from wf_core.platform import (
+    CacheEdit,
     Head,
     RetryingStore,
     RunStores,
@@ -76,6 +77,10 @@ class TaskRun:
     def is_stopped_by_max_cost(self) -> bool:
         heads = (self.head, *self.upstream_heads())
         return any(head.stopped_by == StopReason.MAX_COST for head in heads)
+
+    def edits(self) -> list[CacheEdit]:
+        """The edits of cached handlers that have stopped it, or one of its shards."""
+        return [edit for head in (self.head, *self.upstream_heads()) for edit in head.edits]
 
     def successor(self) -> TaskRun | None:
         """The same run in the sensor or merge task, once that has taken it over."""

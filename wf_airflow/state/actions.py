@@ -16,9 +16,22 @@ class PendingAction(Struct):
     """What a person has asked for. It is stored before the task is cleared, for its next try."""
 
     id: str
-    action: Literal["retry_failed", "restart_items", "start_over", "resume", "run_all", "max_cost"]
+    action: Literal[
+        "retry_failed",
+        "restart_items",
+        "start_over",
+        "resume",
+        "run_all",
+        "max_cost",
+        "keep_results",
+        "pay_again",
+    ]
     frames: list[str] = []
     max_cost: float | None = None
+    # For a start over.
+    uses_cache: bool = False
+    # The edited code of the cached handlers whose old results are to be kept.
+    codes: list[str] = []
 
 
 def read_actions(state: RunStore) -> list[PendingAction]:

@@ -76,7 +76,7 @@ class SharedState(Struct):
     # What people have decided for this run: to go on after its sample, and a higher `max_cost`.
     runs_all: bool = False
     raised_max_cost: float | None = None
-    # Whether it was started over, so that it bypasses the cache.
+    # Whether it was started over without the cache, and so bypasses it.
     is_started_over: bool = False
     # How much of its own cost has been sent to the counter `wf.cost_micros`.
     cost_counted: float = 0.0

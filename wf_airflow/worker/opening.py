@@ -27,7 +27,7 @@ class OpenedRun:
     run: StoredRun
     shared: SharedState
     decision: Decision
-    has_actions: bool
+    actions: list[PendingAction]
     # Whether this is the same try as last time, after a deferral or between a sensor's pokes.
     is_wake: bool = False
 
@@ -58,14 +58,15 @@ def open_run(
             run_id = run.head.run_id
         if decision.reason:
             log.info("Starting a new run: %s.", decision.reason)
-        is_started_over = any(pending.action == "start_over" for pending in actions)
+        start_overs = [pending for pending in actions if pending.action == "start_over"]
+        is_started_over = bool(start_overs) and not start_overs[-1].uses_cache
         shared = SharedState(role.shards, actions_done=done, is_started_over=is_started_over)
         if upstream is not None:
             shared.notified_until = TaskRecord.of(upstream).shared.notified_until
         new_run = stores.own.replacing_run(job.plan.workflow.name, run_id)
         if facts.is_from_deleted_dag_run:
             new_run.head.earlier_cost = 0.0
-        return OpenedRun(new_run, shared, decision, bool(actions))
+        return OpenedRun(new_run, shared, decision, actions)
 
     record = TaskRecord.of(run.head)
     if decision.verdict is Verdict.REFUSE_CHANGED_STORE:
@@ -77,7 +78,7 @@ def open_run(
     for pending in actions:
         shared.runs_all |= pending.action == "run_all"
         shared.raised_max_cost = pending.max_cost or shared.raised_max_cost
-    return OpenedRun(run, shared, decision, bool(actions), record.settings.ti_id == str(ti.id))
+    return OpenedRun(run, shared, decision, actions, record.settings.ti_id == str(ti.id))
 
 
 def _facts_of(

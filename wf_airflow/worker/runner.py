@@ -42,6 +42,7 @@ from wf_core.platform import (
     checked_input,
     decode,
     digest_of_job,
+    keep_results,
     run_on_own_loop,
 )
 
@@ -86,7 +87,7 @@ class TaskRunner:
         session = self._open_session(workflow_input)
         outcome.publish(RunStatus.RUNNING)
         answers = self._drive(session, workflow_input)
-        if self._opened.has_actions:
+        if self._opened.actions:
             write_actions(self._stores.state, [])
         result = outcome.conclude(session, answers)
         if self._spending.sample() and session.monitor.status == RunStatus.COMPLETED:
@@ -147,9 +148,13 @@ class TaskRunner:
     def _open_session(self, workflow_input: Json) -> Session:
         job, role, head = self._job, self._role, self._run.head
         head.platform = head.platform or self._record.as_json()
-        # A Clear with the very workflow and input that `max_repeats` stopped agrees to pay.
-        stopped = self._record.shared.job_stopped_for_repeats
-        may_repeat = stopped is not None and stopped == digest_of_job(job.plan, workflow_input)
+        self._keep_results()
+        agrees = self._agrees_to_pay(workflow_input)
+        # That is for the edits of cached handlers that the stop has named, or else for all repeats.
+        paid_codes = [edit.code for edit in head.edits] if agrees else []
+        may_repeat = agrees and not paid_codes
+        if paid_codes:
+            self._record.shared.job_stopped_for_repeats = None
         label = f"try {self._ti.try_number}"
         options = SessionOptions(
             limits=self._limits(),
@@ -163,6 +168,8 @@ class TaskRunner:
             database=database_settings(),
             cache_scope=self._ti.dag_id,
             refresh_cache=self._spending.refreshes_cache(),
+            paid_codes=paid_codes,
+            secret_words=self._stores.privacy.secret_words,
             max_repeats=None if may_repeat else int(job.max_repeats),
             replays_only=role.unfinished is not None,
         )
@@ -175,6 +182,20 @@ class TaskRunner:
             resets=self._opened.decision.resets,
             answers=self._inbox.read_new(),
         )
+
+    def _keep_results(self) -> None:
+        codes = [code for pending in self._opened.actions for code in pending.codes]
+        if codes:
+            keep_results(database_settings(), codes)
+            self._record.shared.job_stopped_for_repeats = None
+
+    def _agrees_to_pay(self, workflow_input: Json) -> bool:
+        """A Clear with the very workflow and input that `max_repeats` has stopped does too."""
+        stopped = self._record.shared.job_stopped_for_repeats
+        if stopped is None:
+            return False
+        is_asked = any(pending.action == "pay_again" for pending in self._opened.actions)
+        return is_asked or stopped == digest_of_job(self._job.plan, workflow_input)
 
     def _limits(self) -> RunLimits:
         limits = self._job.limits(self._record.settings.budget)

@@ -13,6 +13,7 @@ from wf_airflow import WorkflowResumeSensor, sharded_workflow
 
 DAY = timedelta(days=1)
 PROMPT = "Label this."
+STYLE = "old"
 
 
 @wf.node(cache=DAY)
@@ -48,6 +49,32 @@ def alone(dag_id, **options):
         operator(nightly, handlers=[], **options)
     return dag
 
+
+@wf.node(cache=DAY)
+async def describe(value: int) -> str:
+    await probe_work({"value": value}, wf.context())
+    return STYLE
+
+
+@wf.workflow
+async def described(items: list[int]):
+    globals()["STYLE"] = orders().get("style", "old")  # As an edit to this file would.
+    return (await wf.foreach(items, describe, max_active=1)).results
+
+
+with DAG("edited"):
+    operator(described, handlers=[], max_repeats=1)
+
+with DAG("edited_shards"):
+    sharded_workflow(
+        group_id="big",
+        workflow=described,
+        workflow_input=items,
+        foreach="describe",
+        shards=2,
+        store=FILES,
+        max_repeats=0,
+    )
 
 cached = alone("cached")
 cached_too = alone("cached_too")

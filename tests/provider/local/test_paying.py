@@ -74,3 +74,25 @@ def test_a_sample_is_run_in_full_its_cap_is_raised_and_actions_say_their_cost(ai
         tab.get_by_role("button", name="Start over").click()
         expect(tab.get_by_role("dialog")).to_contain_text("This will cost about 4,")
         visitor.photograph("start-over")
+
+
+def test_the_tab_offers_to_keep_the_old_results_after_an_edit(airflow, browser):
+    Run(airflow, "edited", count=4).succeed()
+    run = Run(airflow, "edited", count=4, style="new")
+    assert run.wait() == "failed"
+    with Visitor(browser, airflow) as visitor:
+        tab = visitor.open_tab(run)
+        expect(tab.get_by_role("button", name="Pay for new results")).to_be_visible()
+        visitor.photograph("edited")
+        tab.get_by_role("button", name="Keep the old results").click()
+        expect(tab.get_by_label("Use the cache")).to_be_hidden()
+        tab.get_by_role("button", name="Confirm").click()
+        expect(tab.locator("header .badge")).to_have_text("completed", timeout=60_000)
+        assert run.succeed().output() == {"value": ["new", "old", "old", "old"]}
+
+        tab.get_by_role("button", name="Start over").click()
+        tab.get_by_label("Use the cache").check()
+        visitor.photograph("start-over-with-cache")
+        tab.get_by_role("button", name="Confirm").click()
+        expect(tab.get_by_role("status")).to_contain_text("that the cache does not have")
+        assert (run.succeed().ti()["try_number"], len(run.calls())) == (3, 1)

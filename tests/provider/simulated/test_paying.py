@@ -9,10 +9,12 @@ from unittest import mock
 import pytest
 from airflow.models.log import Log
 from airflow.sdk import Connection
+from cryptography.fernet import Fernet
 from sqlalchemy import select
 
 from tests.support.paying import sql
 from tests.support.simulated import Run
+from wf_airflow import compat
 from wf_airflow.options.database import database_settings
 from wf_airflow.server.database import transaction
 from wf_core.errors import DatabaseError
@@ -67,6 +69,103 @@ def test_restart_and_start_over_say_their_cost_and_bypass_the_cache_but_a_clear_
     head = run.get().json()
     assert (head["cost"], head["earlier_cost"]) == (0, 1 + 1.5)
     assert "Spent before this run 2.5 outside max_cost" in tab(run)
+
+
+def test_start_over_can_keep_using_the_cache(airflow):
+    run = Run(airflow, "cached").succeed()
+    assert (
+        "the calls that the cache does not have" in run.command("start-over", "--use-cache").stdout
+    )
+    assert values(run.succeed(), **{"try": 2}) == []
+    run.post("/start-over", {"use_cache": True}).raise_for_status()
+    assert values(run.succeed(), **{"try": 3}) == []
+    assert run.post("/start-over", {"use_cache": "yes"}).status_code == 422
+
+
+def stopped_by_edit(airflow, style="new", **orders):
+    run = Run(airflow, "edited", count=4, style=style, **orders)
+    assert run.wait() == "failed"
+    assert (
+        'the cached handler "describe" has changed: the constant STYLE' in run.get().json()["error"]
+    )
+    return run
+
+
+@pytest.mark.parametrize("how", ["tab", "command"])
+def test_the_old_results_can_be_kept_after_an_edit(airflow, how):
+    first = Run(airflow, "edited", count=8).succeed()
+    assert first.post("/keep-results", {}).status_code == 409
+    run = stopped_by_edit(airflow)
+    assert "Keep the old results Pay for new results" in tab(run)
+    assert run.post("/keep-results", {}, user="viewer").status_code == 403
+    if how == "tab":
+        run.post("/keep-results", {}).raise_for_status()
+    else:
+        assert "keeps its old results" in airflow.cli("wf", "cache", "--keep").stdout
+        run.clear()
+    assert run.succeed().output() == {"value": ["new"] + ["old"] * 3}
+    assert "Keep the old results" not in tab(run)
+    assert Run(airflow, "edited", count=8, style="new").succeed().calls() == []
+
+
+@pytest.mark.parametrize("how", ["tab", "clear"])
+def test_an_agreement_to_pay_is_for_the_edit_that_the_stop_has_named(airflow, how):
+    Run(airflow, "edited", count=8).succeed()
+    run = stopped_by_edit(airflow)
+    if how == "tab":
+        run.post("/pay-again", {}).raise_for_status()
+    else:
+        run.clear()
+    assert run.succeed().output() == {"value": ["new"] * 4}
+    assert Run(airflow, "edited", count=8, style="new").succeed().output() == {"value": ["new"] * 8}
+
+    run = stopped_by_edit(airflow, "newer")
+    run.order(style="newest")
+    assert run.clear().wait() == "failed"
+
+
+@pytest.mark.parametrize(("route", "style"), [("/keep-results", "old"), ("/pay-again", "new")])
+def test_a_decision_on_an_edit_lets_all_shards_go_on(airflow, route, style):
+    Run(airflow, "edited_shards", count=4).succeed()
+    run = Run(airflow, "edited_shards", count=4, style="new")
+    assert run.wait() == "failed"
+    run.post(route, {}, task="big.merge").raise_for_status()
+    assert run.succeed().output("big.merge") == {"value": [style] * 4}
+
+
+def test_keys_depend_on_a_secret_that_outlasts_the_fernet_key(airflow, database, monkeypatch):
+    def night(*keys):
+        monkeypatch.setenv("AIRFLOW__CORE__FERNET_KEY", ",".join(keys))
+        compat.get_fernet.cache_clear()
+        return Run(airflow, "edited", count=len(nights) + 1)
+
+    def stored_keys():
+        return set(sql(database, 'SELECT key, "call", code FROM wf_cache')[0])
+
+    old, new, lost = (Fernet.generate_key().decode() for _ in range(3))
+    nights = []
+    try:
+        for keys in ([""], [old], [new, old]):
+            nights.append(night(*keys).succeed())
+        assert [len(run.calls()) for run in nights] == [1, 1, 1]
+        sql(
+            database,
+            "DELETE FROM wf_cache WHERE created_at < (SELECT max(created_at) FROM wf_cache)",
+        )
+        assert sorted(call["value"] for call in night(new).succeed().calls()) == [0, 1, 3]
+
+        run = night(lost)
+        assert (run.wait(), run.calls()) == ("failed", [])
+        assert "was encrypted with another key" in run.log()
+        nights, seen = [], []
+        for key in (lost, new):
+            airflow.cli("wf", "cache", "--remove", "--scope", "edited")
+            night(key).succeed()
+            seen.append(stored_keys())
+        assert seen[0].isdisjoint(seen[1])
+    finally:
+        monkeypatch.undo()
+        compat.get_fernet.cache_clear()
 
 
 def test_the_counter_gets_each_cost_once_over_wakes_and_shards(airflow):

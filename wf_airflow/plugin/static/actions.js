@@ -22,8 +22,12 @@ export async function act({ dataset }) {
   if ("items" in dataset && !items.length) throw new Error("Tick the items to restart first.");
   const body = "items" in dataset || "item" in dataset ? { items } : {};
   const cost = dataset.estimate ? ` ${(await post(dataset.estimate, body)).detail}` : "";
+  const useCache = /** @type {HTMLInputElement} */ (one("#use-cache"));
+  useCache.checked = false;
+  one("#cache-choice").hidden = !("offersCache" in dataset);
   if (await confirmed(dataset.confirm + cost)) {
-    reloadSaying((await post(dataset.post ?? "", body)).detail);
+    const chosen = useCache.checked ? { use_cache: true } : body;
+    reloadSaying((await post(dataset.post ?? "", chosen)).detail);
   }
 }
 
