@@ -24,15 +24,19 @@ def sources(scale: float, _rounds: int) -> Iterator[Row]:
     few, many = int(100_000 * scale), int(1_000_000 * scale)
     with _job(few) as folder:
         small = _run(folder)
-    with _job(many) as folder:
-        killed = _run(folder, kill_at=many * 95 // 100)
-        resumed = _run(folder)
-    peak = max(run["end"]["megabytes"] for run in (killed, resumed))
+    peak = 0.0
+    for version, how, end_target in (("1", "with version=", 0.1), ("", "with the replay", None)):
+        with _job(many) as folder:
+            killed = _run(folder, version=version, kill_at=many * 95 // 100)
+            resumed = _run(folder, version=version)
+        peak = max(peak, *(run["end"]["megabytes"] for run in (killed, resumed)))
+        spent = killed["end"]["at"] - killed["launch"]
+        for event, target in (("first call", 0.05), ("end", end_target)):
+            work = f"the {event} after a kill at 95% of {many:,}, {how}"
+            delay = resumed[event]["at"] - resumed["launch"]
+            yield Row(work, "s", delay, "spent before", spent, "within", target)
     figures = peak, f"at {few:,}", small["end"]["megabytes"]
     yield Row(f"peak memory, {many:,} items of a source", "MB", *figures, "within", 1.3)
-    delay = resumed["first call"]["at"] - resumed["launch"]
-    figures = delay, "spent before", killed["end"]["at"] - killed["launch"]
-    yield Row(f"the first call after a kill at 95% of {many:,}", "s", *figures, "within", 0.05)
 
 
 def ten_million(scale: float, _rounds: int) -> Iterator[Row]:
@@ -70,12 +74,12 @@ def _job(count: int) -> Iterator[Path]:
             raise RuntimeError("The output is wrong.")
 
 
-def _run(folder: Path, key: str = "", kill_at: int = -1) -> dict[str, Any]:
+def _run(folder: Path, key: str = "", version: str = "", kill_at: int = -1) -> dict[str, Any]:
     """The measures of one process, by their event."""
     (folder / "measures").write_text("")
     launch = time.time()
     program = [sys.executable, "-m", "benchmarks.contenders.from_files"]
-    status = subprocess.run([*program, folder, key, str(kill_at)], check=False).returncode
+    status = subprocess.run([*program, folder, key, version, str(kill_at)], check=False).returncode
     if status != (0 if kill_at < 0 else -signal.SIGKILL):
         raise RuntimeError(f"The run ended with the status {status}.")
     lines = map(json.loads, (folder / "measures").read_text().splitlines())

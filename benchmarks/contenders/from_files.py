@@ -1,4 +1,4 @@
-"""One stored run from Parquet to Parquet, as a program: `FOLDER KEY KILL_AT`.
+"""One stored run from Parquet to Parquet, as a program: `FOLDER KEY VERSION KILL_AT`.
 
 It adds a line to `FOLDER/measures` at its first call, and one at its end or before its kill.
 """
@@ -36,8 +36,9 @@ def note(folder: Path, event: str) -> None:
         print(json.dumps({"event": event, "at": time.time(), "megabytes": megabytes}), file=file)
 
 
-def main(folder: Path, key: str, kill_at: int) -> None:
-    is_first = True
+def main(folder: Path, key: str, version: str, kill_at: int) -> None:
+    # A number that the handler closes over would be a part of its calls. A set is not.
+    is_first, kills = True, {kill_at}
 
     @wf.node
     async def measure(number: int, text: str) -> int:
@@ -45,7 +46,7 @@ def main(folder: Path, key: str, kill_at: int) -> None:
         if is_first:
             is_first = False
             note(folder, "first call")
-        if number == kill_at:
+        if number in kills:
             note(folder, "end")
             os.kill(os.getpid(), signal.SIGKILL)
         return len(text)
@@ -56,7 +57,9 @@ def main(folder: Path, key: str, kill_at: int) -> None:
     @wf.workflow
     async def job() -> None:
         tickets, into = wf.read(folder / "in.parquet", Ticket), folder / "out.parquet"
-        await wf.foreach(tickets, handle, key=key or None, max_active=32, into=into)
+        await wf.foreach(
+            tickets, handle, key=key or None, max_active=32, into=into, version=version or None
+        )
 
     note(folder, "start")
     asyncio.run(wf.execute_workflow_async(job, {}, store=folder / "run"))
@@ -64,4 +67,4 @@ def main(folder: Path, key: str, kill_at: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))
+    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3], int(sys.argv[4]))
