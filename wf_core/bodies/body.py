@@ -82,7 +82,9 @@ class Body(Activity):
         self.not_awaited[awaited] = coroutine
         return coroutine
 
-    async def begin(self, awaited: Await, name: str) -> None:
+    async def begin(
+        self, awaited: Await, name: str, renumber: Callable[[str, int], int] | None = None
+    ) -> None:
         """Give an await its key: the frame, `name`, and its number among equal ones."""
         host, task = self.host, asyncio.current_task()
         self.not_awaited.pop(awaited, None)
@@ -93,6 +95,7 @@ class Body(Activity):
             self._fail_at_max_steps(awaited.line)
         base = f"{self.frame.id}:{branch.prefix}{name}"
         number = self._number_if_alone(base, branch) or await self._number(base, branch)
+        number = number if renumber is None else renumber(base, number)
         suffix = "" if number == 1 else f"#{number}"
         self.time += 1
         awaited.key, awaited.branch, awaited.time = base + suffix, branch, self.time

@@ -13,6 +13,7 @@ from typing import Any, Final, Protocol, TypeVar
 
 from wf_core.bodies.activity import QUIET_TURNS, Activity, Watcher
 from wf_core.bodies.hiding import Hiding
+from wf_core.bodies.loop_numbers import LoopNumbers
 from wf_core.bodies.repeats import Repeats
 from wf_core.bodies.replaced_loops import ReplacedLoops
 from wf_core.bodies.scope import Line, at_line
@@ -96,6 +97,7 @@ class Host:
         self._is_live_awaited = False
         self._cached: dict[Hashable, Fingerprint] = {}
         self._warnings: set[str] = set()
+        self.loop_numbers = LoopNumbers(self.context)
         self.cancelled_tasks: set[asyncio.Future[Any]] = set()
         # Once it is closed, no body changes the run any more.
         self.is_closed = False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from contextlib import suppress
 from typing import Any
 
 from wf_core.bodies.body import Body
@@ -15,13 +16,14 @@ from wf_core.bodies.sequences import StoredResults, item_or_json
 from wf_core.bodies.sources import Source
 from wf_core.bodies.stored_items import PART_ITEMS, StoredItem
 from wf_core.compiler.redaction import Hidden, below
+from wf_core.errors import RuleError
 from wf_core.journal.keys import digest_of
 from wf_core.machine.effects import ForEach
 from wf_core.machine.failures import Failure
 from wf_core.machine.frames import Frame
 from wf_core.machine.numbering import item_labels
-from wf_core.values import encode
-from wf_core.values.conversion import ANY_STORABLE, Conversion
+from wf_core.values import encode, encode_sorted
+from wf_core.values.conversion import ANY_STORABLE, Conversion, to_json
 from wf_core.values.schemas import EVERY
 
 
@@ -39,6 +41,11 @@ class ListLoop(BodyLoop):
 
     async def _count_items(self) -> int:
         return len(self._items)
+
+    def _name_of_items(self) -> bytes:
+        with suppress(RuleError):  # The loop reports this as it begins.
+            return encode_sorted(to_json(self._items[:10], "item", ANY_STORABLE))
+        return b""
 
     def _as_json(self) -> tuple[list[Any], Hidden]:
         """The JSON form of the items, and what is hidden of each."""

@@ -14,6 +14,7 @@ from wf_core.bodies.awaits import Await
 from wf_core.bodies.body import Body
 from wf_core.bodies.branches import Branch
 from wf_core.bodies.corrections import with_corrected_rows
+from wf_core.bodies.functions import name_of_lambda
 from wf_core.bodies.hiding import Hiding
 from wf_core.bodies.item_results import trace_result
 from wf_core.bodies.loop_result import LoopResult
@@ -28,12 +29,14 @@ from wf_core.compiler.plan import ForeachStep, Link
 from wf_core.data.files import same_for_one_place
 from wf_core.data.writing import Table
 from wf_core.errors import RuleError, WorkflowExecutionError
+from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Succeeded
 from wf_core.machine.effects import Items, Steps, perform
 from wf_core.machine.failure_limit import FailureLimit
 from wf_core.machine.failures import Failure
 from wf_core.machine.frames import Frame
 from wf_core.models.steps import ForeachItemErrorPolicy
+from wf_core.values import encode
 
 # If this many items end and all have failed, the fault is not theirs.
 FAILURES_IN_A_ROW: Final = 100
@@ -86,6 +89,8 @@ class BodyLoop(Await):
         self.plan = plan
         # Until these are done, its items only replay.
         self.gates = body.gates
+        # A digest of what its body carries and where it writes, and whether others have its name.
+        self.purpose, self.is_one_of_several = "", False
         self._length = 0
         # What the failed items raised, if the loop may pass that on.
         self._raised: dict[Failure, BaseException] = {}
@@ -94,6 +99,10 @@ class BodyLoop(Await):
         self._to_replay: deque[Callable[[], None]] = deque()
 
     async def _count_items(self) -> int:
+        raise NotImplementedError
+
+    def _name_of_items(self) -> bytes:
+        """Enough to tell them from the items of another loop."""
         raise NotImplementedError
 
     async def _effect(self, frame: Frame) -> Items:
@@ -110,7 +119,7 @@ class BodyLoop(Await):
         body, host = self.body, self.body.host
         body.not_awaited.pop(self, None)
         self._length = await self._count_items()
-        await body.begin(self, self.step.label)
+        await body.begin(self, self.step.label, self._renumber if body.outer is None else None)
         # Its items are paid for even if it fails, so a fallback before it must stand from now on.
         self.branch.last_success_at = self.time
         self._variables = contextvars.copy_context()
@@ -130,6 +139,21 @@ class BodyLoop(Await):
         body.succeeded(self)
         self.branch.ends = ((self.step, "done"),)
         return result
+
+    def _renumber(self, base: str, place: int) -> int:
+        host, plan = self.body.host, self.plan
+        function: Any = plan.function
+        parts = [host.options.inspector.carried_by(function).identity.decode(), plan.into or ""]
+        if getattr(function, "__name__", "") == "<lambda>":
+            parts.append(name_of_lambda(host.context, function.__code__))
+        self.purpose = digest_of(encode(parts))
+        digest = digest_of(self.purpose.encode() + self._name_of_items())
+        try:
+            number = host.loop_numbers.take(base, place, digest, has_version=bool(plan.version))
+        except RuleError as error:
+            raise host.mistake(self.line, str(error)) from None
+        self.is_one_of_several = host.loop_numbers.are_several(base)
+        return number
 
     async def _perform(self, frame: Frame, effect: Items) -> Failure | None:
         """If the loop has lost a race, its items replay, but nothing new starts in them."""

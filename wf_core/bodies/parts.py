@@ -47,6 +47,8 @@ class LoopFacts:
 
     :param revision: A digest of the loop's own options. Under others, no saved item stands.
     :param version: A digest of the loop's `version`, if it has one.
+    :param purpose: A digest of what the loop's body carries, and of where it writes.
+    :param is_one_of_several: Whether other loops have its name, and so may have saved its parts.
     :param is_merge: Whether shards have run the items. They have replayed them too.
     :param is_in_order: Whether an item may depend on those before it.
     """
@@ -58,14 +60,23 @@ class LoopFacts:
     revision: str
     retries: int
     version: str
+    purpose: str
+    is_one_of_several: bool
     is_merge: bool
     is_in_order: bool
 
     def lets_stand(self, saved: PartSaved) -> bool:
         """Whether the items that an earlier process has saved need no replay."""
         if self.version:
-            return saved.version == self.version
+            version, _, purpose = saved.version.partition(" ")
+            is_own = purpose == self.purpose or not self.is_one_of_several
+            return version == self.version and is_own
         return self.is_merge and not self.is_in_order
+
+    def version_after(self, kept: PartSaved | None) -> str:
+        """The `version` to save a part under, if it still has the items of `kept`."""
+        own = self.version and f"{self.version} {self.purpose}"
+        return own if kept is None or kept.version == own else self.version
 
 
 def fact_of_order(loop_id: str) -> str:
@@ -140,6 +151,7 @@ class Part:
         )
         # Whether the saved items are still to be replayed, which this process has then not done.
         self.is_unchecked = saved is not None and not self.is_stale and not loop.lets_stand(saved)
+        self._standing = None if self.is_stale or self.is_unchecked else saved
         # Whether all the saved items run again in their turn, as if none had ended.
         self._runs_whole = self.is_stale or (self.is_unchecked and loop.is_in_order)
         self.is_unchecked &= not self._runs_whole
@@ -272,7 +284,7 @@ class Part:
             succeeded=len(data.items),
             failed=len(data.failed),
             failures=sum(data.failures.values()),
-            version="" if self.is_unchecked else self._loop.version,
+            version="" if self.is_unchecked else self._loop.version_after(self._standing),
         )
 
     def is_saved_as(self, saved: PartSaved) -> bool:

@@ -67,6 +67,9 @@ class StoredLoop(BodyLoop):
         self._items = await source.read(self.body) if isinstance(source, Source) else source.items
         return self._items.count
 
+    def _name_of_items(self) -> bytes:
+        return self._items.digest.encode()
+
     async def _effect(self, frame: Frame) -> ForEachFed:
         context = self.body.host.context
         self._require_other_folder()
@@ -90,6 +93,8 @@ class StoredLoop(BodyLoop):
             revision=digest_of(f"{keys.path} {self.step.model.item_error.action}".encode()),
             retries=context.journal.retries_of(self.key),
             version=self.plan.version,
+            purpose=self.purpose,
+            is_one_of_several=self.is_one_of_several,
             is_merge=_SHARDED + self.id in known and not self._is_sharded,
             is_in_order=is_serial or fact_of_order(self.id) in known,
         )

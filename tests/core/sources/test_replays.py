@@ -1,5 +1,6 @@
 """When the items of a source that have ended are replayed."""
 
+import functools
 import logging
 import queue
 from pathlib import Path
@@ -184,3 +185,43 @@ def test_each_shard_replays_its_own_items_and_the_merge_none(caplog):
         assert value_of(merge.run(job)) == list(map(shown, range(10)))
         assert items_run(caplog) == []
     assert len(service.calls) == 10
+
+
+def for_each_language(service, languages, items, **options):
+    async def translate(language, number):
+        return await service.work(f"{number} {language}")
+
+    async def job():
+        found = {}
+        for language in languages:
+            done = await wf.foreach(items(2), functools.partial(translate, language), **options)
+            found[language] = list(done.results)
+        return found
+
+    return job
+
+
+@pytest.mark.parametrize("version", [None, 1])
+@pytest.mark.parametrize("items", [numbers, range], ids=["source", "list"])
+def test_loops_of_one_name_keep_their_results_in_any_order(items, version):
+    service, stored = Service(), Stored(MemoryStore())
+    first = stored.run(for_each_language(service, ["de", "fr", "es"], items, version=version))
+    again = stored.run(for_each_language(service, ["es", "de", "fr"], items, version=version))
+    assert again.output == first.output
+    assert len(service.calls) == 6
+
+
+def test_with_a_version_a_new_loop_of_a_name_gets_no_results_of_the_others():
+    service, stored = Service(), Stored(MemoryStore())
+    stored.run(for_each_language(service, ["de", "fr"], numbers, version=1))
+    run = stored.run(for_each_language(service, ["es", "de", "fr"], numbers, version=1))
+    assert run.output == {name: [f"0 {name}", f"1 {name}"] for name in ("es", "de", "fr")}
+
+
+def test_a_new_loop_that_was_taken_for_the_only_one_of_its_name_stops_the_run_once():
+    service, stored = Service(), Stored(MemoryStore())
+    stored.run(for_each_language(service, ["de"], numbers, version=1))
+    job = for_each_language(service, ["es", "de"], numbers, version=1)
+    assert "The two are now told apart" in stored.run(job).error
+    assert stored.run(job).output == {name: [f"0 {name}", f"1 {name}"] for name in ("es", "de")}
+    assert len(service.calls) == 4
