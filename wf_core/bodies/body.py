@@ -253,6 +253,8 @@ class Body(Activity):
         else:
             if not future.cancelled():
                 future.set_result(result)
+                if self._races is not None and awaited not in self._long_awaits:
+                    self._races.note_end(awaited)
         del self.awaited[future]
         self._long_awaits.pop(awaited, None)
         if self.is_over:
@@ -339,6 +341,10 @@ class Body(Activity):
             for each in (branch, *owner.branches.values()):
                 if each.has_awaited:
                     self._require_not_shared(each)
+
+    def note_left(self, task: OwnedTask) -> None:
+        if task.branch is not None and self.can_move():
+            self._note_move(task.branch.parent)
 
     def _require_not_shared(self, branch: Branch) -> None:
         for each in branch.ancestry():

@@ -56,7 +56,7 @@ class Races:
         self._context.journal.drop_unused(awaited.key)
 
     def note_move(self, branch: Branch, open_futures: Collection[asyncio.Future[object]]) -> None:
-        """A task has gone on: it has begun an await, has started a task, or has returned."""
+        """A task has gone on: it has begun an await, has started or left a task, or has returned."""
         below, branch.awaits_below = branch.awaits_below, []
         for awaited in below:
             is_open = awaited.future in open_futures and not awaited.future.done()
@@ -65,6 +65,16 @@ class Races:
         for future, hold in list(self.holds.items()):
             if _has_been_overtaken(hold.awaited, hold.record):
                 self._release(future)
+
+    def note_end(self, awaited: Await) -> None:
+        """A call has ended. If it was overtaken, the body may have gone further since then."""
+        lost = self._context.journal.lost_race(awaited.key)
+        if (
+            lost is not None
+            and lost.moves is not None
+            and _moves_above(awaited.branch) > lost.moves
+        ):
+            self._record(awaited, _moves_above(awaited.branch))
 
     def _record(self, awaited: Await, moves: int | None) -> None:
         age = round(time.monotonic() - self._began_at, 3)

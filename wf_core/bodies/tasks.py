@@ -28,6 +28,10 @@ class TaskOwner:
         """Its code uses a task that another owner has started."""
         raise NotImplementedError
 
+    def note_left(self, task: OwnedTask) -> None:
+        """Its code has stopped waiting for a task of its own, which has not ended."""
+        raise NotImplementedError
+
     def before_task(self) -> None:
         """Its code is about to start a task. This may refuse that."""
         raise NotImplementedError
@@ -50,6 +54,12 @@ class OwnedTask(asyncio.Task[Any]):
     def add_done_callback(self, callback: Any, /, **options: Any) -> None:
         self._note_use()
         super().add_done_callback(callback, **options)
+
+    def remove_done_callback(self, callback: Any, /) -> int:
+        """`asyncio.wait` and `asyncio.shield` call this when their time is up."""
+        if self.owner is not None and not self.done():
+            self.owner.note_left(self)
+        return super().remove_done_callback(callback)
 
     def _note_use(self) -> None:
         scope = current.get()

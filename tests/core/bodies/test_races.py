@@ -204,3 +204,33 @@ def test_a_call_that_has_won_wins_again_when_its_replay_is_slow(race, monkeypatc
         patch.setitem(globals(), "LIMIT", 60)
         run = execute(job)
     assert value_of(answer_all(job, run)) == [1, 2]
+
+
+async def is_late_for_wait(task):
+    return bool((await asyncio.wait([task], timeout=LIMIT))[1])
+
+
+async def is_late_for_shield(task):
+    with contextlib.suppress(TimeoutError):
+        return not await asyncio.wait_for(asyncio.shield(task), LIMIT)
+    return True
+
+
+@pytest.mark.parametrize("calls_before", [0, 3])
+@pytest.mark.parametrize("is_late", [is_late_for_wait, is_late_for_shield])
+def test_a_call_that_was_late_is_late_again_although_the_body_then_awaits_it(is_late, calls_before):
+    slow, invoice = Slow(), Service()
+
+    async def job():
+        task = asyncio.create_task(slow.work("large"))
+        for number in range(calls_before):
+            await invoice.work(number)
+        late = await is_late(task)
+        slow.given_up.set()
+        await task
+        await invoice.work(late)
+        await wf.ask("check")
+        return late
+
+    assert value_of(answer_all(job, execute(job))) is True
+    assert invoice.calls == [*range(calls_before), True]
