@@ -66,6 +66,8 @@ class Body(Activity):
         self.is_outside_shard = False
         # Until these are done, the body only replays. See `hold_back`.
         self.gates: tuple[asyncio.Future[None], ...] = ()
+        # Hands back the recorded results of all the items that share a variable with this one.
+        self.shared_ordering: Ordering | None = None
         # Whether the body around it has cancelled its loop.
         self.is_given_up: Callable[[], bool] = bool
         self._began_at = time.monotonic()
@@ -294,8 +296,8 @@ class Body(Activity):
 
     def has_rivals(self, branch: Branch) -> bool:
         """Whether another task may be given a recorded result at the same time as this one."""
-        if len(self.branches) == 1:
-            return False
+        if self.shared_ordering is not None or len(self.branches) == 1:
+            return self.shared_ordering is not None
         is_handing_back = self._ordering is not None and self._ordering.is_handing_back
         return is_handing_back or not set(branch.ancestry()).issuperset(self.branches.values())
 

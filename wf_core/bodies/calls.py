@@ -302,7 +302,7 @@ class BodyCall(Await):
         """The body was given this result before. A timer must not beat it now in a slow replay."""
         body = self._body
         try:
-            await body.ordering().wait_for_turn(position)
+            await (body.shared_ordering or body.ordering()).wait_for_turn(self.key, position)
         except asyncio.CancelledError:
             # Earlier formats did not record which awaits were given up.
             if not body.can_move() or body.host.context.journal.first_version < 3:

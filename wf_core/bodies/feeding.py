@@ -271,6 +271,8 @@ class PartFeed:
         ]
         part.open.update((item.index, 0) for item in items)
         self._open_count += len(items)
+        if self.owner.ordering is not None:
+            self.owner.ordering.add_part(part.number, loaded.records)
         self._waiting_bytes += sum(len(item.stored.output) for item in items)
         if positions is None:
             self._recount(part, loaded.kept)

@@ -18,6 +18,7 @@ from wf_core.bodies.functions import name_of_lambda
 from wf_core.bodies.hiding import Hiding
 from wf_core.bodies.item_results import trace_result
 from wf_core.bodies.loop_result import LoopResult
+from wf_core.bodies.ordering import Ordering
 from wf_core.bodies.output import LoopOutput
 from wf_core.bodies.replaced_loops import id_of_loop
 from wf_core.bodies.running import require_awaitable, run_body, start_task
@@ -25,10 +26,12 @@ from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.sources import Source
 from wf_core.bodies.stored_items import Codec, StoredItem, StoredItems
 from wf_core.bodies.undoing import UndoLog
+from wf_core.bodies.variables import changes_variables
 from wf_core.compiler.plan import ForeachStep, Link
 from wf_core.data.files import same_for_one_place
 from wf_core.data.writing import Table
 from wf_core.errors import RuleError, WorkflowExecutionError
+from wf_core.identity.reach import innermost
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Succeeded
 from wf_core.machine.effects import Items, Steps, perform
@@ -81,6 +84,7 @@ class BodyLoop(Await):
     # These are set as it begins.
     id: str
     limit: _Limit
+    ordering: Ordering | None
     output: LoopOutput | None
 
     def __init__(self, body: Body, plan: LoopPlan, line: Line) -> None:
@@ -185,6 +189,7 @@ class BodyLoop(Await):
             # Only the merge gets this loop's result, so the body cannot catch its failure here.
             frame.failure_is_handled = False
             self._is_sharded = host.has_reached_shard = True
+        self.ordering = self.body.shared_ordering or self._ordering_of_items()
         self.output = None
         # A shard only replays the loops before its own. The plan task has written their folders.
         is_replay = self.body.is_outside_shard and not self._is_sharded
@@ -192,6 +197,15 @@ class BodyLoop(Await):
             if host.folders.setdefault(same_for_one_place(plan.into), self.key) != self.key:
                 raise RuleError("another loop of this run has the same into. Give each its own.")
             self.output = LoopOutput(host, plan.into, plan.table, plan.codec, self.id, self.line)
+
+    def _ordering_of_items(self) -> Ordering | None:
+        """Items that share a variable, such as a memo, must come to it in the same order again."""
+        context, function = self.body.host.context, self.plan.function
+        if self.step.model.concurrent is None or not context.journal.has_records:
+            return None
+        known_as = "changes variables", getattr(innermost(function), "__code__", self.key)
+        is_shared = self.body.steps.cached(known_as, lambda: changes_variables(function))
+        return Ordering(context, lambda: None) if is_shared else None
 
     async def corrected(
         self, source: object, items: StoredItems, is_clean: Callable[[int], bool] = lambda _: False
@@ -236,6 +250,7 @@ class BodyLoop(Await):
         outer = self.body
         body = Body(outer.host, outer.steps, frame, outer, self.line)
         body.is_outside_shard = outer.is_outside_shard and not self._is_sharded
+        body.shared_ordering = self.ordering
         body.gates, body.is_given_up = self.gates, self._is_given_up
         if frame.part is not outer.frame.part:
             body.hiding = Hiding(outer.hiding)

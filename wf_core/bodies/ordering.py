@@ -7,6 +7,8 @@ that:
 - Recorded results are handed back one at a time, in the order that they were recorded.
 - Each number is recorded with what its branch did before, and goes to that branch again. This holds
   even if the code has been edited, or sleeps between its calls.
+
+The items of a loop that share a variable are handed their results in the same way.
 """
 
 from __future__ import annotations
@@ -14,12 +16,12 @@ from __future__ import annotations
 import asyncio
 import heapq
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Final
 
 from wf_core.bodies.activity import QUIET_TURNS
 from wf_core.bodies.branches import Branch
-from wf_core.journal.records import Claimed
+from wf_core.journal.records import Claimed, Keyed, Record
 from wf_core.machine.context import StepContext
 
 # How long a call waits for another branch to take its own number, if the body is never blocked.
@@ -77,7 +79,8 @@ class Ordering:
         self._on_move = on_move
         self._loop = asyncio.get_running_loop()
         self._numbers: dict[str, Numbers] = {}
-        self._results: list[tuple[int, asyncio.Future[None]]] = []
+        self._results: list[tuple[int, str, asyncio.Future[None]]] = []
+        self._positions: dict[str, int] = {}
 
     def has_numbered(self, key: str) -> bool:
         return key in self._numbers
@@ -114,10 +117,18 @@ class Ordering:
                 turn.set_result(None)
         self._on_move()
 
-    async def wait_for_turn(self, position: int) -> None:
+    def add_part(self, number: int, records: Iterable[Record]) -> None:
+        """The journal gets a part's records item by item, so it does not have their order."""
+        self._positions = {
+            record.key: (number << 32) + position
+            for position, record in enumerate(records)
+            if isinstance(record, Keyed)
+        }
+
+    async def wait_for_turn(self, key: str, position: int) -> None:
         """Wait until the results before this position in the journal have been handed back."""
-        turn = self._loop.create_future()
-        heapq.heappush(self._results, (position, turn))
+        turn, position = self._loop.create_future(), self._positions.get(key, position)
+        heapq.heappush(self._results, (position, key, turn))
         if not self.is_handing_back:
             self.is_handing_back = True
             self._loop.call_soon(self._hand_back, QUIET_TURNS)
@@ -127,7 +138,7 @@ class Ordering:
         """Each result first gets the time to reach the next await of its branch."""
         if turns_left == 0:
             self.is_handing_back = bool(self._results)
-            if self._results and not (turn := heapq.heappop(self._results)[1]).done():
+            if self._results and not (turn := heapq.heappop(self._results)[2]).done():
                 turn.set_result(None)
             self._on_move()
         if self.is_handing_back:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -112,7 +112,9 @@ class Loaded:
 
     items: list[LoadedItem]
     kept: Counts
-    gone: dict[str, list[Record]] = field(default_factory=dict)
+    gone: dict[str, list[Record]]
+    # All the part's records, in the order that they were made.
+    records: list[Record]
 
 
 class Turn(Enum):
@@ -222,9 +224,9 @@ class Part:
         skipped = _indices_in(earlier if turn is Turn.UNFINISHED else kept).union(taken)
         chosen = items if positions is None else [items[position] for position in positions]
         wanted = {item.frame_id: item for item in chosen if item.stored.index not in skipped}
-        gone = {}
+        gone, order = {}, []
         if archive.has_begun(self.id):
-            records = records_by_item([*archive.records(self.id), self.opened])
+            records = records_by_item(order := [*archive.records(self.id), self.opened])
             for key, mark in archive.marks(self.id, wanted).items():
                 wanted[item_in(loop.key, key)].marks[key] = mark
             for item in wanted.values():
@@ -233,7 +235,7 @@ class Part:
                 frames = {item.frame_id for item in items}
                 gone = {frame: found for frame, found in records.items() if frame not in frames}
         counts = Counts(len(kept.items), len(kept.failed), sum(kept.failures.values()))
-        return Loaded(list(wanted.values()), counts, gone)
+        return Loaded(list(wanted.values()), counts, gone, order)
 
     def _items(self) -> list[LoadedItem]:
         loop, items = self._loop, []

@@ -56,7 +56,7 @@ class Races:
         self._context.journal.drop_unused(awaited.key)
 
     def note_move(self, branch: Branch, open_futures: Collection[asyncio.Future[object]]) -> None:
-        """A task has gone on: it has begun an await, has started or left a task, or has returned."""
+        """A task has gone on: it has begun an await, started or left a task, or returned."""
         below, branch.awaits_below = branch.awaits_below, []
         for awaited in below:
             is_open = awaited.future in open_futures and not awaited.future.done()

@@ -24,6 +24,13 @@ from wf_core.values.notes import SCALARS
 _SHARE_OF_TIME: Final = 0.02
 
 
+def changes_variables(body: Callable[..., Any]) -> bool:
+    """Whether the code of a loop's body, or of its helpers, can change a variable around it."""
+    reach = Reach(Purpose.VARIABLES)
+    reach.add_callable(body)
+    return bool(reach.changed)
+
+
 class WatchedVariables:
     """The variables that a loop's body and its helpers name. Those of handlers are left out."""
 

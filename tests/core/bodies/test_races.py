@@ -9,6 +9,8 @@ import pytest
 
 import wf_core as wf
 from tests.support.bodies import Service, answer_all, execute, resume, value_of
+from tests.support.sources import Stored, numbers
+from tests.support.stores import MemoryStore
 
 LIMIT = 0.05
 
@@ -234,3 +236,26 @@ def test_a_call_that_was_late_is_late_again_although_the_body_then_awaits_it(is_
 
     assert value_of(answer_all(job, execute(job))) is True
     assert invoice.calls == [*range(calls_before), True]
+
+
+@pytest.mark.parametrize("items", [range, numbers], ids=["list", "source"])
+def test_items_come_to_a_variable_that_they_share_in_the_same_order_again(items):
+    prepare, customers = Service(delays={0: 0.1, 1: 0.06, 3: 0.03}), Service()
+
+    async def job():
+        memo, order, lock = {}, [], asyncio.Lock()
+
+        async def each(number):
+            order.append(await prepare.work(number))
+            async with lock:
+                if "acme" not in memo:
+                    memo["acme"] = await customers.work("acme")
+
+        await wf.foreach(items(6), each, max_active=3)
+        return order
+
+    stored = Stored(MemoryStore())
+    first = value_of(stored.run(job))
+    assert first != sorted(first)
+    assert value_of(stored.run(job)) == first
+    assert customers.calls == ["acme"]
