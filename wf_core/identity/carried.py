@@ -43,7 +43,7 @@ from wf_core.identity.forms import (
     members_of,
     secret_names,
 )
-from wf_core.identity.libraries import package_of
+from wf_core.identity.libraries import is_known_by_settings, package_of
 from wf_core.identity.reach import Found, Probe, Purpose, Reach, Role
 from wf_core.values import MISSING, Json
 from wf_core.values.hints import Hint
@@ -121,6 +121,8 @@ class Inspector:
         uncounted.update((name, Other(digest)) for name, digest in _numbered(reach.code))
         for name, leaf in _fixed_in(reach):
             former, value = Former(reach.changed, self._is_secret), leaf.value
+            if package_of(type(value)) in _DECIDE_NO_RESULT:
+                continue
             counts = leaf.role <= Role.HELD and _has_form(value)
             if counts and (form := former.form_of(value, name)) != LEFT_OUT_SECRET:
                 digests[name] = digest_of_form(form)[:16]
@@ -144,11 +146,8 @@ def _fingerprint(reach: Reach) -> Fingerprint:
             parts[CONSTANT + name] = digest
             continue
         carried[name] = digest
-        if (
-            not _has_form(value)
-            and not isclass(value)
-            and package_of(type(value)) not in _DECIDE_NO_RESULT
-        ):
+        is_known = _has_form(value) or isclass(value) or is_known_by_settings(value)
+        if not is_known and package_of(type(value)) not in _DECIDE_NO_RESULT:
             uncounted[name] = Other(value)
     variables = {p.found.name for p in reach.probes if _is_carried_variable(reach, p.found)}
     parts[CARRIED_NAMES] = digest_of_form(sorted(variables))

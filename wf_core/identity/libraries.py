@@ -25,6 +25,7 @@ from wf_core.values import MISSING, Json
 from wf_core.values.annotations import cached_by_class, fields_of, is_record
 
 OUR_PACKAGES: Final = ("wf_core", "wf_airflow")
+_LIBRARY_HEADERS: Final = ("user-agent", "accept-encoding", "connection")
 _FOLDERS: Final = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     *site.getsitepackages(),
@@ -135,7 +136,8 @@ def settings_of(value: object) -> Json:
     """Those that have their defaults are left out, as an upgrade may add some."""
     describe = _describer_of(type(value))
     if describe is not None:
-        return describe(value)
+        with suppress(Exception):  # A subclass, or another release, may not have those attributes.
+            return describe(value)
     parameters, settings = _parameters_of(type(value)), {}
     held = attributes_of(value) if parameters else {}
     for name, default in parameters.items():
@@ -143,6 +145,13 @@ def settings_of(value: object) -> Json:
         if setting is not default and not (is_value(setting) and _is_same(setting, default)):
             settings[name] = setting if _is_setting(setting) else _text_of(setting)
     return settings
+
+
+def is_known_by_settings(value: Any) -> bool:
+    """Whether two such objects with equal settings give the same results."""
+    if _describer_of(type(value)) not in (_settings_of_http_client, _settings_of_model_client):
+        return False
+    return not getattr(value, "cookies", None) and not getattr(value, "cookie_jar", None)
 
 
 @cached_by_class
@@ -213,6 +222,34 @@ def _settings_of_agent(agent: Any) -> Json:
     }
 
 
+def _settings_of_http_client(client: Any) -> Json:
+    """Those of httpx, requests and aiohttp. Some headers only say which library is installed."""
+    headers = {name.lower(): value for name, value in client.headers.items()}
+    auth = getattr(client, "auth", None)
+    return {
+        "base_url": str(getattr(client, "_base_url", None) or ""),
+        "headers": {name: v for name, v in headers.items() if name not in _LIBRARY_HEADERS},
+        "params": str(getattr(client, "params", "")),
+        "auth": auth if auth is None or isinstance(auth, tuple) else _values_in(auth),
+    }
+
+
+def _values_in(value: object) -> Json:
+    return {name: held for name, held in attributes_of(value).items() if is_value(held)}
+
+
+def _settings_of_model_client(client: Any) -> Json:
+    """Those of openai and anthropic. Their parameters include their own version."""
+    names = "api_key", "auth_token", "organization", "project", "_custom_headers", "_custom_query"
+    found = {name.removeprefix("_"): getattr(client, name, None) for name in names}
+    return {"base_url": str(client.base_url), **{name: v for name, v in found.items() if v}}
+
+
+def _settings_of_statement(statement: Any) -> Json:
+    compiled = statement.compile()
+    return {"text": str(compiled), "values": compiled.params}
+
+
 def _settings_of_jinja(template: Any) -> Json:
     """A template keeps only the code that it was compiled to."""
     codes = codes_in(template.root_render_func.__code__)
@@ -223,6 +260,16 @@ def _settings_of_jinja(template: Any) -> Json:
 _DESCRIBERS: Final[dict[str, Callable[[Any], Json]]] = {
     "pydantic_ai.Agent": _settings_of_agent,
     "wf_core.StoredSequence": lambda stored: {"items": stored.items.digest},
+    "httpx.BaseClient": _settings_of_http_client,
+    "httpx2.BaseClient": _settings_of_http_client,
+    "requests.Session": _settings_of_http_client,
+    "aiohttp.ClientSession": _settings_of_http_client,
+    "openai.BaseClient": _settings_of_model_client,
+    "anthropic.BaseClient": _settings_of_model_client,
+    "sqlalchemy.Select": _settings_of_statement,
+    "sqlalchemy.TextClause": _settings_of_statement,
+    "pydantic.TypeAdapter": lambda adapter: {"type": adapter._type},
+    "jinja2.DictLoader": lambda loader: {"mapping": loader.mapping},
     "jinja2.Template": _settings_of_jinja,
     "string.Template": lambda template: {"template": template.template},
     "operator.itemgetter": lambda getter: {"of": repr(getter)},

@@ -18,7 +18,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, get_args, get_origin, get_type_hints
 
 from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers.marks import handler_of
@@ -124,6 +124,8 @@ class Reach:
         # The objects and classes that are taken whole, and the names of methods that code calls.
         self._whole: list[Found] = []
         self._named: set[str] = set()
+        # The classes of the arguments. Their values are in the call, but their methods are not.
+        self._of_arguments: list[type] = []
 
     def is_changed(self, found: Found) -> bool:
         is_changed_inside = (id(found.value), None) in self.changed
@@ -137,6 +139,10 @@ class Reach:
         self._call(Found("self", function, Role.HELD), {})
         if result is not None:
             self._take_hint(result)
+        if self._purpose is Purpose.CACHE:
+            with suppress(Exception):  # A hint may name what only a type checker imports.
+                classes = {c for hint in get_type_hints(root).values() for c in classes_in(hint)}
+                self._of_arguments = sorted(filter(self._is_users, classes), key=repr)
         self._visit_methods()
         if self._purpose is Purpose.CARRIED and isinstance(function, MethodType):
             self._note_writes_of_handlers(Found("self", function.__self__, Role.HELD))
@@ -218,6 +224,9 @@ class Reach:
             for name, cell in _cells_of(wrapper).items():
                 if is_value(value := _content_of(cell)) or libraries.is_plain_data(value):
                     self._take(Found(name, value, Role.CONSTANT))
+            # The other functions of a `singledispatch`.
+            for function in getattr(wrapper, "registry", {}).values():
+                self._call(found._replace(value=function), {})
         elif self._purpose is Purpose.CACHE and callee and innermost(wrapper) is not self._root:
             self._take(Found(f"the version of {callee.name}()", callee.version, Role.CONSTANT))
         self._call(found._replace(value=wrapped), arguments)
@@ -475,6 +484,8 @@ class Reach:
             for name in list(vars(value)) if self._is_users(value) else ():
                 if not name.startswith("__"):
                     self._take(self._step(found, name) or _NOTHING)
+        elif get_origin(value) is not None:  # A hint, such as a `Literal` of labels.
+            self._take(found._replace(value=get_args(value)))
         elif self._is_users(type(value)) or self._is_data(found):
             self._add_leaf(
                 found._replace(name=f"{found.name}.__class__", value=type(value).__name__)
@@ -571,12 +582,22 @@ class Reach:
         count = -1
         while count < len(self._seen):  # A method may name others.
             count = len(self._seen)
+            self._visit_arguments()
             for found in self._whole:
                 cls = found.value if isinstance(found.value, type) else type(found.value)
                 for name, attribute in self._methods_of(cls):
                     is_due = is_wanted(name) and (name not in _MAKING or found.value is cls)
                     if is_due and self._is_new((id(found.value), id(attribute)), attribute):
                         self._call(self._bound(found, cls, attribute) or _NOTHING, {})
+
+    def _visit_arguments(self) -> None:
+        """Take those methods and constants of the arguments' classes that the code names."""
+        for cls in self._of_arguments:
+            found = Found(cls.__name__, cls, Role.CONSTANT)
+            for name in sorted({*self._named, "__str__", "__repr__", "__format__"}):
+                is_own = any(name in vars(base) for base in filter(self._is_users, cls.__mro__))
+                if is_own and self._is_new((id(cls), name), cls):
+                    self._take(self._attribute_of_class(found, cls, name) or _NOTHING)
 
     def _methods_of(self, cls: type) -> Iterator[tuple[str, Any]]:
         for base in filter(self._is_users, cls.__mro__):

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import httpx
+import openai
 import pytest
 from pydantic_ai import Agent, FunctionToolset, ModelRetry, TextOutput
 from pydantic_ai.capabilities import Capability
@@ -287,3 +288,14 @@ def test_a_stored_agent_with_deps_goes_on_and_its_cache_still_hits(version, monk
     wf.resume_workflow(advising.advising, waiting, answers=answers, **options)
     assert wf.execute_workflow(advising.advising, {}, **options).status == "interrupted"
     assert advising.made == ["refund north", "request 3"]
+
+
+def test_a_models_client_counts_by_its_server_and_key_but_not_by_its_version():
+    def fingerprint(base_url="http://127.0.0.1:1", api_key="a", version="1"):
+        client = openai.AsyncOpenAI(base_url=base_url, api_key=api_key)
+        client._version = version
+        return Inspector().fingerprint(lambda: client.models, None)
+
+    assert fingerprint() == fingerprint(version="2")
+    assert fingerprint() != fingerprint(base_url="http://127.0.0.1:2")
+    assert fingerprint() != fingerprint(api_key="b")

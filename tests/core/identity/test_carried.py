@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import functools
+import io
 import logging
 import string
 import threading
@@ -216,7 +217,7 @@ def holding(name):
     ("make", "one", "other", "name"),
     [
         (closure, ["a"], ["b"], "value"),
-        (closure, threading.Event(), threading.Event(), "value"),
+        (closure, io.StringIO(), io.StringIO(), "value"),
         (closure, SecretStr("a"), SecretStr("b"), "value"),
         (holding("api_key"), "a", "b", "client.api_key"),
         (calling, lambda: "a", lambda: "b", "the code of <lambda>()"),
@@ -233,6 +234,13 @@ def test_two_callables_that_a_resume_could_not_tell_apart_stop_before_the_second
     assert f"{line_with('here')}: this call of fetch() differs" in error
     assert f"only in {name}, " in error
     assert len(paid) == 1
+
+
+def test_two_callables_may_differ_in_their_locks():
+    async def job():
+        return [await wf.call(closure(threading.Lock())) for _ in range(2)]
+
+    assert len(value_of(execute(job))) == 2
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,14 @@ from wf_core.identity.carried import Inspector
 
 MODULE = """
 import dataclasses, enum, functools, logging, os, re, string, threading, uuid
-from typing import Annotated, TypedDict
-from pydantic import AfterValidator, BaseModel, Field
+from typing import Annotated, Literal, TypedDict, get_args
+from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
 import wf_core as wf
+Text = str
 {}
 
 @wf.node(cache=60)
-async def work(text: str){}:
+async def work(text: Text){}:
     {}
 """
 _numbers = itertools.count()
@@ -77,6 +78,34 @@ EDITS = {
         "import fsspec\nP = fsspec.filesystem('dir', path='/WORD', target_protocol='memory')",
         "P.ls('')",
     ),
+    "an argument's method": (
+        "class Text(BaseModel):\n    def a(self): return self.b()\n    def b(self): return 'WORD'",
+        "return text.a()",
+    ),
+    "an argument's property": (
+        "class Text(BaseModel):\n    @property\n    def a(self): return 'WORD'",
+        "return text.a",
+    ),
+    "a Literal": ("P = Literal['a', 'WORD']", "return get_args(P)"),
+    "an adapter's model": (
+        "class M(BaseModel):\n    a: str = Field(description='WORD')\nP = TypeAdapter(list[M])",
+        "return P.json_schema()",
+    ),
+    "a singledispatch": (
+        "@functools.singledispatch\ndef h(a): pass\nh.register(str, lambda a: 'WORD')",
+        "return h(text)",
+    ),
+    "a query": ("import sqlalchemy as s\nP = s.select(s.literal('WORD'))", "return P"),
+    "a template in a loader": (
+        "import jinja2\nP = jinja2.Environment(loader=jinja2.DictLoader({'a': 'WORD'}))",
+        "return P.get_template('a')",
+    ),
+    "a client's header": ("import httpx\nP = httpx.Client(headers={'A': 'WORD'})", "P.get(text)"),
+    "a client's login": ("import httpx\nP = httpx.Client(auth=('a', 'WORD'))", "P.get(text)"),
+    "a session's header": (
+        "import requests\nP = requests.Session()\nP.headers['A'] = 'WORD'",
+        "P.get(text)",
+    ),
     "the result's description": (
         "class M(BaseModel):\n    a: str = Field(description='WORD')",
         "pass",
@@ -107,6 +136,14 @@ NO_EDITS = {
     "a tally of a helper": ("P = ['WORD']\ndef h(log): log.append(1)", "h(P)"),
     "a memo": ("P = {'WORD': 1}", "P[text] = 1; return P"),
     "a counter": ("P = len('WORD') + id(re)\ndef h():\n    global P\n    P += 1", "h(); return P"),
+    "a method of an argument that it does not call": (
+        "class Text(BaseModel):\n    def other(self): return 'WORD'",
+        "return text",
+    ),
+    "a client's own version": (
+        "import httpx\nP = httpx.Client(headers={'User-Agent': 'WORD'})",
+        "P.get(text)",
+    ),
     "a logger": ("log = logging.getLogger('WORD')", "log.info(text)"),
     "a lock": ("P = threading.Semaphore(ord('WORD'[0]))", "with P: pass"),
     "the environment": ("", "return os.environ"),

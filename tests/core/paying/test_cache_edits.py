@@ -5,6 +5,7 @@ import functools
 import shutil
 from pathlib import Path
 
+import httpx
 import pytest
 from pydantic import BaseModel, SecretStr
 from typer.testing import CliRunner
@@ -371,3 +372,29 @@ def test_an_items_second_equal_call_has_no_entry_of_schema_1_and_that_counts(rel
     assert carrying.calls == []
     assert released(twice).error is None
     assert carrying.calls == ["label a", "label bb"]
+
+
+class Api:
+    def __init__(self, **settings):
+        self.http = httpx.Client(base_url="http://127.0.0.1", **settings)
+
+    @wf.node(cache=DAY)
+    async def get(self, path: str) -> str:
+        paid.append(path)
+        return self.http.headers.get("Tenant", "")
+
+
+def test_clients_are_the_same_if_their_settings_are(database):
+    async def each(tenant):
+        return await Api(headers={"Tenant": tenant}).get("orders")
+
+    assert results_of(each, ["de", "de"], database) == ["de", "de"]
+    assert results_of(each, ["fr"], database) == ["fr"]
+    assert len(paid) == 2
+
+
+def test_clients_that_differ_in_their_cookies_are_refused(database):
+    async def each(tenant):
+        return await Api(cookies={"session": tenant}).get("orders")
+
+    assert "differ only in self.http" in night(database, ["de", "fr"], each).error
