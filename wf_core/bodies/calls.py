@@ -32,7 +32,13 @@ from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Called, Keyed, Postponed, Raised
 from wf_core.journal.trace import NOTHING, Row, shown
 from wf_core.machine.cache_key import CachedCall
-from wf_core.machine.calls import call_row, continue_attempts, look_in_cache, record_result
+from wf_core.machine.calls import (
+    call_row,
+    continue_attempts,
+    look_in_cache,
+    record_result,
+    without_undone_edits,
+)
 from wf_core.machine.effects import Call, Steps
 from wf_core.machine.failures import AbandonedError, Failure, StepError, describe_error
 from wf_core.machine.frames import Frame
@@ -285,6 +291,8 @@ class BodyCall(Await):
                 journal.position_of(self.key),
                 journal.recall(self.key, self._digest),
             )
+        if records and self._asked is not None:
+            records = without_undone_edits(records, self._asked)
         self._is_new = not records
         outcome = self._replay(records) if records else None
         if outcome is None:

@@ -21,6 +21,7 @@ from wf_core.machine.calls import (
     look_in_cache,
     record_failure,
     record_result,
+    without_undone_edits,
 )
 from wf_core.machine.context import StepContext
 from wf_core.machine.effects import Call, Steps
@@ -40,6 +41,8 @@ def run_call(context: StepContext, frame: GraphFrame, step: CallStep, key: str) 
     digest = digest_of(step.signature + frame.item_digest + arguments)
     asked = step.handler.cache and _for_cache(context, frame, step, payload, arguments)
     records = context.recall(frame, key, digest) if journal.has_records else ()
+    if records and asked:
+        records = without_undone_edits(records, asked)
     if records:
         link = _replay(context, frame, step, key, records)
         if link is not None:

@@ -24,7 +24,7 @@ class Called(_Record, tag="called", omit_defaults=True):
     """A call that returned a result.
 
     `carried` has a digest of each value that its callable carried, so that the log can name one
-    that differs later.
+    that differs later. `code` is that of a cached handler, if its edit has caused this call.
     """
 
     key: str
@@ -33,6 +33,7 @@ class Called(_Record, tag="called", omit_defaults=True):
     output: Raw
     item: str | None = None
     carried: dict[str, str] | None = None
+    code: str = ""
 
 
 class Failed(_Record, tag="failed"):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from msgspec import Raw
+from msgspec.structs import replace
 
 from wf_core.compiler.plan import Link
 from wf_core.errors import RuleError
-from wf_core.journal.records import Called, Failed, Postponed
+from wf_core.journal.records import Called, Failed, Keyed, Postponed
 from wf_core.journal.trace import Row, shown
 from wf_core.machine.cache_key import CachedCall
 from wf_core.machine.context import StepContext
@@ -33,12 +36,20 @@ def look_in_cache(context: StepContext, call: Call, asked: CachedCall) -> Steps[
     return lookup.entry is not None
 
 
+def without_undone_edits(records: Sequence[Keyed], asked: CachedCall) -> Sequence[Keyed]:
+    """A run pays for a few calls before it stops at an edit. Undoing the edit drops those too."""
+    stands = "", asked.fingerprint.code
+    return [each for each in records if type(each) is not Called or each.code in stands]
+
+
 def record_result(context: StepContext, call: Call, row: Row, record: Called) -> None:
     """Log a result that its step has accepted."""
     # The row goes first: a result that is stored is then always traced.
     context.log.append(row)
-    context.log.append(record)
     key, cache = call.cache_key, context.cache
+    if key is not None and call.edit is not None:
+        record = replace(record, code=key.asked.fingerprint.code)
+    context.log.append(record)
     if key is None or cache is None:
         return
     if call.hit is not None:

@@ -398,3 +398,27 @@ def test_clients_that_differ_in_their_cookies_are_refused(database):
         return await Api(cookies={"session": tenant}).get("orders")
 
     assert "differ only in self.http" in night(database, ["de", "fr"], each).error
+
+
+@pytest.mark.parametrize("is_document", [False, True], ids=["body", "document"])
+def test_a_run_that_goes_on_after_its_edit_is_undone_has_no_result_of_that_edit(
+    database, edit, is_document
+):
+    @wf.node(cache=DAY)
+    async def work(value: int) -> dict[str, str]:
+        paid.append(value)
+        return {"value": PROMPT}
+
+    job = wf.workflow(each_of(work, list(range(6))))
+    workflow = document(loop("each", [call("work")], active=1)) if is_document else job
+    given = {"items": list(range(6))} if is_document else {}
+    options = {"database": database, "limits": FEW}
+    first = wf.execute_workflow(workflow, given, [work], **options)
+    edit("bad")
+    with pytest.raises(wf.WorkflowExecutionError, match="max_repeats") as stop:
+        wf.execute_workflow(workflow, given, [work], **options)
+    assert paid == [0, 1]
+    edit("old")
+    assert wf.resume_workflow(workflow, stop.value.run, [work], **options).output == first.output
+    assert "old" in repr(first.output)
+    assert paid == []
