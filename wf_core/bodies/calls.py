@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import copy
 import dataclasses
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Sequence
 from contextlib import suppress
 from types import FunctionType, MethodType
 from typing import Any, Final
@@ -139,11 +139,14 @@ class BodyCall(Await):
         return identity
 
     def _show(self, given: Json) -> None:
-        """Add carried values to the trace. One that cannot be stored is left out."""
+        """Add carried values to the trace. One that cannot be stored is left out.
+
+        So is an object's attribute. Without its object, nothing says whether it is hidden.
+        """
         converted: Json = {}
         for name, value in given.items():
             with suppress(RuleError):
-                converted[name] = to_json(value, name, ANY_STORABLE)
+                converted |= {} if "." in name else {name: to_json(value, name, ANY_STORABLE)}
         kept = {name: given[name] for name in converted}
         if hidden := self._body.hiding.hidden_in(kept, converted):
             self._hidden += hidden
@@ -208,7 +211,14 @@ class BodyCall(Await):
             exact = exact_identity(self._exact_arguments() | of_owner)
             return name + self._in_format_2()[1] + exact, exact_identity(of_owner)
 
-        return CachedCall(self._callee.name, callee.cache, identity, fingerprint, in_schema_1)
+        asked = CachedCall(self._callee.name, callee.cache, identity, fingerprint, in_schema_1)
+        if self._body.host.context.journal.first_version < 3:
+            # The old entry is that of the first object, even if this run only replays its call.
+            of_callable = name, in_schema_1()[1], callee.cache.bound_in_schema_1
+            first = self._body.steps.cached(of_callable, lambda: fingerprint)
+            if first.carried != fingerprint.carried:
+                asked.in_schema_1 = lambda: (b"", fingerprint.carried.encode())
+        return asked
 
     def _cached_handler(self) -> tuple[Callable[..., Any], Callee]:
         """The run's registry may have another handler of this name."""
@@ -402,7 +412,7 @@ class BodyCall(Await):
         body, callee = self._body, self._callee
         hiding, marked = body.hiding, self.step.outputs.hidden
         value = output[VALUE]
-        values = values_in([decode(self._payload), value]) if callee.can_be_undone else None
+        values = self._values_with(value) if callee.can_be_undone else None
         result = restore_result(callee.result, output)
         hidden: Hidden = ()
         if marked or hiding.has_texts or callee.result is None:
@@ -416,9 +426,13 @@ class BodyCall(Await):
             self._note_undoing(callee.undoes)
         return result, hidden
 
+    def _values_with(self, result: object) -> frozenset[Hashable]:
+        """What an undo and its call are matched by."""
+        return values_in([decode(self._payload), result]).union(self._carried.digests.items())
+
     def _note_undoing(self, undone: Callee) -> None:
         body: Body | None = self._body
-        undo = Undo(undone, values_in(decode(self._payload)), self.key, self.line)
+        undo = Undo(undone, self._values_with(None), self.key, self.line)
         while body is not None:
             meant = body.undo_log.undo(undo) if body.undo_log else None
             if meant is not None:

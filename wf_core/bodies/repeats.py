@@ -14,6 +14,7 @@ from typing import Any, Final
 
 from wf_core.bodies.scope import Line, at_line
 from wf_core.errors import StoreError
+from wf_core.identity.forms import secret_names
 from wf_core.journal.lookup import Journal
 from wf_core.journal.records import Asked, Called, Timed
 from wf_core.journal.trace import Row
@@ -128,6 +129,9 @@ class Repeats:
         return found or "its item, its version or a hidden value differs"
 
 
+_is_secret = secret_names()
+
+
 def _in_loop(key: str) -> tuple[str, str]:
     """The key of the loop that an await is in, and the await's name."""
     frame, _, name = key.rpartition("@")[0].rpartition(":")
@@ -143,6 +147,8 @@ def _first_difference(before: Any, now: Any, path: Parts) -> str | None:
         pairs = ((k, before.get(k, MISSING), now.get(k, MISSING)) for k in {**now, **before})
         key, before, now = next(pair for pair in pairs if pair[1] != pair[2])
         return _first_difference(before, now, (*path, str(key)))
+    if _is_secret(format_path(path)):
+        return f"{format_path(path)} differs"
     return f"{format_path(path)} was {_text(before)}, and is now {_text(now)}"
 
 

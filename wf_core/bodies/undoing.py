@@ -74,11 +74,13 @@ class UndoLog:
     def _candidates(self, undo: Undo) -> list[Undoable] | None:
         found = (self._by_value.get((undo.callee, value)) for value in undo.values)
         groups = sorted(filter(None, found), key=len)
-        if groups:
-            matches = [call for call in groups[0] if all(call in group for group in groups)]
-            return matches or list({call: None for group in groups for call in group})
-        if any((undo.callee, value) in self._by_value for value in undo.values):
+        shared = {value for value in undo.values if (undo.callee, value) in self._by_value}
+        matches = [call for call in groups[0] if shared <= call.values] if groups else []
+        undone = (call for call in self._undone if call.callee is undo.callee)
+        if shared and not matches and any(shared <= call.values for call in undone):
             return []  # It repeats an earlier undo.
+        if shared:
+            return matches or list({call: None for group in groups for call in group})
         return list(self._by_value.get((undo.callee, None), ())) or None
 
     def _settle_doubts(self) -> None:

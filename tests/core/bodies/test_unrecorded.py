@@ -195,3 +195,33 @@ def test_undos_that_leave_no_doubt_have_just_their_calls_made_again(undo, again)
     before = len(paid)
     answer_all(booking_job(undo, down=False), run, retry_failed=True)
     assert paid[before:] == again
+
+
+class Hotel:
+    def __init__(self, name):
+        self.name = name
+
+    @wf.node
+    async def book(self, guest: str) -> None:
+        paid.append(self.name)
+
+    @wf.node(undoes=book)
+    async def cancel(self, guest: str) -> None:
+        paid.append(f"not {self.name}")
+
+
+@pytest.mark.parametrize("times", [1, 2])
+def test_an_undo_is_matched_by_its_object_too_also_when_it_is_repeated(times):
+    down = [True]
+
+    async def job():
+        north, south = Hotel("north"), Hotel("south")
+        await north.book("a"), await south.book("a")
+        for _ in range(times * len(down)):
+            await north.cancel("a")
+        assert not down
+
+    run = execute(job)
+    down.clear(), paid.clear()
+    assert answer_all(job, run).error is None
+    assert paid == ["north"]

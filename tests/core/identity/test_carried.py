@@ -483,3 +483,17 @@ def test_source_that_is_not_that_of_the_running_code_is_not_read(tmp_path):
     assert reading_of(code_of(1)).has_source
     assert not reading_of(code_of(2)).has_source
     assert reading_of(code_of(2)).digest != reading_of(code_of(3)).digest
+
+
+def test_a_hidden_field_of_a_model_that_the_body_has_made_is_not_shown_for_a_lambda():
+    async def job():
+        customer = Customer(phone="5550100")
+        await wf.call(lambda: len(customer.phone))
+
+    assert "5550100" not in repr(execute(job).trace)
+
+
+def test_the_log_does_not_show_an_argument_that_is_named_like_a_secret(caplog):
+    after_edit(*([functools.partial(send, password=text)] for text in ("hunter2", "hunter3")))
+    assert "password differs" in caplog.text
+    assert "hunter" not in caplog.text
