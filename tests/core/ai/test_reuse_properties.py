@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import functools
 import gc
+import inspect
 import itertools
 import random
 from collections import Counter
@@ -101,6 +102,18 @@ async def cancel(booking: int) -> None:
 
 
 @wf.node
+async def reserve(item: str, value: str, seat: str) -> str:
+    fetched("booked").add(booking := f"{item} {value} {seat}")
+    return booking
+
+
+@wf.node(undoes=reserve)
+async def release() -> None:
+    item = wf.context().foreach["each"].item
+    fetched("booked").discard(f"{getattr(item, 'name', None) or item} u x")
+
+
+@wf.node
 async def confirm(booking: int) -> bool:
     return booking in fetched("booked")
 
@@ -159,8 +172,9 @@ async def pays_directly(messages, _info):
 class Steps:
     """Each step gives `(what it got, what it should get)`."""
 
-    def __init__(self, world):
-        self.world, self.tasks = world, {}
+    @property
+    def world(self):
+        return globals()["WORLD"]
 
     async def closure(self, item, value):
         secret = SecretStr(self.world.key)
@@ -229,6 +243,18 @@ class Steps:
             return world.refused_in.setdefault(prompt, world.runs), world.runs
         return "good", "good"
 
+    async def welcome(self, item, value):
+        """The loop's body sends it, once for all items."""
+        return item, item
+
+    async def unclear_undo(self, item, value):
+        """Its item fails until it is retried. A retry must not get the booking that has gone."""
+        bookings = [await reserve(item, value, seat) for seat in "xy"]
+        if fetched("sessions_of_run") < 5:
+            await release()
+            raise ConnectionError
+        return [each in fetched("booked") for each in bookings], [True, True]
+
     # These cannot be recorded, so they must stop the run.
 
     async def held_list(self, item, value):
@@ -246,9 +272,10 @@ class Steps:
         return got, got
 
     async def shared_task(self, item, value):
-        if value not in self.tasks:
-            self.tasks[value] = asyncio.ensure_future(wf.call(blocking, "all", value))
-        return await self.tasks[value], f"blocking {value} all"
+        tasks = fetched("tasks")
+        if value not in tasks:
+            tasks[value] = asyncio.ensure_future(wf.call(blocking, "all", value))
+        return await tasks[value], f"blocking {value} all"
 
     async def plain_agent(self, item, value):
         got = (await Agent(FunctionModel(pays_directly)).run(f"{value} {item}")).output
@@ -265,7 +292,8 @@ def calling(helper):
 
 
 UNRECORDED = ["held_list", "own_thread", "shared_task", "plain_agent", "writes_to_deps"]
-RECORDED = [name for name in vars(Steps) if not name.startswith("_") and name not in UNRECORDED]
+KINDS = [name for name, step in vars(Steps).items() if inspect.iscoroutinefunction(step)]
+RECORDED = [name for name in KINDS if name not in (*UNRECORDED, "unclear_undo", "welcome")]
 CACHED = ("cached method", "in order")
 
 
@@ -275,18 +303,24 @@ class Row(BaseModel):
 
 
 class World:
-    def __init__(self, seed, folder):
-        self.random = rng = random.Random(seed)
+    def __init__(self, focus, seed, folder):
+        self.random = rng = random.Random(f"{focus} {seed}")
         self.paid, self.requests, self.numbers = Counter(), Counter(), itertools.count()
         self.booked, self.refused_in, self.shops = set(), {}, {}
         self.runs = self.sessions = self.calls_left = 0
         self.key, self.format, self.file = "key", "a", folder / "items.csv"
         self.items, self.is_source = rng.sample("abcdef", rng.randint(2, 6)), rng.random() < 0.5
         self.max_active, self.bad_row = rng.choice([None, 1, 3]), rng.choice("abcdef")
-        kinds = rng.sample(RECORDED, 3) + ["question"] * (rng.random() < 0.7)
+        kinds = [*rng.sample(RECORDED, 2), "question"]
         self.steps = list({(kind, rng.choice("uv")): None for kind in kinds * 2})
-        self.steps += [(rng.choice(UNRECORDED), "u")] * (rng.random() < 0.25)
-        rng.shuffle(self.steps)
+        self.steps = [step for step in self.steps if step[0] != focus]
+        self.steps += [(focus, value) for value in ("uv" if focus in RECORDED else "u")]
+        self.focus, self.tone, self.sessions_of_run = focus, "s", 0
+        if focus == "welcome":  # Which item comes first must not change.
+            self.is_source, self.bad_row = True, None
+        if focus == "shared_task":  # It is refused only once a second item uses it.
+            self.is_source, self.max_active = False, 3
+        self.shuffle_steps()
         self.database = DatabaseSettings.of("database=", folder / "cache.sqlite")
 
     def pay(self, kind, value, item):
@@ -299,36 +333,47 @@ class World:
     def shop(self, value):
         return self.shops.setdefault(value, Shop(value, self.key))
 
+    def shuffle_steps(self):
+        self.random.shuffle(self.steps)
+        self.steps.sort(key=lambda step: step[0] != "shared_task")
+
     def edit(self):
         rng, steps = self.random, self.steps
-        match rng.choice(["steps", "value", "format", "key", "items", "items"]):
-            case "steps":
-                rng.shuffle(steps)
+        self.shuffle_steps()
+        match rng.choice(["value", "format", "key", "items", "items"]):
             case "value":
                 at, value = rng.randrange(len(steps)), rng.choice("uvw")
-                steps[at] = steps[at] if (steps[at][0], value) in steps else (steps[at][0], value)
+                if steps[at][0] in RECORDED and (steps[at][0], value) not in steps:
+                    steps[at] = steps[at][0], value
             case "format":
                 self.format = rng.choice("abc")
             case "key":
                 self.key += "'"
-            # A task is refused once a second item uses it. Until then, it is its first item's own.
-            case "items" if not self.is_source and "shared_task" not in dict(steps):
+            case "items" if not self.is_source:
                 self.items = rng.sample("abcdef", rng.randint(2, 6))
 
     def job(self):
         rows = (f"{name},{'N/A' if name == self.bad_row else 1}\n" for name in self.items)
         self.file.write_text("name,number\n" + "".join(rows))
-        self.shops, self.sessions = {}, self.sessions + 1
-        steps = Steps(self)
+        self.shops, self.tasks, self.sessions = {}, {}, self.sessions + 1
+        steps, welcomed = Steps(), set()
 
         async def each(row):
             item = row.name if self.is_source else row
             pairs = [await getattr(steps, kind)(item, value) for kind, value in self.steps]
             return [self.format, item, [pair for pair in pairs if pair[0] != pair[1]]]
 
+        async def each_after_a_welcome(row):
+            if not welcomed:
+                welcomed.add(row.name)
+                return [await wf.call(blocking, "all", "welcome"), self.format, row.name, []][1:]
+            return await each(row)
+
         async def job():
+            body = each_after_a_welcome if self.focus == "welcome" else each
             items = wf.read(self.file, Row) if self.is_source else self.items
-            done = await wf.foreach(items, each, max_active=self.max_active, on_error="collect")
+            options = {"max_active": self.max_active, "on_error": "collect", "max_failures": 9}
+            done = await wf.foreach(items, body, name="each", **options)
             await wf.ask("publish", outcomes=["approve"])
             return [list(done.results), [failure["message"] for failure in done.failures]]
 
@@ -339,7 +384,7 @@ class World:
         self.runs += 1
         stored, questions = Stored(MemoryStore(), database=self.database), []
         for session in range(60):
-            is_calm = session >= 5
+            is_calm, self.sessions_of_run = session >= 5, session
             self.calls_left = 0 if is_calm else self.random.randrange(12)
             answers = [each for each in questions if is_calm or self.random.random() < 0.7]
             retry = session == 5
@@ -353,6 +398,15 @@ class World:
                 self.edit()
         raise AssertionError("The run does not end.")
 
+    def pays_unasked(self):
+        """Whether a new run that may repeat nothing makes a cached method's call."""
+        self.runs += 1
+        stored = Stored(MemoryStore(), database=self.database, max_repeats=0)
+        before, run = set(self.paid), stored.run(self.job())
+        while run.interrupts:
+            run = stored.run(self.job(), answer=run.interrupts, outcome="approve")
+        return any(call[0] == "cached method" for call in self.paid.keys() - before)
+
 
 @pytest.fixture
 def _small_parts(monkeypatch):
@@ -365,19 +419,27 @@ def _small_parts(monkeypatch):
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.filterwarnings("ignore:Exception ignored in. <coroutine object AbstractCapability")
 @pytest.mark.usefixtures("_small_parts")
-@settings(examples(24), phases=[Phase.generate])  # A smaller seed is no simpler.
+@pytest.mark.parametrize("focus", KINDS)
+@settings(examples(3), phases=[Phase.generate])  # A smaller seed is no simpler.
 @given(seed=st.integers(0, 10**6))
 def test_a_resumed_run_gives_what_a_fresh_one_does_and_pays_for_nothing_twice(
-    tmp_path_factory, seed
+    tmp_path_factory, focus, seed
 ):
-    world = globals()["WORLD"] = World(seed, Path(tmp_path_factory.mktemp("world")))
+    world = globals()["WORLD"] = World(focus, seed, Path(tmp_path_factory.mktemp("world")))
+    globals()["PROMPT"] = "p0"
     for night in range(2):
-        globals()["PROMPT"] = f"p{night * world.random.randrange(2)}"
-        world.tone = world.random.choice("st")
         run = world.run_to_its_end()
         assert {call: times for call, times in world.paid.items() if times > 1} == {}
-        if run.error is None:
-            assert run.output["value"] == [[[world.format, item, []] for item in world.items], []]
-        else:
-            assert any(kind in UNRECORDED for kind, _ in world.steps), run.error
+        if run.error is not None:
+            assert focus in UNRECORDED, run.error
             assert f"{__file__}:" in run.error
+            return
+        results, failures = run.output["value"]
+        expected = [[world.format, item, []] for item in world.items]
+        assert results == [each for each in expected if each in results]
+        assert len(results) + len(failures) == len(expected)
+        assert all("this undid one of 2 calls" in failure for failure in failures)
+        if night == 0:
+            globals()["PROMPT"] = "p1"
+            assert not world.pays_unasked()
+            globals()["PROMPT"], world.tone = world.random.choice([("p0", "t"), ("p1", "s")])

@@ -410,7 +410,9 @@ def test_a_run_that_goes_on_after_its_edit_is_undone_has_no_result_of_that_edit(
         return {"value": PROMPT}
 
     job = wf.workflow(each_of(work, list(range(6))))
-    workflow = document(loop("each", [call("work")], active=1)) if is_document else job
+    workflow = (
+        document(loop("each", [call("work", to="state.seen")], active=1)) if is_document else job
+    )
     given = {"items": list(range(6))} if is_document else {}
     options = {"database": database, "limits": FEW}
     first = wf.execute_workflow(workflow, given, [work], **options)
@@ -422,3 +424,20 @@ def test_a_run_that_goes_on_after_its_edit_is_undone_has_no_result_of_that_edit(
     assert wf.resume_workflow(workflow, stop.value.run, [work], **options).output == first.output
     assert "old" in repr(first.output)
     assert paid == []
+
+
+def test_a_replayed_call_of_an_old_run_keeps_its_entry_from_another_object(tmp_path, monkeypatch):
+    monkeypatch.setattr(carrying, "calls", [])
+    sample = Path(carrying.__file__).with_name("version-2") / "carrying"
+    sample = shutil.copytree(sample, tmp_path / "carrying")
+
+    async def each(text):
+        return [await carrying.Shop(name).price(text) for name in ("north", "south")]
+
+    async def job(texts: list[str]):
+        return (await wf.foreach(texts, each, name="handle")).results[0]
+
+    job.__name__ = "carrying"
+    given = {"store": sample / "run", "database": sample / "database.sqlite"}
+    run = wf.execute_workflow(wf.workflow(job), {"texts": ["a", "bb"]}, **given)
+    assert value_of(run) == ["price north a", "price south a"]
