@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from benchmarks.work import WIDTH, Measure, Trial
-from wf_core import END, Workflow, execute_workflow_async, flow, foreach, node, workflow
+from wf_core import END, Workflow, context, execute_workflow_async, flow, foreach, node, workflow
 
 
 def document(
@@ -119,7 +119,9 @@ async def _run_three(trial: Trial, made: Workflow, handlers: list[Any], **option
 async def one_call_in_body(trial: Trial, cache: float | None = None) -> Measure:
     @node(cache=cache)
     async def work(number: int) -> int:
-        return await trial.work(number)
+        # The cache does not see a resource, so `cache_hits` can take it away.
+        result: int = await context().resources["trial"].work(number)
+        return result
 
     @workflow
     async def benchmark(numbers: list[int]) -> dict[str, Any]:
@@ -127,7 +129,11 @@ async def one_call_in_body(trial: Trial, cache: float | None = None) -> Measure:
 
     with trial:
         run = await execute_workflow_async(
-            benchmark, {"numbers": trial.numbers}, store=trial.folder, database=trial.server
+            benchmark,
+            {"numbers": trial.numbers},
+            store=trial.folder,
+            database=trial.server,
+            resources={"trial": trial},
         )
     return trial.measure(run.output["results"])
 
