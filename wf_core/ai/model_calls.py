@@ -87,6 +87,9 @@ class ModelCall(AgentCall):
             self._callee.name, policy, identity, NO_FINGERPRINT, lambda: (old, b"")
         )
 
+    def _may_leave_cache(self) -> bool:
+        return True
+
     def _perform(self, records: Sequence[Keyed]) -> Awaitable[tuple[Any] | FailedAwait]:
         if self.refused is not None:
             self.refused.leave_cache()

@@ -16,7 +16,7 @@ from wf_core.bodies.host import Host
 from wf_core.bodies.leftovers import LEFT_RUNNING, SHARED_TASK, TOO_LATE, never_awaited
 from wf_core.bodies.ordering import Ordering
 from wf_core.bodies.races import Races
-from wf_core.bodies.samples import Samples
+from wf_core.bodies.samples import Samples, name_of_sample
 from wf_core.bodies.scope import Line, at_line, users_line
 from wf_core.bodies.steps import StepTable
 from wf_core.bodies.tasks import OwnedTask, has_listener, has_timer, has_unseen_exception, when_done
@@ -24,6 +24,7 @@ from wf_core.bodies.undoing import UndoLog, Visit
 from wf_core.bodies.unrecorded import agent_without_durability
 from wf_core.errors import RuleError
 from wf_core.identity.findings import Carried
+from wf_core.machine.cache_key import CachedCall
 from wf_core.machine.effects import Call, Steps
 from wf_core.machine.failures import AbandonedError
 from wf_core.machine.frames import AWAIT, Frame, FrameStatus
@@ -176,14 +177,15 @@ class Body(Activity):
         taken = self._counts.get(base, 0)
         return await self.ordering().number(base, taken, branch, is_alone=is_alone)
 
-    async def number(self, name: str, branch: Branch) -> int:
-        """Count something else than awaits. A replay gives each task the same numbers."""
-        base = f"{self.frame.id}:{branch.prefix}{name}"
-        return self._number_if_alone(base, branch) or await self._number(base, branch)
+    async def number_sample(self, asked: CachedCall, branch: Branch) -> None:
+        """Count a cached call among equal ones. A replay gives each task the same numbers."""
+        base = f"{self.frame.id}:{branch.prefix}{(name := name_of_sample(asked))}"
+        number = self._number_if_alone(base, branch) or await self._number(base, branch)
+        asked.number = number if self._samples is None else self._samples.take(name, number)
 
     def samples(self) -> Samples:
         if self._samples is None:
-            self._samples = Samples(self.number)
+            self._samples = Samples()
         return self._samples
 
     def ordering(self) -> Ordering:

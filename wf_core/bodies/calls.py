@@ -288,7 +288,7 @@ class BodyCall(Await):
         if first[0] is not self._function or first[1] is not self._carried:
             self._require_one_callable(*first)
         if self._asked is not None:
-            await body.samples().number(self._asked, self.branch)
+            await body.number_sample(self._asked, self.branch)
         journal = body.host.context.journal
         if body.may_hold_back:
             is_recorded = journal.has_unused(self.key) and not journal.forgotten_failure_at(
@@ -314,7 +314,12 @@ class BodyCall(Await):
             if self._asked is not None:
                 body.samples().give_back(self._asked)
             raise body.raising(self, outcome, outcome.error)
+        if not self._may_leave_cache():
+            self._asked = None  # The two refer to each other, which slows the garbage collector.
         return outcome[0]
+
+    def _may_leave_cache(self) -> bool:
+        return self._callee.can_be_undone
 
     async def _wait_for_turn(self, position: int) -> None:
         """The body was given this result before. A timer must not beat it now in a slow replay."""
