@@ -70,6 +70,14 @@ class Trial:
         self.numbers = list(range(self.size))
         self._began = self._ended = 0.0
 
+    def forbid_calls(self) -> None:
+        """For a contender that is to reuse every result."""
+
+        async def refuse(number: int) -> int:
+            raise AssertionError(f"The call for {number} was made again.")
+
+        self.work = refuse
+
     def __enter__(self) -> None:
         self._began = time.perf_counter()
 

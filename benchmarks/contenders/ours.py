@@ -70,7 +70,7 @@ async def serial(trial: Trial) -> Measure:
 async def resume(trial: Trial) -> Measure:
     """Opens a stored run and replays all of it. A call would give a wrong result."""
     await fan_out(trial)
-    trial.work = None  # type: ignore[assignment]
+    trial.forbid_calls()
     return await fan_out(trial)
 
 
@@ -144,7 +144,7 @@ async def cache_misses(trial: Trial) -> Measure:
 
 async def cache_hits(trial: Trial) -> Measure:
     """After `cache_misses` on the same database. A call would fail."""
-    trial.work = None  # type: ignore[assignment]
+    trial.forbid_calls()
     return await one_call_in_body(trial, cache=3600)
 
 

@@ -87,7 +87,7 @@ async def vectors(trial: Trial) -> Measure:
 async def replayed_vectors(trial: Trial) -> Measure:
     """A call would fail."""
     await vectors(trial)
-    trial.work = None  # type: ignore[assignment]
+    trial.forbid_calls()
     return await vectors(trial)
 
 
