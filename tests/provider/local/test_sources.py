@@ -24,6 +24,8 @@ def test_a_loop_over_files_outlives_a_kill_and_shows_on_the_tab(airflow, browser
     run.answer(questions).raise_for_status()
     assert run.succeed().output() == {"count": 11_998, "failed": 2}
     assert ids_in(s3, "night") == [n for n in range(12_000) if n not in (7, 9000)]
-    assert (run.repeats() < 2500, run.output(key="wf_run")["calls_reused"]) == (True, 1)
+    assert run.repeats() < 2500
+    # The source's reading, and the call of each item but the one that was answered.
+    assert run.output(key="wf_run")["calls_reused"] == 12_000
     (event,) = airflow.api("GET", "assets/events?source_dag_id=converted")["asset_events"]
     assert event["uri"].rstrip("/") == "s3://runs/night/out.parquet"
