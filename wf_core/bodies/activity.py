@@ -133,7 +133,6 @@ class Watcher:
         if body.on_quiet(outside, is_blocked=is_blocked) or not is_blocked:
             return
         for waiter in waits:
-            waiter.remove_done_callback(body.wake)
             when_done(waiter, body.wake)
         del self.busy[body]
         if not body.awaited:

@@ -68,8 +68,9 @@ class OwnedTask(asyncio.Task[Any]):
 
 
 def when_done(future: asyncio.Future[Any], callback: Callable[[Any], object]) -> None:
-    """Add a callback of the engine's own. That is no use of a task, whichever body is running."""
+    """Add a callback of the engine's own, once. That is no body's use of a task, and no move."""
     cls = asyncio.Task if isinstance(future, OwnedTask) else type(future)
+    cls.remove_done_callback(future, callback)
     cls.add_done_callback(future, callback)
 
 

@@ -11,6 +11,7 @@ import wf_core as wf
 from tests.support.bodies import Service, answer_all, execute, resume, value_of
 from tests.support.sources import Stored, numbers
 from tests.support.stores import MemoryStore
+from wf_core.journal.records import LostRace
 
 LIMIT = 0.05
 
@@ -259,3 +260,18 @@ def test_items_come_to_a_variable_that_they_share_in_the_same_order_again(items)
     assert first != sorted(first)
     assert value_of(stored.run(job)) == first
     assert customers.calls == ["acme"]
+
+
+def test_items_that_wait_for_a_task_of_the_body_around_them_make_it_lose_no_race():
+    slow, stored = Service(delays={"all": 0.1}), Stored(MemoryStore())
+
+    async def job():
+        task = asyncio.create_task(slow.work("all"))
+
+        async def each(_):
+            return await task
+
+        await wf.foreach(range(3), each, max_active=3)
+
+    assert stored.run(job).status == "completed"
+    assert [each for each in stored.stored.journal({}) if isinstance(each, LostRace)] == []
