@@ -298,8 +298,10 @@ class Body(Activity):
 
     def has_rivals(self, branch: Branch) -> bool:
         """Whether another task may be given a recorded result at the same time as this one."""
-        if self.shared_ordering is not None or len(self.branches) == 1:
-            return self.shared_ordering is not None
+        if self.shared_ordering is not None:
+            return True
+        if len(self.branches) == 1:
+            return False
         is_handing_back = self._ordering is not None and self._ordering.is_handing_back
         return is_handing_back or not set(branch.ancestry()).issuperset(self.branches.values())
 

@@ -230,7 +230,7 @@ class BodyCall(Await):
     def _require_one_handler(self, fingerprint: Fingerprint) -> None:
         """Refuse two handlers, or two objects, whose results the cache could not tell apart."""
         name = self._callee.name
-        known_as = "cached", name, self._callee.version, class_of_owner(self._function)
+        known_as = name, self._callee.version, class_of_owner(self._function)
         first = self._body.host.first_cached(known_as, fingerprint)
         difference = fingerprint.uncounted.first_difference(first.uncounted)
         if difference is not None:

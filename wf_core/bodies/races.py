@@ -69,12 +69,9 @@ class Races:
     def note_end(self, awaited: Await) -> None:
         """A call has ended. If it was overtaken, the body may have gone further since then."""
         lost = self._context.journal.lost_race(awaited.key)
-        if (
-            lost is not None
-            and lost.moves is not None
-            and _moves_above(awaited.branch) > lost.moves
-        ):
-            self._record(awaited, _moves_above(awaited.branch))
+        moves = _moves_above(awaited.branch)
+        if lost is not None and lost.moves is not None and moves > lost.moves:
+            self._record(awaited, moves)
 
     def _record(self, awaited: Await, moves: int | None) -> None:
         age = round(time.monotonic() - self._began_at, 3)

@@ -94,8 +94,7 @@ class UndoLog:
                 del self._by_value[call.callee, value][call]
             del self.open[call]
             self._undone.append(call)
-        left = ((undo, {c: None for c in calls if c in self.open}) for undo, calls in self._doubts)
-        doubts, self._doubts = [each for each in left if each[1]], []
+        doubts, self._doubts = self._doubts, []
         for undo, calls in doubts:
             if still_open := {call: None for call in calls if call in self.open}:
                 self._doubts.append((undo, still_open))
