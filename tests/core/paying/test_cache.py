@@ -196,19 +196,25 @@ def test_equal_calls_share_a_failure_but_it_is_never_kept(database):
 
 
 def test_an_equal_call_is_made_when_the_one_that_it_waited_for_is_given_up(database):
-    calls = []
+    calls, happened = [], set()
+
+    async def after(condition):
+        while not condition():
+            await asyncio.sleep(0.001)
+        await asyncio.sleep(0.05)
 
     @wf.node(cache=DAY, retry=1)
     async def work(number: int) -> int:
         calls.append(wf.context().frame_id)
         if len(calls) == 1:
-            await asyncio.sleep(0.1)
+            await after(lambda: "abandoned" in happened)
             raise ConnectionError
         return number
 
     async def inner(number):
         if number == 0:
-            await asyncio.sleep(0.05)
+            await after(lambda: "equal call" in happened)
+            happened.add("abandoned")
             raise ValueError("so the item after this one is abandoned")
         return await work(7)
 
@@ -217,8 +223,8 @@ def test_an_equal_call_is_made_when_the_one_that_it_waited_for_is_given_up(datab
             await wf.foreach([0, 1], inner, max_active=2)
 
     async def later():
-        while not calls:
-            await asyncio.sleep(0.001)
+        await after(lambda: calls)
+        happened.add("equal call")
         return await work(7)
 
     async def job():
