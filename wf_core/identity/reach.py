@@ -18,10 +18,11 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
-from typing import Any, Final, NamedTuple, get_args, get_origin, get_type_hints
+from typing import Any, Final, NamedTuple, get_args, get_origin
 
 from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers.marks import handler_of
+from wf_core.handlers.signatures import hints_of
 from wf_core.identity import libraries
 from wf_core.identity.code import ANY_KEY, Path, Reading, Step, reading_of
 from wf_core.identity.forms import (
@@ -141,7 +142,7 @@ class Reach:
             self._take_hint(result)
         if self._purpose is Purpose.CACHE:
             with suppress(Exception):  # A hint may name what only a type checker imports.
-                classes = {c for hint in get_type_hints(root).values() for c in classes_in(hint)}
+                classes = {c for hint in hints_of(root).values() for c in classes_in(hint)}
                 self._of_arguments = sorted(filter(self._is_users, classes), key=repr)
         self._visit_methods()
         if self._purpose is Purpose.CARRIED and isinstance(function, MethodType):
