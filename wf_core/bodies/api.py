@@ -24,6 +24,7 @@ from wf_core.bodies.foreach import LoopOptions, start_loop
 from wf_core.bodies.loop_result import LoopResult
 from wf_core.bodies.questions import Reply
 from wf_core.bodies.scope import Line, at_line, callers_line, current
+from wf_core.data.options import FormatName
 from wf_core.errors import CallerError
 from wf_core.handlers.marks import is_async, name_of
 
@@ -108,9 +109,13 @@ def read(
     url: str | os.PathLike[str] | Url,
     model: type[T],
     *,
-    delimiter: str = ...,
+    format: FormatName | None = ...,
+    delimiter: str | None = ...,
     encoding: str = ...,
     skip_rows: int = ...,
+    date_format: str | None = ...,
+    decimal: str | None = ...,
+    thousands: str | None = ...,
 ) -> Iterator[T]: ...
 
 
@@ -119,9 +124,13 @@ def read(
     url: str | os.PathLike[str] | Url,
     model: None = None,
     *,
-    delimiter: str = ...,
+    format: FormatName | None = ...,
+    delimiter: str | None = ...,
     encoding: str = ...,
     skip_rows: int = ...,
+    date_format: str | None = ...,
+    decimal: str | None = ...,
+    thousands: str | None = ...,
 ) -> Iterator[dict[str, Any]]: ...
 
 
@@ -129,19 +138,36 @@ def read(
     url: str | os.PathLike[str] | Url,
     model: Any = None,
     *,
-    delimiter: str = ",",
+    format: FormatName | None = None,
+    delimiter: str | None = None,
     encoding: str = "utf-8",
     skip_rows: int = 0,
+    date_format: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
 ) -> Any:
-    """The rows of CSV, JSON Lines or Parquet files, as instances of `model` or else as dicts.
+    """The rows of CSV, JSON or Parquet files, as instances of `model` or else as dicts.
 
     In a body this is a source, for `wf.foreach`. Anywhere else it is an ordinary iterator.
 
     :param url: A file, a folder or a glob.
+    :param format: For files whose suffix does not say it.
+    :param delimiter: For a CSV file whose header does not show it.
     :param skip_rows: How many lines come before the header of a CSV file.
+    :param date_format: A `strptime` pattern, for dates with two readings such as 04/03/2026.
+    :param decimal: The mark before a number's fraction.
+    :param thousands: The mark between a number's thousands.
     """
     scope = current.get()
-    options = {"delimiter": delimiter, "encoding": encoding, "skip_rows": skip_rows}
+    options = {
+        "format": format,
+        "delimiter": delimiter,
+        "encoding": encoding,
+        "skip_rows": skip_rows,
+        "date_format": date_format,
+        "decimal": decimal,
+        "thousands": thousands,
+    }
     if isinstance(scope, Body):
         return source_of_files(scope, callers_line(), url, model, options)
     return rows_of_files(url, model, options)

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from wf_core.bodies.item_keys import ItemKeys
 from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.sources import Source, fact_of_correction
-from wf_core.bodies.stored_items import PartData, PartRef, StoredItem, StoredItems
+from wf_core.bodies.stored_items import PartData, PartRef, RowCodec, StoredItem, StoredItems
 from wf_core.data.files import MAX_ROW_BYTES
 from wf_core.errors.reading import type_and_text
 from wf_core.journal.keys import digest_of
@@ -60,6 +60,7 @@ async def with_corrected_rows(
             _log(line, len(correction.corrected), correction.why_kept)
         why_kept = correction.why_kept
         context.record(LoopFact(name, f"{retries} {why_kept}"))
+    assert isinstance(items.codec, RowCodec)
     items.codec.why_kept = why_kept
     return items
 

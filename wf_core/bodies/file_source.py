@@ -9,12 +9,15 @@ from dataclasses import asdict
 from typing import Any, Final
 
 from wf_core.bodies.body import Body
+from wf_core.bodies.hiding import hidden_by_schema
 from wf_core.bodies.scope import Line
 from wf_core.bodies.sources import Source
-from wf_core.bodies.stored_items import Codec
+from wf_core.bodies.stored_items import RowCodec
 from wf_core.data.columns import Columns
 from wf_core.data.files import url_of
-from wf_core.data.reading import TextOptions, read_rows, restore_row
+from wf_core.data.options import ReadOptions
+from wf_core.data.reading import read_rows
+from wf_core.data.row_model import RowModel, restore_row
 from wf_core.errors import InvalidWorkflowError, RuleError
 from wf_core.handlers.callees import Callee
 from wf_core.values import Json
@@ -24,39 +27,45 @@ from wf_core.values.hints import Hint
 _RETRIES: Final = 3
 
 
-def source_of_files(body: Body, line: Line, url: object, model: Any, options: Json) -> Source:
+def source_of_files(body: Body, line: Line, url: object, model: Any, given: Json) -> Source:
     try:
-        hint, columns = _model(model)
+        options = ReadOptions(**given)
+        rows = _row_model(model, options)
+        columns = None if rows is None else rows.columns
         # With other fields, the files are read again, as only a model's own columns are stored.
         arguments = {"url": url_of(url), "fields": columns and columns.keys}
-        arguments |= asdict(TextOptions(**options))
     except (RuleError, InvalidWorkflowError) as error:
         raise body.host.mistake(line, f"wf.read cannot read so: {error}") from None
+    arguments |= {name: value for name, value in asdict(options).items() if value is not None}
+    # Up to format 2, a reading with no delimiter was recorded as one with a comma.
+    unset = "," if body.host.context.journal.first_version < 3 else None
+    arguments.setdefault("delimiter", unset)
 
     def read(
-        url: str, fields: object, delimiter: str, encoding: str, skip_rows: int
+        url: str, fields: object, delimiter: object, encoding: str, skip_rows: int, **others: str
     ) -> Iterator[tuple[str, Json, str | None]]:
-        return read_rows(url, columns, TextOptions(delimiter, encoding, skip_rows))
+        return read_rows(url, columns, options)
 
     callee = Callee(
         name="read", signature=inspect.signature(read), result=None, function=read, retries=_RETRIES
     )
-    return Source(body, callee, read, (), arguments, line, False, Codec(hint, of_rows=True))
+    return Source(body, callee, read, (), arguments, line, False, RowCodec(rows))
 
 
-def rows_of_files(url: object, model: Any, options: Json) -> Iterator[Any]:
+def rows_of_files(url: object, model: Any, given: Json) -> Iterator[Any]:
     """Outside a body, the rows are an ordinary iterator."""
     try:
-        hint, columns = _model(model)
-        rows = read_rows(url_of(url), columns, TextOptions(**options))
+        options = ReadOptions(**given)
+        rows = _row_model(model, options)
+        found = read_rows(url_of(url), None if rows is None else rows.columns, options)
     except RuleError as error:
         raise ValueError(f"wf.read cannot read so: {error}") from None
-    return (restore_row(values, hint, origin, problem) for origin, values, problem in rows)
+    return (restore_row(values, rows, origin, problem) for origin, values, problem in found)
 
 
 @functools.lru_cache(maxsize=64)
-def _model(model: Any) -> tuple[Hint | None, Columns | None]:
+def _row_model(model: Any, options: ReadOptions) -> RowModel | None:
     if model is None or model is dict:
-        return None, None
+        return None
     hint = Hint(model, "the model of wf.read")
-    return hint, Columns(hint)
+    return RowModel(hint, Columns(hint, has_secrets=bool(hidden_by_schema(hint.schema))), options)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Final
 
-from wf_core.bodies.stored_items import StoredItem, StoredItems
+from wf_core.bodies.stored_items import RowCodec, StoredItem, StoredItems
 from wf_core.compiler.redaction import below
 from wf_core.errors import RuleError
 from wf_core.journal.keys import label_of, same_key
@@ -28,20 +28,30 @@ class ItemKeys:
     def __init__(self, items: StoredItems, path: Parts | None) -> None:
         self._items = items
         self._codec = codec = items.codec
+        self._model = model = codec.model if isinstance(codec, RowCodec) else None
         # The key's hint, if that turns text into another value, such as "01" into 1.
         self._hint: Hint | None = None
-        if path and codec.of_rows and codec.hint is not None:
-            field = field_named(class_of(codec.hint.hint), path[0])
+        if path and model is not None:
+            field = field_named(class_of(model.hint.hint), path[0])
             path = path if field is None else (field.input_keys[0], *path[1:])
             if field is not None and len(path) == 1 and str not in outer_classes(field.hint):
                 self._hint = Hint(field.hint, "the loop's key")
         self.path = path
+
+    @property
+    def rule(self) -> str:
+        """Changes whenever the same items may get other labels."""
+        options = self._model and self._model.options
+        given = (options.date_format, options.decimal, options.thousands) if options else ()
+        return f"{self.path} {given}" if any(given) else str(self.path)
 
     def label_of(self, item: StoredItem) -> int | str | None:
         """None for an item that should have a key, and has none."""
         if self.path is None:
             return item.index
         key = MISSING if item.problem else look_up(item.as_json(), self.path)
+        if self._model is not None and self._hint is not None and key is not MISSING:
+            key = self._model.as_key(self.path[0], key)
         if key is MISSING or key is None:
             return None
         if self._hint is not None and type(key) in (str, float):

@@ -24,7 +24,7 @@ from wf_core.bodies.replaced_loops import id_of_loop
 from wf_core.bodies.running import require_awaitable, run_body, start_task
 from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.sources import Source
-from wf_core.bodies.stored_items import Codec, StoredItem, StoredItems
+from wf_core.bodies.stored_items import Codec, RowCodec, StoredItem, StoredItems
 from wf_core.bodies.undoing import UndoLog
 from wf_core.bodies.variables import changes_variables
 from wf_core.compiler.plan import ForeachStep, Link
@@ -211,7 +211,7 @@ class BodyLoop(Await):
         self, source: object, items: StoredItems, is_clean: Callable[[int], bool] = lambda _: False
     ) -> StoredItems:
         """A retry takes the bad rows of `wf.read` from its files again."""
-        if not isinstance(source, Source) or not source.codec.of_rows:
+        if not isinstance(source, Source) or not isinstance(source.codec, RowCodec):
             return items
         return await with_corrected_rows(
             source, items, self.step.key, self.key, self.line, is_clean

@@ -23,6 +23,7 @@ from wf_core.bodies.stored_items import (
     Codec,
     PartData,
     PartRef,
+    RowCodec,
     StoredItem,
     StoredItems,
 )
@@ -153,6 +154,7 @@ class _Reading:
         self._body = body
         self._archive = body.host.options.archive
         self._is_for_shards = body.host.options.shard is not None
+        self._is_of_rows = isinstance(call.codec, RowCodec)
         self._parts: list[list[int | str]] = []
         self._items: list[StoredItem] = []
         self._count = self._bytes = self._bytes_ahead = 0
@@ -178,7 +180,7 @@ class _Reading:
 
     def _add(self, given: Any) -> bool:
         """Says whether the part is full."""
-        item = _stored_row(self._count, *given) if self._call.codec.of_rows else self._stored(given)
+        item = _stored_row(self._count, *given) if self._is_of_rows else self._stored(given)
         if len(item.output) > MAX_ROW_BYTES:
             raise PermanentError(
                 f"{item.origin or f'item {item.index}'} is over {MAX_ROW_BYTES // 10**6} MB. Put "

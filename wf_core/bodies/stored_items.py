@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from wf_core.bodies.hiding import Hiding, hidden_by_schema
 from wf_core.bodies.results import VALUE, restore_result, store_result
 from wf_core.compiler.redaction import Hidden
-from wf_core.data.reading import restore_row
+from wf_core.data.row_model import RowModel, restore_row
 from wf_core.errors import DamagedError
 from wf_core.journal.keys import digest_of
 from wf_core.journal.parts import PartArchive
@@ -85,13 +85,10 @@ def read_part(archive: PartArchive, name: str, digest: str) -> PartData:
 
 
 class Codec:
-    """Stores and restores the values of one hint. With `of_rows`, those are rows of a file."""
+    """Stores and restores the values of one hint."""
 
-    def __init__(self, hint: Hint | None, *, of_rows: bool = False) -> None:
+    def __init__(self, hint: Hint | None) -> None:
         self.hint = hint
-        self.of_rows = of_rows
-        # Why the last retry has not taken some bad rows from the files again.
-        self.why_kept = ""
         self.marked = () if hint is None else hidden_by_schema(hint.schema)
 
     def store(self, index: int, value: Any, hiding: Hiding) -> StoredItem:
@@ -112,17 +109,29 @@ class Codec:
         return self.store(index, value, hiding)
 
     def restore(self, item: StoredItem) -> Any:
-        """Raises `ValueError` for a row that does not fit, and `RuleError` for any other value."""
-        if not self.of_rows:
-            return restore_result(self.hint, unpack(item.output))
+        """Raises `RuleError` if it does not fit the hint."""
+        return restore_result(self.hint, unpack(item.output))
+
+    def hidden_of(self, item: StoredItem) -> Hidden:
+        return item.hidden + self.marked if self.marked else item.hidden
+
+
+class RowCodec(Codec):
+    """Restores the rows of a file, which are stored as they were read."""
+
+    def __init__(self, model: RowModel | None) -> None:
+        super().__init__(None if model is None else model.hint)
+        self.model = model
+        # Why the last retry has not taken some bad rows from the files again.
+        self.why_kept = ""
+
+    def restore(self, item: StoredItem) -> Any:
+        """Raises `ValueError` for a row that does not fit."""
         row = restore_result(None, unpack(item.output))
         note = (
             f" The retry has kept bad rows: {self.why_kept}" if self.why_kept else _RETRY_READS_ROW
         )
-        return restore_row(row, self.hint, item.origin, item.problem, note)
-
-    def hidden_of(self, item: StoredItem) -> Hidden:
-        return item.hidden + self.marked if self.marked else item.hidden
+        return restore_row(row, self.model, item.origin, item.problem, note)
 
 
 @dataclass(frozen=True)

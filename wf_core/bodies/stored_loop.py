@@ -38,7 +38,7 @@ from wf_core.bodies.replaced_loops import fact_of_loop
 from wf_core.bodies.scope import Line
 from wf_core.bodies.sequences import StoredFailures, StoredResults
 from wf_core.bodies.sources import Source
-from wf_core.bodies.stored_items import StoredItems
+from wf_core.bodies.stored_items import RowCodec, StoredItems
 from wf_core.data.files import same_for_one_place
 from wf_core.errors import RuleError
 from wf_core.journal.keys import digest_of
@@ -90,7 +90,7 @@ class StoredLoop(BodyLoop):
             key=self.key,
             items=items,
             keys=keys,
-            revision=digest_of(f"{keys.path} {self.step.model.item_error.action}".encode()),
+            revision=digest_of(f"{keys.rule} {self.step.model.item_error.action}".encode()),
             retries=context.journal.retries_of(self.key),
             version=self.plan.version,
             purpose=self.purpose,
@@ -109,14 +109,14 @@ class StoredLoop(BodyLoop):
 
     def _require_other_folder(self) -> None:
         source, into = self._source, self.plan.into
-        if into is not None and isinstance(source, Source) and source.codec.of_rows:
+        if into is not None and isinstance(source, Source) and isinstance(source.codec, RowCodec):
             folder = same_for_one_place(into)
             if f"{same_for_one_place(source.kwargs['url'])}/".startswith(f"{folder}/"):
                 raise RuleError("into would replace the files that it reads. Name another folder.")
 
     async def _check_keys(self, keys: ItemKeys) -> None:
         host, name = self.body.host, f"{self.id} keys"
-        checked = f"{self._items.digest} {keys.path}"
+        checked = f"{self._items.digest} {keys.rule}"
         if keys.path is None or host.context.journal.facts.get(name) == checked:
             return
         try:

@@ -2,54 +2,91 @@
 
 from __future__ import annotations
 
-import datetime
+import copy
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
 from enum import Enum
-from typing import Any, Final, Literal, get_origin
+from typing import Any, Final, Literal, Self, get_origin
 
 from wf_core.data.files import FileError
+from wf_core.data.json_text import JsonText
 from wf_core.errors import RuleError
-from wf_core.values import Json, decode, shorten
-from wf_core.values.annotations import Field, class_of, fields_of, outer_classes, parts_of
+from wf_core.values import Json, shorten
+from wf_core.values.annotations import (
+    Field,
+    class_of,
+    classes_in,
+    fields_of,
+    metadata_in,
+    outer_classes,
+    parts_of,
+)
 from wf_core.values.hints import Hint
 from wf_core.values.schemas import keyword
 
-# Pydantic would take such a number, as in 20260131 or a spreadsheet's 46053, for a time in 1970.
-_SMALL_NUMBER: Final = re.compile(r"\s*[+-]?\d{1,8}(\.\d*)?\s*")
-
-
-# DuckDB and PostgreSQL write an offset such as +02, which pydantic does not take.
-_ENDS_IN_HOURS: Final = re.compile(r":\d\d(\.\d+)?[+-]\d\d$")
+_EARLY_VALIDATORS: Final = ("BeforeValidator", "WrapValidator", "PlainValidator")
 
 
 class Columns:
-    """What a row model wants of a file. Its `keys` are the names that it validates by."""
+    """What a row model wants of a file. Its `keys` are the names that it validates by.
 
-    def __init__(self, hint: Hint) -> None:
+    With `has_secrets`, messages show no line that may be a row of data.
+    """
+
+    def __init__(self, hint: Hint, *, has_secrets: bool) -> None:
         model = class_of(hint.hint)
-        self._fields = {field.input_keys[0]: field for field in fields_of(model)}
-        if not self._fields or not hint.is_object:
+        self.fields = {field.input_keys[0]: field for field in fields_of(model)}
+        if not self.fields or not hint.is_object:
             raise RuleError("its model has no fields. Give a pydantic model or a dataclass.")
-        self.keys = list(self._fields)
-        self._model_name = model.__name__
-        required = set(keyword(hint.schema, (), "required") or ())
-        self._required = [key for key in self._fields if key in required]
-        self._nullable = self._keys_with(lambda classes: {type(None), object} & set(classes))
-        self._as_json = {key for key, field in self._fields.items() if _holds_json(field.hint)}
-        self._times = self._keys_with(_is_time)
-        self._makes_own_fields = _makes_own_fields(model)
+        self.keys = list(self.fields)
+        self.model_name = model.__name__
+        self.has_secrets = has_secrets
+        self.checked_first = self._keys_with(lambda field: field.name in checks_first(model))
+        self.with_decimals = self._keys_with(lambda field: Decimal in classes_in(field.hint))
+        self.fractions = self._keys_with(_takes_fractions) - self.checked_first
+        self.makes_own_fields = _makes_own_fields(model)
         extra = getattr(model, "model_config", {}).get("extra")
-        self._keeps_others = self._makes_own_fields or extra in ("allow", "forbid")
+        self.takes_others = extra == "allow" or (self.makes_own_fields and extra != "forbid")
+        self._keeps_others = self.takes_others or extra == "forbid"
+        required = set(keyword(hint.schema, (), "required") or ())
+        self._required = [key for key in self.fields if key in required]
+        self._nullable = self._keys_with(lambda f: {type(None), object} & {*outer_classes(f.hint)})
+        self._texts = self._keys_with(lambda field: str in outer_classes(field.hint))
+        self._as_json = {
+            key: JsonText(keeps_digits=key in self.with_decimals)
+            for key in self._keys_with(lambda field: _holds_json(field.hint))
+        }
+        self._partitions: Json = {}
 
-    def _keys_with(self, test: Callable[[tuple[type, ...]], object]) -> set[str]:
-        return {key for key, field in self._fields.items() if test(outer_classes(field.hint))}
+    def _keys_with(self, test: Callable[[Field], object]) -> set[str]:
+        return {key for key, field in self.fields.items() if test(field)}
+
+    def with_partitions(self, cells: Json, of_table: Json) -> Self:
+        """The same for a file whose folders give these cells. Its own columns go before them.
+
+        Only those `of_table` can become extra fields.
+        """
+        if not cells:
+            return self
+        others = of_table if self.takes_others else {}
+        matched = self.match(list(cells)).items()
+        given = {key: cells[name] for name, key in matched if key in self.fields or name in others}
+        changed = copy.copy(self)
+        changed._partitions = self._decoded(given)
+        return changed
+
+    def named_by(self, names: Iterable[str]) -> set[str]:
+        """The keys of the fields that some column of these names fits."""
+        plain = set(map(_plain, names))
+        return self._keys_with(lambda field: not plain.isdisjoint(map(_plain, field.input_keys)))
 
     def match(self, names: Sequence[str]) -> dict[str, str]:
         """The key for each column that is used. Raises `FileError` if that is not clear."""
         matched: dict[str, str] = {}
-        for key, field in self._fields.items():
+        for key, field in self.fields.items():
             exact = [name for name in field.input_keys if name in names][:1]
             if exact:
                 _require_one_column(key, [name for name in names if name == exact[0]])
@@ -58,8 +95,8 @@ class Columns:
         for name in names:
             if name not in matched:
                 similar[_plain(name)].append(name)
-        for key in [key for key in self._fields if key not in matched.values()]:
-            found = _columns_like(self._fields[key], similar)
+        for key in [key for key in self.fields if key not in matched.values()]:
+            found = _columns_like(self.fields[key], similar)
             _require_one_column(key, found)
             if found and matched.setdefault(found[0], key) != key:
                 raise FileError(
@@ -71,22 +108,27 @@ class Columns:
 
     def missing(self, keys: Collection[str]) -> list[str]:
         """The required fields that are not among these."""
-        return [] if self._makes_own_fields else [key for key in self._required if key not in keys]
+        required = [] if self.makes_own_fields else self._required
+        return [key for key in required if key not in keys and key not in self._partitions]
 
     def require(self, keys: Collection[str], names: Iterable[str]) -> None:
+        """A file with none of the model's columns is refused too, even if all have defaults."""
+        has_none = self.fields.keys().isdisjoint([*keys, *self._partitions])
         missing = self.missing(keys)
-        if missing:
-            raise FileError(
-                f"it has no column for {', '.join(missing)}, which {self._model_name} requires. "
-                f"Its columns are: {shorten(', '.join(names), 500)}. Rename the column, or give "
-                "the field an alias or a default."
-            )
+        if not missing and (not has_none or self.makes_own_fields or self.takes_others):
+            return
+        listed = f" Its columns are: {shorten(', '.join(names), 500)}."
+        cause = f"{', '.join(missing)}, which {self.model_name} requires"
+        raise FileError(
+            f"it has no column for {cause if missing else f'any field of {self.model_name}'}."
+            f"{'' if has_none and self.has_secrets else listed} Rename the column, or give the "
+            "field an alias or a default."
+        )
 
     def for_model(self, row: Json) -> Json:
         """Let a null stand for a field's default, and a field that is left out for None."""
-        for key in self._times:
-            if isinstance(row.get(key), str) and _ENDS_IN_HOURS.search(row[key]):
-                row[key] += ":00"
+        if self._partitions:
+            row = self._partitions | row
         if None in row.values():
             row = {k: v for k, v in row.items() if v is not None or k in self._nullable}
         for key in self._required:
@@ -95,17 +137,25 @@ class Columns:
         return row
 
     def from_text(self, cells: Json) -> Json:
-        """The row for some cells of a CSV file. Raises `RuleError` for one that is not clear."""
-        row = {key: cell for key, cell in cells.items() if cell is not None}
-        for key in self._times & row.keys():
-            if _SMALL_NUMBER.fullmatch(row[key]):
-                raise RuleError(f"{key} is a number. Write it as a date, such as 2026-01-31.")
-        for key in self._as_json & row.keys():
-            try:
-                row[key] = decode(row[key])
-            except (ValueError, RecursionError):
-                continue  # A validator may split the text. Otherwise the model refuses it.
-        return self.for_model(row)
+        """The row for some cells of a CSV file. An empty one, which is None, is a missing value."""
+        if None in cells.values():
+            cells = {key: cell for key, cell in cells.items() if cell is not None}
+        return self.for_model(self._decoded(cells) if self._as_json else cells)
+
+    def from_our_text(self, cells: Json) -> Json:
+        """The same for a file that a loop has written, where an empty cell is a null."""
+        for key in self._texts - self._nullable:
+            if key in cells and cells[key] is None:
+                cells[key] = ""
+        return self.for_model(self._decoded(cells))
+
+    def _decoded(self, cells: Json) -> Json:
+        for key, text in self._as_json.items():
+            # A validator may split text that is not JSON. Otherwise the model refuses it.
+            with suppress(ValueError, RecursionError):
+                if cells.get(key) is not None:
+                    cells[key] = text.decode(cells[key])
+        return cells
 
 
 def _plain(name: str) -> str:
@@ -136,11 +186,28 @@ def _holds_json(hint: Any) -> bool:
     return is_nested or (is_choice and not any(isinstance(value, str) for value in values))
 
 
-def _is_time(classes: tuple[type, ...]) -> bool:
-    # Pydantic's own, such as AwareDatetime, are no subclasses.
-    names = ("Date", "Datetime")
-    is_time = any(issubclass(c, datetime.date) or c.__name__.endswith(names) for c in classes)
-    return is_time and not {str, int, float} & set(classes)
+def _takes_fractions(field: Field) -> bool:
+    classes = set(outer_classes(field.hint))
+    return bool(classes & {float, Decimal}) and str not in classes
+
+
+def checks_first(model: type) -> set[str]:
+    """The names of the fields whose value a validator of the model's own sees before pydantic."""
+    decorators = getattr(model, "__pydantic_decorators__", None)
+    validators = (
+        [*decorators.field_validators.values(), *decorators.validators.values()]
+        if decorators
+        else []
+    )
+    named = {name for each in validators if each.info.mode != "after" for name in each.info.fields}
+    has_all = "*" in named or _makes_own_fields(model)
+    return {
+        field.name
+        for field in fields_of(model)
+        if has_all
+        or field.name in named
+        or any(type(item).__name__ in _EARLY_VALIDATORS for item in metadata_in(field.hint))
+    }
 
 
 def _makes_own_fields(model: type) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import posixpath
 import re
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
@@ -56,9 +57,16 @@ def same_for_one_place(url: str) -> str:
     return f"{scheme}://{host.rpartition('@')[2]}/{path}".rstrip("/")
 
 
+def place_of(files: Any, path: str) -> str:
+    """The path of a file or a folder without links, and without `.` and `..`."""
+    return os.path.realpath(path) if is_local(files) else posixpath.normpath(path)
+
+
 def open_url(url: str) -> tuple[Any, str]:
     from fsspec import url_to_fs
 
+    if "://" not in url:  # A local name may have "::", which fsspec would take for a chain of URLs.
+        return url_to_fs("file://")[0], Path(url).expanduser().absolute().as_posix()
     try:
         files, path = url_to_fs(url)
     except (ValueError, ImportError) as error:
@@ -88,6 +96,10 @@ def import_parquet() -> Any:
 
 def protocols_of(files: Any) -> set[str]:
     return {files.protocol} if isinstance(files.protocol, str) else set(files.protocol)
+
+
+def is_local(files: Any) -> bool:
+    return "file" in protocols_of(files)
 
 
 def draft_name(name: str) -> str:

@@ -33,19 +33,38 @@ def parquet_rows(file: IO[bytes], columns: Columns | None) -> Iterator[FileRow]:
 
 
 def _rows(file: IO[bytes], columns: Columns | None) -> Iterator[FileRow]:
-    table = pyarrow.parquet.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
-    keys = _keys_of(table.schema_arrow.names, columns)
-    fields = [table.schema_arrow.field(name) for name in keys]
-    with_floats = [keys[field.name] for field in fields if _has_floats(field.type)]
+    # Spark's INT96 times reach the year 9999, and nanoseconds would wrap around in 2262.
+    table = pyarrow.parquet.ParquetFile(
+        file, buffer_size=_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us"
+    )
+    schema = table.schema_arrow
+    indexes = _range_indexes(schema, table.metadata.num_rows)
+    keys = _keys_of([*indexes, *schema.names], columns)
+    ranges = {keys.pop(name): index for name, index in indexes.items() if name in keys}
+    with_floats = [key for name, key in keys.items() if _has_floats(schema.field(name).type)]
     number = 0
     for batch in table.iter_batches(_batch_size(table), columns=list(keys), use_threads=False):
         arrays = [_in_microseconds(batch.column(name)) for name in keys]
         renamed = pyarrow.RecordBatch.from_arrays(arrays, names=list(keys.values()))
-        for row in renamed.to_pylist(maps_as_pydicts="strict") or [{}] * batch.num_rows:
-            number += 1
+        rows = renamed.to_pylist(maps_as_pydicts="strict") or [{} for _ in range(batch.num_rows)]
+        for row in rows:
+            for key, index in ranges.items():
+                row[key] = index[number]
             for key in with_floats:
                 row[key] = _without_nan(row[key])
+            number += 1
             yield FileRow(number, row if columns is None else columns.for_model(row))
+
+
+def _range_indexes(schema: Any, count: int) -> dict[str, range]:
+    """Pandas keeps an index of evenly spaced numbers, such as ids, only in the file's metadata."""
+    described = (schema.pandas_metadata or {}).get("index_columns", ())
+    named = (each for each in described if isinstance(each, dict) and each["name"] is not None)
+    indexes = {str(i["name"]): range(i["start"], i["stop"], i["step"]) for i in named}
+    # A part of a table may have the metadata of the whole, which says nothing of its own rows.
+    return {
+        n: index for n, index in indexes.items() if len(index) == count and n not in schema.names
+    }
 
 
 def _keys_of(names: list[str], columns: Columns | None) -> dict[str, str]:

@@ -1,159 +1,140 @@
-"""Finds the files that a URL names, and reads their rows in order."""
+"""Reads the rows of the files that a URL names, in order."""
 
 from __future__ import annotations
 
-import codecs
-import gzip
-import re
-import zlib
+import logging
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from importlib import import_module
 from typing import IO, Any, Final
 
 from wf_core.data.columns import Columns
 from wf_core.data.csv_rows import csv_rows
-from wf_core.data.files import (
-    OWNER,
-    SUCCESS,
-    FileError,
-    Format,
-    format_of,
-    import_parquet,
-    url_opener,
-    without_password,
-)
+from wf_core.data.files import SUCCESS, FileError, import_parquet, url_opener, without_password
+from wf_core.data.finding import Finder, FoundFile
 from wf_core.data.json_rows import json_rows
 from wf_core.data.lines import EmptyFileError, FileRow, Lines
-from wf_core.errors import RuleError
+from wf_core.data.options import READ_AS, ReadOptions
 from wf_core.values import Json
-from wf_core.values.hints import Hint
 
+log = logging.getLogger(__name__)
+
+# The module that opens each kind. Fsspec's choice for .zst may take a cut file for a whole one.
+_COMPRESSIONS: Final = {
+    "gz": "gzip",
+    "bz2": "bz2",
+    "zst": "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
+}
+_PARQUET: Final = b"PAR1"
 # What some files that people mistake for others begin with.
 _SIGNATURES: Final = {
-    b"PAR1": "a Parquet file. Name it ….parquet",
+    _PARQUET: 'a Parquet file. Name it ….parquet, or give format="parquet"',
     b"\x1f\x8b\x08": "compressed with gzip. Add .gz to its name",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Add .zst to its name",
+    b"BZh9": "compressed with bzip2. Add .bz2 to its name",
     b"PK\x03\x04": "a zip file or a spreadsheet. Unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "a spreadsheet. Save it as CSV",
 }
-_OUR_PART: Final = re.compile(r"part-\d+\.\w+")
 
-
-@dataclass(frozen=True)
-class TextOptions:
-    """How a CSV file is written. `encoding` holds for JSON Lines too."""
-
-    delimiter: str = ","
-    encoding: str = "utf-8"
-    skip_rows: int = 0
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.delimiter, str) or not re.fullmatch(r'[^"\r\n]', self.delimiter):
-            raise RuleError(f'delimiter is {self.delimiter!r}. Give one character, such as ";".')
-        if type(self.skip_rows) is not int or self.skip_rows < 0:
-            raise RuleError(f"skip_rows is {self.skip_rows!r}. Give a number of lines.")
-        try:
-            codecs.lookup(self.encoding)
-        except (LookupError, TypeError):
-            raise RuleError(f'encoding is {self.encoding!r}. Give one such as "cp1252".') from None
+# While a source is read, this gathers the folders that its loop must not write into.
+folders_read: Final[ContextVar[set[str] | None]] = ContextVar("wf_folders_read", default=None)
 
 
 def read_rows(
-    url: str, columns: Columns | None, options: TextOptions
+    url: str, columns: Columns | None, options: ReadOptions
 ) -> Iterator[tuple[str, Json, str | None]]:
     """For each row: where it is, its values and its problem. Raises `FileError` for a bad file."""
-    files, pattern = url_opener.get()(url)
-    files.invalidate_cache()
-    for path in _paths(files, pattern, without_password(url)):
-        name = without_password(files.unstrip_protocol(path)).removeprefix("file://")
-        kind = format_of(path.lower().removesuffix(".gz"))
-        unit = "row" if kind == "parquet" else "line"
+    files, path = url_opener.get()(url)
+    finder = Finder(files, path, url)
+    found, empty = finder.find(), []
+    if (folders := folders_read.get()) is not None:
+        folders |= finder.folders
+    for file in found:
+        name = without_password(files.unstrip_protocol(file.path)).removeprefix("file://")
         try:
-            with ExitStack() as stack:
-                for row in _rows_of(_open(files, path, kind, stack), kind, columns, options):
-                    yield f"{name}, {unit} {row.number}", row.values, row.problem
-        except (FileError, EOFError, gzip.BadGzipFile, zlib.error) as error:
-            # A loop writes an empty part if none of that part's items gave a row.
-            if not isinstance(error, EmptyFileError) or _our_folder(files, path) is None:
-                raise FileError(f"{name} cannot be read: {_cause_of(error)}") from None
+            with _opened(files, file.path) as (stream, suffix):
+                unit, rows = _rows_of(stream, suffix, file, columns, options)
+                for number, values, problem in rows:
+                    yield f"{name}, {unit} {number}", values, problem
+        except EmptyFileError:
+            empty += [] if file.is_ours else [name]
+        except FileError as error:
+            raise FileError(f"{name} cannot be read: {error}") from None
+    # A writer that has finished may have had no row for a part, or for the whole table.
+    if len(empty) == len(found) and not files.exists(f"{path.rstrip('/')}/{SUCCESS}"):
+        raise FileError(f"{empty[0]} cannot be read: it is empty. Check the step that writes it.")
+    if empty:
+        log.warning("%d empty files are skipped, such as %s.", len(empty), empty[0])
 
 
-def restore_row(
-    row: Json, hint: Hint | None, origin: str, problem: str | None, note: str = ""
-) -> Any:
-    """What the model makes of a row. Raises `ValueError`, which says where the row is."""
-    if problem is None:
+@contextmanager
+def _opened(files: Any, path: str) -> Iterator[tuple[IO[bytes], str]]:
+    """A file's bytes, and the suffix that it has without that of its compression."""
+    *suffixes, last = path.rpartition("/")[2].lower().split(".")[1:] or [""]
+    with ExitStack() as stack:
+        stream = stack.enter_context(files.open(path, "rb"))
+        # Pandas users name a file .parquet.gz if it is compressed inside.
+        if last not in _COMPRESSIONS or _start_of(stream) == _PARQUET:
+            yield stream, last
+            return
+        module = import_module(_COMPRESSIONS[last])
         try:
-            return row if hint is None else hint.restore(row, "row")
-        except RuleError as error:
-            problem = f"{error} Correct the row, or change the model."
+            yield stack.enter_context(module.open(stream)), "".join(suffixes[-1:])
         except Exception as error:
-            raise ValueError(f"{origin}: its model raised {type(error).__name__}.") from error
-    raise ValueError(f"{origin}: {problem}{note}")
+            if not _is_damage(error):
+                raise
+            raise FileError(
+                f"it is not a whole .{last} file ({error}). Copy it again, or take .{last} off "
+                "its name."
+            ) from None
 
 
-def _cause_of(error: Exception) -> str:
-    if isinstance(error, FileError):
-        return str(error)
-    return f"it is not a whole gzip file ({error}). Copy it again, or take .gz off its name."
+def _is_damage(error: Exception) -> bool:
+    """Whether a decompressor has raised this. An `OSError` from a store has a class or a number."""
+    is_own = type(error).__module__.endswith(("zlib", "gzip", "zstd"))
+    return is_own or (type(error) in (EOFError, OSError) and not getattr(error, "errno", None))
 
 
-def _paths(files: Any, pattern: str, shown: str) -> list[str]:
-    """The file itself, or in name order those of a folder or a glob that are not hidden."""
-    if files.isfile(pattern):
-        return [pattern]
-    if files.isdir(pattern):
-        found = {entry["name"]: entry for entry in files.ls(pattern, detail=True)}
-    else:
-        found = files.glob(pattern, detail=True)
-    paths = sorted(
-        path
-        for path, entry in found.items()
-        if not path.rpartition("/")[2].startswith(("_", ".")) and entry["type"] != "directory"
-    )
-    if not paths:
-        raise FileError(f"There is no file at {shown}. Check the path, and that it is written.")
-    for path in {path.rpartition("/")[0]: path for path in paths}.values():
-        folder = _our_folder(files, path)
-        if folder is not None and not files.exists(f"{folder}/{SUCCESS}"):
-            raise FileError(f"{shown} has no {SUCCESS} yet. Let the run that writes it finish.")
-    return paths
-
-
-def _our_folder(files: Any, path: str) -> str | None:
-    """The folder of a file, if a loop has written that."""
-    folder, _, name = path.rpartition("/")
-    return folder if _OUR_PART.fullmatch(name) and files.exists(f"{folder}/{OWNER}") else None
-
-
-def _open(files: Any, path: str, kind: Format | None, stack: ExitStack) -> IO[bytes]:
-    if kind is None:
-        raise FileError(
-            "its suffix is not .csv, .jsonl or .parquet. Rename it, or narrow the glob."
-        )
-    file: Any = stack.enter_context(files.open(path, "rb"))
-    if path.lower().endswith(".gz"):
-        file = stack.enter_context(gzip.GzipFile(fileobj=file))
-    start = file.read(4)
-    file.seek(0)
+def _start_of(stream: IO[bytes]) -> bytes:
+    start = stream.read(len(_PARQUET))
+    stream.seek(0)
     if not start:
         raise EmptyFileError
-    for signature, words in _SIGNATURES.items():
-        if start.startswith(signature) and (kind, signature) != ("parquet", b"PAR1"):
-            raise FileError(f"it is {words}.")
-    opened: IO[bytes] = file
-    return opened
+    return start
 
 
 def _rows_of(
-    file: IO[bytes], kind: Format | None, columns: Columns | None, options: TextOptions
-) -> Iterator[FileRow]:
-    if kind == "parquet":
+    stream: IO[bytes], suffix: str, file: FoundFile, columns: Columns | None, options: ReadOptions
+) -> tuple[str, Iterator[FileRow]]:
+    """What the rows' numbers count, and the rows."""
+    name = _format_of(_start_of(stream), options.format or suffix)
+    columns = columns and columns.with_partitions(file.partitions, file.of_table)
+    if name == "parquet":
         import_parquet()
         from wf_core.data.parquet_rows import parquet_rows
 
-        return parquet_rows(file, columns)
-    lines = Lines(file, options.encoding)
-    if kind == "jsonl":
-        return json_rows(lines, columns)
-    return csv_rows(lines, columns, options.delimiter, options.skip_rows)
+        unit, rows = "row", parquet_rows(stream, columns)
+    elif READ_AS[name] == "jsonl":
+        unit, rows = json_rows(Lines(stream, options.encoding), columns)
+    else:
+        lines, usual = Lines(stream, options.encoding), "\t" if name == "tsv" else ","
+        unit, rows = "line", csv_rows(lines, columns, options, usual, is_ours=file.is_ours)
+    if columns is None and file.of_table:
+        rows = (FileRow(n, row | file.of_table | row, problem) for n, row, problem in rows)
+    return unit, rows
+
+
+def _format_of(start: bytes, name: str) -> str:
+    if start == _PARQUET and (name == "parquet" or name not in READ_AS):
+        return "parquet"
+    for signature, words in _SIGNATURES.items():
+        if start.startswith(signature):
+            raise FileError(f"it is {words}.")
+    if name not in READ_AS:
+        raise FileError(
+            'its suffix names no format. Give one, such as format="csv", or use a glob that '
+            "leaves this file out."
+        )
+    return name

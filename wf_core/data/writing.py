@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import csv
-import io
 from collections.abc import Callable, Sequence
-from typing import Any, Final
+from typing import Any
 
 from wf_core.data.files import FileError, Format, import_parquet
-from wf_core.data.spreadsheet import as_cell
+from wf_core.data.spreadsheet import VALUE, as_cell, as_line
 from wf_core.data.table_schema import ColumnType, type_of
 from wf_core.values import Json, encode_lines
 from wf_core.values.hints import Hint
-
-# The column of a result that is no object.
-_VALUE: Final = "value"
 
 
 class Table:
@@ -27,7 +22,7 @@ class Table:
         self._is_object = row.kind == "object"
         has_open_fields = row.kind in ("json", "map")
         # Empty if only the rows themselves can tell.
-        self.columns = row.fields if self._is_object else {} if has_open_fields else {_VALUE: row}
+        self.columns = row.fields if self._is_object else {} if has_open_fields else {VALUE: row}
         if kind == "parquet":
             import_parquet()
             if not self.columns:
@@ -43,7 +38,7 @@ class Table:
         """
         if self.kind == "parquet":
             return self._as_parquet(results, restore)
-        rows = [v if isinstance(v, dict) else {_VALUE: v} for _, v in results if v is not None]
+        rows = [v if isinstance(v, dict) else {VALUE: v} for _, v in results if v is not None]
         return encode_lines(rows) if self.kind == "jsonl" else self._as_csv(rows)
 
     def _as_parquet(
@@ -57,7 +52,7 @@ class Table:
         for position, (index, value) in enumerate(results):
             if value is not None:
                 exact = value if is_json_enough else self._hint.as_fields(restore(position))
-                rows.append((index, exact if self._is_object else {_VALUE: exact}))
+                rows.append((index, exact if self._is_object else {VALUE: exact}))
         return as_parquet(self.columns, rows)
 
     def _as_csv(self, rows: list[Json]) -> bytes:
@@ -67,11 +62,12 @@ class Table:
             return b""
         # A decimal is text in JSON, and a minus sign must not make it text in a spreadsheet.
         numbers = {name for name, column in self.columns.items() if column.kind == "decimal"}
-        writer = csv.writer(text := io.StringIO())
-        writer.writerow(map(as_cell, names))
+        lines = [as_line(map(as_cell, names))]
         for row in rows:
-            writer.writerow(row.get(n) if n in numbers else as_cell(row.get(n)) for n in names)
-        return text.getvalue().encode("utf-8-sig")
+            lines.append(
+                as_line(row.get(n) if n in numbers else as_cell(row.get(n)) for n in names)
+            )
+        return "".join(lines).encode("utf-8-sig")
 
 
 def _is_exact_in_json(column: ColumnType) -> bool:

@@ -1,13 +1,16 @@
 """`wf.read`, on files as people and programs save them."""
 
+import bz2
 import gzip
+import importlib
+import json
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 import duckdb
-import fsspec
 import pandas
 import pyarrow
 import pyarrow.csv
@@ -17,8 +20,11 @@ from pydantic import BaseModel, Field
 
 import wf_core as wf
 from tests.support.bodies import Service, execute, value_of
+from tests.support.files import items_of, parquet, read, save
 from wf_core.bodies import sources
-from wf_core.data import lines
+from wf_core.data import json_rows, lines, reading
+
+zstd = importlib.import_module(reading._COMPRESSIONS["zst"])
 
 
 class Order(BaseModel):
@@ -31,39 +37,9 @@ class Order(BaseModel):
 ORDERS = [Order(id=1, name="Zoë, Ltd", note=None, size=2), Order(id=2, name="007", note="a\nb")]
 CSV = 'id,name,note,size\n1,"Zoë, Ltd",,2\n2,007,"a\nb",\n'
 JSONL = '{"id":1,"name":"Zoë, Ltd","size":2}\n{"id":2,"name":"007","note":"a\\nb","size":null}\n'
-
-
-def save(name, content):
-    Path(name).parent.mkdir(exist_ok=True)
-    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return name
-
-
-def parquet(**columns):
-    file = pyarrow.BufferOutputStream()
-    pyarrow.parquet.write_table(pyarrow.table(columns), file)
-    return bytes(file.getvalue())
-
-
-def read(*arguments, key=None, **options):
-    """Gives the run, the items that a loop got, and its failures' messages."""
-    items, failed = [], []
-
-    async def keep(item):
-        items.append(item)
-
-    async def job():
-        rows = wf.read(*arguments, **options)
-        done = await wf.foreach(rows, keep, key=key, on_error="collect", max_failures=9)
-        failed.extend(failure["message"] for failure in done.failures)
-
-    return execute(job), items, failed
-
-
-def items_of(*arguments, **options):
-    run, items, failed = read(*arguments, **options)
-    assert (run.error, failed) == (None, [])
-    return items
+SEMICOLONS = 'id;name;note;size\n1;Zoë, Ltd;;2\n2;007;"a\nb";\n'
+ARRAY = f"[{','.join(JSONL.splitlines())}]"
+PARQUET = parquet(id=[1, 2], name=["Zoë, Ltd", "007"], note=[None, "a\nb"], size=[2, None])
 
 
 @pytest.mark.parametrize(
@@ -73,13 +49,34 @@ def items_of(*arguments, **options):
         ("a.CSV", "\ufeff" + CSV.replace(",2\n", ",2\r\n").replace("size\n", "size\r\n"), {}),
         ("a.csv", CSV.replace("id,name", " ID , Name").rstrip(), {}),
         ("a.csv", "\n" + CSV.replace(",2\n", ",2,\n\n,,,\n  \n") + "\n", {}),
-        ("a.csv", 'id;name;note;size\n1;Zoë, Ltd;;2\n2;007;"a\nb";\n', {"delimiter": ";"}),
+        ("a.csv", SEMICOLONS, {"delimiter": ";"}),
         ("a.csv", CSV.encode("cp1252"), {"encoding": "cp1252"}),
         ("a.csv", CSV.encode("utf-16"), {"encoding": "utf-16"}),
         ("a.csv", 'A "title\n\n' + CSV, {"skip_rows": 2}),
         ("a.csv", 'id, name, note, size\n1, "Zoë, Ltd", , 2\n2, 007, "a\nb", \n', {}),
+        ("a.csv", SEMICOLONS, {}),
+        ("a.csv", '\ufeff"sep=;"\r\n' + SEMICOLONS, {}),
+        ("a.csv", SEMICOLONS.replace(";", "|"), {}),
+        ("a.csv", 'Orders; all of them, "as of today\nid,3\n;;\n' + SEMICOLONS, {}),
+        ("a.csv", CSV.replace("size\n", "size,,\n"), {}),
+        ("a.csv", CSV.replace('b",\n', 'b",N/A\n'), {}),
+        ("a.tsv", SEMICOLONS.replace(";", "\t"), {}),
+        ("a.txt", CSV, {"format": "csv"}),
         ("a.csv.gz", gzip.compress(CSV.encode(), mtime=0), {}),
+        ("a.csv.bz2", bz2.compress(CSV.encode()), {}),
+        ("a.json.zst", zstd.compress(JSONL[:9].encode()) + zstd.compress(JSONL[9:].encode()), {}),
+        ("a.gz", gzip.compress(JSONL.encode(), mtime=0), {"format": "jsonl"}),
         ("a.jsonl", JSONL, {}),
+        ("a.json", JSONL.replace("null", "NaN"), {}),
+        ("a.json", "\ufeff" + ARRAY, {}),
+        (
+            "a.json",
+            json.dumps(json.loads(ARRAY), indent=2).encode("utf-16"),
+            {"encoding": "utf-16"},
+        ),
+        ("20260101_0001_bucket", PARQUET, {}),
+        ("a.snappy.parquet", PARQUET, {}),
+        ("a.parquet.gz", PARQUET, {}),
         ("a.ndjson", "\ufeff\r\n" + JSONL.replace("}\n", "}\r\n").replace('"id"', '"ID "'), {}),
         ("a.jsonl.GZ", gzip.compress(JSONL.encode(), mtime=0), {}),
     ],
@@ -145,13 +142,86 @@ def test_parquet_values_keep_their_types_without_a_model():
     assert items_of(save("a.parquet", content)) == [expected | {"at": at}]
 
 
-def test_a_glob_or_a_folder_gives_its_files_in_name_order_and_skips_hidden_ones():
-    for name, text in {"b.csv": "n\n3", "a.csv": "n\n1\n2", "_c.csv": "", ".d.csv": ""}.items():
-        save(f"in/{name}", text)
-        fsspec.filesystem("memory").pipe_file(f"/{Path.cwd().name}/{name}", text.encode())
-    for url in ("in/*.csv", "in", f"file://{Path.cwd()}/in/", f"memory://{Path.cwd().name}/*"):
-        assert [row["n"] for row in items_of(url)] == ["1", "2", "3"]
-    assert items_of(save("a [1].csv", "n\n1")) == [{"n": "1"}]
+def test_a_column_with_no_name_is_kept_however_late_its_first_value_comes():
+    rows = items_of(save("a.csv", "id,,name,\n" + "1,,a,\n" * 99 + "2,x,b,y\n"))
+    assert rows[0] == {"id": "1", "column 2": None, "name": "a"}
+    assert rows[-1] == {"id": "2", "column 2": "x", "name": "b", "column 4": "y"}
+
+
+@pytest.mark.parametrize("options", [{}, {"delimiter": ","}])
+def test_another_delimiter_in_a_columns_name_is_no_reason_to_refuse(options):
+    name = save("a.csv", "id,tags (a|b|c)\n1,a\n")
+    assert items_of(name, **options) == [{"id": "1", "tags (a|b|c)": "a"}]
+
+
+def test_a_delimiter_that_is_given_is_never_doubted():
+    assert items_of(save("a.csv", "a;b\n1;2\n"), delimiter=",") == [{"a;b": "1;2"}]
+
+
+def test_a_sep_line_gives_the_delimiter_without_a_model_too():
+    assert items_of(save("a.csv", "sep=;\na;b\n1;2\n")) == [{"a": "1", "b": "2"}]
+
+
+class Loose(BaseModel):
+    name: str = "nobody"
+    city: str | None = None
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("field,value\nid,7\nname,Ann\ncity,Oslo\n", "skip_rows=2"),
+        ("name,x;city\nAnn,1;Oslo\n", 'fits both delimiter="," and delimiter=";"'),
+        ("Ann,Oslo\nBob,Rome\n", "no column for any field of Loose"),
+    ],
+)
+def test_a_header_that_the_model_does_not_settle_is_refused(content, words):
+    assert words in read(save("a.csv", content), Loose)[0].error
+
+
+def test_a_broken_line_of_json_fails_only_its_item():
+    run, items, failed = read(save("a.jsonl", '{"n":\n{"n":1}\n[2]\n{"n":3}\n{"n\n'))
+    assert (run.error, items) == (None, [{"n": 1}, {"n": 3}])
+    assert [message.partition("a.jsonl, ")[2][:17] for message in failed] == [
+        *("line 1: it is not", "line 3: it is a l", "line 5: it is not")
+    ]
+
+
+def test_an_array_is_read_across_the_blocks_that_it_comes_in(monkeypatch):
+    rows = [{"n": -(n**5) / 7, "text": 'é"\\' * n, "set": [True, None, {}]} for n in range(40)]
+    name = save("a.json", json.dumps(rows, indent=1))
+    for size in range(8, 30):
+        monkeypatch.setattr(lines, "_CHARACTERS_AHEAD", size)
+        assert list(wf.read(name)) == rows
+    assert items_of(save("empty.json", "[ ]"), Order) == []
+
+
+@pytest.mark.parametrize("form", ["{}\n", "[{}]"])
+def test_a_long_number_in_json_keeps_its_digits_in_a_decimal_only(form):
+    class Entry(BaseModel):
+        amounts: list[Decimal]
+        other: Any
+
+    long = "12345678901.123456789"
+    name = save("a.json", form.format(f'{{"amounts": [{long}, 0.1], "other": {long}}}'))
+    expected = Entry(amounts=[long, "0.1"], other=float(long))
+    assert items_of(name, Entry) == [expected]
+
+
+def test_a_time_of_sparks_is_read_beyond_the_range_of_nanoseconds():
+    times = [datetime(9999, 12, 31), datetime(1500, 1, 1)]
+    table = pyarrow.table({"at": pyarrow.array(times, pyarrow.timestamp("us"))})
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    pyarrow.parquet.write_table(table, "a.parquet", **options)
+    assert items_of("a.parquet") == [{"at": at} for at in times]
+
+
+@pytest.mark.parametrize("ids", [[101, 103, 105], [3, 1, 2]])
+def test_a_pandas_index_is_a_column(ids):
+    frame = pandas.DataFrame({"id": ids, "name": list("abc"), "note": "x"})
+    frame.set_index("id").to_parquet("a.parquet", row_group_size=2)
+    assert items_of("a.parquet") == frame.to_dict("records")
+    assert [order.id for order in items_of("a.parquet", Order)] == ids
 
 
 def test_aliases_dataclasses_and_nested_cells_are_read():
@@ -179,10 +249,13 @@ def test_a_row_that_does_not_fit_fails_alone_and_names_its_file_and_line():
         id: int
         day: date | None = None
 
-    rows = ["id,day", '1,"\n"', "x,", "2,a,b", "3", "id,day", "4,20260131", ",2026-01-31", "5,"]
+    rows = ["id,day", '1,"\nx"', "x,", "2,a,b", "3", "id,day", "4,46053", ",2026-01-31", "5,"]
     run, items, failed = read(save("a.csv", "\n".join(rows)), Row, key="id")
     assert (run.error, items) == (None, [Row(id=5)])
-    causes = ["row.day", "row.id", "it has 3 cells", "it has 1", "it repeats", "day is a", "row.id"]
+    causes = [
+        *("day has", "row.id", "it has 3 cells", "it has only 1 of the header's 2 cells. Complete"),
+        *("it repeats", 'day has "46053", which is a number', "the cell for id is empty"),
+    ]
     for message, line, cause in zip(failed, [2, *range(4, 10)], causes, strict=True):
         assert message.startswith(f"{Path.cwd()}/a.csv, line {line}: {cause}")
     _, items, failed = read(save("a.parquet", parquet(x=[1.0, float("inf")])))
@@ -197,12 +270,20 @@ BAD_FILES = [
     ("a.csv", "\ufeff\n \n", "it is empty"),
     ("a.jsonl", "\n", "it is empty"),
     ("a.parquet", "", "it is empty"),
-    ("a.txt", CSV, "its suffix is not"),
+    ("a.txt", CSV, 'format="csv"'),
     ("a.csv", CSV[:-4], "line 3 is not CSV"),
     ("a.csv", CSV + "3,c", "line 5, has fewer cells"),
-    ("a.jsonl", JSONL[:-5], "line 2 is not JSON"),
-    ("a.csv.gz", gzip.compress(CSV.encode(), mtime=0)[:-9], "not a whole gzip file"),
-    ("a.csv.gz", CSV, "not a whole gzip file"),
+    ("a.jsonl", JSONL[:-5], "its last line, 2, is not JSON"),
+    ("a.json", ARRAY[:-1], "after 2 rows"),
+    ("a.json", ARRAY[:-9], "after 1 rows"),
+    ("a.json", ARRAY + ARRAY, "more text follows"),
+    ("a.json", '{\n  "id": 1\n}\n', "line 1 is not a JSON object"),
+    ("a.csv.bz2", bz2.compress(CSV.encode())[:-9], "not a whole .bz2 file"),
+    ("a.csv.bz2", CSV, "not a whole .bz2 file"),
+    ("a.csv.zst", zstd.compress(CSV.encode() * 99_999)[:-9], "not a whole .zst file"),
+    ("a.csv.zst", CSV, "not a whole .zst file"),
+    ("a.csv.gz", gzip.compress(CSV.encode(), mtime=0)[:-9], "not a whole .gz file"),
+    ("a.csv.gz", CSV, "not a whole .gz file"),
     ("a.parquet", GOOD[:-9], "cannot be read as Parquet"),
     ("a.parquet", GOOD[:4] + bytes(60) + GOOD[64:], "cannot be read as Parquet"),
     ("a.parquet", CSV, "cannot be read as Parquet"),
@@ -211,9 +292,9 @@ BAD_FILES = [
     ("a.csv", b"PK\x03\x04", "a spreadsheet"),
     ("a.csv", "<!DOCTYPE html>\n<p>", "JSON or markup"),
     ("a.csv", JSONL, "JSON or markup"),
-    ("a.jsonl", CSV, "line 1 is not JSON"),
-    ("a.jsonl", "[1]", "line 1 is a list"),
-    ("a.jsonl", '{"id":' + "[" * 100_000, "line 1 is not JSON"),
+    ("a.jsonl", CSV, "line 1 is not a JSON object"),
+    ("a.jsonl", "[1]", "line 1 is not a JSON object"),
+    ("a.jsonl", '{"id":' + "[" * 100_000, "line 1 is not a JSON object"),
     (
         "a.csv",
         "id,note\n1,a",
@@ -223,13 +304,11 @@ BAD_FILES = [
     ("a.parquet", parquet(id=[1]), "no column for name, note"),
     ("a.csv", "ID,Id,name,note\n1,2,a,b", 'the columns "ID" and "Id" both fit the field id'),
     ("a.csv", "id,id,name,note\n1,2,a,b", "both fit the field id"),
-    ("a.csv", "id;name;note\n1;a;b", 'delimiter=";"'),
-    ("a.csv", '"id";"name";"note"\n1;a;b', 'delimiter=";"'),
-    ("a.csv", "id\tname\tnote\n1\ta\tb", 'delimiter="\\t"'),
+    ("a.csv", "id;name\n1;a", 'delimiter=";"'),
+    ("a.csv", "id\tname\n1\ta", 'delimiter="\\t"'),
     ("a.csv", CSV.encode("cp1252"), "encoding="),
     ("a.csv", CSV.encode("utf-16"), "encoding="),
     ("a.csv", "id,name,note".encode("utf-16-le"), "encoding="),
-    ("a.csv", "Orders,,,\n\n" + CSV, "skip_rows=2"),
 ]
 
 
@@ -242,7 +321,12 @@ def test_a_bad_file_is_refused_before_any_item_starts(name, content, words):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [("Orders\na,b\n1,2", "skip_rows=1"), ("a;b\n1;2", "delimiter="), ("a,a\n1,2", "2 columns")],
+    [
+        ("Orders\na,b\n1,2", "skip_rows=1"),
+        ("a;b\n1;2", 'delimiter=";"'),
+        ("Orders\na;b\n1;2", 'delimiter=";"'),
+        ("a,a\n1,2", "2 columns"),
+    ],
 )
 def test_a_file_that_needs_an_option_says_so_without_a_model_too(content, words):
     assert words in read(save("a.csv", content))[0].error
@@ -254,11 +338,12 @@ def test_a_file_that_needs_an_option_says_so_without_a_model_too(content, words)
         ("a.csv", "a\n" + "x" * 2000),
         ("a.csv", 'a\n"' + "x\n" * 1000),
         ("a.jsonl", " " * 2000),
+        ("a.json", '[{"a":"' + "x" * 10**6),
         ("a.parquet", parquet(a=["x" * 2000])),
     ],
 )
 def test_a_row_past_the_limit_is_refused(name, content, monkeypatch):
-    for module in (lines, sources):
+    for module in (lines, json_rows, sources):
         monkeypatch.setattr(module, "MAX_ROW_BYTES", 1000)
     assert "is over 0 MB" in read(save(name, content))[0].error
 
@@ -277,7 +362,7 @@ def test_a_bad_last_file_or_a_repeated_key_stops_the_run_unpaid_and_is_read_agai
         return (await wf.foreach(wf.read("in/*.csv"), handle, key="id")).results
 
     save("in/a.csv", "id\n" + "\n".join("abcdefghi"))
-    save("in/b.csv", "")
+    save("in/b.csv", 'id\n"j')
     assert "b.csv cannot be read" in execute(job, store="run").error
     save("in/b.csv", "id\nb")
     error = execute(job, store="run").error
@@ -293,6 +378,10 @@ def test_a_bad_last_file_or_a_repeated_key_stops_the_run_unpaid_and_is_read_agai
         (("a.csv",), {"delimiter": "::"}, "Give one character"),
         (("a.csv",), {"encoding": "klingon"}, "encoding is 'klingon'"),
         (("a.csv",), {"skip_rows": -1}, "Give a number of lines"),
+        (("a.csv",), {"format": "xlsx"}, "Give one of csv, tsv"),
+        (("a.csv",), {"date_format": "DD/MM/YYYY"}, "Give a strptime pattern"),
+        (("a.csv",), {"decimal": ";"}, "decimal is ';'"),
+        (("a.csv",), {"decimal": ",", "thousands": ","}, "the same character"),
         (("a.csv", int), {}, "its model has no fields"),
         ((["a.csv"],), {}, "Give a path or a URL"),
         (("nowhere://user:secret@a.csv",), {}, "nowhere://user:***@a.csv cannot be opened"),
