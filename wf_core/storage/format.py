@@ -39,6 +39,7 @@ FAILURE_LIST: Final = "failures "
 # In a segment, the records of each part follow a line that starts so.
 PART_HEADER: Final = b'["part",'
 
+HEAD_START: Final = b"wf-run "
 _HEADER: Final = re.compile(rb"wf-run (\d{1,9}) (\d{1,12}) ([0-9a-f]{8})\n")
 
 # The writer and a number, and then "h" for a blob that is kept beside the head.
@@ -185,3 +186,11 @@ def damaged(where: str, cause: str) -> DamagedError:
         f"{where} is damaged: {cause}. Restore it from a backup, or start the run over, which "
         "pays for its calls again."
     )
+
+
+def may_be_ours(name: str, data: bytes) -> bool:
+    """Whether a crash may have left this as the owner, or as the start of a head."""
+    written = data.rstrip(b"\0")
+    if name == OWNER:
+        return re.fullmatch(rb"[0-9a-f]{0,8}", written) is not None
+    return HEAD_START.startswith(written)

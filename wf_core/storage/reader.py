@@ -146,9 +146,24 @@ class RunStores:
 
     def claim(self) -> RunStores:
         """Become the one writer. Open the run only after this, through the stores that it gives."""
+        self._require_no_other_files()
         owner = secrets.token_hex(4)
         self.heads.write(OWNER, owner.encode())
         return replace(self, owner=owner)
+
+    def _require_no_other_files(self) -> None:
+        """A folder may have files of the user's own under the few fixed names that a run uses."""
+        found = {}
+        for name in (*HEAD_SLOTS, OWNER):
+            found[name] = data = self.heads.read(name) or b""
+            if data.startswith(stored.HEAD_START):
+                return
+        for name, data in found.items():
+            if not stored.may_be_ours(name, data):
+                raise StoreError(
+                    f'{self.heads} has a file "{name}" that no run has written, and a run would '
+                    "write over it. Give the run a folder of its own."
+                )
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ import wf_core as wf
 from tests.support.documents import ASYNC, SYNC, Calls, call, document, echo, loop
 from tests.support.generated import examples
 from tests.support.stores import MemoryStore
+from wf_core.errors import StoreError
 from wf_core.runtime.invocation import stores_in
 from wf_core.storage import background, retrying
 
@@ -221,3 +222,16 @@ def test_logs_and_errors_name_only_the_class_of_a_users_store(monkeypatch, caplo
     for text in (caplog.text, str(raised.value)):
         assert "store Broken " in text
         assert "made-up-password" not in text
+
+
+@pytest.mark.parametrize("name", ["owner", "head-0", "head-1"])
+def test_a_folder_with_the_users_own_file_under_one_of_our_names_is_refused(name, tmp_path):
+    (tmp_path / name).write_text("mine")
+
+    @wf.workflow
+    async def job():
+        return None
+
+    with pytest.raises(StoreError, match=f'"{name}" that no run has written'):
+        wf.execute_workflow(job, {}, store=tmp_path)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {name: "mine"}
