@@ -197,7 +197,9 @@ class PartFeed:
         output, journal = self.owner.output, self.host.context.journal
         assert output is not None
         self.has_changed_folder = True
-        there = await output.claim(len(self._parts))
+        # A file is written only once its part is saved. But a shard's store may have started over.
+        unsaved = [p.number for p in self._own if p.saved is None and self._loop.shard is None]
+        there = await output.claim(len(self._parts), unsaved)
         for part in self._own:
             is_written = journal.facts.get(f"{part.id} written") == self._version_of_file(part)
             if not is_written or part.number not in there:

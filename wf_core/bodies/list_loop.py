@@ -69,7 +69,7 @@ class ListLoop(BodyLoop):
             self._parts = [[] for _ in range(0, len(self._items) or 1, PART_ITEMS)]
             # This finds a folder that cannot be written before anything is paid.
             if not self.output.was_finished and not host.options.is_sample:
-                await self.output.claim(len(self._parts))
+                await self.output.reserve(len(self._parts))
         return ForEach(frame, step, self.key, self._values, labels, self, self.limit)
 
     def _has_failures(self) -> bool:
@@ -145,6 +145,7 @@ class InnerLoop(ListLoop):
         return stored.count
 
     async def _effect(self, frame: Frame) -> ForEach:
+        await self.require_other_folder(self._source)
         stored = await self.corrected(self._source, self._stored)
         for number in range(len(stored.parts)):
             part = await self.body.host.on_thread(functools.partial(stored.read, number))

@@ -207,6 +207,10 @@ class BodyLoop(Await):
         is_shared = self.body.steps.cached(known_as, lambda: changes_variables(function))
         return Ordering(context, lambda: None) if is_shared else None
 
+    async def require_other_folder(self, source: object) -> None:
+        if self.output is not None and isinstance(source, Source):
+            await self.output.require_not_read(source.folders)
+
     async def corrected(
         self, source: object, items: StoredItems, is_clean: Callable[[int], bool] = lambda _: False
     ) -> StoredItems:

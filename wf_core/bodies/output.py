@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from wf_core.bodies.host import Host
 from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.stored_items import Codec, StoredItem
 from wf_core.data.files import FileError, format_of, url_opener, without_password
+from wf_core.data.finding import is_read_with
 from wf_core.data.folder import OutputFolder
 from wf_core.data.writing import Table
 from wf_core.errors import RuleError, StoreError, WorkflowExecutionError
@@ -70,22 +71,40 @@ class LoopOutput:
             return True
         return await self._attempt(lambda: self._folder.is_whole())
 
-    async def claim(self, parts: int) -> set[int]:
+    async def require_not_read(self, folders: Sequence[str]) -> None:
+        """Raises `RuleError` if the loop's source has read this folder, or one around it."""
+
+        def is_read() -> bool:
+            return is_read_with(*url_opener.get()(self._url), folders)
+
+        if len(folders) and await self._attempt(is_read):
+            raise RuleError(
+                "into would replace the files that it reads. Name a folder outside those, or "
+                "read a glob that leaves it out."
+            )
+
+    async def reserve(self, parts: int) -> None:
+        await self._take(lambda: self._folder.reserve(parts))
+
+    async def claim(self, parts: int, never_written: Collection[int] = ()) -> set[int]:
+        return await self._take(lambda: self._folder.claim(parts, never_written))
+
+    async def _take(self, operation: Callable[[], T]) -> T:
         context = self._host.context
         was_ours = context.journal.facts.get(self._claim_fact) == self._place
 
-        def claim() -> set[int]:
+        def take() -> T:
             if was_ours and self._folder.is_taken():
                 raise FileError(
                     "a later run has taken it, and would lose its files. Move the folder away, or "
                     "give each run its own."
                 )
-            return self._folder.claim(parts)
+            return operation()
 
-        there = await self._attempt(claim)
+        result = await self._attempt(take)
         if not was_ours:
             context.record(LoopFact(self._claim_fact, self._place))
-        return there
+        return result
 
     async def write(self, number: int, read: Callable[[], Sequence[StoredItem]]) -> None:
         def write() -> None:
@@ -95,7 +114,7 @@ class LoopOutput:
                 data = self._table.encode(results, lambda at: self._codec.restore(items[at]))
             except (RuleError, TypeError, ValueError, AttributeError) as error:
                 raise FileError(f"a result does not fit the return hint ({error}).") from error
-            self._folder.write_part(number, data)
+            self._folder.write_part(number, [data])
 
         await self._attempt(write)
 

@@ -28,6 +28,7 @@ from wf_core.bodies.stored_items import (
     StoredItems,
 )
 from wf_core.data.files import MAX_ROW_BYTES
+from wf_core.data.reading import folders_read
 from wf_core.errors import PermanentError, RuleError
 from wf_core.handlers.callees import Callee
 from wf_core.journal.keys import digest_of
@@ -54,6 +55,8 @@ class Source:
     line: Line
     is_async: bool
     codec: Codec
+    # Once it is read: the folders of its files that a loop must not write into.
+    folders: list[str] = field(default_factory=list, init=False)
     _key: str = field(default="", init=False)
     _items: StoredItems | None = field(default=None, init=False)
     _reading: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
@@ -92,7 +95,7 @@ class Source:
         call = _SourceCall(body, step, self.callee, function, self.line)
         call.codec = self.codec
         listed = await call.start(self.args, self.kwargs)
-        self._key, parts, start = call.key, [], 0
+        self._key, self.folders, parts, start = call.key, listed.get("folders", []), [], 0
         for number, (count, digest) in enumerate(listed["parts"]):
             part = PartRef(_blob_name(call.key, number), digest, count, start)
             parts.append(_as_corrected(part, body.host.context.journal.facts))
@@ -139,8 +142,9 @@ class _SourceCall(BodyCall):
     attempt: _Reading
 
     def invoke(self, context: Any) -> Any:
-        items = super().invoke(context)
         self.attempt = _Reading(self, self._body)
+        folders_read.set(self.attempt.folders)
+        items = super().invoke(context)
         if isinstance(items, AsyncIterable):
             return self.attempt.take_all_async(items)
         return self.attempt.take_all(items)
@@ -150,6 +154,7 @@ class _Reading:
     """One attempt to read a source to its end."""
 
     def __init__(self, call: _SourceCall, body: Body) -> None:
+        self.folders: set[str] = set()
         self._call = call
         self._body = body
         self._archive = body.host.options.archive
@@ -216,4 +221,5 @@ class _Reading:
         if self._items or not self._parts:
             self._end_part()
         self._archive.wait_until_stored()
-        return {"items": self._count, "parts": self._parts}
+        listed: Json = {"items": self._count, "parts": self._parts}
+        return listed | {"folders": sorted(self.folders)} if self.folders else listed

@@ -38,8 +38,7 @@ from wf_core.bodies.replaced_loops import fact_of_loop
 from wf_core.bodies.scope import Line
 from wf_core.bodies.sequences import StoredFailures, StoredResults
 from wf_core.bodies.sources import Source
-from wf_core.bodies.stored_items import RowCodec, StoredItems
-from wf_core.data.files import same_for_one_place
+from wf_core.bodies.stored_items import StoredItems
 from wf_core.errors import RuleError
 from wf_core.journal.keys import digest_of
 from wf_core.journal.parts import item_in
@@ -72,7 +71,7 @@ class StoredLoop(BodyLoop):
 
     async def _effect(self, frame: Frame) -> ForEachFed:
         context = self.body.host.context
-        self._require_other_folder()
+        await self.require_other_folder(self._source)
         self.body.host.replaced_loops.note_begun(self.key)
         fact = fact_of_loop(self.id, self.key)
         if fact.name not in context.journal.facts:
@@ -106,13 +105,6 @@ class StoredLoop(BodyLoop):
         self._log_resume()
         self._feed = PartFeed(self, facts, self._parts)
         return ForEachFed(frame, self.step, self.key, self._length, self._feed)
-
-    def _require_other_folder(self) -> None:
-        source, into = self._source, self.plan.into
-        if into is not None and isinstance(source, Source) and isinstance(source.codec, RowCodec):
-            folder = same_for_one_place(into)
-            if f"{same_for_one_place(source.kwargs['url'])}/".startswith(f"{folder}/"):
-                raise RuleError("into would replace the files that it reads. Name another folder.")
 
     async def _check_keys(self, keys: ItemKeys) -> None:
         host, name = self.body.host, f"{self.id} keys"

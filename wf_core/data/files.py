@@ -125,7 +125,16 @@ def write_whole(files: Any, folder: str, name: str, chunks: Iterable[bytes]) -> 
         else:
             files.makedirs(folder, exist_ok=True)
             files.put_file(local.name, draft)
-            files.mv(draft, path)
+            move(files, draft, path)
+
+
+def move(files: Any, source: str, target: str) -> None:
+    """Rename a file, and replace any that has the new name."""
+    if protocols_of(files) & _OBJECT_STORES:  # Their `mv` would take a "[" in a path for a glob.
+        files.cp_file(source, target)
+        files.rm_file(source)
+    else:
+        files.mv(source, target)
 
 
 def write_synced(path: Path, chunks: Iterable[bytes]) -> None:

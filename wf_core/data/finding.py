@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from glob import has_magic
+from pathlib import Path
 from typing import Any, Final
 from urllib.parse import unquote
 
@@ -177,3 +179,17 @@ def _cells_of(folders: list[str]) -> Json:
 
 def _joined(folder: str, below: str) -> str:
     return f"{folder.rstrip('/')}/{below}" if folder else below
+
+
+def is_read_with(files: Any, path: str, folders: Iterable[str]) -> bool:
+    """Whether a reading of one of these folders takes the files in the folder at `path`."""
+    place = place_of(files, path)
+    for folder in folders:
+        outer, _, below = f"{place}/".partition(f"{folder.rstrip('/')}/")
+        if not outer and not any(map(is_hidden, below.split("/"))):
+            return True
+        # A second mount, or a name in other letter case, is the same folder under another path.
+        with suppress(OSError):
+            if is_local(files) and Path(place).samefile(folder):
+                return True
+    return False

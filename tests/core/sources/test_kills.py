@@ -26,7 +26,7 @@ from wf_core.storage.writer import RunWriter
 COUNT = 14
 KINDS = {
     *("head", "segment", "source", "results", "failures", "delete"),
-    *("_wf_owner", "part", "_failures.jsonl", "_SUCCESS", "remove"),
+    *("_wf_owner", "part", "_failures.jsonl", "_SUCCESS", "remove", "move"),
 }
 # How the story goes on after its first session.
 STEPS = [{}, {"retry": True}, {"restart": ["root:each:9"]}]
@@ -88,14 +88,19 @@ class Camera(MemoryStore):
             self._named = None
 
         def rename(draft, path):
-            self.around(re.sub(r"-\d.*", "", Path(path).name), lambda: replace(draft, path))
+            kind = re.sub(r"-\d.*", "", re.sub(r"_(.*)\.next", r"\1", Path(path).name))
+            self.around(kind, lambda: replace(draft, path))
 
         def remove_each(output, names):
             for name in sorted(names):
                 self.around("remove", partial(remove, output, {name}))
 
+        def move(*arguments):
+            self.around("move", partial(files.move, *arguments))
+
         monkeypatch.setattr(RunWriter, "put_named", name_blob)
         monkeypatch.setattr(Path, "replace", rename)
+        monkeypatch.setattr(folder, "move", move)
         monkeypatch.setattr(folder.OutputFolder, "_remove", remove_each)
 
     def around(self, kind, *changes):
@@ -156,6 +161,7 @@ def test_after_a_kill_at_any_write_the_folder_holds_each_successful_item_once(it
         if "earlier" in values:
             assert set(values) == {"earlier"}
             assert "_SUCCESS" not in copy.folder or len(values) == 30
+            assert "_SUCCESS" in copy.folder or "__failures.jsonl.next" in copy.folder
         else:
             assert len(set(values)) == len(values)
             failed = lines_of("out.jsonl/_failures.jsonl") if "_SUCCESS" in copy.folder else None

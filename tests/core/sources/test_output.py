@@ -2,7 +2,9 @@
 
 import csv
 import enum
+import itertools
 import uuid
+from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -12,10 +14,12 @@ import duckdb
 import fsspec
 import pyarrow.parquet
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 from pydantic import BaseModel, Field
 
 import wf_core as wf
 from tests.support.bodies import Service, execute, value_of
+from tests.support.files import save
 from tests.support.sources import Stored, lines_of, names_in, numbers, values_in
 from tests.support.stores import MemoryStore
 from wf_core.data import folder
@@ -49,7 +53,7 @@ def test_parts_are_in_item_order_then_come_the_failures_and_success_is_last(item
     assert values_in("out.jsonl") == [0, 1, 2, 3, 4, 6, 7, 8, 9]
     (failure,) = lines_of("out.jsonl/_failures.jsonl")
     assert (failure["index"], failure["item"], failure["message"]) == (5, 5, "5 is down")
-    assert (written[0], written[-2:]) == ("_wf_owner", ["_failures.jsonl", "_SUCCESS"])
+    assert (written[0], written[-3:]) == ("_wf_owner", ["_failures.jsonl", "_wf_owner", "_SUCCESS"])
 
 
 def test_a_retry_and_a_restart_leave_each_item_once(items):
@@ -115,12 +119,134 @@ def test_two_loops_cannot_write_one_folder_by_spelling_it_differently(spelling, 
     assert values_in("out.jsonl") == [1, 2]
 
 
-@pytest.mark.parametrize("url", ["out.jsonl", "out.jsonl/part-*"])
-def test_a_loop_cannot_replace_the_files_that_it_reads(url):
-    execute(job_of(range, 2, Service().work))
-    refused = Stored(MemoryStore()).run(job_of(wf.read, url, Service().work))
-    assert "would replace the files that it reads" in refused.error
-    assert values_in("out.jsonl") == [0, 1]
+@wf.node
+def rows_in(url: str) -> Iterator[dict]:
+    yield from wf.read(url)
+
+
+@wf.node
+async def rows_one_by_one(url: str) -> AsyncIterator[dict]:
+    for row in wf.read(url):
+        yield row
+
+
+@pytest.mark.parametrize("source", [wf.read, rows_in, rows_one_by_one])
+@pytest.mark.parametrize(
+    "url",
+    ["a/out.jsonl", "a/*.jsonl/part-*", "**/part-*.jsonl", "a", "a/../a/*", "link", "link.jsonl"],
+)
+def test_a_loop_cannot_replace_the_files_that_it_reads(source, url):
+    execute(job_of(range, 2, Service().work, "a/out.jsonl"))
+    Path("link").symlink_to("a")
+    Path("link.jsonl").symlink_to("a/out.jsonl/part-00000.jsonl")
+    stored = Stored(MemoryStore())
+    for _ in range(2):
+        refused = stored.run(job_of(source, url, Service().work, "a/out.jsonl"))
+        assert "would replace the files that it reads" in refused.error
+    assert values_in("a/out.jsonl") == [0, 1]
+
+
+def test_a_loop_cannot_write_where_its_next_run_would_read():
+    async def each(row):
+        return row
+
+    save("in/a.csv", "n\n1")
+    assert "would replace" in execute(job_of(wf.read, "in", each, "in/out.csv")).error
+    assert value_of(execute(job_of(wf.read, "in", each, "in/_out.csv"))) == 1
+    assert value_of(execute(job_of(wf.read, "in", each, "in.csv"))) == 1
+
+
+def test_a_complete_folder_stays_whole_until_the_new_files_are_complete(items):
+    async def each(number):
+        if number == 8:
+            await wf.ask("check")
+        return -number
+
+    execute(job_of(items, 14, Service().work))
+    later, job = Stored(MemoryStore()), job_of(items, 9, each)
+    questions = later.run(job).interrupts
+    assert [row["value"] for row in wf.read("out.jsonl")] == list(range(14))
+
+    later.run(job, answer=questions)
+
+    assert values_in("out.jsonl") == [-number for number in range(9)]
+    assert names_in("out.jsonl") == [*OURS, *(f"part-0000{n}.jsonl" for n in range(3))]
+
+
+def test_the_files_of_a_run_that_was_given_up_are_removed_by_the_next():
+    async def each(number):
+        return await wf.ask("check") if number == 8 else -1
+
+    execute(job_of(numbers, 2, Service().work))
+    Stored(MemoryStore()).run(job_of(numbers, 9, each))
+    execute(job_of(numbers, 3, Service().work))
+    assert (names_in("out.jsonl"), values_in("out.jsonl")) == (
+        [*OURS, "part-00000.jsonl"],
+        [0, 1, 2],
+    )
+
+
+@pytest.mark.parametrize("is_retry", [False, True], ids=["new run", "retry"])
+def test_a_failure_at_any_step_of_the_change_leaves_no_mixed_folder_with_success(
+    items, is_retry, monkeypatch
+):
+    def failing_at(step, steps):
+        def wrap(operation):
+            def wrapped(*arguments):
+                if next(steps) >= step:
+                    raise PermissionError
+                return operation(*arguments)
+
+            return wrapped
+
+        return wrap
+
+    for step in itertools.count():
+        into, service, stored = f"{step}.jsonl", Service(down={1, 9}), Stored(MemoryStore())
+        job = job_of(items, 10, service.work, into)
+        stored.run(job) if is_retry else execute(job_of(items, 14, service.work, into))
+        before, service.down = values_in(into), set()
+        with monkeypatch.context() as patch:
+            wrap = failing_at(step, itertools.count())
+            patch.setattr(folder, "write_whole", wrap(folder.write_whole))
+            patch.setattr(folder, "move", wrap(folder.move))
+            patch.setattr(LocalFileSystem, "rm_file", wrap(LocalFileSystem.rm_file))
+            if stored.run(job, retry=is_retry).error is None:
+                break
+        assert values_in(into) == before or "_SUCCESS" not in names_in(into)
+        assert value_of(stored.run(job)) == 10
+        assert values_in(into) == list(range(10))
+        assert names_in(into) == [*OURS, *(f"part-0000{n}.jsonl" for n in range(3))]
+    assert step > 8
+
+
+def test_a_file_that_someone_has_changed_is_not_replaced(items):
+    execute(job_of(items, 5, Service().work))
+    save("out.jsonl/part-00001.jsonl", "my corrections")
+    service = Service()
+    assert "part-00001.jsonl has been changed" in execute(job_of(items, 2, service.work)).error
+    assert service.calls == []
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_file_that_appears_during_a_run_is_not_written_over(items, waits):
+    async def each(number):
+        if number == 3 and waits:
+            await wf.ask("check")
+        elif number == 3:
+            save("out.jsonl/part-00001.jsonl", "mine")
+        return number
+
+    async def job():
+        await wf.foreach(items(8), each, into="out.jsonl")
+
+    stored = Stored(MemoryStore())
+    run = stored.run(job)
+    if waits:
+        save("out.jsonl/part-00001.jsonl", "mine")
+        run = stored.run(job, answer=run.interrupts)
+    assert "part-00001.jsonl, which no workflow wrote" in run.error
+    assert Path("out.jsonl/part-00001.jsonl").read_text() == "mine"
 
 
 def test_a_field_that_was_given_a_value_of_another_type_fails_its_item(items):
@@ -276,6 +402,35 @@ def test_csv_keeps_text_as_text_for_a_spreadsheet_and_other_formats_keep_it_exac
     rows = list(csv.reader(Path("out.csv/part-00000.csv").read_text("utf-8-sig").splitlines()))
     assert rows == [["'=name", "number"], *([f"'{text}", "-1"] for text in texts[:4])]
     assert [row["=name"] for row in wf.read("out.jsonl")] == texts
+
+
+class Note(BaseModel):
+    text: str
+    other: str | None = "default"
+
+
+class Email(BaseModel):
+    email: str | None
+
+
+TEXTS = ["+44 20", "'+44", "''=1", "'a", " ", "", "text", '"', '",""', "a\r\nb", "sep=;", "NULL"]
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        [Note(text=text, other=other) for text in TEXTS for other in ("", None, "other")],
+        [Email(email=None), Email(email="a;b")],
+        [{"=a ": None, "b;c;d": None}, {"=a ": "", "b;c;d": "-1"}],
+    ],
+    ids=["texts", "one column", "dicts"],
+)
+def test_we_read_back_exactly_the_csv_that_we_write(results):
+    async def each(number):
+        return results[number]
+
+    execute(job_of(range, len(results), each, "out.csv"))
+    assert list(wf.read("out.csv", type(results[0]))) == results
 
 
 def test_a_folder_with_an_empty_part_is_read_and_one_that_is_unfinished_is_refused():

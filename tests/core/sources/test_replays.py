@@ -74,13 +74,13 @@ def test_results_and_files_are_those_of_todays_code(stored, max_active):
     assert len(service.calls) == 10
 
 
-def test_a_replay_that_comes_to_a_new_question_takes_success_away_and_goes_on_later(stored):
+def test_a_replay_that_comes_to_a_new_question_leaves_the_files_and_goes_on_later(stored):
     service = Service()
     stored.run(job_of(service, into="out.jsonl"))
     edited = job_of(service, asks={1, 8}, into="out.jsonl")
     questions = stored.run(edited).interrupts
     assert stored.run(edited).interrupts == questions
-    assert not Path("out.jsonl/_SUCCESS").exists()
+    assert len(list(wf.read("out.jsonl"))) == 10
     assert len(value_of(stored.run(edited, answer=questions))) == len(values_in("out.jsonl")) == 10
 
 
