@@ -151,6 +151,7 @@ class Invocation:
         if self.stores is None:
             return None if self.earlier is None else self.earlier._history
         # A mistake must be found before the claim stops the process that has the run.
+        self.stores.require_no_other_files()
         if self._stored_run(self.stores).head.sequence < 0:
             require_fits_model(self.plan, self.workflow_input)
         return self._stored_run(self.stores.claim())

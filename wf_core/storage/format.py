@@ -188,9 +188,7 @@ def damaged(where: str, cause: str) -> DamagedError:
     )
 
 
-def may_be_ours(name: str, data: bytes) -> bool:
-    """Whether a crash may have left this as the owner, or as the start of a head."""
-    written = data.rstrip(b"\0")
-    if name == OWNER:
-        return re.fullmatch(rb"[0-9a-f]{0,8}", written) is not None
-    return HEAD_START.startswith(written)
+def may_be_owner(data: bytes) -> bool:
+    """Whether this is a writer's id, or what a crash may leave of one: its start, or noise."""
+    is_text = re.fullmatch(rb"[\s -~]+", data) is not None
+    return len(data) <= 8 and (not is_text or re.fullmatch(rb"[0-9a-f]+", data) is not None)

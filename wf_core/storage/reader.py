@@ -146,20 +146,18 @@ class RunStores:
 
     def claim(self) -> RunStores:
         """Become the one writer. Open the run only after this, through the stores that it gives."""
-        self._require_no_other_files()
         owner = secrets.token_hex(4)
         self.heads.write(OWNER, owner.encode())
         return replace(self, owner=owner)
 
-    def _require_no_other_files(self) -> None:
+    def require_no_other_files(self) -> None:
         """A folder may have files of the user's own under the few fixed names that a run uses."""
-        found = {}
-        for name in (*HEAD_SLOTS, OWNER):
-            found[name] = data = self.heads.read(name) or b""
-            if data.startswith(stored.HEAD_START):
-                return
-        for name, data in found.items():
-            if not stored.may_be_ours(name, data):
+        owner = self.heads.read(OWNER)
+        if owner is not None and stored.may_be_owner(owner):
+            return  # A run writes that first.
+        found = {name: data for name in HEAD_SLOTS if (data := self.heads.read(name)) is not None}
+        if not any(data.startswith(stored.HEAD_START) for data in found.values()):
+            for name in found if owner is None else [OWNER]:
                 raise StoreError(
                     f'{self.heads} has a file "{name}" that no run has written, and a run would '
                     "write over it. Give the run a folder of its own."
