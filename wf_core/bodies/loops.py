@@ -43,6 +43,8 @@ from wf_core.values import encode
 
 # If this many items end and all have failed, the fault is not theirs.
 FAILURES_IN_A_ROW: Final = 100
+# An item's id holds those of all the items around it, so memory grows with the depth's square.
+MAX_NESTING: Final = 200
 
 
 @dataclass
@@ -122,6 +124,12 @@ class BodyLoop(Await):
     async def run(self) -> LoopResult[Any]:
         body, host = self.body, self.body.host
         body.not_awaited.pop(self, None)
+        if sum(frame.kind == "item" for frame in body.frame.ancestry()) >= MAX_NESTING:
+            raise host.mistake(
+                self.line,
+                f"loops are nested over {MAX_NESTING} deep. If a function loops over itself, give "
+                "it a depth at which it stops, or keep a list of what is left and loop over that.",
+            )
         self._length = await self._count_items()
         await body.begin(self, self.step.label, self._renumber if body.outer is None else None)
         # Its items are paid for even if it fails, so a fallback before it must stand from now on.

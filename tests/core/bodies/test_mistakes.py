@@ -269,3 +269,16 @@ def test_a_call_inserted_in_every_item_is_no_repeat():
 
     run, is_edited = execute(job), True
     assert (resume(job, run).status, len(service.calls)) == ("completed", 600)
+
+
+@pytest.mark.parametrize("depth", [200, 201])
+def test_loops_may_be_nested_only_so_deep(depth):
+    async def descend(level):
+        if level < depth:
+            await wf.foreach([level + 1], descend, on_error="collect", max_failures=1)
+
+    async def job():
+        await descend(0)
+
+    error = execute(job).error
+    assert error is None if depth == 200 else "nested over 200 deep" in error
