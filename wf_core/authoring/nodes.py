@@ -162,6 +162,12 @@ class NodeFunction(TypedCall):
     def needs_more_than_schema(self, payload: Json) -> bool:
         return self._uses_default or self._input.needs_more_than_schema(payload)
 
+    def takes(self, payload: Json) -> bool:
+        return self.needs_more_than_schema(payload) or self._input.takes(payload)
+
+    def may_give(self, output: Json) -> bool:
+        return self._output.takes(output.get(VALUE) if self.wraps_result else output)
+
     def __call__(self, payload: Json, context: RuntimeContext) -> Any:
         return self.function(**self.arguments(payload), **dict.fromkeys(self._contexts, context))
 

@@ -108,6 +108,7 @@ def form_of(
     is_wrapped = not hint.is_object
     if is_wrapped:
         hint = Hint(create_model("Answer", value=(answer, ...)), owner)
+    overrules = hint.overrules_schema if schema is None else None
     schema = schema or hint.schema
     model = InterruptNode.model_validate(
         {
@@ -119,7 +120,7 @@ def form_of(
         }
     )
     hidden = hidden_by_schema(schema)
-    result = Contract("payload", Schema(schema, (), hidden), hint.needs_more_than_schema)
+    result = Contract("payload", Schema(schema, (), hidden), overrules)
     step = InterruptStep(
         **steps.fields(kind, "interrupt"),
         **unbound((), hidden, result),

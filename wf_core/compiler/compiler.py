@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from wf_core.compiler.conditions import compile_check
@@ -31,7 +31,7 @@ from wf_core.compiler.spreading import spread
 from wf_core.compiler.writes import Targets
 from wf_core.errors import suggest
 from wf_core.handlers.discovery import handlers_in
-from wf_core.handlers.marks import PreparedSubgraph, Reducers, Registry, TypedCall, by_name
+from wf_core.handlers.marks import Handler, PreparedSubgraph, Reducers, Registry, by_name
 from wf_core.models import steps as models
 from wf_core.models.bindings import InputBinding, OutputBinding, paths_read
 from wf_core.models.schemas import SchemaRef
@@ -41,12 +41,13 @@ from wf_core.validation import analyse
 from wf_core.validation.document import read_document
 from wf_core.validation.report import ValidationReport
 from wf_core.values import Json, encode_sorted
-from wf_core.values.hints import Hint
 from wf_core.values.paths import parse_path
 from wf_core.values.schemas import EVERY, Schema, members
 
 Subgraphs = Mapping[str, PreparedSubgraph]
 Loops = Sequence[models.ForeachNode]
+# Says whether a value that its schema has refused is taken all the same.
+_Judge = Callable[[Json], bool]
 
 
 def compile_plan(
@@ -139,10 +140,11 @@ class _Compiler:
         self._hidden = spread(marked, analysis, library.hidden_output)
         self._targets = Targets(self._state, reducers, self._hidden)
         declared = self._state.members(())
+        judge = None if origin.input is None else origin.input.overrules_schema
         self.plan = Plan(
             workflow=workflow,
             subgraph=name,
-            input=_contract("input", workflow.input_schema, self._hidden, origin.input),
+            input=_contract("input", workflow.input_schema, self._hidden, judge),
             hidden=self._hidden,
             defaults=self._state.defaults(),
             field_schemas={f: self._targets.schema((f,), declared[f]) for f in self._state.names},
@@ -206,18 +208,24 @@ class _Compiler:
         bindings: Sequence[InputBinding],
         schema: SchemaRef,
         loops: Loops,
-        typed: TypedCall | None = None,
+        judge: _Judge | None = None,
     ) -> Inputs:
         hidden = hidden_in_payload(bindings, self._hidden, loops)
         build = self._reads(loops).payload(bindings)
-        return Inputs(build, _contract(name, schema, hidden, typed), hidden)
+        return Inputs(build, _contract(name, schema, hidden, judge), hidden)
 
     def _reads(self, loops: Loops) -> Reads:
         return Reads(loops, self._state.names, self._origin.fallbacks)
 
-    def _results(self, name: str, bindings: Sequence[OutputBinding], schema: SchemaRef) -> Json:
+    def _results(
+        self,
+        name: str,
+        bindings: Sequence[OutputBinding],
+        schema: SchemaRef,
+        judge: _Judge | None = None,
+    ) -> Json:
         outputs = self._targets.outputs(bindings, unwraps=bool(self._origin.handlers))
-        return {"outputs": outputs, "result": _contract(name, schema, outputs.hidden)}
+        return {"outputs": outputs, "result": _contract(name, schema, outputs.hidden, judge)}
 
     def _step(self, model: models.Node) -> Step:
         loops = self._regions.loops_around(model.id)
@@ -270,12 +278,11 @@ class _Compiler:
         handler = self._handlers[model.node]
         if not model.input and handler.typed and (bare := handler.typed.without_arguments()):
             handler = handler.with_typed(bare)
+        takes, may_give = _judges(handler, definition)
         return CallStep(
             **base,
-            **self._results("output", model.output, definition.output_schema),
-            inputs=self._inputs(
-                "payload", model.input, definition.input_schema, loops, handler.typed
-            ),
+            **self._results("output", model.output, definition.output_schema, may_give),
+            inputs=self._inputs("payload", model.input, definition.input_schema, loops, takes),
             handler_name=model.node,
             handler=handler,
             signature=encode_sorted(model.node) + handler.version,
@@ -308,13 +315,23 @@ class _Compiler:
         return SubgraphStep(**base, **results, inputs=inputs, plan=plan)
 
 
+def _judges(handler: Handler, definition: NodeDef) -> tuple[_Judge | None, _Judge | None]:
+    """A handler's hints overrule the schemas that were made from them, but not a document's own."""
+    typed, own = handler.typed, handler.definition
+    if typed is None or own is None:
+        return None, None
+    is_own = own.input_schema == definition.input_schema
+    may_give = typed.may_give if own.output_schema == definition.output_schema else None
+    return typed.takes if is_own else typed.needs_more_than_schema, may_give
+
+
 def _contract(
-    name: str, schema: SchemaRef, hidden: Hidden, typed: TypedCall | Hint | None = None
+    name: str, schema: SchemaRef, hidden: Hidden, judge: _Judge | None = None
 ) -> Contract:
     document = schema.model_dump()
     is_open = document in ({}, {"type": "object"})
     compiled = None if is_open else Schema(document, (), hidden)
-    return Contract(name, compiled, typed.needs_more_than_schema if typed else None)
+    return Contract(name, compiled, judge)
 
 
 def _sources(workflow: Workflow, hidden_output: Hidden) -> Hidden:

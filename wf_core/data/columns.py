@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
-from typing import Any, Final, Literal, Self, get_origin
+from typing import Any, Literal, Self, get_origin
 
 from wf_core.data.files import FileError
 from wf_core.data.json_text import JsonText
@@ -20,14 +20,12 @@ from wf_core.values.annotations import (
     class_of,
     classes_in,
     fields_of,
-    metadata_in,
     outer_classes,
     parts_of,
 )
 from wf_core.values.hints import Hint
+from wf_core.values.leniency import checks_first, makes_own_fields
 from wf_core.values.schemas import keyword
-
-_EARLY_VALIDATORS: Final = ("BeforeValidator", "WrapValidator", "PlainValidator")
 
 
 class Columns:
@@ -44,10 +42,11 @@ class Columns:
         self.keys = list(self.fields)
         self.model_name = model.__name__
         self.has_secrets = has_secrets
-        self.checked_first = self._keys_with(lambda field: field.name in checks_first(model))
+        own = checks_first(model)
+        self.checked_first = self._keys_with(lambda field: field.name in own)
         self.with_decimals = self._keys_with(lambda field: Decimal in classes_in(field.hint))
         self.fractions = self._keys_with(_takes_fractions) - self.checked_first
-        self.makes_own_fields = _makes_own_fields(model)
+        self.makes_own_fields = makes_own_fields(model)
         extra = getattr(model, "model_config", {}).get("extra")
         self.takes_others = extra == "allow" or (self.makes_own_fields and extra != "forbid")
         self._keeps_others = self.takes_others or extra == "forbid"
@@ -189,31 +188,3 @@ def _holds_json(hint: Any) -> bool:
 def _takes_fractions(field: Field) -> bool:
     classes = set(outer_classes(field.hint))
     return bool(classes & {float, Decimal}) and str not in classes
-
-
-def checks_first(model: type) -> set[str]:
-    """The names of the fields whose value a validator of the model's own sees before pydantic."""
-    decorators = getattr(model, "__pydantic_decorators__", None)
-    validators = (
-        [*decorators.field_validators.values(), *decorators.validators.values()]
-        if decorators
-        else []
-    )
-    named = {name for each in validators if each.info.mode != "after" for name in each.info.fields}
-    has_all = "*" in named or _makes_own_fields(model)
-    return {
-        field.name
-        for field in fields_of(model)
-        if has_all
-        or field.name in named
-        or any(type(item).__name__ in _EARLY_VALIDATORS for item in metadata_in(field.hint))
-    }
-
-
-def _makes_own_fields(model: type) -> bool:
-    """Whether the model may make its fields from columns of other names."""
-    decorators = getattr(model, "__pydantic_decorators__", None)
-    validators = decorators.model_validators.values() if decorators else ()
-    aliases = (f.validation_alias for f in getattr(model, "__pydantic_fields__", {}).values())
-    has_path = any(hasattr(alias, "path") for alias in aliases)
-    return has_path or any(validator.info.mode != "after" for validator in validators)

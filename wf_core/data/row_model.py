@@ -13,7 +13,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Final
 
-from wf_core.data.columns import Columns, checks_first
+from wf_core.data.columns import Columns
 from wf_core.data.dates import read_date
 from wf_core.data.numbers import read_number
 from wf_core.data.options import ReadOptions
@@ -21,6 +21,7 @@ from wf_core.errors import RuleError
 from wf_core.values import Json
 from wf_core.values.annotations import Field, fields_of, member_hint, outer_classes
 from wf_core.values.hints import Hint
+from wf_core.values.leniency import checks_first
 
 # What databases, R and spreadsheets write for a missing value. In a field for text, it is text.
 _MISSING: Final = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n"})

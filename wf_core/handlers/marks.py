@@ -47,6 +47,14 @@ class TypedCall(ABC):
         """Whether the hints may take this payload even if their JSON Schema does not."""
 
     @abstractmethod
+    def takes(self, payload: Json) -> bool:
+        """Whether its hints take this payload."""
+
+    @abstractmethod
+    def may_give(self, output: Json) -> bool:
+        """Whether its return hint takes what `store` has given."""
+
+    @abstractmethod
     def around(self, wrapper: Callable[..., Any]) -> Self:
         """The same for a wrapper around the function, which takes the function's arguments."""
 

@@ -26,6 +26,8 @@ from wf_core.machine.frames import Frame
 from wf_core.questions.answers import changed_fields, over_draft
 from wf_core.questions.models import InterruptRequest
 from wf_core.values import Json, copy_json, encode, encode_sorted, unpack
+from wf_core.values.annotations import class_of
+from wf_core.values.leniency import lenient_keys
 from wf_core.values.paths import format_path
 
 _EXPIRED: Final = ("AnswerTimeout", "nobody answered the question before its deadline")
@@ -152,6 +154,7 @@ class Asking:
 
     def _request(self, asked: Asked) -> InterruptRequest:
         model = self.step.model
+        judge = self.step.answer if self.step.result.is_left_to_hint else None
         return InterruptRequest(
             id=asked.id,
             frame_id=self.frame.id,
@@ -166,6 +169,7 @@ class Asking:
             asked_at=asked.at,
             refusal=asked.refusal,
             draft=copy_json(self.draft),
+            left_to_model=None if judge is None else lenient_keys(class_of(judge.hint)),
         )
 
     def _try_answer(self, asked: Asked, answer: Answered) -> bool:

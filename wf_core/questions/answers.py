@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
+from typing import Any
 
 from msgspec import Raw
 
@@ -10,10 +12,21 @@ from wf_core.compiler.plan import Contract
 from wf_core.errors import RuleError, suggest
 from wf_core.journal.records import Answered
 from wf_core.questions.models import Answer, InterruptRequest
-from wf_core.values import MISSING, Json, identity, kind_of, look_up, pack, shorten, unpack
+from wf_core.values import (
+    MISSING,
+    Json,
+    as_plain,
+    identity,
+    kind_of,
+    look_up,
+    pack,
+    shorten,
+    unpack,
+)
 from wf_core.values.conversion import ANY_STORABLE, to_json
+from wf_core.values.leniency import is_taken_by_pydantic
 from wf_core.values.paths import parse_path
-from wf_core.values.schemas import Schema
+from wf_core.values.schemas import Schema, refusal_of
 
 
 def record_of(question_id: str, answer: Answer) -> Answered:
@@ -38,10 +51,26 @@ def check_answer(question: InterruptRequest, answer: Answered) -> None:
         remedy = suggest(outcome, question.outcomes)
         raise RuleError(f'the question has no outcome "{shorten(outcome, 80)}". {remedy}')
     payload = unpack(answer.payload)
-    Contract("payload", Schema(schema_of_answer(question))).check(payload)
+    Contract("payload", None).check(payload)
+    for error in errors_in(question, payload):
+        raise refusal_of(error, "payload")
     for path in question.needs:
         if look_up(payload, parse_path(path)) is MISSING:
             raise RuleError(f"payload.{path} is missing, and the workflow reads it. Add it.")
+
+
+def errors_in(question: InterruptRequest, payload: Json) -> Iterator[Any]:
+    """Where an answer does not fit its schema, unless the answer's model may take it so."""
+    left = question.left_to_model
+    for error in Schema(schema_of_answer(question)).errors(as_plain(payload)):
+        if left is None or not (is_taken_by_pydantic(error) or _is_left_to_model(error, left)):
+            yield error
+
+
+def _is_left_to_model(error: Any, left: list[str]) -> bool:
+    facts = error.kind.as_dict()
+    keys = error.instance_path[:1] or facts.get("unexpected") or [facts.get("property")]
+    return "*" in left or all(key in left for key in keys)
 
 
 def schema_of_answer(question: InterruptRequest) -> Json:

@@ -9,11 +9,10 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from wf_core.questions.answers import schema_of_answer
+from wf_core.questions.answers import errors_in
 from wf_core.questions.models import InterruptRequest
 from wf_core.values import MISSING, Json, encode, look_up
 from wf_core.values.paths import parse_path
-from wf_core.values.schemas import Schema
 
 _MAX_FAULTS: Final = 50
 _REQUIRED: Final = "Fill this in."
@@ -49,7 +48,7 @@ class Fault(Struct, frozen=True):
 
 
 def faults_in(question: InterruptRequest, payload: Json) -> list[Fault]:
-    errors = islice(Schema(schema_of_answer(question)).errors(payload), _MAX_FAULTS)
+    errors = islice(errors_in(question, payload), _MAX_FAULTS)
     faults = [fault for error in errors for fault in _faults_of(error)]
     needed = (tuple(parse_path(path)) for path in question.needs)
     faults += [Fault(path, _REQUIRED) for path in needed if look_up(payload, path) is MISSING]

@@ -15,6 +15,8 @@ class InterruptRequest(Struct, frozen=True):
     """An open question. `needs` lists the paths of an answer's payload that the workflow reads.
 
     The `draft` fills the form, and stands for the fields that an answer leaves out.
+    `left_to_model` names the fields that only the answer's model can judge. It is None if no model
+    judges the answer.
     """
 
     id: str
@@ -30,6 +32,7 @@ class InterruptRequest(Struct, frozen=True):
     asked_at: float
     refusal: str | None = None
     draft: Json | None = None
+    left_to_model: list[str] | None = None
 
 
 @dataclass(frozen=True)

@@ -156,6 +156,17 @@ class Hint:
         """Whether the JSON Schema may wrongly refuse this JSON, which only the hint can judge."""
         return self._is_beyond_schema(notes_in(value))
 
+    def overrules_schema(self, value: Any) -> bool:
+        """Whether JSON that the hint's own schema has refused should go on all the same."""
+        return self.needs_more_than_schema(value) or self.takes(value)
+
+    def takes(self, value: Any) -> bool:
+        try:
+            self.check(value, "it")
+        except RuleError:
+            return False
+        return True
+
     def _is_beyond_schema(self, notes: Notes) -> bool:
         return self._has_two_spellings or any(note["is"] != UNSET for _, note in notes)
 

@@ -53,17 +53,22 @@ class Schema:
             value = as_plain(value)
         if self._validator.is_valid(value):
             return
-        error = next(self._validator.iter_errors(value))
-        inner = [str(part) for part in error.instance_path]
-        for secret in self._hidden:  # The keys inside a hidden value may be secret too.
-            if all(key in (found, EVERY) for key, found in zip(secret, inner, strict=False)):
-                del inner[len(secret) :]
-        where = f"{name}.{format_path(inner)}" if inner else name
-        cause = error.message
-        if len(cause) > 400:
-            # The message opens with the whole value, and only its end says what is wrong.
-            cause = f"{shorten(cause, 200)}{cause[-200:]}"
-        raise RuleError(f"{where} does not fit its schema: {cause}. Fix the value or the schema.")
+        raise refusal_of(next(self._validator.iter_errors(value)), name, self._hidden)
+
+
+def refusal_of(
+    error: jsonschema_rs.ValidationError, name: str, hidden: tuple[Parts, ...] = ()
+) -> RuleError:
+    inner = [str(part) for part in error.instance_path]
+    for secret in hidden:  # The keys inside a hidden value may be secret too.
+        if all(key in (found, EVERY) for key, found in zip(secret, inner, strict=False)):
+            del inner[len(secret) :]
+    where = f"{name}.{format_path(inner)}" if inner else name
+    cause = error.message
+    if len(cause) > 400:
+        # The message opens with the whole value, and only its end says what is wrong.
+        cause = f"{shorten(cause, 200)}{cause[-200:]}"
+    return RuleError(f"{where} does not fit its schema: {cause}. Fix the value or the schema.")
 
 
 def registry_of(document: Json) -> jsonschema_rs.Registry:
