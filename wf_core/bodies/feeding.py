@@ -15,7 +15,6 @@ from wf_core.bodies.body import Body
 from wf_core.bodies.loops import BodyLoop
 from wf_core.bodies.parts import (
     Counts,
-    Ended,
     Loaded,
     LoadedItem,
     LoopFacts,
@@ -28,7 +27,7 @@ from wf_core.bodies.stored_items import PART_BYTES, PART_ITEMS, StoredFailure
 from wf_core.bodies.variables import WatchedVariables
 from wf_core.errors import RuleError
 from wf_core.journal.keys import digest_of
-from wf_core.journal.parts import ItemsClosed, ItemsOpened, key_of
+from wf_core.journal.parts import Entry, ItemsClosed, ItemsOpened, key_of
 from wf_core.journal.records import Called, LoopFact
 from wf_core.machine.failures import Failure
 from wf_core.machine.fed_loop import FedLoop
@@ -75,6 +74,8 @@ class PartFeed:
         self._to_resume: deque[Part] = deque()
         self._to_feed: deque[Part] = deque()
         self._to_check: deque[Part] = deque()
+        # Loaded items that the loop gets once those before them have begun, as they are large.
+        self._held: deque[_Item] = deque()
         self._to_save: dict[Part, None] = {}
         self._to_write: dict[Part, None] = {}
         # The parts whose files are missing, or have other results than those that are saved.
@@ -115,6 +116,7 @@ class PartFeed:
     def _note_next_index(self) -> None:
         """A loop that has failed still waits for the items before the failed one."""
         firsts = [parts[0].ref.start for parts in (self._to_feed, self._to_check) if parts]
+        firsts += [self._held[0].index] if self._held else []
         self._loop.expect_from(min(firsts, default=None))
 
     def _choose_parts(self, loop: FedLoop) -> list[Part]:
@@ -173,6 +175,8 @@ class PartFeed:
             return None if self._gate is None else self.host.until_live
         if self._gate is not None:
             return self._replay_next
+        if self._held and self._loop.wants(self._held[0].index):
+            return self._hand_over if self._has_room() else None
         if self._to_feed and self._loop.wants(self._to_feed[0].ref.start):
             return self._feed_next if self._has_room() else None
         if self._to_check and self._loop.wants(self._to_check[0].ref.start):
@@ -182,7 +186,9 @@ class PartFeed:
         return None if self._open_count or self._to_feed or self._to_check else self._close
 
     def _has_room(self) -> bool:
-        return self._loop.count_waiting() < _FEW_WAITING and self._waiting_bytes < PART_BYTES
+        """Items after a failed one never begin, so an idle loop has room whatever they hold."""
+        has_few_bytes = self._waiting_bytes < PART_BYTES or self._loop.is_idle
+        return self._loop.count_waiting() < _FEW_WAITING and has_few_bytes
 
     async def _look_at_folder(self) -> None:
         """A folder that is finished stays as it is, unless a replay then gives other results."""
@@ -208,7 +214,27 @@ class PartFeed:
                     self._to_write[part] = None
 
     async def _resume_next(self) -> None:
-        self._loop.resume(await self._load(self._to_resume.popleft(), Turn.UNFINISHED))
+        await self._resume(await self._load(self._to_resume.popleft(), Turn.UNFINISHED))
+
+    async def _resume(self, items: list[_Item]) -> None:
+        """Each few megabytes of items are replayed before the next are brought into memory."""
+        left = deque(items)
+        self._loop.resume(self._take_some(left))
+        while left and self._loop.is_running:
+            await self._until_replayed()
+            self._loop.resume(self._take_some(left))
+
+    async def _until_replayed(self) -> None:
+        self.host.run_machine()
+        await self.host.until_replayed(lambda: self.owner.items_replaying)
+
+    def _take_some(self, items: deque[_Item]) -> list[_Item]:
+        taken, size = [], 0
+        while items and size < PART_BYTES:
+            taken.append(items.popleft())
+            size += taken[-1].size
+        self._waiting_bytes += size
+        return taken
 
     async def _replay_next(self) -> None:
         """Replay the started items in order, before any does something new.
@@ -224,9 +250,8 @@ class PartFeed:
             self._gate = None
             return
         part = self._to_resume.popleft()
-        self._loop.resume(await self._load(part, Turn.STARTED))
-        self.host.run_machine()
-        await self.host.until_replayed(lambda: self.owner.items_replaying)
+        await self._resume(await self._load(part, Turn.STARTED))
+        await self._until_replayed()
         if part.unsaved:
             self._to_save[part] = None
 
@@ -235,16 +260,20 @@ class PartFeed:
         items = await self._load(part, Turn.NEXT)
         self._to_feed.popleft()
         part.is_fed = True
-        self._add(part, items)
+        await self._add(part, items)
 
     async def _check_next(self) -> None:
         self._is_checking = True
         items = await self._load(self._to_check[0], Turn.CHECK)
-        self._add(self._to_check.popleft(), items)
+        await self._add(self._to_check.popleft(), items)
 
-    def _add(self, part: Part, items: list[_Item]) -> None:
+    async def _add(self, part: Part, items: list[_Item]) -> None:
         self._save_if_complete(part)
-        self._loop.add(items)
+        self._held = deque(items)  # Any that were left come after a failed item.
+        await self._hand_over()
+
+    async def _hand_over(self) -> None:
+        self._loop.add(self._take_some(self._held))
         self._note_next_index()
 
     def _suggest_version(self) -> None:
@@ -275,7 +304,6 @@ class PartFeed:
         self._open_count += len(items)
         if self.owner.ordering is not None:
             self.owner.ordering.add_part(part.number, loaded.records)
-        self._waiting_bytes += sum(len(item.stored.output) for item in items)
         if positions is None:
             self._recount(part, loaded.kept)
         archive.log(ItemsOpened(part.id, [item.frame_id for item in items]), part.opened)
@@ -304,10 +332,11 @@ class PartFeed:
         ended, archive = part.unsaved.copy(), self.facts.items.archive
         earlier_digest = part.saved and part.saved.digest
         self._check_variables(may_skip=bool(self._to_feed or self._to_check))
-        blob, saved = await self.host.on_thread(functools.partial(part.pack, ended))
+        blobs, saved = await self.host.on_thread(functools.partial(part.pack, ended))
         closed = ItemsClosed(part.id, [each.frame_id for each in ended.values()])
         is_news = not part.is_saved_as(saved)
-        archive.log(*((blob, saved) if is_news else ()), closed)
+        news: list[Entry] = [*blobs, saved] if is_news else []
+        archive.log(*news, closed)
         part.mark_saved(saved, ended)
         self._unsaved_count -= len(ended)
         if is_news:  # So a file never holds a result that a crash could lose.
@@ -341,7 +370,7 @@ class PartFeed:
         part, _ = self._to_write.popitem()
         self._unwritten.discard(part)
         assert self.owner.output is not None
-        await self.owner.output.write(part.number, lambda: part.read_results().items)
+        await self.owner.output.write(part.number, part.each_result)
         self.facts.items.archive.log(LoopFact(f"{part.id} written", self._version_of_file(part)))
 
     def _version_of_file(self, part: Part) -> str:
@@ -356,8 +385,12 @@ class PartFeed:
     def start_item(self, item: _Item, frame: Frame) -> None:
         self._running[frame] = item
         frame.part, frame.steps = item.part, self.owner.run_item(frame, item.run)
-        self._waiting_bytes -= len(item.stored.output)
-        if self._task is None and (self._to_feed or self._is_checking) and self._has_room():
+
+    def note_begun(self, item: _Item) -> None:
+        """An item's code has begun, or never will. Until then it may wait with its frame made."""
+        self._waiting_bytes, item.size = self._waiting_bytes - item.size, 0
+        has_more = self._to_feed or self._is_checking or self._held
+        if self._task is None and has_more and self._has_room():
             self.wake()
 
     def note_idle(self) -> None:
@@ -367,6 +400,8 @@ class PartFeed:
         item = self._running.pop(frame)
         part, result = item.part, frame.result
         item.release()
+        if item.size:
+            self.note_begun(item)
         has_failed = isinstance(result, Failure)
         failures = part.open[item.index]
         self._add_to_part(part, Counts(not has_failed, has_failed, failures))
@@ -381,7 +416,7 @@ class PartFeed:
         del part.open[item.index]
         self._open_count -= 1
         if self._positions is None:  # A sample saves nothing. The full run replays it.
-            part.unsaved[item.index] = Ended(frame.id, outcome, failures)
+            part.keep_ended(item.index, frame.id, outcome, failures)
             self._unsaved_count += 1
         if not part.open:
             self._save_if_complete(part)
@@ -437,13 +472,14 @@ class _Item:
         "index",
         "label",
         "part",
+        "size",
         "stored",
     )
 
     def __init__(self, feed: PartFeed, part: Part, loaded: LoadedItem) -> None:
         self.part = part
         self.stored = stored = loaded.stored
-        self.index = stored.index
+        self.index, self.size = stored.index, loaded.size
         self.frame_id = loaded.frame_id
         self.label = label_without_key(stored) if loaded.label is None else loaded.label
         self.hidden = feed.facts.items.codec.hidden_of(stored)
@@ -453,6 +489,8 @@ class _Item:
 
     def open(self) -> Any:
         loaded, host = self._loaded, self._feed.host
+        self.part.open_item(loaded)
+        self.stored = loaded.stored
         if loaded.records or loaded.marks:
             for record in loaded.records:
                 host.context.journal.add(record)
@@ -467,6 +505,7 @@ class _Item:
 
     def run(self, body: Body) -> Any:
         facts, stored = self._feed.facts, self.stored
+        self._feed.note_begun(self)
         if self.hidden and body.frame.item is not None:
             body.hiding.hidden_in(body.frame.item.value, body.frame.item.value, self.hidden)
         item = facts.items.codec.restore(stored)

@@ -7,6 +7,7 @@ import contextvars
 import logging
 import time
 from collections.abc import Callable, Coroutine, Hashable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any, Final, Protocol, TypeVar
@@ -93,6 +94,7 @@ class Host:
         self.clients = AsyncExitStack()
         self._own_tasks: set[asyncio.Future[Any]] = set()
         self._threads = 0
+        self._first_thread = ThreadPoolExecutor(1, "wf-loop")
         self._has_gone_live = asyncio.Event()
         self._is_live_awaited = False
         self._cached: dict[Hashable, Fingerprint] = {}
@@ -154,9 +156,11 @@ class Host:
 
     async def on_thread(self, work: Callable[[], T]) -> T:
         """Block on a thread, as work of the engine's own. No body can catch a store's failure."""
+        # Each thread keeps the memory that it has freed, so one does all that it can.
+        pool = None if self._threads else self._first_thread
         self._threads += 1
         try:
-            return await asyncio.to_thread(work)
+            return await self.loop.run_in_executor(pool, contextvars.copy_context().run, work)
         except StoreError as error:
             self.stop_for_crash(error)
             raise
@@ -307,6 +311,7 @@ class Host:
         finally:
             self._factory.remove(self.loop)
             THREAD_WATCH.leave()
+            await asyncio.to_thread(self._first_thread.shutdown)
             await self.clients.aclose()
         left = sum(not task.done() for task in self.cancelled_tasks)
         if left:

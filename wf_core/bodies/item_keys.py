@@ -96,7 +96,7 @@ class ItemKeys:
 
     def _labels(self) -> Iterator[tuple[int, StoredItem, int | str]]:
         for number in range(len(self._items.parts)):
-            for item in self._items.read(number).items:
+            for item in self._items.each_in(number):
                 label = self.label_of(item)
                 if label is not None:
                     yield number, item, label

@@ -86,8 +86,8 @@ class ListLoop(BodyLoop):
         if not await output.is_finished(digest):
             await output.claim(len(self._parts))
             for number, results in enumerate(self._parts):
-                await output.write(number, results.copy)
-            await output.finish(lambda: [failures], digest)
+                await output.write(number, results.__iter__)
+            await output.finish(lambda: failures, digest)
         output.report()
 
     def start(self, frame: Frame) -> None:
@@ -147,9 +147,12 @@ class InnerLoop(ListLoop):
     async def _effect(self, frame: Frame) -> ForEach:
         await self.require_other_folder(self._source)
         stored = await self.corrected(self._source, self._stored)
+
+        def read(number: int) -> list[StoredItem]:
+            return list(stored.each_in(number))
+
         for number in range(len(stored.parts)):
-            part = await self.body.host.on_thread(functools.partial(stored.read, number))
-            self._items += part.items
+            self._items += await self.body.host.on_thread(functools.partial(read, number))
         return await super()._effect(frame)
 
     def _as_json(self) -> tuple[list[Any], Hidden]:

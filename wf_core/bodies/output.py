@@ -9,18 +9,18 @@ from typing import TypeVar
 
 from wf_core.bodies.host import Host
 from wf_core.bodies.scope import Line, at_line
-from wf_core.bodies.stored_items import Codec, StoredItem
+from wf_core.bodies.stored_items import CHUNK_BYTES, Codec, StoredItem
 from wf_core.data.files import FileError, format_of, url_opener, without_password
 from wf_core.data.finding import is_read_with
 from wf_core.data.folder import OutputFolder
-from wf_core.data.writing import Table
+from wf_core.data.writing import Result, Table
 from wf_core.errors import RuleError, StoreError, WorkflowExecutionError
 from wf_core.errors.reading import type_and_text
 from wf_core.errors.retrying import is_permanent, with_retries
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import LoopFact
 from wf_core.machine.stops import Stop, StopReason
-from wf_core.values import Json, encode_lines
+from wf_core.values import Json, encode
 
 log = logging.getLogger(__name__)
 
@@ -106,23 +106,30 @@ class LoopOutput:
             context.record(LoopFact(self._claim_fact, self._place))
         return result
 
-    async def write(self, number: int, read: Callable[[], Sequence[StoredItem]]) -> None:
-        def write() -> None:
-            items = read()
-            results = [(item.index, item.as_json()) for item in items]
+    async def write(self, number: int, read: Callable[[], Iterator[StoredItem]]) -> None:
+        def batches() -> Iterator[list[Result]]:
+            batch, size = [], 0
+            for item in read():
+                batch.append(
+                    Result(item.index, item.as_json(), functools.partial(self._codec.restore, item))
+                )
+                size += len(item.output)
+                if size >= CHUNK_BYTES:
+                    yield batch
+                    batch, size = [], 0
+            yield batch
+
+        def chunks() -> Iterator[bytes]:
             try:
-                data = self._table.encode(results, lambda at: self._codec.restore(items[at]))
+                yield from self._table.encode(batches)
             except (RuleError, TypeError, ValueError, AttributeError) as error:
                 raise FileError(f"a result does not fit the return hint ({error}).") from error
-            self._folder.write_part(number, [data])
 
-        await self._attempt(write)
+        await self._attempt(lambda: self._folder.write_part(number, chunks()))
 
-    async def finish(self, failures: Callable[[], Iterable[Sequence[Json]]], digest: str) -> None:
-        """`failures` gives them a few at a time."""
-
+    async def finish(self, failures: Callable[[], Iterable[Json]], digest: str) -> None:
         def lines() -> Iterator[bytes]:
-            return map(encode_lines, failures())
+            return (encode(failure) + b"\n" for failure in failures())
 
         await self._attempt(lambda: self._folder.finish(lines()))
         self._host.context.record(LoopFact(self._fact, f"{self.target} {digest}"))

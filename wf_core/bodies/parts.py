@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from wf_core.bodies.item_keys import ItemKeys
+from wf_core.bodies.overflow import Overflow, is_stand_in
 from wf_core.bodies.stored_items import (
+    LARGE_BYTES,
+    ChunkReader,
+    ChunkWriter,
     PartData,
     PartRef,
     StoredFailure,
@@ -22,7 +27,8 @@ from wf_core.journal.keys import digest_of
 from wf_core.journal.lookup import Journal
 from wf_core.journal.parts import PartFailure, item_in, records_by_item
 from wf_core.journal.progress import FailedItem
-from wf_core.journal.records import NamedBlob, PartOpened, PartSaved, Record
+from wf_core.journal.records import Cacheable, Called, NamedBlob, PartOpened, PartSaved, Record
+from wf_core.journal.trace import NOTHING
 from wf_core.machine.frames import Frame
 from wf_core.values import encode
 
@@ -88,7 +94,8 @@ def fact_of_order(loop_id: str) -> str:
 class LoadedItem:
     """An item that is to run, with what earlier sessions recorded and traced for it.
 
-    `label` is None if it lacks its key.
+    `label` is None if it lacks its key. Until `Part.open_item`, its large values may be in the
+    part's overflow. `size` counts their bytes.
     """
 
     stored: StoredItem
@@ -96,6 +103,7 @@ class LoadedItem:
     frame_id: str
     records: list[Record]
     marks: dict[str, int]
+    size: int = 0
 
 
 class Ended(NamedTuple):
@@ -145,6 +153,7 @@ class Part:
         self.open: dict[int, int] = {}
         self.unsaved: dict[int, Ended] = {}
         self._loop = loop
+        self._overflow = Overflow(loop.items.archive)
         self._serial = journal.times_saved[self.id]
         # If a shard and the merge have both saved it, the serial shows that neither is the last.
         self.is_stale = saved is not None and (
@@ -198,6 +207,9 @@ class Part:
         assert self.saved is not None
         return PartRef(self._blob_name, self.saved.digest, self.saved.succeeded, self.ref.start)
 
+    def each_result(self) -> Iterator[StoredItem]:
+        return map(ChunkReader(self._loop.items.archive).whole, self.read_results().items)
+
     def read_results(self) -> PartData:
         if self.saved is None:
             return PartData()
@@ -224,9 +236,12 @@ class Part:
         skipped = _indices_in(earlier if turn is Turn.UNFINISHED else kept).union(taken)
         chosen = items if positions is None else [items[position] for position in positions]
         wanted = {item.frame_id: item for item in chosen if item.stored.index not in skipped}
-        gone, order = {}, []
+        gone, order, whole = {}, [], ChunkReader(archive).whole
+        for item in wanted.values():
+            stored = whole(item.stored)
+            item.size, item.stored = len(stored.output), self._held(stored)
         if archive.has_begun(self.id):
-            records = records_by_item(order := [*archive.records(self.id), self.opened])
+            records = records_by_item(order := [*self._records(wanted), self.opened])
             for key, mark in archive.marks(self.id, wanted).items():
                 wanted[item_in(loop.key, key)].marks[key] = mark
             for item in wanted.values():
@@ -237,10 +252,48 @@ class Part:
         counts = Counts(len(kept.items), len(kept.failed), sum(kept.failures.values()))
         return Loaded(list(wanted.values()), counts, gone, order)
 
+    def _records(self, wanted: dict[str, LoadedItem]) -> Iterator[Record]:
+        """What earlier sessions recorded. The results of items that are not wanted are left out."""
+        for record in self._loop.items.archive.records(self.id):
+            if type(record) is Called:
+                item = wanted.get(item_in(self._loop.key, record.key))
+                if item is not None:
+                    item.size += len(record.output)
+                record.output = NOTHING if item is None else self._overflow.put(record.output)
+            elif type(record) is Cacheable:
+                continue
+            else:  # A decoded value is a view, which would keep all the lines around it in memory.
+                for name in record.__struct_fields__:
+                    if type(value := getattr(record, name)) is Raw:
+                        setattr(record, name, value.copy())
+            yield record
+
+    def _held(self, item: StoredItem) -> StoredItem:
+        is_large = len(item.output) > LARGE_BYTES
+        return replace(item, output=self._overflow.put(item.output)) if is_large else item
+
+    def open_item(self, item: LoadedItem) -> None:
+        """Bring the item's values into memory."""
+        if item.size > LARGE_BYTES:
+            item.stored = replace(item.stored, output=self._overflow.take(item.stored.output))
+            for record in item.records:
+                if type(record) is Called:
+                    record.output = self._overflow.take(record.output)
+
+    def keep_ended(
+        self, index: int, frame_id: str, outcome: StoredItem | StoredFailure, failures: int
+    ) -> None:
+        """Hold what an item has given until it is saved."""
+        if isinstance(outcome, StoredItem):
+            outcome = self._held(outcome)
+        else:
+            outcome.item = self._held(outcome.item)
+        self.unsaved[index] = Ended(frame_id, outcome, failures)
+
     def _items(self) -> list[LoadedItem]:
-        loop, items = self._loop, []
+        loop, items, whole = self._loop, [], ChunkReader(self._loop.items.archive).whole
         for stored in loop.items.read(self.number).items:
-            label = loop.keys.label_of(stored)
+            label = loop.keys.label_of(stored if loop.keys.path is None else whole(stored))
             frame_id = f"{loop.key}:{label_without_key(stored) if label is None else label}"
             items.append(LoadedItem(stored, label, frame_id, [], {}))
         return items
@@ -261,21 +314,35 @@ class Part:
             {index: count for index, count in earlier.failures.items() if index not in dropped},
         )
 
-    def pack(self, ended: dict[int, Ended]) -> tuple[NamedBlob, PartSaved]:
-        """Add these items to those that are saved."""
-        data = self._kept(self.read_results())
-        for index, (_, outcome, failures) in ended.items():
+    def pack(self, ended: dict[int, Ended]) -> tuple[list[NamedBlob], PartSaved]:
+        """Add these items to those that are saved. Call it once for each, as it logs the chunks.
+
+        The blobs that it gives are the part's own, and the chunks that are emptied.
+        """
+        earlier = self.read_results()
+        data, before = self._kept(earlier), [] if self.is_stale else earlier.all_items()
+        chunks = ChunkWriter(self._loop.items.archive, self._blob_name, before)
+
+        def stored(item: StoredItem) -> StoredItem:
+            is_small = len(item.output) <= LARGE_BYTES and not is_stand_in(item.output)
+            return item if is_small else chunks.add(item, self._overflow.take(item.output))
+
+        for index, (_, outcome, failures) in sorted(ended.items()):
             if isinstance(outcome, StoredItem):
-                data.items.append(outcome)
+                data.items.append(stored(outcome))
             else:
-                data.failed.append(outcome)
+                data.failed.append(replace(outcome, item=stored(outcome.item)))
             if failures:
                 data.failures[index] = failures
+        chunks.finish()
         data.items.sort(key=lambda item: item.index)
         data.failed.sort(key=lambda failure: failure.item.index)
         data.failures = dict(sorted(data.failures.items()))
         blob = NamedBlob(self._blob_name, encode(data))
-        return blob, PartSaved(
+        unused = {item.chunk for item in earlier.all_items()} - {
+            item.chunk for item in data.all_items()
+        }
+        return [blob, *(NamedBlob(name, b"") for name in sorted(unused) if name)], PartSaved(
             part=self.id,
             serial=self._serial,
             digest=digest_of(blob.data),

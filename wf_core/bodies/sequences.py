@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import Any
 
 from wf_core.bodies.hiding import Hiding
-from wf_core.bodies.stored_items import Codec, StoredFailure, StoredItem, StoredItems
+from wf_core.bodies.stored_items import ChunkReader, Codec, StoredFailure, StoredItem, StoredItems
 from wf_core.errors import RuleError
 
 
@@ -19,6 +19,7 @@ class StoredSequence(Sequence[Any]):
     def __init__(self, items: StoredItems, counts: list[int], hiding: Hiding) -> None:
         self.items = items
         self._hiding = hiding
+        self._whole = ChunkReader(items.archive).whole
         self._starts = [0, *accumulate(counts)]
         self._part = functools.lru_cache(maxsize=1)(self._read)
 
@@ -71,6 +72,7 @@ class StoredResults(StoredSequence):
         return self.items.read(number).items
 
     def _restore(self, stored: StoredItem) -> Any:
+        stored = self._whole(stored)
         self._learn_hidden(stored, self.items.codec)
         return self.items.codec.restore(stored)
 
@@ -86,8 +88,9 @@ class StoredFailures(StoredSequence):
         return self.items.read(number).failed
 
     def _restore(self, stored: StoredFailure) -> Any:
-        self._learn_hidden(stored.item, self._codec)
-        return stored.with_item(item_or_json(self._codec, stored.item))
+        item = self._whole(stored.item)
+        self._learn_hidden(item, self._codec)
+        return stored.with_item(item_or_json(self._codec, item))
 
 
 def item_or_json(codec: Codec, item: StoredItem) -> Any:

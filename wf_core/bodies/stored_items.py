@@ -1,12 +1,19 @@
-"""Items and results as a store holds them: in parts, each of which is one named blob."""
+"""Items and results as a store holds them: in parts, each of which is one named blob.
+
+A part of results has a fixed number of items, whatever their size. So its large values are in
+further blobs, called chunks, and only one or two of those are in memory at a time.
+"""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Final
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from wf_core.bodies.hiding import Hiding, hidden_by_schema
 from wf_core.bodies.results import VALUE, restore_result, store_result
@@ -15,12 +22,15 @@ from wf_core.data.row_model import RowModel, restore_row
 from wf_core.errors import DamagedError
 from wf_core.journal.keys import digest_of
 from wf_core.journal.parts import PartArchive
-from wf_core.values import Json, pack, unpack
+from wf_core.journal.records import NamedBlob
+from wf_core.values import Json, decode, encode, pack, unpack
 from wf_core.values.hints import Hint
 
 # A part ends at so many items, or at so many bytes of them.
 PART_ITEMS: Final = 2000
 PART_BYTES: Final = 8_000_000
+LARGE_BYTES: Final = PART_BYTES // PART_ITEMS
+CHUNK_BYTES: Final = 4_000_000
 
 _RETRY_READS_ROW: Final = " A retry of the failed items takes this row from the file again."
 
@@ -29,6 +39,7 @@ class StoredItem(Struct, array_like=True, omit_defaults=True, gc=False):
     """An item or a result. `output` has the form of a call's.
 
     `index` is its place in the source. A row of a file has its `origin`, and may have a `problem`.
+    With a `chunk`, `output` is only the digest by which that blob has the value.
     """
 
     index: int
@@ -36,6 +47,7 @@ class StoredItem(Struct, array_like=True, omit_defaults=True, gc=False):
     origin: str = ""
     problem: str | None = None
     hidden: Hidden = ()
+    chunk: str = ""
 
     def as_json(self) -> Any:
         return unpack(self.output)[VALUE]
@@ -61,6 +73,9 @@ class PartData(Struct, omit_defaults=True):
     failed: list[StoredFailure] = []
     failures: dict[int, int] = {}
 
+    def all_items(self) -> list[StoredItem]:
+        return [*self.items, *(failure.item for failure in self.failed)]
+
 
 @dataclass(frozen=True, slots=True)
 class PartRef:
@@ -75,13 +90,72 @@ class PartRef:
 _PART_DATA: Final = msgspec.json.Decoder(PartData)
 
 
+_CHUNK: Final = msgspec.json.Decoder(tuple[str, Raw])
+
+
 def read_part(archive: PartArchive, name: str, digest: str) -> PartData:
+    return _PART_DATA.decode(_blob(archive, name, digest))
+
+
+def _blob(archive: PartArchive, name: str, digest: str) -> bytes:
     data = archive.blob(name)
     if data is None or digest_of(data) != digest:
         raise DamagedError(
             f'The run has lost its part "{name}". Restore it from a backup, or start it over.'
         )
-    return _PART_DATA.decode(data)
+    return data
+
+
+class ChunkReader:
+    """Gives an item with its value, also if that is in a chunk. It keeps the last two chunks."""
+
+    def __init__(self, archive: PartArchive) -> None:
+        @functools.lru_cache(maxsize=2)
+        def read(name: str) -> dict[str, Raw]:
+            return dict(_CHUNK.decode_lines(_blob(archive, name, name.rpartition(" ")[2])))
+
+        self._read = read
+
+    def whole(self, item: StoredItem) -> StoredItem:
+        if not item.chunk:
+            return item
+        return replace(item, output=self._read(item.chunk)[decode(item.output)], chunk="")
+
+
+class ChunkWriter:
+    """Moves the large values of a part into chunks. One that an `earlier` item has stays there."""
+
+    def __init__(self, archive: PartArchive, part_name: str, earlier: list[StoredItem]) -> None:
+        self._archive = archive
+        self._part_name = part_name
+        self._chunk_of = {decode(item.output): item.chunk for item in earlier if item.chunk}
+        self._lines: dict[str, bytes] = {}
+        self._waiting: list[StoredItem] = []
+        self._bytes = 0
+
+    def add(self, item: StoredItem, output: Raw) -> StoredItem:
+        """The item with this large output, as its part holds it. It is complete after `finish`."""
+        digest = digest_of(bytes(output))
+        item = replace(item, output=Raw(encode(digest)), chunk=self._chunk_of.get(digest, ""))
+        if not item.chunk:
+            self._waiting.append(item)
+            self._lines[digest] = encode((digest, output))
+            self._bytes += len(output)
+            if self._bytes >= CHUNK_BYTES:
+                self.finish()
+                self._archive.wait_until_stored()
+        return item
+
+    def finish(self) -> None:
+        if not self._waiting:
+            return
+        data = b"\n".join(self._lines.values())
+        name = f"{self._part_name} {digest_of(data)}"
+        self._archive.log(NamedBlob(name, data))
+        for item in self._waiting:
+            item.chunk = name
+        self._chunk_of.update(dict.fromkeys(self._lines, name))
+        self._lines, self._waiting, self._bytes = {}, [], 0
 
 
 class Codec:
@@ -152,3 +226,7 @@ class StoredItems:
 
     def read(self, number: int) -> PartData:
         return read_part(self.archive, self.parts[number].name, self.parts[number].digest)
+
+    def each_in(self, number: int) -> Iterator[StoredItem]:
+        """The items of a part, with their values."""
+        return map(ChunkReader(self.archive).whole, self.read(number).items)

@@ -38,7 +38,7 @@ from wf_core.bodies.replaced_loops import fact_of_loop
 from wf_core.bodies.scope import Line
 from wf_core.bodies.sequences import StoredFailures, StoredResults
 from wf_core.bodies.sources import Source
-from wf_core.bodies.stored_items import StoredItems
+from wf_core.bodies.stored_items import ChunkReader, StoredItems
 from wf_core.errors import RuleError
 from wf_core.journal.keys import digest_of
 from wf_core.journal.parts import item_in
@@ -183,7 +183,8 @@ class StoredLoop(BodyLoop):
         failures = StoredFailures(stored, failed, hiding, self._items.codec)
         return LoopResult(StoredResults(stored, hiding), failures, stored.count)
 
-    def _failures_as_json(self) -> Iterator[list[Json]]:
+    def _failures_as_json(self) -> Iterator[Json]:
+        whole = ChunkReader(self._items.archive).whole
         for part in self._parts:
-            if part.counts.failed:
-                yield [each.with_item(each.item.as_json()) for each in part.read_results().failed]
+            for each in part.read_results().failed if part.counts.failed else ():
+                yield each.with_item(whole(each.item).as_json())

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from tempfile import SpooledTemporaryFile
 from typing import Any, Final
 
 import pyarrow
@@ -27,15 +28,23 @@ _ARROW_TYPES: Final = {
     "time": pyarrow.time64("us"),
     "duration": pyarrow.duration("us"),
 }
+_PIECE_BYTES: Final = 4_000_000
 _REFUSALS: Final = (pyarrow.ArrowException, OverflowError, TypeError)
 
 
-def as_parquet(columns: dict[str, ColumnType], rows: Sequence[tuple[int, Json]]) -> bytes:
-    """Each row comes after the index of its item."""
-    arrays = {name: _array(name, kind, rows) for name, kind in columns.items()}
-    file = pyarrow.BufferOutputStream()
-    pyarrow.parquet.write_table(pyarrow.table(arrays), file)
-    return bytes(file.getvalue())
+def as_parquet(
+    columns: dict[str, ColumnType], batches: Iterable[Sequence[tuple[int, Json]]]
+) -> Iterator[bytes]:
+    """The file in pieces, with a row group for each batch. A row comes after its item's index."""
+    schema = pyarrow.schema({name: _arrow_type(kind) for name, kind in columns.items()})
+    with SpooledTemporaryFile(_PIECE_BYTES) as file:
+        with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+            for rows in filter(None, batches):
+                arrays = [_array(name, kind, rows) for name, kind in columns.items()]
+                writer.write_table(pyarrow.table(arrays, schema=schema))
+        file.seek(0)
+        while piece := file.read(_PIECE_BYTES):
+            yield piece
 
 
 def _array(name: str, column: ColumnType, rows: Sequence[tuple[int, Json]]) -> Any:

@@ -70,10 +70,15 @@ class PartArchive(Protocol):
 
     def blob(self, name: str) -> bytes | None: ...
 
+    def encrypt(self, data: bytes) -> bytes:
+        """Encrypt real values as the run's store does, if it does."""
+
+    def decrypt(self, data: bytes) -> bytes: ...
+
     def has_begun(self, part: str) -> bool:
         """Whether an earlier session may have started items of this part."""
 
-    def records(self, part: str) -> list[Record]:
+    def records(self, part: str) -> Iterable[Record]:
         """What earlier sessions recorded for the part, unless the journal holds that already."""
 
     def marks(self, part: str, frames: Container[str]) -> dict[str, int]:

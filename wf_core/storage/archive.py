@@ -30,6 +30,7 @@ class StoredArchive:
         self.has_begun = self._history.has_begun
         self.records = self._history.records
         self.marks = self._history.marks
+        self.encrypt, self.decrypt = writer.encrypt, writer.run.decrypt
 
     def log(self, *entries: Entry) -> None:
         self._log.extend(entries)
@@ -62,6 +63,11 @@ class MemoryArchive:
 
     def blob(self, name: str) -> bytes | None:
         return self._journal.blobs.get(name)
+
+    def encrypt(self, data: bytes) -> bytes:
+        return data
+
+    decrypt = encrypt
 
     def has_begun(self, part: str) -> bool:
         return self._journal.has_records
@@ -97,11 +103,9 @@ class PartHistory:
     def has_begun(self, part: str) -> bool:
         return part in self._of_part
 
-    def records(self, part: str) -> list[Record]:
-        found = self._of(part)
-        return [
-            record for run, journal, _ in found for record in run.records_of_part(part, journal)
-        ]
+    def records(self, part: str) -> Iterator[Record]:
+        for run, journal, _ in self._of(part):
+            yield from run.records_of_part(part, journal)
 
     def marks(self, part: str, frames: Container[str]) -> dict[str, int]:
         marks = (mark for run, _, trace in self._of(part) for mark in run.marks(trace))

@@ -13,6 +13,8 @@ from typing import Final
 
 from wf_core.errors import StoreError
 from wf_core.journal.parts import Entry
+from wf_core.journal.records import Called
+from wf_core.journal.trace import Row
 from wf_core.storage.display import Display
 from wf_core.storage.format import Head
 from wf_core.storage.retrying import DEFAULT_RETRY_SECONDS, seconds_to_wait_for_answer, unavailable
@@ -33,6 +35,7 @@ HEARTBEAT_SECONDS: Final = 2.0
 # Where there are interim heads, a commit that readers see follows the last one after this long.
 PUBLISH_SECONDS: Final = 1.0
 _ENTRIES_PER_SEGMENT: Final = 20_000
+_BYTES_PER_SEGMENT: Final = 4_000_000
 
 
 Attachments = dict[str, bytes | None]
@@ -226,7 +229,21 @@ class BackgroundWriter:
         log = self._log
         self._taken = left = len(log)
         while left:
-            entries = [log.popleft() for _ in range(min(left, _ENTRIES_PER_SEGMENT))]
+            entries = _take_some(log, min(left, _ENTRIES_PER_SEGMENT))
             left -= len(entries)
             self._router.store(entries)
             self._moved_at = time.monotonic()
+
+
+def _take_some(log: deque[Entry], count: int) -> list[Entry]:
+    """So many entries, or fewer if their values are large. Storing them makes several copies."""
+    taken, size = [], 0
+    for _ in range(count):
+        taken.append(entry := log.popleft())
+        if type(entry) is Row:
+            size += len(entry.resolved_input) + len(entry.output)
+        elif type(entry) is Called:
+            size += len(entry.output)
+        if size >= _BYTES_PER_SEGMENT:
+            break
+    return taken

@@ -183,7 +183,7 @@ class StoredRun:
         if blob is None:
             return None
         data = self._read(blob)
-        return self._expand(zlib.decompress(self._decrypt(data) if name in ENCRYPTED else data))
+        return self._expand(zlib.decompress(self.decrypt(data) if name in ENCRYPTED else data))
 
     def value(self, name: str, kind: type[T], default: T) -> T:
         data = self.attachment(name)
@@ -214,8 +214,10 @@ class StoredRun:
 
     def named_blob(self, entry: CatalogEntry) -> bytes:
         data = self._read(entry.blob)
-        data = data if entry.name.startswith(FAILURE_LIST) else self._decrypt(data)
-        return self._expand(zlib.decompress(data))
+        data = data if entry.name.startswith(FAILURE_LIST) else self.decrypt(data)
+        lines = zlib.decompress(data)
+        # The next part has other values, so to keep these would only fill the memory.
+        return self.shared_values.expand(lines, keeps=False) if has_reference(lines) else lines
 
     def names(self) -> list[str]:
         """All that may be stored for this run, its heads aside."""
@@ -248,7 +250,7 @@ class StoredRun:
     def halves(self, segment: Segment) -> tuple[bytes, bytes]:
         """The journal and the trace of a segment, as JSON Lines that may refer to shared values."""
         journal, trace = self._compressed_halves(segment)
-        return zlib.decompress(self._decrypt(journal)), zlib.decompress(trace)
+        return zlib.decompress(self.decrypt(journal)), zlib.decompress(trace)
 
     def trace_lines(self, segment: Segment) -> bytes:
         return zlib.decompress(self._compressed_halves(segment)[1])
@@ -261,10 +263,7 @@ class StoredRun:
 
     def trace(self) -> Iterator[Row]:
         for lines in map(self.trace_lines, self.segments()):
-            each: Iterable[bytes] = [lines]
-            if has_reference(lines):
-                each = self.shared_values.expand_each(lines.splitlines())
-            for expanded in each:
+            for expanded in self._expanded(lines):
                 yield from self._decode(_ROWS, expanded)
 
     def journal(self, traced: dict[str, int]) -> Iterator[Record]:
@@ -288,7 +287,8 @@ class StoredRun:
         header = encode(part) + b"]"
         for chunk in (b"\n" + journal).split(b"\n" + PART_HEADER):
             if chunk.startswith(header):
-                yield from self._decode(_RECORDS, self._expand(chunk[len(header) :]))
+                for lines in self._expanded(chunk[len(header) :]):
+                    yield from self._decode(_RECORDS, lines)
 
     def entries_to_cache(self) -> Iterator[tuple[str, CacheEntry]]:
         """The results in its parts that the cache has not taken, each after its part."""
@@ -298,6 +298,12 @@ class StoredRun:
             records = (record for each in journals for record in self.records_of_part(part, each))
             journal = Journal(records, first_version=self.head.first_version)
             yield from ((part, entry) for entry in journal.unsaved_entries.values())
+
+    def _expanded(self, lines: bytes) -> Iterable[bytes]:
+        """Lines with references come one at a time, as together they may be very large."""
+        return (
+            self.shared_values.expand_each(lines.splitlines()) if has_reference(lines) else [lines]
+        )
 
     def _expand(self, data: bytes) -> bytes:
         return self.shared_values.expand(data) if has_reference(data) else data
@@ -321,7 +327,7 @@ class StoredRun:
             raise stored.damaged(str(self.stores), f'the checksum of "{blob.name}" is wrong')
         return data
 
-    def _decrypt(self, data: bytes) -> bytes:
+    def decrypt(self, data: bytes) -> bytes:
         if not self.head.is_encrypted:
             return data
         if not self.stores.privacy.encrypts:

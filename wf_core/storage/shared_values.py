@@ -68,6 +68,22 @@ class ValueList(Struct):
         return cls(first, values, [keys[start : start + KEY_BYTES] for start in starts])
 
 
+class _Expansion:
+    """As closures, these two would form a cycle, which keeps the values until it is collected."""
+
+    def __init__(self, values: dict[int, bytes]) -> None:
+        self._values = values
+
+    def expanded(self, data: bytes) -> bytes:
+        return _REFERENCE.sub(self._text_of, data) if has_reference(data) else data
+
+    def _text_of(self, reference: re.Match[bytes]) -> bytes:
+        value = self._values[int(reference[1])]
+        if value.startswith(DOUBLES):
+            return encode(struct.unpack_from(f"<{len(value) // 8}d", value, len(DOUBLES)))
+        return self.expanded(value)
+
+
 class SharedValues:
     """Finds a run's values by their numbers, and the numbers of recent ones by their hashes.
 
@@ -94,7 +110,7 @@ class SharedValues:
     def count(self) -> int:
         return self._latest.first + len(self._latest.values)
 
-    def note(self, segment: Segment, found: ValueList) -> ValueList:
+    def note(self, segment: Segment, found: ValueList) -> None:
         """Keep the values of a segment that was read."""
         kept = self._kept if segment.level == FULL_LEVEL else self._kept_small
         with self._lock:
@@ -104,28 +120,16 @@ class SharedValues:
             kept[segment.name] = found
             if len(self._kept) > _SEGMENTS_KEPT:
                 del self._kept[next(iter(self._kept))]
-        return found
 
-    def expand(self, data: bytes) -> bytes:
+    def expand(self, data: bytes, *, keeps: bool = True) -> bytes:
         """The JSON, with each reference replaced by its value."""
-        return next(self.expand_each([data])) if has_reference(data) else data
+        return next(self.expand_each([data], keeps=keeps)) if has_reference(data) else data
 
-    def expand_each(self, lines: Sequence[bytes]) -> Iterator[bytes]:
-        """This reads each segment at most once, for all the lines."""
-        values = self._gather(lines)
+    def expand_each(self, lines: Sequence[bytes], *, keeps: bool = True) -> Iterator[bytes]:
+        """This reads each segment at most once. With `keeps`, those stay at hand for later."""
+        return map(_Expansion(self._gather(lines, keeps=keeps)).expanded, lines)
 
-        def text_of(reference: re.Match[bytes]) -> bytes:
-            value = values[int(reference[1])]
-            if value.startswith(DOUBLES):
-                return encode(struct.unpack_from(f"<{len(value) // 8}d", value, len(DOUBLES)))
-            return expanded(value)
-
-        def expanded(data: bytes) -> bytes:
-            return _REFERENCE.sub(text_of, data) if has_reference(data) else data
-
-        return map(expanded, lines)
-
-    def _gather(self, lines: Sequence[bytes]) -> dict[int, bytes]:
+    def _gather(self, lines: Sequence[bytes], *, keeps: bool) -> dict[int, bytes]:
         """The values that the lines refer to, and those that these do. The highest come first."""
         wanted = [-number for line in lines for number in _numbers_in(line)]
         heapq.heapify(wanted)
@@ -136,7 +140,7 @@ class SharedValues:
             if number in found:
                 continue
             if not 0 <= number - holder.first < len(holder.values):
-                holder = self._holder_of(number)
+                holder = self._holder_of(number, keeps=keeps)
             value = found[number] = holder.values[number - holder.first]
             for inner in () if value.startswith(DOUBLES) else _numbers_in(value):
                 if inner >= number:
@@ -144,13 +148,15 @@ class SharedValues:
                 heapq.heappush(wanted, -inner)
         return found
 
-    def _holder_of(self, number: int) -> ValueList:
+    def _holder_of(self, number: int, *, keeps: bool = True) -> ValueList:
         holder = self._latest
         if number < holder.first and self._segments:
             at = bisect_right(self._segments, number, key=lambda each: each.first_value) - 1
             segment = self._segments[at]
             kept = self._kept.get(segment.name) or self._kept_small.get(segment.name)
-            holder = self.note(segment, kept or self._read(segment))
+            holder = kept or self._read(segment)
+            if keeps or segment.level != FULL_LEVEL:
+                self.note(segment, holder)
         if not 0 <= number - holder.first < len(holder.values):
             raise damaged(self._where, f"its value {number} is missing")
         return holder

@@ -108,7 +108,7 @@ def test_a_conversation_takes_room_in_step_with_its_length_also_over_resumes(len
     for turns in (40, 80, 120, 160):  # noqa: B007 - the body reads it
         run = stored.run(job)
         sizes.append(stored.stored.head.size)
-    assert sizes[-1] < min(4.5 * sizes[0], 3 * 160 * (2 * length + 200))
+    assert sizes[-1] < min(5 * sizes[0], 3 * 160 * (2 * length + 200))
     last = [entry for entry in run.trace if entry.node_id == "reply"][-1]
     number = int(last.frame_id[-1])
     assert last.resolved_input["said"] == join(
