@@ -25,9 +25,9 @@ from wf_core.ai.options import AgentOptions, CallOptions
 from wf_core.ai.prices import charge_response, charge_usage, models_in, require_price
 from wf_core.ai.runs import AgentRun, current_run
 from wf_core.ai.tool_calls import ToolCall
-from wf_core.bodies.hiding import hidden_by_schema
 from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import handler_of
+from wf_core.machine.hiding import hidden_by_schema
 from wf_core.runtime.context import RuntimeContext
 from wf_core.values import Json, encode_sorted
 
@@ -144,7 +144,7 @@ class _BoundOperation:
                     charge_usage(context, added - call.charged, f"the agent that {name} runs")
             stored: Any = self.operation.result_codec.dump(outcome)
             if "result" in stored:
-                body.hiding.hidden_in(outcome.result, stored["result"])
+                body.hiding.learn(outcome.result, stored["result"])
             has_added, write = added != RunUsage(), watch.end()
             return {
                 "outcome": stored,

@@ -60,7 +60,7 @@ class AgentCall(BodyCall):
         self._identity = identity
         self._digest = digest_of_call(run, name, options.version, identity)
         self._carried = Carried(digests=run.deps.digests)
-        self._hidden = body.hiding.hidden_in(shown, shown, marked)
+        self._hidden = body.hiding.learn(shown, shown, marked)
         self._arguments, self._payload = shown, encode(shown)
 
     def run(self) -> Coroutine[Any, Any, Any]:
@@ -89,7 +89,7 @@ class AgentCall(BodyCall):
         if not hiding.has_texts:
             return value
         if isinstance(value, str):
-            return masked(value, hiding.texts_in(ValueError(value)))
+            return masked(value, hiding.texts_within(value))
         if isinstance(value, dict):
             return {name: self._without_hidden(member) for name, member in value.items()}
         return list(map(self._without_hidden, value)) if isinstance(value, list) else value

@@ -14,17 +14,17 @@ from pydantic_ai.models import ModelRequestParameters
 
 from wf_core.ai.calls import AgentCall
 from wf_core.bodies.awaits import FailedAwait
-from wf_core.bodies.hiding import hidden_by_schema
 from wf_core.bodies.results import VALUE
-from wf_core.compiler.redaction import Hidden, without
+from wf_core.compiler.redaction import Hidden
 from wf_core.errors import PermanentError, RetryAfter, StopRun
 from wf_core.errors.reading import members_of
 from wf_core.handlers.cache_policy import CachePolicy
 from wf_core.identity.findings import NO_FINGERPRINT
 from wf_core.journal.records import Keyed
-from wf_core.journal.trace import Row, shown
+from wf_core.journal.trace import Row
 from wf_core.machine.cache_key import CachedCall
 from wf_core.machine.effects import Call
+from wf_core.machine.hiding import hidden_by_schema
 from wf_core.values import Json, encode, encode_sorted
 from wf_core.values.exact import exact_identity
 
@@ -133,11 +133,12 @@ class ModelCall(AgentCall):
             value = msgspec.json.decode(given) if isinstance(given, str) else given
         except msgspec.DecodeError:
             return "(not JSON, and it may hold a hidden value)" if marked else given
-        return without(value, self._body.hiding.hidden_in(value, value, marked))
+        hiding = self._body.hiding
+        return hiding.shown(value, hiding.learn(value, value, marked))
 
     def _row(self, call: Call, output: Raw, error: str | None) -> Row:
         if error is None:
-            output = shown(self._reply, self._body.hiding.hidden_in(self._reply, self._reply))
+            output = Raw(encode(self._reply))
         return super()._row(call, output, error)
 
 

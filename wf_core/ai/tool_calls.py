@@ -32,9 +32,9 @@ from wf_core.bodies.scope import current
 from wf_core.compiler.redaction import Hidden
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Keyed
-from wf_core.journal.trace import Row, shown
+from wf_core.journal.trace import Row
 from wf_core.machine.effects import Call
-from wf_core.values import Json
+from wf_core.values import Json, encode
 
 T = TypeVar("T")
 
@@ -142,8 +142,7 @@ class ToolCall(AgentCall):
             call.started, call.attempts = turn.started, call.attempts + turn.attempts - 1
             call.cost, call.tokens = call.cost + turn.cost, call.tokens + turn.tokens
         if error is None:
-            outcome = _shown_outcome(self._outcome)
-            output = shown(outcome, self._body.hiding.hidden_in(outcome, outcome))
+            output = Raw(encode(_shown_outcome(self._outcome)))
         return super()._row(call, output, error)
 
     # In the tool's code.

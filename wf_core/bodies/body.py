@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 from wf_core.bodies.activity import Activity
 from wf_core.bodies.awaits import Await, FailedAwait
 from wf_core.bodies.branches import Branch
-from wf_core.bodies.hiding import Hiding
 from wf_core.bodies.host import Host
 from wf_core.bodies.leftovers import LEFT_RUNNING, SHARED_TASK, TOO_LATE, never_awaited
 from wf_core.bodies.ordering import Ordering
@@ -42,7 +41,7 @@ class Body(Activity):
         self.host = host
         self.steps = steps
         self.outer = outer
-        self.hiding: Hiding = host.hiding if outer is None else outer.hiding
+        self.hiding = frame.hiding
         # Where its function is defined, or where its loop is awaited.
         self.line = line
         # Counts its awaits and its new tasks.

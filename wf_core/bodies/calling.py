@@ -13,7 +13,6 @@ from wf_core.bodies import functions
 from wf_core.bodies.batching import BatchedCall
 from wf_core.bodies.body import Body
 from wf_core.bodies.calls import BodyCall
-from wf_core.bodies.hiding import hidden_by_schema
 from wf_core.bodies.results import VALUE
 from wf_core.bodies.scope import Line
 from wf_core.bodies.steps import StepTable, unbound
@@ -23,6 +22,7 @@ from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers import marks
 from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import Handler, handler_of, is_users_wrapper
+from wf_core.machine.hiding import hidden_by_schema
 from wf_core.values import Json, encode_sorted
 
 # Code in here calls a handler for the user: one that is a loop's body, or one that is `threaded`.

@@ -22,7 +22,7 @@ from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.steps import unbound
 from wf_core.bodies.undoing import Undo, Undoable, UndoLog, values_in
 from wf_core.compiler.plan import CallStep, Link
-from wf_core.compiler.redaction import Hidden, without
+from wf_core.compiler.redaction import Hidden
 from wf_core.errors import CallerError, DamagedError, RuleError, StoreError
 from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import handler_of
@@ -108,8 +108,8 @@ class BodyCall(Await):
         except (TypeError, RuleError) as error:
             raise self._refusal(error) from None
         hiding, self._hidden = body.hiding, self.step.inputs.hidden
-        if self._hidden or hiding.has_texts or not conversion.was_json:
-            self._hidden = hiding.hidden_in(given, arguments, self._hidden)
+        if self._hidden or not conversion.was_json:
+            self._hidden = hiding.learn(given, arguments, self._hidden)
         self._arguments = {**callee.defaults, **arguments} if callee.defaults else arguments
         self._payload, self._identity = _payload_and_identity(self._arguments)
         if body.host.context.journal.first_version < 3:
@@ -148,7 +148,7 @@ class BodyCall(Await):
             with suppress(RuleError):
                 converted |= {} if "." in name else {name: to_json(value, name, ANY_STORABLE)}
         kept = {name: given[name] for name in converted}
-        if hidden := self._body.hiding.hidden_in(kept, converted):
+        if hidden := self._body.hiding.learn(kept, converted):
             self._hidden += hidden
         self._payload = encode_sorted({**converted, **self._arguments})
 
@@ -420,8 +420,8 @@ class BodyCall(Await):
         values = self._values_with(value) if callee.can_be_undone else None
         result = restore_result(callee.result, output)
         hidden: Hidden = ()
-        if marked or hiding.has_texts or callee.result is None:
-            hidden = hiding.hidden_in({VALUE: result}, {VALUE: value}, marked)
+        if marked or callee.result is None:
+            hidden = hiding.learn({VALUE: result}, {VALUE: value}, marked)
         body.succeeded(self)
         if values is not None:
             body.undo_log = body.undo_log or UndoLog(body.visits)
@@ -446,11 +446,11 @@ class BodyCall(Await):
             body = body.outer
 
     def _record_failure(self, call: Call, error: BaseException) -> FailedAwait:
-        context, hidden = self._body.host.context, call.hidden_texts()
+        context, hidden = self._body.host.context, call.hidden_in(error)
         error_type, message = describe_error(error, hidden, context.mask)
-        stored = Raw(encode(store_exception(error)))
+        stored = Raw(encode(store_exception(error, hidden)))
         record = Raised(self.key, self._digest, error_type, message, call.frame.item_labels, stored)
-        context.log.append(self._row(call, NOTHING, f"{error_type}: {message}"))
+        context.trace(self._row(call, NOTHING, f"{error_type}: {message}"), call.frame)
         context.log.append(record)
         return self._take_failure(record, error, hidden)
 
@@ -464,6 +464,7 @@ class BodyCall(Await):
             raise DamagedError(
                 f"A stored failure is damaged: {damage}. Start the run over."
             ) from None
+        body.hiding.add(stored.hidden)  # The body may put the exception's text into its own.
         failed = body.failed(self)
         failed.error = restore_exception(stored)
         cause = cause or StepError(record.error_type, record.message)
@@ -526,7 +527,7 @@ class BodyCall(Await):
         return repeats.count(self.key, self.line, what, self._shown_arguments, carried)
 
     def _shown_arguments(self) -> Any:
-        return without(decode(self._payload), self._hidden)
+        return self._body.hiding.shown(decode(self._payload), self._hidden)
 
 
 def _payload_and_identity(arguments: Json) -> tuple[bytes, bytes]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, Final, cast
@@ -36,6 +37,8 @@ class StoredException(Struct, omit_defaults=True):
     faults: list[Json] = []
     # What is kept of the attribute `response`, which the errors of HTTP clients have.
     response: Json | None = None
+    # The hidden texts that its message has.
+    hidden: list[str] = []
 
 
 class StoredResponse(SimpleNamespace):
@@ -48,9 +51,11 @@ class StoredResponse(SimpleNamespace):
         )
 
 
-def store_exception(error: BaseException, room: int = _MAX_NESTING) -> StoredException:
+def store_exception(
+    error: BaseException, hidden: Iterable[str] = (), room: int = _MAX_NESTING
+) -> StoredException:
     classes = [name_of_class(cls) for cls in type(error).__mro__ if issubclass(cls, BaseException)]
-    stored = StoredException(classes, shorten(text_of(error), MAX_TEXT))
+    stored = StoredException(classes, shorten(text_of(error), MAX_TEXT), hidden=sorted(hidden))
     args = _if_json(list(error.args))
     stored.args = None if args is MISSING else args
     for name in dir(error):
@@ -67,7 +72,7 @@ def store_exception(error: BaseException, room: int = _MAX_NESTING) -> StoredExc
             if value is not MISSING
         }
     if isinstance(error, BaseExceptionGroup) and room:
-        stored.members = [store_exception(member, room - 1) for member in error.exceptions]
+        stored.members = [store_exception(member, (), room - 1) for member in error.exceptions]
     if isinstance(error, ValidationError):
         stored.faults = [
             {

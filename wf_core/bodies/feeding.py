@@ -25,6 +25,7 @@ from wf_core.bodies.parts import (
 )
 from wf_core.bodies.stored_items import PART_BYTES, PART_ITEMS, StoredFailure
 from wf_core.bodies.variables import WatchedVariables
+from wf_core.compiler.redaction import Hidden
 from wf_core.errors import RuleError
 from wf_core.journal.keys import digest_of
 from wf_core.journal.parts import Entry, ItemsClosed, ItemsOpened, key_of
@@ -32,6 +33,7 @@ from wf_core.journal.records import Called, LoopFact
 from wf_core.machine.failures import Failure
 from wf_core.machine.fed_loop import FedLoop
 from wf_core.machine.frames import Frame
+from wf_core.machine.hiding import Hiding
 from wf_core.values.paths import format_path
 
 # The next part is loaded when fewer items than this wait for their turn.
@@ -468,7 +470,6 @@ class _Item:
         "_keys",
         "_loaded",
         "frame_id",
-        "hidden",
         "index",
         "label",
         "part",
@@ -482,12 +483,11 @@ class _Item:
         self.index, self.size = stored.index, loaded.size
         self.frame_id = loaded.frame_id
         self.label = label_without_key(stored) if loaded.label is None else loaded.label
-        self.hidden = feed.facts.items.codec.hidden_of(stored)
         self._feed = feed
         self._loaded = loaded
         self._keys: Collection[str] = ()
 
-    def open(self) -> Any:
+    def open(self) -> tuple[Any, Hidden, Hiding]:
         loaded, host = self._loaded, self._feed.host
         self.part.open_item(loaded)
         self.stored = loaded.stored
@@ -498,7 +498,10 @@ class _Item:
             self._keys = dict.fromkeys(map(key_of, loaded.records))
             host.repeats.add_keys(self._keys)
             loaded.records = []
-        return self.stored.as_json()
+        # What an item has learned ends with it, unless it can leave that in a variable around it.
+        owner, value = self._feed.owner, self.stored.as_json()
+        hiding = owner.body.hiding if owner.shares_variables else Hiding(owner.body.hiding)
+        return value, self._feed.facts.items.codec.learn(self.stored, value, hiding), hiding
 
     def start(self, frame: Frame) -> None:
         self._feed.start_item(self, frame)
@@ -506,9 +509,7 @@ class _Item:
     def run(self, body: Body) -> Any:
         facts, stored = self._feed.facts, self.stored
         self._feed.note_begun(self)
-        if self.hidden and body.frame.item is not None:
-            body.hiding.hidden_in(body.frame.item.value, body.frame.item.value, self.hidden)
-        item = facts.items.codec.restore(stored)
+        item = facts.items.codec.restore_hiding(stored, body.hiding)
         if self._loaded.label is None:
             raise ValueError(
                 f"{stored.origin or f'item {stored.index}'}: it has no "

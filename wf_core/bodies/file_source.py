@@ -9,7 +9,6 @@ from dataclasses import asdict
 from typing import Any, Final
 
 from wf_core.bodies.body import Body
-from wf_core.bodies.hiding import hidden_by_schema
 from wf_core.bodies.scope import Line
 from wf_core.bodies.sources import Source
 from wf_core.bodies.stored_items import RowCodec
@@ -20,6 +19,7 @@ from wf_core.data.reading import read_rows
 from wf_core.data.row_model import RowModel, restore_row
 from wf_core.errors import InvalidWorkflowError, RuleError
 from wf_core.handlers.callees import Callee
+from wf_core.machine.hiding import may_hide
 from wf_core.values import Json
 from wf_core.values.hints import Hint
 
@@ -68,4 +68,4 @@ def _row_model(model: Any, options: ReadOptions) -> RowModel | None:
     if model is None or model is dict:
         return None
     hint = Hint(model, "the model of wf.read")
-    return RowModel(hint, Columns(hint, has_secrets=bool(hidden_by_schema(hint.schema))), options)
+    return RowModel(hint, Columns(hint, has_secrets=may_hide(hint.classes)), options)

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from typing import Any, Final, Protocol, TypeVar
 
 from wf_core.bodies.activity import QUIET_TURNS, Activity, Watcher
-from wf_core.bodies.hiding import Hiding
 from wf_core.bodies.loop_numbers import LoopNumbers
 from wf_core.bodies.repeats import Repeats
 from wf_core.bodies.replaced_loops import ReplacedLoops
@@ -82,7 +81,6 @@ class Host:
         self.watcher = Watcher(bridge, self.run_machine)
         self.repeats = Repeats(context.journal, options.trace)
         self.replaced_loops = ReplacedLoops(context.journal, options.archive)
-        self.hiding = Hiding()
         self.open_bodies: dict[Activity, None] = {}
         self.open_loops: dict[Frame, None] = {}
         # The loops that write to each folder, and those over sources that have not ended.

@@ -15,6 +15,7 @@ from wf_core.journal.keys import label_of, same_key
 from wf_core.values import MISSING, look_up
 from wf_core.values.annotations import class_of, field_named, outer_classes
 from wf_core.values.conversion import ANY_STORABLE, to_json
+from wf_core.values.exact import SECRETS
 from wf_core.values.hints import Hint
 from wf_core.values.paths import Parts, format_path
 
@@ -34,7 +35,8 @@ class ItemKeys:
         if path and model is not None:
             field = field_named(class_of(model.hint.hint), path[0])
             path = path if field is None else (field.input_keys[0], *path[1:])
-            if field is not None and len(path) == 1 and str not in outer_classes(field.hint):
+            is_text = field is None or not {str, *SECRETS}.isdisjoint(outer_classes(field.hint))
+            if field is not None and len(path) == 1 and not is_text:
                 self._hint = Hint(field.hint, "the loop's key")
         self.path = path
 

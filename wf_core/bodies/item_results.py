@@ -37,7 +37,7 @@ def trace_result(body: Body, step: Step, result: Any, stored: StoredItem | None)
     earlier = context.traced.get(row.key)
     if earlier != row.mark:
         context.stats.has_revised_result |= earlier is not None
-        context.log.append(row)
+        context.trace(row, frame)
 
 
 def _as_json(body: Body, result: Any) -> tuple[Json, Hidden]:
@@ -50,9 +50,9 @@ def _as_json(body: Body, result: Any) -> tuple[Json, Hidden]:
         converted: Json = conversion.run(whole, "result")
     except Exception:  # A model's own code may raise, and showing a result must not fail its item.
         return by_class, ()
-    if conversion.was_json and not body.hiding.has_texts:
+    if conversion.was_json:
         return converted, ()
-    return converted, body.hiding.hidden_in(whole, converted)
+    return converted, body.hiding.learn(whole, converted)
 
 
 def _holds_iterator(value: Any) -> bool:

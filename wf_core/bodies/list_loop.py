@@ -15,14 +15,14 @@ from wf_core.bodies.scope import Line
 from wf_core.bodies.sequences import StoredResults, item_or_json
 from wf_core.bodies.sources import Source
 from wf_core.bodies.stored_items import PART_ITEMS, StoredItem
-from wf_core.compiler.redaction import Hidden, below
+from wf_core.compiler.redaction import KEY, Hidden, below
 from wf_core.errors import RuleError
 from wf_core.journal.keys import digest_of
 from wf_core.machine.effects import ForEach
 from wf_core.machine.failures import Failure
 from wf_core.machine.frames import Frame
 from wf_core.machine.numbering import item_labels
-from wf_core.values import encode, encode_sorted
+from wf_core.values import encode, encode_sorted, look_up
 from wf_core.values.conversion import ANY_STORABLE, Conversion, to_json
 from wf_core.values.schemas import EVERY
 
@@ -34,6 +34,7 @@ class ListLoop(BodyLoop):
         super().__init__(body, plan, line)
         self._items = items
         self._values: list[Any] = []
+        self._hidden: Hidden = ()
         self._results: list[Any] = []
         self._failures: list[ItemFailure] = []
         # With `into`, the results of each file.
@@ -51,12 +52,21 @@ class ListLoop(BodyLoop):
         """The JSON form of the items, and what is hidden of each."""
         conversion = Conversion(ANY_STORABLE)
         values = conversion.run(self._items, "item")
-        hidden = self.body.hiding.hidden_in(values if conversion.was_json else self._items, values)
+        hidden = self.body.hiding.learn(values if conversion.was_json else self._items, values)
         return values, below(hidden, (EVERY,))
 
     async def _effect(self, frame: Frame) -> ForEach:
         host, step = self.body.host, self.step
         self._values, hidden = self._as_json()
+        hiding, key = self.body.hiding, step.key
+        if key is not None and hiding.has_texts:
+            keys = (look_up(value, key) for value in self._values)
+            hidden += (
+                (key,)
+                if any(next(hiding.paths_of_texts(k), None) is not None for k in keys)
+                else ()
+            )
+        self._hidden = hidden
         if hidden:
             frame.step = step = dataclasses.replace(step, hidden=hidden)
         labels = item_labels(host.context, frame, step, self.key, self._values)
@@ -81,7 +91,7 @@ class ListLoop(BodyLoop):
         return LoopResult(self._results, self._failures, len(self._results))
 
     async def _write(self, output: LoopOutput) -> None:
-        failures = [{**each, "item": self._values[each["index"]]} for each in self._failures]
+        failures = [{**each, "item": self._shown_item(each["index"])} for each in self._failures]
         digest = digest_of(encode([self._parts, failures]))
         if not await output.is_finished(digest):
             await output.claim(len(self._parts))
@@ -89,6 +99,11 @@ class ListLoop(BodyLoop):
                 await output.write(number, results.__iter__)
             await output.finish(lambda: failures, digest)
         output.report()
+
+    def _shown_item(self, index: int) -> Any:
+        return self.body.host.context.mask(
+            self.body.hiding.shown(self._values[index], self._hidden)
+        )
 
     def start(self, frame: Frame) -> None:
         frame.steps = self.run_item(frame, self._call)
@@ -157,11 +172,12 @@ class InnerLoop(ListLoop):
 
     def _as_json(self) -> tuple[list[Any], Hidden]:
         values = [item.as_json() for item in self._items]
-        paths = {(EVERY, *path) for item in self._items for path in self._codec.hidden_of(item)}
-        return values, below(self.body.hiding.hidden_in(values, values, tuple(paths)), (EVERY,))
+        pairs = zip(self._items, values, strict=True)
+        paths = {path for pair in pairs for path in self._codec.learn(*pair, self.body.hiding)}
+        return values, tuple(path for path in paths if path[-1:] != (KEY,))
 
     def _item_at(self, index: int) -> Any:
-        return self._codec.restore(self._items[index])
+        return self._codec.restore_hiding(self._items[index], self.body.hiding)
 
     def _failed_item_at(self, index: int) -> Any:
-        return item_or_json(self._codec, self._items[index])
+        return item_or_json(self._codec, self._items[index], self.body.hiding)

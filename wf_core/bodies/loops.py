@@ -15,7 +15,6 @@ from wf_core.bodies.body import Body
 from wf_core.bodies.branches import Branch
 from wf_core.bodies.corrections import with_corrected_rows
 from wf_core.bodies.functions import name_of_lambda
-from wf_core.bodies.hiding import Hiding
 from wf_core.bodies.item_results import trace_result
 from wf_core.bodies.loop_result import LoopResult
 from wf_core.bodies.ordering import Ordering
@@ -208,12 +207,17 @@ class BodyLoop(Await):
 
     def _ordering_of_items(self) -> Ordering | None:
         """Items that share a variable, such as a memo, must come to it in the same order again."""
-        context, function = self.body.host.context, self.plan.function
+        context = self.body.host.context
         if self.step.model.concurrent is None or not context.journal.has_records:
             return None
+        return Ordering(context, lambda: None) if self.shares_variables else None
+
+    @functools.cached_property
+    def shares_variables(self) -> bool:
+        """Whether the code of its items can change a variable around them."""
+        function = self.plan.function
         known_as = "changes variables", getattr(innermost(function), "__code__", self.key)
-        is_shared = self.body.steps.cached(known_as, lambda: changes_variables(function))
-        return Ordering(context, lambda: None) if is_shared else None
+        return self.body.steps.cached(known_as, lambda: changes_variables(function))
 
     async def require_other_folder(self, source: object) -> None:
         if self.output is not None and isinstance(source, Source):
@@ -264,8 +268,6 @@ class BodyLoop(Await):
         body.is_outside_shard = outer.is_outside_shard and not self._is_sharded
         body.shared_ordering = self.ordering
         body.gates, body.is_given_up = self.gates, self._is_given_up
-        if frame.part is not outer.frame.part:
-            body.hiding = Hiding(outer.hiding)
         frame.step = self.step
         branch = Branch(((self.step, "loop"),))
         function = functools.partial(call, body)

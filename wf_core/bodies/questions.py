@@ -12,13 +12,11 @@ from pydantic import ValidationError, create_model
 
 from wf_core.bodies.awaits import Await
 from wf_core.bodies.body import Body
-from wf_core.bodies.hiding import hidden_by_schema
 from wf_core.bodies.repeats import Repeats
 from wf_core.bodies.results import VALUE
 from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.steps import StepTable, unbound
 from wf_core.compiler.plan import Contract, InterruptStep, Link
-from wf_core.compiler.redaction import without
 from wf_core.errors import InvalidWorkflowError, RuleError
 from wf_core.handlers.cache_policy import CachePolicy, cache_seconds
 from wf_core.journal.records import Answered, Asked, Failed, Keyed, Raised
@@ -26,6 +24,7 @@ from wf_core.journal.trace import Row
 from wf_core.machine.effects import Steps
 from wf_core.machine.failures import Failure, StepError
 from wf_core.machine.frames import Frame, PauseScope
+from wf_core.machine.hiding import hidden_by_schema
 from wf_core.machine.questions import Asking, digest_of_question
 from wf_core.models.steps import InterruptNode
 from wf_core.questions.given import fault_of
@@ -160,10 +159,10 @@ class BodyQuestion(Await):
             whole = {VALUE: draft} if form.is_wrapped else draft
             self._draft = to_json(whole, "its draft", form.hint.classes | ANY_STORABLE)
             Contract("its draft", None).check(self._draft)
-            hidden_in_draft = hiding.hidden_in(whole, self._draft, hidden_in_draft)
+            hidden_in_draft = hiding.learn(whole, self._draft, hidden_in_draft)
         self._asked_step = replace(
             step,
-            **unbound(hiding.hidden_in(shown, converted), hidden_in_draft, step.result),
+            **unbound(hiding.learn(shown, converted), hidden_in_draft, step.result),
             signature=step.signature + encode_sorted(self._draft),
         )
 
@@ -209,7 +208,7 @@ class BodyQuestion(Await):
 
     def _use_answer(self, payload: Json, _row: Row) -> None:
         restored = self._form.hint.restore(copy_with_notes(payload), "payload")
-        self._body.hiding.hidden_in(payload, payload, self._form.step.outputs.hidden)
+        self._body.hiding.learn(restored, payload, self._form.step.outputs.hidden)
         self._answer = restored.value if self._form.is_wrapped else restored
 
 
@@ -231,9 +230,10 @@ class _BodyAsking(Asking):
         if isinstance(record, Failed):
             self.context.log.append(Raised(*astuple(record)))
             return
-        shown = without(self.payload, self.step.inputs.hidden) or {}
+        hiding = self.frame.hiding
+        shown = hiding.shown(self.payload, self.step.inputs.hidden) or {}
         if self.draft is not None:
-            shown = {**shown, "draft": without(self.draft, self.step.outputs.hidden)}
+            shown = {**shown, "draft": hiding.shown(self.draft, self.step.outputs.hidden)}
         record.shown = Raw(encode(shown))
         self.context.log.append(record)
         is_new, self._is_new = self._is_new, False

@@ -25,6 +25,7 @@ from wf_core.errors.reading import deciding, interrupts_process, members_of, tex
 from wf_core.machine.effects import External, Steps, WorkflowResult
 from wf_core.machine.failures import Failure, describe_error, describe_step
 from wf_core.machine.frames import Frame
+from wf_core.machine.hiding import may_hide
 from wf_core.machine.stops import Stop, StopReason
 from wf_core.values import Json, copy_json, copy_with_notes
 from wf_core.values.conversion import ANY_STORABLE, to_json
@@ -54,10 +55,13 @@ class WorkflowBodies:
         body, frame.step = Body(host, steps, frame, None, line), steps.start
         shard = host.options.shard
         body.is_outside_shard = frame.parent is None and shard is not None and shard.count > 0
-        host.hiding.hidden_in(given, given, plan.hidden)
+        body.hiding.learn(given, given, plan.hidden)
 
         async def call_function() -> Json:
-            values = vars(hint.restore(copy_with_notes(given), "input")).values()
+            restored = hint.restore(copy_with_notes(given), "input")
+            if may_hide(hint.classes):
+                body.hiding.learn(restored, given)
+            values = vars(restored).values()
             returned = await function(
                 **dict(zip(inspect.signature(function).parameters, values, strict=True))
             )

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
-from wf_core.bodies.hiding import Hiding
 from wf_core.bodies.stored_items import ChunkReader, Codec, StoredFailure, StoredItem, StoredItems
 from wf_core.errors import RuleError
+from wf_core.machine.hiding import Hiding
 
 
 class StoredSequence(Sequence[Any]):
@@ -30,9 +30,8 @@ class StoredSequence(Sequence[Any]):
         raise NotImplementedError
 
     def _learn_hidden(self, item: StoredItem, codec: Codec) -> None:
-        if hidden := codec.hidden_of(item):
-            value = item.as_json()
-            self._hiding.hidden_in(value, value, hidden)
+        if codec.hidden_of(item):
+            codec.learn(item, item.as_json(), self._hiding)
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -74,7 +73,7 @@ class StoredResults(StoredSequence):
     def _restore(self, stored: StoredItem) -> Any:
         stored = self._whole(stored)
         self._learn_hidden(stored, self.items.codec)
-        return self.items.codec.restore(stored)
+        return self.items.codec.restore_hiding(stored, self._hiding)
 
 
 class StoredFailures(StoredSequence):
@@ -90,12 +89,12 @@ class StoredFailures(StoredSequence):
     def _restore(self, stored: StoredFailure) -> Any:
         item = self._whole(stored.item)
         self._learn_hidden(item, self._codec)
-        return stored.with_item(item_or_json(self._codec, item))
+        return stored.with_item(item_or_json(self._codec, item, self._hiding))
 
 
-def item_or_json(codec: Codec, item: StoredItem) -> Any:
+def item_or_json(codec: Codec, item: StoredItem, hiding: Hiding) -> Any:
     """An item that has failed because it does not fit its model is given as it was read."""
     try:
-        return codec.restore(item)
+        return codec.restore_hiding(item, hiding)
     except (ValueError, RuleError):
         return item.as_json()

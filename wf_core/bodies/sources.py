@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from types import MethodType
 from typing import Any, Final, NoReturn
 
@@ -14,9 +15,9 @@ from msgspec import Raw
 from wf_core.bodies.body import Body
 from wf_core.bodies.calling import step_of
 from wf_core.bodies.calls import BodyCall
-from wf_core.bodies.hiding import Hiding
 from wf_core.bodies.results import VALUE, store_result
 from wf_core.bodies.scope import Line
+from wf_core.bodies.sequences import item_or_json
 from wf_core.bodies.stored_items import (
     PART_BYTES,
     PART_ITEMS,
@@ -26,6 +27,7 @@ from wf_core.bodies.stored_items import (
     RowCodec,
     StoredItem,
     StoredItems,
+    read_part,
 )
 from wf_core.data.files import MAX_ROW_BYTES
 from wf_core.data.reading import folders_read
@@ -33,6 +35,7 @@ from wf_core.errors import PermanentError, RuleError
 from wf_core.handlers.callees import Callee
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import LoopFact, NamedBlob, Restarted
+from wf_core.machine.hiding import Hiding
 from wf_core.values import Json, encode, pack
 
 SOURCE_BLOB: Final = "source "
@@ -160,6 +163,7 @@ class _Reading:
         self._archive = body.host.options.archive
         self._is_for_shards = body.host.options.shard is not None
         self._is_of_rows = isinstance(call.codec, RowCodec)
+        self._has_hidden = False
         self._parts: list[list[int | str]] = []
         self._items: list[StoredItem] = []
         self._count = self._bytes = self._bytes_ahead = 0
@@ -169,19 +173,45 @@ class _Reading:
         with ExitStack() as stack:
             if isinstance(items, Generator):
                 stack.callback(items.close)
-            for item in items:
-                if self._add(item):
-                    self._end_part()
+            try:
+                for item in items:
+                    if self._add(item):
+                        self._end_part()
+            except Exception as error:
+                self._note_hidden_in(error)
+                raise
         return self._finish()
 
     async def take_all_async(self, items: AsyncIterable[Any]) -> Json:
         async with AsyncExitStack() as stack:
             if isinstance(items, AsyncGenerator):
                 stack.push_async_callback(items.aclose)
-            async for item in items:
-                if self._add(item):
-                    await asyncio.to_thread(self._end_part)
+            try:
+                async for item in items:
+                    if self._add(item):
+                        await asyncio.to_thread(self._end_part)
+            except Exception as error:
+                await asyncio.to_thread(self._note_hidden_in, error)
+                raise
         return await asyncio.to_thread(self._finish)
+
+    def _note_hidden_in(self, error: Exception) -> None:
+        """A generator's error may quote any item that it has given. Those are not all in memory."""
+        if not self._has_hidden or self._call.attempt is not self:
+            return
+        self._archive.wait_until_stored()
+        codec, found = self._call.codec, list(getattr(error, "hidden_texts", ()))
+        stored = (
+            read_part(self._archive, _blob_name(self._call.key, number), str(digest)).items
+            for number, (_, digest) in enumerate(self._parts)
+        )
+        for items in chain(stored, [self._items]):
+            hiding = Hiding()
+            for item in items:
+                codec.learn(item, item.as_json(), hiding)
+                item_or_json(codec, item, hiding)
+            found += hiding.texts_in(error)
+        vars(error)["hidden_texts"] = found
 
     def _add(self, given: Any) -> bool:
         """Says whether the part is full."""
@@ -197,10 +227,13 @@ class _Reading:
         return len(self._items) >= self._size or self._bytes >= PART_BYTES
 
     def _stored(self, value: Any) -> StoredItem:
+        hiding = Hiding(self._body.hiding)
         try:
-            return self._call.codec.store(self._count, value, Hiding(self._body.hiding))
+            item = self._call.codec.store(self._count, value, hiding)
         except RuleError as error:
             raise PermanentError(f"item {self._count} cannot be stored: {error}") from None
+        self._has_hidden |= hiding.has_texts
+        return item
 
     def _end_part(self) -> None:
         if self._call.attempt is not self or not self._call.is_wanted():

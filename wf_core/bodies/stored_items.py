@@ -15,16 +15,17 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from wf_core.bodies.hiding import Hiding, hidden_by_schema
 from wf_core.bodies.results import VALUE, restore_result, store_result
-from wf_core.compiler.redaction import Hidden
+from wf_core.compiler.redaction import Hidden, without
 from wf_core.data.row_model import RowModel, restore_row
 from wf_core.errors import DamagedError
 from wf_core.journal.keys import digest_of
 from wf_core.journal.parts import PartArchive
 from wf_core.journal.records import NamedBlob
+from wf_core.machine.hiding import Hiding, hidden_by_schema, may_hide
 from wf_core.values import Json, decode, encode, pack, unpack
 from wf_core.values.hints import Hint
+from wf_core.values.notes import SCALARS
 
 # A part ends at so many items, or at so many bytes of them.
 PART_ITEMS: Final = 2000
@@ -164,13 +165,16 @@ class Codec:
     def __init__(self, hint: Hint | None) -> None:
         self.hint = hint
         self.marked = () if hint is None else hidden_by_schema(hint.schema)
+        self._may_hide = hint is None or may_hide(hint.classes)
 
     def store(self, index: int, value: Any, hiding: Hiding) -> StoredItem:
         """Raises `RuleError` if the value cannot be stored."""
         output = store_result(self.hint, value)
         hidden = self.marked
-        if self.hint is None or hiding.has_texts:
-            hidden = tuple(dict.fromkeys(hiding.hidden_in(value, output[VALUE], hidden)))
+        if self._may_hide:
+            hidden = hiding.learn(value, output[VALUE], hidden)
+        if hiding.has_texts:
+            hidden += tuple(hiding.paths_of_texts(without(output[VALUE], hidden)))
         return StoredItem(index, Raw(pack(output)), hidden=hidden)
 
     def store_checked(self, index: int, value: Any, hiding: Hiding) -> StoredItem:
@@ -189,6 +193,17 @@ class Codec:
     def hidden_of(self, item: StoredItem) -> Hidden:
         return item.hidden + self.marked if self.marked else item.hidden
 
+    def learn(self, item: StoredItem, value: Any, hiding: Hiding) -> Hidden:
+        """Have an item's hidden texts known, and give their paths. `value` is its JSON form."""
+        return hiding.learn(value, value, self.hidden_of(item))
+
+    def restore_hiding(self, item: StoredItem, hiding: Hiding) -> Any:
+        """Restore it, and have the texts known that only its Python value has, as a secret does."""
+        value = self.restore(item)
+        if self._may_hide and type(value) not in SCALARS:
+            hiding.learn(value, item.as_json())
+        return value
+
 
 class RowCodec(Codec):
     """Restores the rows of a file, which are stored as they were read."""
@@ -196,6 +211,7 @@ class RowCodec(Codec):
     def __init__(self, model: RowModel | None) -> None:
         super().__init__(None if model is None else model.hint)
         self.model = model
+        self._may_hide &= model is not None
         # Why the last retry has not taken some bad rows from the files again.
         self.why_kept = ""
 
@@ -206,6 +222,19 @@ class RowCodec(Codec):
             f" The retry has kept bad rows: {self.why_kept}" if self.why_kept else _RETRY_READS_ROW
         )
         return restore_row(row, self.model, item.origin, item.problem, note)
+
+    def learn(self, item: StoredItem, value: Any, hiding: Hiding) -> Hidden:
+        """The model has not seen the row yet. So a cell that may hold a hidden value is hidden."""
+        if self.model is None or not self.marked:
+            return ()
+        if item.problem:  # Its cells may have slipped into other columns.
+            return ((),)
+        others = (
+            value.keys() - self.model.columns.fields if self.model.columns.makes_own_fields else ()
+        )
+        unparsed = (path[0] for path in self.marked if path and isinstance(value.get(path[0]), str))
+        hiding.learn(value, value, self.marked)
+        return self.marked + tuple((key,) for key in (*others, *unparsed))
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ from wf_core.machine.effects import Items, Steps
 from wf_core.machine.failures import Failure
 from wf_core.machine.fed_loop import ForEachFed
 from wf_core.machine.frames import Frame
+from wf_core.machine.hiding import Hiding
 from wf_core.values import Json
 
 log = logging.getLogger(__name__)
@@ -187,4 +188,6 @@ class StoredLoop(BodyLoop):
         whole = ChunkReader(self._items.archive).whole
         for part in self._parts:
             for each in part.read_results().failed if part.counts.failed else ():
-                yield each.with_item(whole(each.item).as_json())
+                item, hiding = whole(each.item), Hiding(self.body.hiding)
+                hidden = self._items.codec.learn(item, value := item.as_json(), hiding)
+                yield each.with_item(self.body.host.context.mask(hiding.shown(value, hidden)))

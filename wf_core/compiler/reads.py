@@ -26,6 +26,8 @@ class Item(Struct, gc=False):
     index: int
     value: Any
     outer: Item | None
+    # The paths in the value that people are not shown.
+    hidden: tuple[Parts, ...] = ()
 
 
 class Fields(Protocol):

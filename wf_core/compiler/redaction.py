@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final
+from urllib.parse import quote, quote_plus
 
 from wf_core.compiler.reads import ItemPath
 from wf_core.models.bindings import InputBinding, OutputBinding, paths_read
@@ -16,7 +17,14 @@ from wf_core.values.schemas import EVERY
 # Paths into one value. The empty path hides all of it.
 Hidden = tuple[Parts, ...]
 
+# At the end of a path, this says that the key before it is hidden, and not only its value.
+KEY: Final = "\0key"
+
+_Tree = dict[str, "_Tree"]
+_WHOLE: Final = "\0whole"
 _MIN_MASKED_LENGTH: Final = 3
+# How pydantic shows a secret. That may stay.
+_STARS: Final = "**********"
 
 
 def below(hidden: Iterable[Parts], path: Parts) -> Hidden:
@@ -30,33 +38,71 @@ def below(hidden: Iterable[Parts], path: Parts) -> Hidden:
 
 def without(value: Any, hidden: Hidden) -> Any:
     """The value less its hidden parts. One that is hidden whole becomes None."""
-    if not hidden:
+    return _without(value, [_tree_of(hidden)]) if hidden else value
+
+
+def _without(value: Any, trees: list[_Tree]) -> Any:
+    if not trees:
         return value
-    if () in hidden:
+    if _hides(trees, value):
         return None
     if isinstance(value, list):
-        return [without(member, below(hidden, (str(i),))) for i, member in enumerate(value)]
+        return [_without(member, _at(trees, str(i))) for i, member in enumerate(value)]
     if not isinstance(value, dict):
         return value
-    inner = ((name, below(hidden, (name,))) for name in value)
-    return {name: without(value[name], parts) for name, parts in inner if () not in parts}
+    inner = ((name, _at(trees, name)) for name in value)
+    return {name: _without(value[name], at) for name, at in inner if not _hides(at, value[name])}
 
 
 def hidden_texts(value: Any, hidden: Hidden) -> list[str]:
-    """How the value's hidden parts would read in a message. A very short one could be any word."""
-    if not hidden:
-        return []
+    """How the value's hidden parts would read in a message."""
+    return list(_texts(value, [_tree_of(hidden)])) if hidden else []
+
+
+def _texts(value: Any, trees: list[_Tree]) -> Iterator[str]:
+    is_whole = any(_WHOLE in tree for tree in trees)
     if isinstance(value, dict | list):
-        members = value.items() if isinstance(value, dict) else enumerate(value)
-        return [t for key, m in members for t in hidden_texts(m, below(hidden, (str(key),)))]
-    if () not in hidden or value is None or isinstance(value, bool):
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            if inner := trees if is_whole else _at(trees, str(key)):
+                yield from spellings_of(key) if any(KEY in tree for tree in inner) else ()
+                yield from _texts(member, inner)
+    elif is_whole and value != _STARS:
+        yield from spellings_of(value)
+
+
+def spellings_of(value: object) -> list[str]:
+    """A value as it is, in quotes and in a URL. A very short one could be any word."""
+    if value is None or isinstance(value, bool) or len(text := str(value)) < _MIN_MASKED_LENGTH:
         return []
-    spellings = (str(value), repr(str(value))[1:-1], encode(str(value)).decode()[1:-1])
-    return [text for text in dict.fromkeys(spellings) if len(text) >= _MIN_MASKED_LENGTH]
+    if text.isascii() and text.isalnum():
+        return [text]
+    data = text.encode(errors="replace")
+    quoted = repr(text)[1:-1], encode(data.decode()).decode()[1:-1]
+    return list(dict.fromkeys((text, *quoted, quote(data), quote_plus(data))))
+
+
+def _tree_of(hidden: Hidden) -> _Tree:
+    """With a tree, the work does not grow with the number of paths times that of members."""
+    root: _Tree = {}
+    for path in hidden:
+        tree = root
+        for part in path:
+            tree = tree.setdefault(part, {})
+        if path[-1:] != (KEY,):
+            tree[_WHOLE] = {}
+    return root
+
+
+def _at(trees: list[_Tree], key: str) -> list[_Tree]:
+    return [tree[part] for tree in trees for part in (key, EVERY) if part in tree]
+
+
+def _hides(trees: list[_Tree], value: Any) -> bool:
+    return any(KEY in tree or (_WHOLE in tree and value != _STARS) for tree in trees)
 
 
 def masked(message: str, texts: Iterable[str]) -> str:
-    for text in sorted((text for text in texts if text in message), key=len, reverse=True):
+    for text in sorted({text for text in texts if text in message}, key=lambda t: (-len(t), t)):
         message = message.replace(text, "***")
     return message
 

@@ -20,6 +20,7 @@ from wf_core.machine.context import StepContext
 from wf_core.machine.effects import Conflict, Spawn, Steps, WorkflowResult, perform
 from wf_core.machine.failures import AbandonedError, Failure, StepError
 from wf_core.machine.frames import PauseScope
+from wf_core.machine.hiding import Hiding
 from wf_core.values import Json, copy_json, copy_with_notes
 from wf_core.values.conversion import to_json
 
@@ -28,7 +29,7 @@ MAX_SUBGRAPH_DEPTH: Final = 100
 
 def root_frame(context: StepContext, plan: Plan, workflow_input: Json) -> GraphFrame:
     """The frame that runs a whole document. Raises `RuleError` if the input does not fit."""
-    frame = GraphFrame(ROOT, "workflow", None, 0, PauseScope(None))
+    frame = GraphFrame(ROOT, "workflow", None, 0, PauseScope(None), Hiding())
     _start_workflow(context, frame, plan, workflow_input)
     return frame
 

@@ -8,7 +8,6 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from wf_core.compiler.plan import Link
-from wf_core.errors import RuleError
 from wf_core.journal.records import Called, Failed, Keyed, Postponed
 from wf_core.journal.trace import Row, shown
 from wf_core.machine.cache_key import CachedCall
@@ -45,7 +44,7 @@ def without_undone_edits(records: Sequence[Keyed], asked: CachedCall) -> Sequenc
 def record_result(context: StepContext, call: Call, row: Row, record: Called) -> None:
     """Log a result that its step has accepted."""
     # The row goes first: a result that is stored is then always traced.
-    context.log.append(row)
+    context.trace(row, call.frame)
     key, cache = call.cache_key, context.cache
     if key is not None and call.edit is not None:
         record = replace(record, code=key.asked.fingerprint.code)
@@ -73,9 +72,9 @@ def record_failure(
     context: StepContext, call: Call, error: BaseException, refused_result: Called | None
 ) -> StepError:
     """Log a call's failure. A result that broke a rule is kept too, as the rule may be wrong."""
-    hidden = [*call.hidden_texts(), *(error.hidden_texts if isinstance(error, RuleError) else ())]
+    hidden = call.hidden_in(error)
     error_type, message = describe_error(error, hidden, context.mask)
-    context.log.append(call_row(context, call, None, f"{error_type}: {message}"))
+    context.trace(call_row(context, call, None, f"{error_type}: {message}"), call.frame)
     failed = Failed(call.key, call.digest, error_type, message, call.frame.item_labels)
     context.log.extend([failed] if refused_result is None else [refused_result, failed])
     return StepError(error_type, message, hidden)
@@ -84,8 +83,9 @@ def record_failure(
 def record_unfinished(context: StepContext, call: Call, *, is_postponed: bool) -> None:
     """Log a call that a stop has left without a result."""
     if call.last_error is not None:
-        text = ": ".join(describe_error(call.last_error, call.hidden_texts(), context.mask))
-        context.log.append(call_row(context, call, None, text))
+        hidden = call.hidden_in(call.last_error)
+        text = ": ".join(describe_error(call.last_error, hidden, context.mask))
+        context.trace(call_row(context, call, None, text), call.frame)
     if is_postponed and call.due:
         progress = call.due, call.retries_used, call.waited
         context.log.append(Postponed(call.key, call.digest, *progress, call.frame.item_labels))

@@ -32,7 +32,7 @@ class StepContext:
     It knows nothing of the scheduler, so a step cannot make any frame move.
 
     :param traced: The mark of each step without a call that earlier sessions have traced.
-    :param mask: Takes a platform's secrets out of a failure's message.
+    :param mask: Takes a platform's secrets out of a failure's message or item.
     :param fingerprint: Gives what the cache binds a handler's entries to.
     """
 
@@ -42,7 +42,7 @@ class StepContext:
         journal: Journal,
         traced: dict[str, int],
         max_steps: int,
-        mask: Callable[[str], str],
+        mask: Callable[[Any], Any],
         fingerprint: Callable[[Callable[..., Any], Hint | None], Fingerprint],
     ) -> None:
         self.run_id = run_id
@@ -129,5 +129,15 @@ class StepContext:
         row.mark = crc32(row.state_changes, crc32(row.output, mark)) or 1
         is_new = self.traced.get(row.key) != row.mark
         if is_new:
-            self.log.append(row)
+            self.trace(row, frame)
         return is_new
+
+    def trace(self, row: Row, frame: Frame) -> None:
+        """Log a row, without the hidden texts in its values."""
+        if frame.hiding.has_texts:
+            shown = frame.hiding.shown_object
+            row.resolved_input, row.output = shown(row.resolved_input), shown(row.output)
+            row.state_changes = shown(row.state_changes)
+            if row.question is not None:
+                row.question.draft = shown(row.question.draft)
+        self.log.append(row)

@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar, cast
 from msgspec.structs import replace
 
 from wf_core.compiler.plan import CallStep, ForeachStep
-from wf_core.compiler.redaction import Hidden, hidden_texts, without
+from wf_core.compiler.redaction import Hidden, hidden_texts
 from wf_core.errors import RuleError
 from wf_core.journal.edits import CacheEdit
 from wf_core.journal.records import CacheEntry
@@ -20,6 +20,7 @@ from wf_core.machine.cache_key import CacheKey
 from wf_core.machine.failure_limit import FailureLimit
 from wf_core.machine.failures import AbandonedError, Failure
 from wf_core.machine.frames import Effect, Frame
+from wf_core.machine.hiding import Hiding
 from wf_core.questions.models import InterruptRequest
 from wf_core.values import Json, decode, unpack
 from wf_core.values.notes import Notes
@@ -103,15 +104,20 @@ class Call(Effect):
     def use_entry(self, entry: CacheEntry) -> None:
         self.hit, self.result = entry, (entry.outcome, unpack(entry.value))
 
-    def hidden_texts(self) -> list[str]:
-        """The hidden values that the handler was given, which it may have put into its error."""
+    def given_texts(self) -> list[str]:
+        """The hidden values that its handler was given, or that only its own item knows."""
         hidden = self.step.inputs.hidden
         texts = hidden_texts(decode(self.payload), hidden) if hidden else []
         for frame in self.frame.ancestry():
-            loop = frame.parent and frame.parent.step
-            if frame.item and isinstance(loop, ForeachStep):
-                texts += hidden_texts(frame.item.value, loop.hidden)
-        return [*texts, *self.hidden_in_batch]
+            if frame.kind == "item" and frame.item is not None:
+                texts += hidden_texts(frame.item.value, frame.item.hidden)
+        return [*texts, *self.frame.hiding.texts_of_items()]
+
+    def hidden_in(self, error: BaseException) -> list[str]:
+        """The hidden texts that its error would show."""
+        hiding = Hiding(self.frame.hiding)
+        hiding.add([*self.given_texts(), *self.hidden_in_batch])
+        return hiding.texts_in(error)
 
 
 class Batch(Call):
@@ -145,15 +151,16 @@ class Question(Effect):
     refused: Json
 
     def shown_refused(self) -> Json:
-        return without(self.refused, self.hidden_in_draft) or {}
+        return self.frame.hiding.shown(self.refused, self.hidden_in_draft) or {}
 
     def shown(self) -> InterruptRequest:
         """The question as people see it. Only programs get the fields that are not traced."""
-        request = self.request
-        if not self.hidden and not self.hidden_in_draft:
+        request, hiding = self.request, self.frame.hiding
+        if not self.hidden and not self.hidden_in_draft and not hiding.has_texts:
             return request
-        payload = without(request.payload, self.hidden) or {}
-        return replace(request, payload=payload, draft=without(request.draft, self.hidden_in_draft))
+        payload = hiding.shown(request.payload, self.hidden) or {}
+        draft = hiding.shown(request.draft, self.hidden_in_draft)
+        return replace(request, payload=payload, draft=draft)
 
 
 class Timer(Effect):

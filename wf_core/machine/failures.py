@@ -9,8 +9,7 @@ from typing import Final
 
 from msgspec import Raw
 
-from wf_core.compiler.plan import ForeachStep
-from wf_core.compiler.redaction import masked, without
+from wf_core.compiler.redaction import masked
 from wf_core.errors import DatabaseError, RuleError
 from wf_core.errors.reading import type_and_text
 from wf_core.journal.progress import FailedItem
@@ -79,13 +78,8 @@ class Failure(Exception):
     @classmethod
     def of(cls, frame: Frame, error: RuleError | StepError, mask: Callable[[str], str]) -> Failure:
         cause = error if error.__cause__ is None else error.__cause__
-        return cls(
-            frame,
-            frame.node_id,
-            *describe_error(error, error.hidden_texts, mask),
-            cause,
-            error.hidden_texts,
-        )
+        hidden = frame.hiding.texts_in(error)
+        return cls(frame, frame.node_id, *describe_error(error, hidden, mask), cause, hidden)
 
     def order(self) -> list[int]:
         """Sorts failures by item and branch, and not by when they happened."""
@@ -95,10 +89,9 @@ class Failure(Exception):
         """The failure, as that of `frame` or of the nearest item around it."""
         cause = self.node_id, self.error_type, self.message, handled
         for around in reversed(frame.ancestry()):
-            loop = around.parent and around.parent.step
-            if isinstance(loop, ForeachStep) and around.item:
-                item = Raw(encode(without(around.item.value, loop.hidden)))
-                return FailedItem(around.id, around.position, *cause, item)
+            if around.kind == "item" and around.item is not None:
+                item = around.hiding.shown(around.item.value, around.item.hidden)
+                return FailedItem(around.id, around.position, *cause, Raw(encode(item)))
         return FailedItem(frame.id, None, *cause)
 
     def __str__(self) -> str:

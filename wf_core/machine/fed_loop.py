@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
+from wf_core.compiler.reads import Item
 from wf_core.compiler.redaction import Hidden
 from wf_core.errors import RuleError
 from wf_core.journal.records import Forgot
@@ -15,6 +15,7 @@ from wf_core.machine.context import StepContext
 from wf_core.machine.effects import Items
 from wf_core.machine.failures import Failure
 from wf_core.machine.frames import Frame, Window, WindowEntry
+from wf_core.machine.hiding import Hiding
 from wf_core.machine.loops import Loop
 from wf_core.machine.sampling import Sample
 from wf_core.machine.scheduler import Scheduler
@@ -26,10 +27,9 @@ class FedItem(Protocol):
 
     index: int
     label: int | str
-    hidden: Hidden
 
-    def open(self) -> Any:
-        """Put its records into the journal, and give its value as JSON."""
+    def open(self) -> tuple[Any, Hidden, Hiding]:
+        """Put its records into the journal. Gives its value as JSON, and what is hidden of it."""
 
     def start(self, frame: Frame) -> None:
         """Give its frame the `steps`."""
@@ -136,10 +136,9 @@ class FedLoop(Loop):
                 yield True
 
     def _admit(self, item: FedItem, entry: WindowEntry | None) -> None:
-        if item.hidden and not set(item.hidden).issubset(self._step.hidden):
-            hidden = tuple(dict.fromkeys(self._step.hidden + item.hidden))
-            self._frame.step = self._step = dataclasses.replace(self._step, hidden=hidden)
-        child = self._new_item(item.index, item.label, item.open(), entry)
+        value, hidden, hiding = item.open()
+        opened = Item(self._step.id, item.index, value, self._frame.item, hidden)
+        child = self._new_item(opened, item.label, hiding, entry)
         item.start(child)
         self._spawn(child)
 

@@ -17,6 +17,7 @@ from wf_core.compiler.plan import Step
 from wf_core.compiler.reads import Item
 from wf_core.errors import RuleError
 from wf_core.journal.progress import FailedItem
+from wf_core.machine.hiding import Hiding
 
 # The kind of a frame that carries out one `await` of a body. It has that body's id.
 AWAIT: Final = "await"
@@ -151,6 +152,7 @@ class Frame(Struct, eq=False):
     # Its order among its siblings: an item's index, or a branch's.
     position: int
     pause_scope: PauseScope
+    hiding: Hiding
     item: Item | None = None
     # A digest of the items that it belongs to.
     item_digest: bytes = b""
@@ -190,6 +192,7 @@ class Frame(Struct, eq=False):
             self,
             position,
             self.pause_scope,
+            self.hiding,
             self.item,
             self.item_digest,
             self.item_labels,

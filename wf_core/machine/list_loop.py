@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from wf_core.compiler.reads import Item
 from wf_core.errors import RuleError
 from wf_core.journal.records import Forgot
 from wf_core.machine.context import StepContext
@@ -79,7 +80,9 @@ class ListLoop(Loop):
         return f"{self._key}:{self._labels[index]}"
 
     def _admit(self, index: int, entry: WindowEntry | None) -> None:
-        child = self._new_item(index, self._labels[index], self._values[index], entry)
+        step, frame = self._step, self._frame
+        item = Item(step.id, index, self._values[index], frame.item, step.hidden)
+        child = self._new_item(item, self._labels[index], frame.hiding, entry)
         self._body.start(child)
         self._spawn(child)
 

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from hashlib import blake2b
-from typing import Any
 from zlib import crc32
 
 from msgspec import Raw
 
 from wf_core.compiler.reads import Item
-from wf_core.compiler.redaction import without
 from wf_core.machine.context import StepContext
 from wf_core.machine.effects import Items
 from wf_core.machine.failures import Failure
 from wf_core.machine.frames import Frame, PauseScope, Window, WindowEntry
 from wf_core.machine.groups import Group
+from wf_core.machine.hiding import Hiding
 from wf_core.machine.sampling import Sample, SampledLoop
 from wf_core.machine.scheduler import Scheduler
 from wf_core.machine.sharding import Shard
@@ -63,14 +62,14 @@ class Loop(Group):
             self.admit_next(None)
 
     def _new_item(
-        self, index: int, label: int | str, value: Any, entry: WindowEntry | None
+        self, item: Item, label: int | str, hiding: Hiding, entry: WindowEntry | None
     ) -> Frame:
         """An item's frame, traced and ready for its steps."""
         parent, journal, suffix = self._frame, self._context.journal, f":{label}"
-        child = parent.child(self._key + suffix, "item", index)
-        child.item = Item(self._step.id, index, value, parent.item)
+        child = parent.child(self._key + suffix, "item", item.index)
+        child.item, child.hiding = item, hiding
         child.item_labels += suffix
-        identity = parent.item_digest + encode_sorted(value)
+        identity = parent.item_digest + encode_sorted(item.value)
         if child.id in journal.salts:
             if journal.began_in_format_1:
                 identity += journal.salts[child.id]
@@ -87,17 +86,17 @@ class Loop(Group):
         if traced != mark:
             if traced is not None:
                 self._context.stats.readmitted.add(child.id)
-            self._trace_admission(child, value, mark)
+            self._trace_admission(child, item, mark)
         if self._sampled is not None:
             self._sampled.frame_ids.append(child.id)
         return child
 
-    def _trace_admission(self, child: Frame, value: Any, mark: int) -> None:
+    def _trace_admission(self, child: Frame, item: Item, mark: int) -> None:
         context, step = self._context, self._step
         row = context.row(child.id, self._frame, step, step.links["loop"], context.now, mark)
-        item = without(value, step.hidden) if step.hidden else value
+        value = child.hiding.shown(item.value, item.hidden)
         active = 0 if self.window is None else self.window.active
-        shown = {"item": item, "index": child.position, "active_count": active}
+        shown = {"item": value, "index": child.position, "active_count": active}
         row.resolved_input = Raw(encode(shown))
         context.log.append(row)
 

@@ -10,7 +10,7 @@ from msgspec import Raw, json
 from msgspec.structs import replace
 
 from wf_core.compiler.plan import InterruptStep
-from wf_core.compiler.redaction import without
+from wf_core.compiler.redaction import masked, without
 from wf_core.errors import RuleError, suggest
 from wf_core.handlers.cache_policy import CachePolicy
 from wf_core.identity.findings import NO_FINGERPRINT
@@ -23,6 +23,7 @@ from wf_core.machine.context import StepContext
 from wf_core.machine.effects import Question, Steps, Turn, perform
 from wf_core.machine.failures import StepError
 from wf_core.machine.frames import Frame
+from wf_core.machine.hiding import Hiding
 from wf_core.questions.answers import changed_fields, over_draft
 from wf_core.questions.models import InterruptRequest
 from wf_core.values import Json, copy_json, encode, encode_sorted, unpack
@@ -176,7 +177,10 @@ class Asking:
         try:
             self._take_answer(asked, answer)
         except RuleError as error:
-            self.context.refusals[asked.id] = str(error)
+            hiding = Hiding(self.frame.hiding)
+            given = over_draft(self.draft, unpack(answer.payload))
+            hiding.learn(given, given, self.step.outputs.hidden)
+            self.context.refusals[asked.id] = masked(str(error), hiding.texts_in(error))
             return False
         return True
 
@@ -189,7 +193,7 @@ class Asking:
         row.question = AnsweredQuestion(asked.id, step.model.kind, draft, None)
         if answer.outcome is None:
             row.error = ": ".join(_EXPIRED)
-            context.log.append(row)
+            context.trace(row, frame)
             self._log(Failed(self.key, asked.digest, *_EXPIRED, frame.item_labels))
             raise StepError(*_EXPIRED)
         if link is None:

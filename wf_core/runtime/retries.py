@@ -18,6 +18,7 @@ from wf_core.errors.reading import (
 )
 from wf_core.machine.effects import Batch, Call
 from wf_core.machine.failures import describe_error, describe_step
+from wf_core.machine.hiding import Hiding
 from wf_core.machine.stops import Stop, StopReason
 from wf_core.runtime.context import Environment
 from wf_core.values import shorten
@@ -33,10 +34,11 @@ _jitter: Final = random.Random()
 
 def delay_after(environment: Environment, call: Call, error: BaseException) -> float | None:
     """The seconds until the next attempt. None if the call has failed, or has stopped the run."""
-    members, hidden = members_of(error), call.hidden_texts()
+    members = members_of(error)
     max_wait = environment.limits.max_retry_wait
     main = deciding(list(map(environment.interpret, members)) if environment.interpret else members)
     if isinstance(main, STOPS_RUN):
+        hidden = call.hidden_in(error)
         reason = shorten(masked(text_of(main), hidden), 2000)
         message = f"{describe_step(call.frame, call.step.id)} stopped it: {reason}"
         environment.machine.stop(Stop(StopReason.STOP_RUN, message, error, hidden))
@@ -59,7 +61,7 @@ def delay_after(environment: Environment, call: Call, error: BaseException) -> f
         delay *= _jitter.uniform(0.5, 1)
         delay = max(delay, min(requested_wait(error), max_wait))
         call.retries_used += 1
-    text = shorten(": ".join(describe_error(error, hidden, environment.mask)), 300)
+    text = shorten(": ".join(describe_error(error, call.hidden_in(error), environment.mask)), 300)
     call.earlier_errors = (*call.earlier_errors[1 - _ATTEMPTS_TRACED :], text)
     call.due = time.time() + delay
     return delay
@@ -72,11 +74,13 @@ def delay_after_batch(
     outputs = [error] * len(batch.elements) if batch.result is None else batch.result[1]
     batch.result, delays = None, []
     has_errors = any(isinstance(output, BaseException) for output in outputs)
-    hidden = {text for call in batch.elements for text in call.hidden_texts()} if has_errors else ()
+    in_batch = Hiding()
+    for call in batch.elements if has_errors else ():
+        in_batch.add(call.given_texts())
     for call, output in zip(batch.elements, outputs, strict=True):
         call.started, call.attempts = batch.started, batch.attempts
         if isinstance(output, BaseException):
-            call.last_error, call.hidden_in_batch = output, list(hidden)
+            call.last_error, call.hidden_in_batch = output, in_batch.texts_in(output)
             delays.append(delay_after(environment, call, output))
         else:
             call.last_error, call.result = None, ("ok", output)

@@ -76,7 +76,7 @@ class SessionOptions:
     :param platform: What handlers get as `ctx.platform`.
     :param resources: Clients that are open already.
     :param open_resources: Clients that are opened for this session, and closed after it.
-    :param mask: Takes a platform's secrets out of a failure's message.
+    :param mask: Takes a platform's secrets out of a failure's message or item.
     :param secret_words: What a platform adds to the words that mark a name as a secret's.
     :param interpret: Says what a platform's own exception means when a handler raises it.
     :param sample: Run only a few items. Without it, a run that was sampled retries its failures.
@@ -95,7 +95,7 @@ class SessionOptions:
     platform: Any = None
     resources: Mapping[str, Any] | None = None
     open_resources: Mapping[str, Any] = field(default_factory=dict)
-    mask: Callable[[str], str] = str
+    mask: Callable[[Any], Any] = lambda value: value
     secret_words: Sequence[str] = ()
     interpret: Callable[[BaseException], BaseException] | None = None
     shard: Shard | None = None

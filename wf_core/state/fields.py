@@ -52,8 +52,11 @@ class StateFields:
                     pending.append(((*path, name), member, (*above, member)))
 
     def hidden(self) -> list[Parts]:
-        """The paths marked `trace: false`, under any keyword that can apply a schema to them."""
-        if not any(schema.get("trace") is False for _, schema in subschemas(self.document)):
+        """The paths marked `trace: false`, under any keyword that can apply a schema to them.
+
+        Those of passwords count too, which is how pydantic describes a `SecretStr`.
+        """
+        if not any(self._is_marked(pointer) for pointer, _ in subschemas(self.document)):
             return []
         return self._hidden_under((), {})
 
@@ -64,17 +67,23 @@ class StateFields:
             return [()] * self._has_hidden(pointer) if found is None else found
         known[pointer] = None
         paths: dict[Parts, None] = {}
-        if pointer and keyword(self.document, pointer, "trace") is False:
+        if pointer and self._is_marked(pointer):
             paths[()] = None
         for keys, inner in () if paths else self._applied(pointer):
             paths.update(dict.fromkeys((*keys, *p) for p in self._hidden_under(inner, known)))
         known[pointer] = found = [()] if len(paths) > MAX_FIELDS else list(paths)
         return found
 
+    def _is_marked(self, pointer: Parts) -> bool:
+        trace, form, is_write_only = (
+            keyword(self.document, pointer, name) for name in ("trace", "format", "writeOnly")
+        )
+        return trace is False or (form == "password" and is_write_only is True)
+
     def _has_hidden(self, pointer: Parts) -> bool:
         reached = {pointer}
         for at in (pending := [pointer]):
-            if keyword(self.document, at, "trace") is False:
+            if self._is_marked(at):
                 return True
             new = {inner for _, inner in self._applied(at)} - reached
             reached |= new

@@ -23,7 +23,7 @@ def adapter_for(cls: type) -> TypeAdapter[Any] | None:
     """None for a class that pydantic cannot validate."""
     try:
         return TypeAdapter(cls)
-    except PydanticUserError:
+    except (PydanticUserError, TypeError):  # The second is for a `Secret` with no inner type.
         return None
 
 

@@ -32,6 +32,13 @@ class SchemaWriter(GenerateJsonSchema):
             return foreign.schema_of(schema["cls"])
         return super().is_instance_schema(schema)
 
+    def generate_inner(self, schema: Any) -> Json:
+        """A `SecretStr` is marked as a password, but a `Secret[int]` only by its serialiser."""
+        written = super().generate_inner(schema)
+        serialiser = schema.get("serialization", {}).get("function")
+        is_secret = getattr(serialiser, "__name__", "") == "_serialize_secret"
+        return {**written, "trace": False} if is_secret else written
+
     def is_subclass_schema(self, schema: core_schema.IsSubclassSchema) -> Json:
         return self.handle_invalid_for_json_schema(schema, "a class")
 
