@@ -23,6 +23,8 @@ SECTIONS = {
         engine.slow_calls,
         engine.growth,
         engine.memory,
+        sources.reading,
+        sources.large_results,
         sources.sources,
         sources.ten_million,
         engine.start_up,
@@ -31,7 +33,7 @@ SECTIONS = {
 }
 
 # These take long, so they run only when they are named.
-LONG = ("tenfold", "bodies", "cache_hits", "memory", "sources", "ten_million")
+LONG = ("tenfold", "bodies", "cache_hits", "memory", "large_results", "sources", "ten_million")
 
 
 def main() -> None:

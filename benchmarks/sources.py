@@ -1,23 +1,91 @@
-"""Loops from Parquet to Parquet: their memory, their time an item, and their resume."""
+"""Loops from file to file: their reading, their memory, their time an item, and their resume."""
 
 from __future__ import annotations
 
+import csv
 import json
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow
 import pyarrow.compute
+import pyarrow.csv
 import pyarrow.parquet
+from pydantic import BaseModel
 
+import wf_core as wf
 from benchmarks.rows import Row
+
+
+class Sale(BaseModel):
+    id: int
+    text: str
+    score: float
+    day: date
+
+
+# What version 0.1 took, beside the same plain readers.
+_READING_TARGETS = {"csv": 9.9, "jsonl": 9.9, "parquet": 9.9}
+
+
+def reading(scale: float, rounds: int) -> Iterator[Row]:
+    count = int(100_000 * scale)
+    rows = [Sale(id=n, text=f"sale {n}", score=n / 7, day=date(2026, 3, 4)) for n in range(count)]
+    table = pyarrow.Table.from_pylist([row.model_dump() for row in rows])
+    plain_readers: dict[str, Callable[[Path], Iterable[Any]]] = {
+        "csv": lambda path: csv.DictReader(path.read_text().splitlines()),
+        "jsonl": lambda path: map(json.loads, path.read_text().splitlines()),
+        "parquet": lambda path: pyarrow.parquet.read_table(path, use_threads=False).to_pylist(),
+    }
+    with tempfile.TemporaryDirectory(prefix="wf-bench-") as name:
+        pyarrow.csv.write_csv(table, f"{name}/in.csv")
+        pyarrow.parquet.write_table(table, f"{name}/in.parquet")
+        Path(name, "in.jsonl").write_text("\n".join(row.model_dump_json() for row in rows))
+        for kind, read in plain_readers.items():
+            path, ours, theirs = Path(name, f"in.{kind}"), [], []
+            for _ in range(rounds):
+                ours.append(_micros_a_row(partial(wf.read, path, Sale), rows))
+                theirs.append(_micros_a_row(partial(_validated, read, path), rows))
+            figures = min(ours), "its library and pydantic", min(theirs)
+            work = f"reading {count:,} rows of .{kind} with a model"
+            yield Row(work, "µs a row", *figures, "within", _READING_TARGETS[kind])
+
+
+def _validated(read: Callable[[Path], Iterable[Any]], path: Path) -> Iterable[Sale]:
+    return map(Sale.model_validate, read(path))
+
+
+def _micros_a_row(read: Callable[[], Iterable[Sale]], expected: list[Sale]) -> float:
+    began = time.process_time()
+    (last,) = deque(read(), maxlen=1)
+    took = time.process_time() - began
+    if last != expected[-1]:
+        raise RuntimeError("The rows are wrong.")
+    return took / len(expected) * 1e6
+
+
+def large_results(scale: float, _rounds: int) -> Iterator[Row]:
+    """The second run is a resume, which replays every item."""
+    for size, count in ((20_000, 10_000), (50_000, 4000), (1_000_000, 400)):
+        arguments = str(size), str(int(count * scale))
+        with tempfile.TemporaryDirectory(prefix="wf-bench-") as folder:
+            program = [sys.executable, "-m", "benchmarks.contenders.large_results", folder]
+            for _ in range(2):
+                subprocess.run([*program, *arguments], check=True)
+            lines = Path(folder, "measures").read_text().splitlines()
+        peak = max(json.loads(line)["megabytes"] for line in lines)
+        work = f"peak memory, {int(count * scale):,} results of {size // 1000:,} KB"
+        yield Row(work, "MB", peak, "limit", 500, "within", 1)
 
 
 def sources(scale: float, _rounds: int) -> Iterator[Row]:
