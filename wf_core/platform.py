@@ -12,7 +12,7 @@ from wf_core.authoring.files import read_answers, read_workflow
 from wf_core.compiler.compiler import compile_plan
 from wf_core.compiler.handler_checks import is_near_miss
 from wf_core.compiler.plan import Plan, escape
-from wf_core.compiler.redaction import without
+from wf_core.compiler.redaction import hidden_by_schema, without
 from wf_core.data.files import FileError, open_url, url_opener, without_password
 from wf_core.data.spreadsheet import as_cell
 from wf_core.database.commands import cache_command, keep_results, remove_expired
@@ -35,7 +35,6 @@ from wf_core.journal.progress import FailedItem, HandlerSpending, Progress
 from wf_core.journal.records import RETRY_FAILED, ROOT, Answered, Forgot, Restarted
 from wf_core.journal.trace import LIST_CHANGED, Row, moment
 from wf_core.machine.effects import Call
-from wf_core.machine.hiding import hidden_by_schema
 from wf_core.machine.limits import require_amount, require_count
 from wf_core.machine.monitor import Monitor
 from wf_core.machine.sampling import HandlerCapacity, Sample

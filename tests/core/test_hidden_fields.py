@@ -1,9 +1,16 @@
 """A field with `trace: false` stays out of everything that people see."""
 
+from datetime import date
+from typing import Annotated, Any
+
 import pytest
+from pydantic import BaseModel, Field, field_validator
 
 import wf_core as wf
+from tests.support.bodies import execute
 from tests.support.documents import APPEND, ask, call, document, echo, loop
+from tests.support.files import save
+from tests.support.sources import lines_of
 from tests.support.stores import MemoryStore
 from wf_core.runtime.invocation import Invocation, stores_in
 
@@ -119,3 +126,90 @@ def test_hiding_a_loops_key_between_tries_repeats_nothing(runtime):
     run = runtime.execute(document(each), PEOPLE, handlers)
     runtime.resume(document(each, state=STATE), run, handlers)
     assert len(calls) == 1
+
+
+class Patient(BaseModel):
+    id: int = 0
+    phone: Annotated[str, Field(min_length=4, json_schema_extra={"trace": False})]
+    born: date = Field(date(1971, 3, 4), json_schema_extra={"trace": False})
+    details: dict[str, str] = Field({}, json_schema_extra={"trace": False})
+
+    @field_validator("phone")
+    @classmethod
+    def is_known(cls, phone):
+        if phone.startswith("0"):
+            raise ValueError(f"{phone} is not known")
+        return phone
+
+
+@wf.node
+async def phone_of(patient: Patient) -> Annotated[str, Field(json_schema_extra={"trace": False})]:
+    return "5550199"
+
+
+@wf.node
+async def look_up(area: str) -> dict[str, Any]:
+    return {"found": Patient(phone=f"{area}100"), "by": "phone"}
+
+
+@wf.node
+async def complain(patient: Patient) -> None:
+    raise ValueError(f"no bed for {patient}")
+
+
+def test_a_field_is_hidden_by_the_hints_around_it_and_by_the_model_under_a_loose_hint():
+    async def job():
+        await phone_of({"phone": "5550177"})
+        found = await look_up("5550")
+        await wf.ask("check", found["found"]["phone"])
+
+    run = execute(job)
+    assert run.status == "interrupted"
+    assert "55501" not in repr(run.trace)
+
+
+def test_a_hidden_date_is_masked_as_its_model_prints_it():
+    async def job():
+        await complain(Patient(phone="5550100"))
+
+    assert "phone='***' born=*** " in execute(job).error
+
+
+def test_the_names_in_a_hidden_dict_are_not_hidden_elsewhere():
+    async def job(patient: Patient):
+        await wf.call(dict, status="shipped")
+
+    run = execute(job, {"patient": {"phone": "5550100", "details": {"status": "ill"}}})
+    assert "'status': 'shipped'" in repr(run.trace)
+
+
+@pytest.mark.parametrize("phone", ["555", "0555"])
+def test_a_refused_input_or_answer_does_not_show_a_hidden_value(phone):
+    @wf.workflow
+    async def job(patient: Patient):
+        await wf.ask("who", answer=Patient)
+
+    with pytest.raises(wf.WorkflowExecutionError, match="phone does not fit") as of_input:
+        wf.execute_workflow(job, {"patient": {"phone": phone}})
+    run = wf.execute_workflow(job, {"patient": {"phone": "1234"}})
+    with pytest.raises(wf.WorkflowExecutionError, match="phone does not fit") as of_answer:
+        wf.resume_workflow(job, run, resume_payload={"phone": phone})
+    assert "555" not in f"{of_input.value} {str(of_answer.value).partition('refused')[2]}"
+
+
+def test_a_hidden_partition_is_not_in_the_error_of_a_bad_file(tmp_path):
+    save(tmp_path / "ward=7/phone=5550100/a.csv", 'id\n"1')
+    with pytest.raises(wf.PermanentError, match=r"ward=7/phone=\*\*\*/a\.csv cannot be read"):
+        list(wf.read(tmp_path, Patient))
+
+
+def test_the_failures_file_leaves_out_what_an_item_has_learned_to_be_hidden(tmp_path):
+    async def each(row):
+        await complain(Patient(**row))
+
+    async def job():
+        rows, into = wf.read(save(tmp_path / "a.csv", "id,phone\n1,5550100")), tmp_path / "o.csv"
+        await wf.foreach(rows, each, on_error="collect", max_failures=1, into=into)
+
+    execute(job)
+    assert lines_of(tmp_path / "o.csv/_failures.jsonl")[0]["item"] == {"id": "1"}

@@ -13,7 +13,7 @@ import re
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import pytest
@@ -114,6 +114,13 @@ def origins(model):
         return made
 
     @wf.node
+    async def loosely_hinted() -> dict[str, Any]:
+        return {"all": made}
+
+    async def of_loose_hint(_):
+        return [model.model_construct(**row) for row in (await loosely_hinted())["all"]]
+
+    @wf.node
     def generator() -> Iterator[model]:
         yield from made
 
@@ -168,7 +175,9 @@ def origins(model):
     calls = (lambda _, h=h: of_call(_, h) for h in (hinted, unhinted))
     sources = (generator, unhinted_generator, failing_generator)
     of_sources = (lambda _, s=s: of_source(_, s) for s in sources)
-    return [of_input, of_json, of_csv, of_answer, of_results, *calls, *of_sources]
+    return [of_input, of_json, of_csv, of_answer, of_results, *calls, *of_sources] + [
+        of_loose_hint
+    ] * (model is Marked)
 
 
 # What an item does with its secret.
@@ -205,6 +214,7 @@ def refused_by_pydantic(text):
 ERRORS = [
     *(ValueError, KeyError, wf.StopRun, raised_from, with_note, refused_by_pydantic),
     lambda text: OSError(f"no answer from /customers/{quote(text)}"),
+    lambda text: ValueError(json.dumps(text), text.encode()),
     lambda text: ExceptionGroup("several", [TypeError(), ValueError({"to": text})]),
 ]
 SHAPES = [

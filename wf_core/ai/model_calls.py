@@ -15,7 +15,7 @@ from pydantic_ai.models import ModelRequestParameters
 from wf_core.ai.calls import AgentCall
 from wf_core.bodies.awaits import FailedAwait
 from wf_core.bodies.results import VALUE
-from wf_core.compiler.redaction import Hidden
+from wf_core.compiler.redaction import Hidden, hidden_by_schema
 from wf_core.errors import PermanentError, RetryAfter, StopRun
 from wf_core.errors.reading import members_of
 from wf_core.handlers.cache_policy import CachePolicy
@@ -24,7 +24,6 @@ from wf_core.journal.records import Keyed
 from wf_core.journal.trace import Row
 from wf_core.machine.cache_key import CachedCall
 from wf_core.machine.effects import Call
-from wf_core.machine.hiding import hidden_by_schema
 from wf_core.values import Json, encode, encode_sorted
 from wf_core.values.exact import exact_identity
 

@@ -129,7 +129,9 @@ class NodeFunction(TypedCall):
             classes=self._input.classes | ANY_STORABLE,
             function=self.function,
             contexts=tuple(self._contexts),
-            input_schema={} if self.takes_whole else self._input.schema,
+            input_schema=as_field(self._input.schema, next(iter(self.hints)))
+            if self.takes_whole
+            else self._input.schema,
             version=_encoded_version(version, definition.name),
             retries=definition.retry or 0,
             timeout=definition.timeout_seconds,

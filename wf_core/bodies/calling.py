@@ -18,11 +18,12 @@ from wf_core.bodies.scope import Line
 from wf_core.bodies.steps import StepTable, unbound
 from wf_core.bodies.unrecorded import origin_of_thread
 from wf_core.compiler.plan import CallStep
+from wf_core.compiler.redaction import hidden_by_schema
 from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers import marks
 from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import Handler, handler_of, is_users_wrapper
-from wf_core.machine.hiding import hidden_by_schema
+from wf_core.machine.hiding import hidden_by_hint
 from wf_core.values import Json, encode_sorted
 
 # Code in here calls a handler for the user: one that is a loop's body, or one that is `threaded`.
@@ -112,7 +113,7 @@ def step_of(steps: StepTable, callee: Callee, *, is_threaded: bool) -> CallStep:
 
 
 def _new_step(steps: StepTable, callee: Callee, is_threaded: bool) -> CallStep:
-    result = hidden_by_schema(callee.result.schema) if callee.result else ()
+    result = hidden_by_hint(callee.result)
     return CallStep(
         **steps.fields(callee.name, "node"),
         **unbound(hidden_by_schema(callee.input_schema), tuple((VALUE, *path) for path in result)),

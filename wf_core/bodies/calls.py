@@ -17,7 +17,7 @@ from wf_core.bodies.awaits import Await, FailedAwait
 from wf_core.bodies.body import Body
 from wf_core.bodies.exceptions import StoredException, restore_exception, store_exception
 from wf_core.bodies.functions import class_of_owner, code_of, name_of_lambda
-from wf_core.bodies.results import VALUE, restore_result, store_result
+from wf_core.bodies.results import VALUE, hidden_in, restore_result, store_result
 from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.steps import unbound
 from wf_core.bodies.undoing import Undo, Undoable, UndoLog, values_in
@@ -417,6 +417,8 @@ class BodyCall(Await):
         body, callee = self._body, self._callee
         hiding, marked = body.hiding, self.step.outputs.hidden
         value = output[VALUE]
+        if len(output) > 1:
+            marked += tuple((VALUE, *path) for path in hidden_in(output))
         values = self._values_with(value) if callee.can_be_undone else None
         result = restore_result(callee.result, output)
         hidden: Hidden = ()

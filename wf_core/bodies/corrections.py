@@ -112,7 +112,7 @@ class _Correction:
             return
         found = by_key if difference else by_position | by_key
         if len(found) < len(self.bad):
-            how = "a row has no key in them, and " if self.keys.path is not None else ""
+            how = "a bad row was not found by its key, and " if self.keys.path is not None else ""
             self.why_kept = (
                 f"{how}rows cannot be matched by their position in the files, as {difference}. "
                 "Correct the bad rows in place and change nothing else, or start over."
@@ -174,4 +174,6 @@ class _Correction:
 
 
 def _is_same(one: StoredItem, other: StoredItem) -> bool:
-    return one.output == other.output and (one.problem is None) == (other.problem is None)
+    """The defaults that are stored beside a row differ in each reading."""
+    is_equal = one.output == other.output or encode(one.as_json()) == encode(other.as_json())
+    return is_equal and (one.problem is None) == (other.problem is None)

@@ -11,6 +11,8 @@ from collections.abc import Callable, Collection, Coroutine
 from itertools import accumulate
 from typing import Any, Final
 
+from msgspec.structs import replace
+
 from wf_core.bodies.body import Body
 from wf_core.bodies.loops import BodyLoop
 from wf_core.bodies.parts import (
@@ -23,9 +25,9 @@ from wf_core.bodies.parts import (
     fact_of_order,
     label_without_key,
 )
-from wf_core.bodies.stored_items import PART_BYTES, PART_ITEMS, StoredFailure
+from wf_core.bodies.stored_items import PART_BYTES, PART_ITEMS, StoredFailure, StoredItem
 from wf_core.bodies.variables import WatchedVariables
-from wf_core.compiler.redaction import Hidden
+from wf_core.compiler.redaction import Hidden, without
 from wf_core.errors import RuleError
 from wf_core.journal.keys import digest_of
 from wf_core.journal.parts import Entry, ItemsClosed, ItemsOpened, key_of
@@ -412,7 +414,7 @@ class PartFeed:
             if error is not None:  # It is not saved, so that a replay fails in the same way.
                 return error
             cause = result.node_id, result.error_type, result.message
-            outcome = StoredFailure(item.stored, frame.id, *cause)
+            outcome = StoredFailure(item.with_hidden_texts(frame), frame.id, *cause)
         else:
             outcome = result[0][1]
         del part.open[item.index]
@@ -516,6 +518,13 @@ class _Item:
                 f"{format_path(facts.keys.path or ())}, which is the loop's key. Give it one."
             )
         return self._feed.owner.stored_result(body, item)
+
+    def with_hidden_texts(self, frame: Frame) -> StoredItem:
+        """The item may have learned as it ran that some of its own values are hidden."""
+        if frame.item is None or not frame.hiding.has_texts:
+            return self.stored
+        found = frame.hiding.paths_of_texts(without(frame.item.value, frame.item.hidden))
+        return replace(self.stored, hidden=(*self.stored.hidden, *found))
 
     def release(self) -> None:
         context = self._feed.host.context

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any, Final
 
 from wf_core.bodies.body import Body
 from wf_core.bodies.scope import Line
 from wf_core.bodies.sources import Source
 from wf_core.bodies.stored_items import RowCodec
+from wf_core.compiler.redaction import hidden_by_schema
 from wf_core.data.columns import Columns
 from wf_core.data.files import url_of
 from wf_core.data.options import ReadOptions
@@ -19,7 +19,6 @@ from wf_core.data.reading import read_rows
 from wf_core.data.row_model import RowModel, restore_row
 from wf_core.errors import InvalidWorkflowError, RuleError
 from wf_core.handlers.callees import Callee
-from wf_core.machine.hiding import may_hide
 from wf_core.values import Json
 from wf_core.values.hints import Hint
 
@@ -33,13 +32,15 @@ def source_of_files(body: Body, line: Line, url: object, model: Any, given: Json
         rows = _row_model(model, options)
         columns = None if rows is None else rows.columns
         # With other fields, the files are read again, as only a model's own columns are stored.
-        arguments = {"url": url_of(url), "fields": columns and columns.keys}
+        arguments: Json = {"url": url_of(url), "fields": columns and columns.keys}
     except (RuleError, InvalidWorkflowError) as error:
         raise body.host.mistake(line, f"wf.read cannot read so: {error}") from None
-    arguments |= {name: value for name, value in asdict(options).items() if value is not None}
+    # The options for dates and numbers change no stored row, so they cause no new reading.
+    arguments |= {"encoding": options.encoding, "skip_rows": options.skip_rows}
+    arguments |= {"format": options.format} if options.format else {}
     # Up to format 2, a reading with no delimiter was recorded as one with a comma.
     unset = "," if body.host.context.journal.first_version < 3 else None
-    arguments.setdefault("delimiter", unset)
+    arguments["delimiter"] = options.delimiter or unset
 
     def read(
         url: str, fields: object, delimiter: object, encoding: str, skip_rows: int, **others: str
@@ -68,4 +69,5 @@ def _row_model(model: Any, options: ReadOptions) -> RowModel | None:
     if model is None or model is dict:
         return None
     hint = Hint(model, "the model of wf.read")
-    return RowModel(hint, Columns(hint, has_secrets=may_hide(hint.classes)), options)
+    hidden = {path[0] for path in hidden_by_schema(hint.schema) if path}
+    return RowModel(hint, Columns(hint, hidden), options)

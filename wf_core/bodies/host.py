@@ -85,6 +85,8 @@ class Host:
         self.open_loops: dict[Frame, None] = {}
         # The loops that write to each folder, and those over sources that have not ended.
         self.folders: dict[str, str] = {}
+        # By its URL: a digest of the results that a loop has finished a folder with.
+        self.written: dict[str, str] = {}
         self.feeds: dict[BackgroundWork, None] = {}
         # Whether the replay is over, so that what is logged gets stored.
         self.is_live = False

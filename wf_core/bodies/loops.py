@@ -18,7 +18,7 @@ from wf_core.bodies.functions import name_of_lambda
 from wf_core.bodies.item_results import trace_result
 from wf_core.bodies.loop_result import LoopResult
 from wf_core.bodies.ordering import Ordering
-from wf_core.bodies.output import LoopOutput
+from wf_core.bodies.output import LoopOutput, fact_of_finish
 from wf_core.bodies.replaced_loops import id_of_loop
 from wf_core.bodies.running import require_awaitable, run_body, start_task
 from wf_core.bodies.scope import Line, at_line
@@ -147,6 +147,10 @@ class BodyLoop(Await):
             raised = self._raised.get(failure) or WorkflowExecutionError(str(failure))
             raise body.raising(self, failed, raised)
         result = await self._result()
+        if self.plan.into is not None:
+            host.written[self.plan.into] = host.context.journal.facts.get(
+                fact_of_finish(self.id), ""
+            )
         body.succeeded(self)
         self.branch.ends = ((self.step, "done"),)
         return result

@@ -40,6 +40,11 @@ def table_for(url: str, codec: Codec) -> Table:
         raise RuleError(str(error)) from None
 
 
+def fact_of_finish(loop_id: str) -> str:
+    """The fact which says with what results a loop has finished its folder."""
+    return f"{loop_id} finished"
+
+
 class LoopOutput:
     """The folder of one loop. `target` changes whenever its files must be written anew."""
 
@@ -53,7 +58,7 @@ class LoopOutput:
         self._codec = codec
         self._line = line
         self._owner = f"{host.context.run_id} {loop_id}"
-        self._fact = f"{loop_id} finished"
+        self._fact = fact_of_finish(loop_id)
         self._claim_fact, self._place = f"{loop_id} claimed", digest_of(url.encode())
 
     @property

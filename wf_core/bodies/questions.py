@@ -17,6 +17,7 @@ from wf_core.bodies.results import VALUE
 from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.steps import StepTable, unbound
 from wf_core.compiler.plan import Contract, InterruptStep, Link
+from wf_core.compiler.redaction import hidden_by_schema
 from wf_core.errors import InvalidWorkflowError, RuleError
 from wf_core.handlers.cache_policy import CachePolicy, cache_seconds
 from wf_core.journal.records import Answered, Asked, Failed, Keyed, Raised
@@ -24,7 +25,6 @@ from wf_core.journal.trace import Row
 from wf_core.machine.effects import Steps
 from wf_core.machine.failures import Failure, StepError
 from wf_core.machine.frames import Frame, PauseScope
-from wf_core.machine.hiding import hidden_by_schema
 from wf_core.machine.questions import Asking, digest_of_question
 from wf_core.models.steps import InterruptNode
 from wf_core.questions.given import fault_of

@@ -10,8 +10,12 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, Final
 
+from pydantic import BaseModel
+
 from wf_core.bodies.classes import find_classes, name_of_class
+from wf_core.compiler.redaction import Hidden
 from wf_core.errors import RuleError
+from wf_core.machine.hiding import Hiding
 from wf_core.values import Json
 from wf_core.values.conversion import ANY_STORABLE, Conversion
 from wf_core.values.exact import exact_form
@@ -23,17 +27,34 @@ from wf_core.values.rebuilding import UnknownClassError, rebuild
 VALUE: Final = "value"
 _EXACT: Final = "exact"
 _CLASSES: Final = "classes"
+_HIDDEN: Final = "hidden"
+_LOOSE: Final = (object, BaseModel)
 
 
 def store_result(hint: Hint | None, returned: object) -> Json:
     if hint is not None:
-        return {VALUE: hint.store(returned, "result")}
+        return _by_hint(hint, returned)
     conversion = Conversion(ANY_STORABLE)
     converted = conversion.run(returned, "result")
     if conversion.was_json:
         return {VALUE: converted}
     classes = sorted(set(map(name_of_class, _classes_of(returned))))
     return {VALUE: converted, _EXACT: exact_form(returned), _CLASSES: list(map(list, classes))}
+
+
+def _by_hint(hint: Hint, returned: object) -> Json:
+    """A model under a loose hint comes back as plain data, so its hidden paths are stored too."""
+    conversion = Conversion(hint.classes)
+    converted = hint.store(returned, "result", conversion)
+    if conversion.was_json or (type(returned) in hint.classes and hint.classes.isdisjoint(_LOOSE)):
+        return {VALUE: converted}
+    hidden = Hiding().learn(returned, converted)
+    return {VALUE: converted, _HIDDEN: list(map(list, hidden))} if hidden else {VALUE: converted}
+
+
+def hidden_in(output: Json) -> Hidden:
+    """The hidden paths in an output's value that its hint does not show."""
+    return tuple(map(tuple, output[_HIDDEN])) if _HIDDEN in output else ()
 
 
 def restore_result(hint: Hint | None, output: Json) -> Any:

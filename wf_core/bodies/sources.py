@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Callable,
+    Collection,
+    Generator,
+    Iterable,
+    Iterator,
+)
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from types import MethodType
 from typing import Any, Final, NoReturn
 
-from msgspec import Raw
-
 from wf_core.bodies.body import Body
 from wf_core.bodies.calling import step_of
 from wf_core.bodies.calls import BodyCall
-from wf_core.bodies.results import VALUE, store_result
 from wf_core.bodies.scope import Line
 from wf_core.bodies.sequences import item_or_json
 from wf_core.bodies.stored_items import (
@@ -29,14 +34,15 @@ from wf_core.bodies.stored_items import (
     StoredItems,
     read_part,
 )
-from wf_core.data.files import MAX_ROW_BYTES
+from wf_core.data.files import MAX_ROW_BYTES, url_opener
+from wf_core.data.finding import is_read_with
 from wf_core.data.reading import folders_read
 from wf_core.errors import PermanentError, RuleError
 from wf_core.handlers.callees import Callee
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import LoopFact, NamedBlob, Restarted
 from wf_core.machine.hiding import Hiding
-from wf_core.values import Json, encode, pack
+from wf_core.values import Json, encode
 
 SOURCE_BLOB: Final = "source "
 # Reading waits for the store once it is this many parts, or `PART_BYTES`, ahead.
@@ -80,8 +86,9 @@ class Source:
 
     def rows_in_files(self) -> Iterator[StoredItem]:
         """For `wf.read`: the rows as its files have them now. This blocks."""
+        assert isinstance(self.codec, RowCodec)
         for index, row in enumerate(self.function(**self.kwargs)):
-            yield _stored_row(index, *row)
+            yield self.codec.store_row(index, *row)
 
     def replace_parts(self, items: StoredItems, parts: dict[int, PartRef]) -> StoredItems:
         refs = [parts.get(number, part) for number, part in enumerate(items.parts)]
@@ -91,19 +98,36 @@ class Source:
         return replaced
 
     async def _call(self, body: Body) -> StoredItems:
-        step = step_of(body.steps, self.callee, is_threaded=not self.is_async)
-        is_method = isinstance(self.function, MethodType)
-        function = self.function if is_method else self.callee.function
-        assert function is not None
-        call = _SourceCall(body, step, self.callee, function, self.line)
-        call.codec = self.codec
-        listed = await call.start(self.args, self.kwargs)
-        self._key, self.folders, parts, start = call.key, listed.get("folders", []), [], 0
+        """If it has read this run's own output, and a retry has changed that, it is read again."""
+        call, listed = await self._listed(body, "")
+        self.folders = listed.get("folders", [])
+        if self.folders and body.host.written:
+            written = await body.host.on_thread(lambda: _written_in(body, self.folders))
+            if written != listed.get("written", ""):
+                call, listed = await self._listed(body, written)
+        self._key, parts, start = call.key, [], 0
         for number, (count, digest) in enumerate(listed["parts"]):
             part = PartRef(_blob_name(call.key, number), digest, count, start)
             parts.append(_as_corrected(part, body.host.context.journal.facts))
             start += count
         return StoredItems(body.host.options.archive, parts, self.codec)
+
+    async def _listed(self, body: Body, salt: str) -> tuple[_SourceCall, Json]:
+        step = step_of(body.steps, self.callee, is_threaded=not self.is_async)
+        is_method = isinstance(self.function, MethodType)
+        function = self.function if is_method else self.callee.function
+        assert function is not None
+        call = _SourceCall(body, step, self.callee, function, self.line)
+        call.codec, call.salt = self.codec, salt.encode()
+        # A new reading ends its parts where the last one did, so that no item changes its part.
+        context, url = body.host.context, self.kwargs.get("url")
+        fact = f"sizes {body.frame.id}:{step.label} {digest_of(str(url).encode())}"
+        call.sizes = list(map(int, context.journal.facts.get(fact, "").split()))
+        listed = await call.start(self.args, self.kwargs)
+        sizes = [count for count, _ in listed["parts"]]
+        if len(sizes) > len(call.sizes) and body.frame.part is None:
+            context.record(LoopFact(fact, " ".join(map(str, sizes))))
+        return call, listed
 
     def _refuse(self) -> NoReturn:
         cause = f"{self.callee.name}() is a source, which is read once, into the run's store."
@@ -111,6 +135,12 @@ class Source:
         raise self.body.host.mistake(self.line, f"{cause} {remedy}")
 
     __await__ = __iter__ = __next__ = __aiter__ = __anext__ = _refuse
+
+
+def _written_in(body: Body, folders: Collection[str]) -> str:
+    """Says which results the run's earlier loops have written into these folders. This blocks."""
+    written = sorted(body.host.written.copy().items()) if folders else []
+    return " ".join(fact for url, fact in written if is_read_with(*url_opener.get()(url), folders))
 
 
 def _blob_name(call_key: str, number: int) -> str:
@@ -128,21 +158,17 @@ def _as_corrected(part: PartRef, facts: dict[str, str]) -> PartRef:
     return part if digest is None else replace(part, name=f"{as_read}+{digest}", digest=digest)
 
 
-def _stored_row(index: int, origin: str, values: Json, problem: str | None) -> StoredItem:
-    """A row is checked by its model when its item starts, so a retry can use a fixed model."""
-    try:
-        output = store_result(None, values)
-    except RuleError as error:
-        output, problem = {VALUE: {}}, f"row{str(error).removeprefix('result')}"
-    return StoredItem(index, Raw(pack(output)), origin, problem)
-
-
 class _SourceCall(BodyCall):
-    __slots__ = ("attempt", "codec")
+    __slots__ = ("attempt", "codec", "salt", "sizes")
 
     codec: Codec
+    salt: bytes
+    sizes: list[int]
     # A thread that has timed out goes on, and must not write over a later attempt.
     attempt: _Reading
+
+    def _digest_of(self, identity: bytes) -> str:
+        return super()._digest_of(identity + self.salt)
 
     def invoke(self, context: Any) -> Any:
         self.attempt = _Reading(self, self._body)
@@ -162,7 +188,6 @@ class _Reading:
         self._body = body
         self._archive = body.host.options.archive
         self._is_for_shards = body.host.options.shard is not None
-        self._is_of_rows = isinstance(call.codec, RowCodec)
         self._has_hidden = False
         self._parts: list[list[int | str]] = []
         self._items: list[StoredItem] = []
@@ -215,7 +240,12 @@ class _Reading:
 
     def _add(self, given: Any) -> bool:
         """Says whether the part is full."""
-        item = _stored_row(self._count, *given) if self._is_of_rows else self._stored(given)
+        codec = self._call.codec
+        item = (
+            codec.store_row(self._count, *given)
+            if isinstance(codec, RowCodec)
+            else self._stored(given)
+        )
         if len(item.output) > MAX_ROW_BYTES:
             raise PermanentError(
                 f"{item.origin or f'item {item.index}'} is over {MAX_ROW_BYTES // 10**6} MB. Put "
@@ -224,7 +254,14 @@ class _Reading:
         self._items.append(item)
         self._count += 1
         self._bytes += len(item.output)
-        return len(self._items) >= self._size or self._bytes >= PART_BYTES
+        return self._is_full()
+
+    def _is_full(self) -> bool:
+        count, earlier = len(self._items), self._call.sizes
+        number = len(self._parts)
+        if number < len(earlier) and count < earlier[number]:
+            return self._bytes >= 2 * PART_BYTES
+        return number < len(earlier) - 1 or count >= self._size or self._bytes >= PART_BYTES
 
     def _stored(self, value: Any) -> StoredItem:
         hiding = Hiding(self._body.hiding)
@@ -255,4 +292,7 @@ class _Reading:
             self._end_part()
         self._archive.wait_until_stored()
         listed: Json = {"items": self._count, "parts": self._parts}
-        return listed | {"folders": sorted(self.folders)} if self.folders else listed
+        if self.folders:
+            listed["folders"] = sorted(self.folders)
+            listed["written"] = _written_in(self._body, self.folders)
+        return listed

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -15,14 +16,14 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from wf_core.bodies.results import VALUE, restore_result, store_result
+from wf_core.bodies.results import VALUE, hidden_in, restore_result, store_result
 from wf_core.compiler.redaction import Hidden, without
 from wf_core.data.row_model import RowModel, restore_row
-from wf_core.errors import DamagedError
+from wf_core.errors import DamagedError, RuleError
 from wf_core.journal.keys import digest_of
 from wf_core.journal.parts import PartArchive
 from wf_core.journal.records import NamedBlob
-from wf_core.machine.hiding import Hiding, hidden_by_schema, may_hide
+from wf_core.machine.hiding import Hiding, hidden_by_hint, may_hide
 from wf_core.values import Json, decode, encode, pack, unpack
 from wf_core.values.hints import Hint
 from wf_core.values.notes import SCALARS
@@ -33,6 +34,8 @@ PART_BYTES: Final = 8_000_000
 LARGE_BYTES: Final = PART_BYTES // PART_ITEMS
 CHUNK_BYTES: Final = 4_000_000
 
+# Beside a row: the defaults that its model has made for it, which a resume must give it again.
+_DEFAULTS: Final = "defaults"
 _RETRY_READS_ROW: Final = " A retry of the failed items takes this row from the file again."
 
 
@@ -164,14 +167,14 @@ class Codec:
 
     def __init__(self, hint: Hint | None) -> None:
         self.hint = hint
-        self.marked = () if hint is None else hidden_by_schema(hint.schema)
+        self.marked = hidden_by_hint(hint)
         self._may_hide = hint is None or may_hide(hint.classes)
 
     def store(self, index: int, value: Any, hiding: Hiding) -> StoredItem:
         """Raises `RuleError` if the value cannot be stored."""
         output = store_result(self.hint, value)
-        hidden = self.marked
-        if self._may_hide:
+        hidden = self.marked + hidden_in(output)
+        if self._may_hide or hidden:
             hidden = hiding.learn(value, output[VALUE], hidden)
         if hiding.has_texts:
             hidden += tuple(hiding.paths_of_texts(without(output[VALUE], hidden)))
@@ -215,9 +218,23 @@ class RowCodec(Codec):
         # Why the last retry has not taken some bad rows from the files again.
         self.why_kept = ""
 
+    def store_row(self, index: int, origin: str, values: Json, problem: str | None) -> StoredItem:
+        """A row is checked by its model when its item starts, so a retry can use a fixed model."""
+        try:
+            output = store_result(None, values)
+        except RuleError as error:
+            output, problem = {VALUE: {}}, f"row{str(error).removeprefix('result')}"
+        if self.model is not None and (defaults := self.model.new_defaults(values)):
+            with suppress(RuleError):  # One that cannot be stored, such as a client, is made anew.
+                output[_DEFAULTS] = store_result(None, defaults)
+        return StoredItem(index, Raw(pack(output)), origin, problem)
+
     def restore(self, item: StoredItem) -> Any:
         """Raises `ValueError` for a row that does not fit."""
-        row = restore_result(None, unpack(item.output))
+        output = unpack(item.output)
+        row = restore_result(None, output)
+        if _DEFAULTS in output:
+            row = restore_result(None, output[_DEFAULTS]) | row
         note = (
             f" The retry has kept bad rows: {self.why_kept}" if self.why_kept else _RETRY_READS_ROW
         )
@@ -226,15 +243,14 @@ class RowCodec(Codec):
     def learn(self, item: StoredItem, value: Any, hiding: Hiding) -> Hidden:
         """The model has not seen the row yet. So a cell that may hold a hidden value is hidden."""
         if self.model is None or not self.marked:
-            return ()
+            return super().learn(item, value, hiding)
         if item.problem:  # Its cells may have slipped into other columns.
             return ((),)
         others = (
             value.keys() - self.model.columns.fields if self.model.columns.makes_own_fields else ()
         )
         unparsed = (path[0] for path in self.marked if path and isinstance(value.get(path[0]), str))
-        hiding.learn(value, value, self.marked)
-        return self.marked + tuple((key,) for key in (*others, *unparsed))
+        return super().learn(item, value, hiding) + tuple((key,) for key in (*others, *unparsed))
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final
 from urllib.parse import quote, quote_plus
 
 from wf_core.compiler.reads import ItemPath
 from wf_core.models.bindings import InputBinding, OutputBinding, paths_read
+from wf_core.models.schemas import SchemaRef
 from wf_core.models.steps import ForeachNode
+from wf_core.state.fields import StateFields
 from wf_core.validation.dataflow import FRAME_CONTEXT
-from wf_core.values import encode
+from wf_core.values import Json, encode
 from wf_core.values.paths import Parts, parse_path
 from wf_core.values.schemas import EVERY
 
@@ -25,6 +28,13 @@ _WHOLE: Final = "\0whole"
 _MIN_MASKED_LENGTH: Final = 3
 # How pydantic shows a secret. That may stay.
 _STARS: Final = "**********"
+
+
+def hidden_by_schema(schema: Json) -> Hidden:
+    encoded = encode(schema)
+    if b'"trace":false' not in encoded and b'"password"' not in encoded:
+        return ()
+    return tuple(StateFields(SchemaRef.model_validate(schema)).hidden())
 
 
 def below(hidden: Iterable[Parts], path: Parts) -> Hidden:
@@ -76,9 +86,18 @@ def spellings_of(value: object) -> list[str]:
         return []
     if text.isascii() and text.isalnum():
         return [text]
+    quoted = _in_quotes(text)
+    # An error may print JSON, or another error, in quotes once more.
+    twice = (again for each in quoted - {text} for again in _in_quotes(each))
     data = text.encode(errors="replace")
-    quoted = repr(text)[1:-1], encode(data.decode()).decode()[1:-1]
-    return list(dict.fromkeys((text, *quoted, quote(data), quote_plus(data))))
+    return list({text, *quoted, *twice, quote(data), quote_plus(data)})
+
+
+def _in_quotes(text: str) -> set[str]:
+    """Python escapes a `'` only in text that has a `"` too."""
+    as_json = (json.dumps(text, ensure_ascii=is_ascii)[1:-1] for is_ascii in (True, False))
+    as_bytes = repr(text.encode(errors="replace"))[2:-1]
+    return {repr(text)[1:-1], repr(f'{text}"')[1:-2], as_bytes, *as_json}
 
 
 def _tree_of(hidden: Hidden) -> _Tree:
@@ -98,6 +117,9 @@ def _at(trees: list[_Tree], key: str) -> list[_Tree]:
 
 
 def _hides(trees: list[_Tree], value: Any) -> bool:
+    """Text where an object should be may be that object's JSON, with its hidden fields."""
+    if trees and isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        return True
     return any(KEY in tree or (_WHOLE in tree and value != _STARS) for tree in trees)
 
 

@@ -31,17 +31,17 @@ from wf_core.values.schemas import keyword
 class Columns:
     """What a row model wants of a file. Its `keys` are the names that it validates by.
 
-    With `has_secrets`, messages show no line that may be a row of data.
+    `hidden` has the keys of the fields whose values no message may show.
     """
 
-    def __init__(self, hint: Hint, *, has_secrets: bool) -> None:
+    def __init__(self, hint: Hint, hidden: Collection[str]) -> None:
         model = class_of(hint.hint)
         self.fields = {field.input_keys[0]: field for field in fields_of(model)}
         if not self.fields or not hint.is_object:
             raise RuleError("its model has no fields. Give a pydantic model or a dataclass.")
         self.keys = list(self.fields)
         self.model_name = model.__name__
-        self.has_secrets = has_secrets
+        self.hidden = hidden
         own = checks_first(model)
         self.checked_first = self._keys_with(lambda field: field.name in own)
         self.with_decimals = self._keys_with(lambda field: Decimal in classes_in(field.hint))
@@ -53,7 +53,7 @@ class Columns:
         required = set(keyword(hint.schema, (), "required") or ())
         self._required = [key for key in self.fields if key in required]
         self._nullable = self._keys_with(lambda f: {type(None), object} & {*outer_classes(f.hint)})
-        self._texts = self._keys_with(lambda field: str in outer_classes(field.hint))
+        self.texts = self._keys_with(lambda field: str in outer_classes(field.hint))
         self._as_json = {
             key: JsonText(keeps_digits=key in self.with_decimals)
             for key in self._keys_with(lambda field: _holds_json(field.hint))
@@ -76,6 +76,16 @@ class Columns:
         changed = copy.copy(self)
         changed._partitions = self._decoded(given)
         return changed
+
+    def shown_path(self, path: str) -> str:
+        """A file's path, without the value of a partition that is hidden."""
+
+        def shown(match: re.Match[str]) -> str:
+            return (
+                match[0] if self.named_by([match[1]]).isdisjoint(self.hidden) else f"{match[1]}=***"
+            )
+
+        return re.sub(r"([^/=]+)=[^/]*(?=/)", shown, path) if self.hidden else path
 
     def named_by(self, names: Iterable[str]) -> set[str]:
         """The keys of the fields that some column of these names fits."""
@@ -120,7 +130,7 @@ class Columns:
         cause = f"{', '.join(missing)}, which {self.model_name} requires"
         raise FileError(
             f"it has no column for {cause if missing else f'any field of {self.model_name}'}."
-            f"{'' if has_none and self.has_secrets else listed} Rename the column, or give the "
+            f"{'' if has_none and self.hidden else listed} Rename the column, or give the "
             "field an alias or a default."
         )
 
@@ -143,7 +153,7 @@ class Columns:
 
     def from_our_text(self, cells: Json) -> Json:
         """The same for a file that a loop has written, where an empty cell is a null."""
-        for key in self._texts - self._nullable:
+        for key in self.texts - self._nullable:
             if key in cells and cells[key] is None:
                 cells[key] = ""
         return self.for_model(self._decoded(cells))

@@ -1,6 +1,6 @@
 """Finds the line and the delimiter of a CSV file's header.
 
-With a row model, the header is the line that has the most of its columns. Without one, nothing says
+With a row model, the header is the first line that has its columns. Without one, nothing says
 what a header looks like. So it is the first line, and a file that seems to differ is refused.
 """
 
@@ -43,9 +43,9 @@ def find_header(lines: Lines, columns: Columns | None, options: ReadOptions, usu
     if _OTHER_FORMATS.match("".join(ahead[start : start + 2])):
         raise FileError("it holds JSON or markup, and not CSV. Give its format=.")
     delimiters = [given] if given else list(dict.fromkeys((usual, *_DELIMITERS)))
-    best = None if columns is None else _best_of(ahead, start, delimiters, columns)
-    if best is not None:
-        return best
+    header = None if columns is None else _by_model(ahead, start, delimiters, columns)
+    if header is not None:
+        return header
     _require_one_delimiter(ahead, start, delimiters)
     if columns is None and not options.skip_rows:
         _require_no_title(_rows(ahead, start, delimiters[0]))
@@ -71,34 +71,31 @@ def _fit_of(row: Header, columns: Columns) -> int:
     return 0 if columns.missing(keys) else len(keys)
 
 
-def _best_of(
+def _by_model(
     ahead: list[str], start: int, delimiters: list[str], columns: Columns
 ) -> Header | None:
     first = next(_rows(ahead, start, delimiters[0]), None)
     if first is not None and _fit_of(first, columns) == len(columns.keys):
         return first
-    rows = [row for delimiter in delimiters for row in _rows(ahead, start, delimiter)]
-    ranks = [(-_fit_of(row, columns), row.skipped) for row in rows]
-    rank = min(ranks, default=(0, 0))
-    if not rank[0]:
+    rows = (row for delimiter in delimiters for row in _rows(ahead, start, delimiter))
+    fits = [(row.skipped, -fit, row) for row in rows if (fit := _fit_of(row, columns))]
+    if not fits:
         return None
-    best, *others = (row for row, each in zip(rows, ranks, strict=True) if each == rank)
-    for other in others:
-        if other.cells != best.cells:
+    skipped, rank, header = min(fits, key=lambda each: each[:2])
+    for other in (row for *ranks, row in fits if ranks == [skipped, rank]):
+        if other.cells != header.cells:
             raise FileError(
-                f"its header fits both {_option(best.delimiter)} and {_option(other.delimiter)}. "
+                f"its header fits both {_option(header.delimiter)} and {_option(other.delimiter)}. "
                 "Give the right one."
             )
-    if _fit_of(best, columns) == 1:
-        _require_title_above(best, _rows(ahead, start, best.delimiter))
-    return best
-
-
-def _require_title_above(header: Header, rows: Iterator[Header]) -> None:
-    """A row of data may have one field's name by chance. The rows above it are then as wide."""
-    widest = max((_filled(row.cells) for row in rows if row.skipped < header.skipped), default=0)
-    if widest >= max(_filled(header.cells), 2):
-        raise _seems_to_be_at(header)
+    # A title, or a row of data, may have one field's name by chance.
+    if rank == -1 and _filled(header.cells) > 1:
+        for *_, better in (each for each in fits if each[1] < rank):
+            raise _seems_to_be_at(better)
+        above = (row for row in _rows(ahead, start, header.delimiter) if row.skipped < skipped)
+        if any(_filled(row.cells) >= _filled(header.cells) for row in above):
+            raise _seems_to_be_at(header)
+    return header
 
 
 def _require_one_delimiter(ahead: list[str], start: int, delimiters: list[str]) -> None:

@@ -13,6 +13,7 @@ from wf_core.data.files import MAX_ROW_BYTES, FileError
 from wf_core.data.lines import EmptyFileError, FileRow, Lines
 from wf_core.data.numbers import DecimalMarks
 from wf_core.data.options import ReadOptions
+from wf_core.data.quotes import as_standard
 from wf_core.data.spreadsheet import cells_as_written
 from wf_core.values import Json
 
@@ -34,8 +35,7 @@ def csv_rows(
     except csv.Error as error:
         raise FileError(
             f"the row at line {lines.end_row():,} is not CSV ({error}). If the file was cut "
-            "short, copy it again. Otherwise check that row's quotes: a quote inside a cell is "
-            'written as "", and not as \\".'
+            "short, copy it again. Otherwise check that row's quotes."
         ) from None
 
 
@@ -78,22 +78,29 @@ def _cells(lines: Lines, delimiter: str, skipped: int) -> Iterator[_Cells]:
     for _ in islice(text, skipped):
         lines.end_row()
 
-    def rows(*, has_spaces: bool) -> Iterator[_Cells]:
+    def mended(width: int) -> Iterator[str]:
+        mark = '"' if delimiter == "\t" else '\\"'
+        for line in text:
+            is_suspect = mark in line and lines.is_at_row_start
+            yield as_standard(line, delimiter, width, lines.peek) if is_suspect else line
+
+    def rows(text: Iterator[str], *, has_spaces: bool) -> Iterator[_Cells]:
         reader = csv.reader(text, delimiter=delimiter, strict=True, skipinitialspace=has_spaces)
         for cells in reader:
             line = lines.end_row()
             if any(map(str.strip, cells)):
                 yield line, cells
 
-    for line, header in islice(rows(has_spaces=True), 1):
+    for line, header in islice(rows(text, has_spaces=True), 1):
         yield line, header
         # If the header has a space after each delimiter, those are no part of any cell.
-        yield from rows(has_spaces=0 < len(header) - 1 <= lines.last.count(f"{delimiter} "))
+        has_spaces = 0 < len(header) - 1 <= lines.last.count(f"{delimiter} ")
+        yield from rows(mended(len(header)), has_spaces=has_spaces)
 
 
 def _problem_of(cells: list[str], header: list[str], width: int) -> str | None:
     if len(cells) < width:
-        return f"it has only {len(cells)} of the header's {width} cells. Complete or remove it."
+        return f"it has only {len(cells)} of the header's {width} cells. Complete it."
     if any(cells[len(header) :]):
         return (
             f"it has {len(cells)} cells, and the header has {len(header)}. Put quotes around a "

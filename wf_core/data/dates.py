@@ -24,6 +24,12 @@ _UTC_NAMES: Final = ("UTC", "GMT", "Z")
 _DEFAULTS: Final = (datetime(2000, 1, 1), datetime(2004, 3, 3))
 _MAX_LENGTH: Final = 100
 _DIGITS_OF_UNIX_TIME: Final = 9
+# Pydantic takes the first for seconds after 2100, where pandas means milliseconds near 1970. It
+# takes the second for milliseconds in 1978, where a database means the last day of 9999.
+_UNIT_IN_DOUBT: Final = (
+    range(4_102_531_200, 20_000_000_001),
+    range(253_402_214_400, 253_402_300_800),
+)
 
 _REMEDY: Final = 'Give wf.read a date_format=, such as "%d/%m/%Y", or write it as 2026-01-31.'
 
@@ -61,7 +67,8 @@ def _by_pattern(text: str, pattern: str) -> str:
 
 def _is_unix_time(digits: str) -> bool:
     """Pydantic takes any number for one, even 20260131 or a spreadsheet's 46053."""
-    is_long = len(digits) >= _DIGITS_OF_UNIX_TIME
+    number = int(digits[:_MAX_LENGTH])
+    is_long = len(digits) >= _DIGITS_OF_UNIX_TIME and not any(number in r for r in _UNIT_IN_DOUBT)
     return is_long and (len(digits) not in (12, 14) or _as_year_first(digits) is None)
 
 

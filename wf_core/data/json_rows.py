@@ -66,7 +66,7 @@ def _rows_of_lines(lines: Lines, text: JsonText) -> Iterator[FileRow]:
 def _row(number: int, value: Any) -> FileRow:
     if type(value) is dict:
         return FileRow(number, value)
-    return FileRow(number, {}, f"it is {kind_of(value)}, and not an object. Correct or remove it.")
+    return FileRow(number, {}, f"it is {kind_of(value)}, and not an object. Correct it.")
 
 
 class _Array:
@@ -157,5 +157,5 @@ def _matched(
         if text.has_long_number:
             values = text.with_floats(values, but_for=columns.with_decimals)
         yield FileRow(number, columns.for_model(values), problem)
-    if names_seen and columns.missing(keys := {*keys_seen, *columns.for_model({})}):
-        columns.require(keys, names_seen)
+    if names_seen:
+        columns.require({*keys_seen, *columns.for_model({})} if keys_seen else (), names_seen)

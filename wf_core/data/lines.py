@@ -31,7 +31,7 @@ class Lines:
 
     def __init__(self, file: IO[bytes], encoding: str) -> None:
         self.number = 0
-        self.last = ""
+        self.last = self._peeked = ""
         self._encoding = encoding
         self._text = io.TextIOWrapper(file, encoding, newline="")
         self._room = MAX_ROW_BYTES
@@ -50,7 +50,8 @@ class Lines:
 
     def __iter__(self) -> Iterator[str]:
         try:
-            while line := self._text.readline(self._room + 1):
+            while line := self._peeked or self._text.readline(self._room + 1):
+                self._peeked = ""
                 self.number += 1
                 self._room -= len(line)
                 if self._room < 0:
@@ -59,6 +60,19 @@ class Lines:
                 yield self.last
         except UnicodeError:
             raise self._wrong_encoding() from None
+
+    def peek(self) -> str:
+        """The line that comes next."""
+        try:
+            self._peeked = self._peeked or self._text.readline(MAX_ROW_BYTES + 1)
+        except UnicodeError:
+            raise self._wrong_encoding() from None
+        return self._peeked
+
+    @property
+    def is_at_row_start(self) -> bool:
+        """Whether the line that was read last begins a row."""
+        return self.number == self._row_starts_at
 
     def blocks(self) -> Iterator[str]:
         """The text in pieces, for a file whose rows are not its lines."""

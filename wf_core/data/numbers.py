@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Collection
+from decimal import Decimal
 from typing import Final, Self
 
 from wf_core.data.files import FileError
@@ -15,17 +16,23 @@ from wf_core.values import Json
 _OTHER_MARK: Final = {".": ",", ",": "."}
 # These separate thousands in some countries, and are the decimal mark in none.
 _SEPARATORS: Final = " \u00a0\u202f'\u2019"
-_MINUS_SIGN: Final = "\u2212"
+# The minus sign, and the wide digits of East Asian text.
+_AS_ASCII: Final = str.maketrans("\u2212" + "".join(map(chr, range(0xFF10, 0xFF1A))), "-0123456789")
+# As accountants write it.
+_NEGATIVE: Final = re.compile(r"^\((\d.*)\)$|^(\d.*)-$")
+_DIGITS_OF_R: Final = 15
 _REMEDY: Final = 'Give wf.read its marks, such as decimal="," and thousands=".".'
-_PLAIN: Final = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?")
+_PLAIN: Final = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
 
 
 def read_number(text: str, options: ReadOptions, *, is_integer: bool) -> str:
     """The text as Python writes it. The message of its `RuleError` follows the word "which"."""
     is_given = options.decimal is not None or options.thousands is not None
-    if text.isdigit() or (not is_integer and not is_given and _PLAIN.fullmatch(text)):
+    if (text.isdigit() and text.isascii()) or (
+        not is_integer and not is_given and _PLAIN.fullmatch(text)
+    ):
         return text
-    plain = text.strip().replace(_MINUS_SIGN, "-")
+    plain = _NEGATIVE.sub(r"-\1\2", text.strip().translate(_AS_ASCII))
     readings = _readings(plain)
     if is_given:
         number = _as_given(plain, readings, options)
@@ -33,7 +40,12 @@ def read_number(text: str, options: ReadOptions, *, is_integer: bool) -> str:
         raise RuleError(f"may be {' or '.join(map(_trimmed, readings.values()))}. {_REMEDY}")
     else:
         number = next(iter(readings.values()), text)
-    if is_integer and readings and "e" in number.lower():
+    if is_integer and readings and "e" in number:  # R writes 100000 as 1e+05, and drops no digit.
+        exact = Decimal(number)
+        return (
+            str(int(exact)) if exact.adjusted() < _DIGITS_OF_R and exact == int(exact) else number
+        )
+    if is_integer and readings and "E" in number:
         raise RuleError(
             "is in scientific notation, where a spreadsheet drops digits. Save the column as text "
             "or as whole numbers."

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import IO, Any, Final
+from uuid import UUID
 
 import pyarrow
 import pyarrow.parquet
@@ -42,6 +43,9 @@ def _rows(file: IO[bytes], columns: Columns | None) -> Iterator[FileRow]:
     keys = _keys_of([*indexes, *schema.names], columns)
     ranges = {keys.pop(name): index for name, index in indexes.items() if name in keys}
     with_floats = [key for name, key in keys.items() if _has_floats(schema.field(name).type)]
+    # DuckDB has a type for ids, where a model may have text.
+    ids = [key for name, key in keys.items() if "arrow.uuid" in str(schema.field(name).type)]
+    as_text = [] if columns is None else [key for key in ids if key in columns.texts]
     number = 0
     for batch in table.iter_batches(_batch_size(table), columns=list(keys), use_threads=False):
         arrays = [_in_microseconds(batch.column(name)) for name in keys]
@@ -52,6 +56,8 @@ def _rows(file: IO[bytes], columns: Columns | None) -> Iterator[FileRow]:
                 row[key] = index[number]
             for key in with_floats:
                 row[key] = _without_nan(row[key])
+            for key in as_text:
+                row[key] = str(row[key]) if isinstance(row[key], UUID) else row[key]
             number += 1
             yield FileRow(number, row if columns is None else columns.for_model(row))
 

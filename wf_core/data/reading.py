@@ -53,6 +53,7 @@ def read_rows(
         folders |= finder.folders
     for file in found:
         name = without_password(files.unstrip_protocol(file.path)).removeprefix("file://")
+        name = name if columns is None else columns.shown_path(name)
         try:
             with _opened(files, file.path) as (stream, suffix):
                 unit, rows = _rows_of(stream, suffix, file, columns, options)

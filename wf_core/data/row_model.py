@@ -19,7 +19,7 @@ from wf_core.data.numbers import read_number
 from wf_core.data.options import ReadOptions
 from wf_core.errors import RuleError
 from wf_core.values import Json
-from wf_core.values.annotations import Field, fields_of, member_hint, outer_classes
+from wf_core.values.annotations import Field, fields_of, is_record, member_hint, outer_classes
 from wf_core.values.hints import Hint
 from wf_core.values.leniency import checks_first
 
@@ -27,6 +27,7 @@ from wf_core.values.leniency import checks_first
 _MISSING: Final = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n"})
 _MAX_NESTING: Final = 8
 _MAX_SHOWN: Final = 60
+_CONTAINERS: Final = (list, dict, set, frozenset, tuple)
 
 # Gives a value as pydantic takes it, or None for a missing one. Raises `_UnclearError`.
 _Reader = Callable[[Any], Any]
@@ -44,6 +45,11 @@ class RowModel:
         self.columns = columns
         self.options = options
         self._readers = _readers_of(columns.fields, options, _MAX_NESTING)
+        self._factories = {
+            key: field.make_default
+            for key, field in columns.fields.items()
+            if field.make_default is not None and not field.has_fixed_default
+        }
 
     def restore(self, row: Json) -> Any:
         """Raises `RuleError`, or whatever the model's own code raises."""
@@ -67,6 +73,13 @@ class RowModel:
                         del changed[key]
         return self._with(changed, row)
 
+    def new_defaults(self, row: Json) -> Json:
+        """What the row lacks and the model makes anew each time, such as an id or the time."""
+        made = {key: make() for key, make in self._factories.items() if key not in row}
+        return {
+            k: v for k, v in made.items() if not isinstance(v, _CONTAINERS) and not is_record(v)
+        }
+
     def as_key(self, key: str, cell: Any) -> Any:
         """The cell as a loop's key, which is the same for each spelling of one value."""
         if key not in self._readers or key in self.columns.checked_first:
@@ -79,12 +92,19 @@ class RowModel:
     def _with(self, changed: Json, row: Json) -> Any:
         for key, value in changed.items():
             if isinstance(value, _UnclearError):
-                if self.columns.has_secrets or len(shown := str(value.value)) > _MAX_SHOWN:
+                if key in self.columns.hidden or len(shown := str(value.value)) > _MAX_SHOWN:
                     raise RuleError(f"{key} has a value that does not fit. {_ADVICE}")
                 raise RuleError(f'{key} has "{shown}", which {value}')
         row = row | changed
-        missing = [key for key, value in changed.items() if value is None]
-        return self._validated(self.columns.for_model({k: row[k] for k in row if k not in missing}))
+        row = self.columns.for_model(
+            {k: v for k, v in row.items() if changed.get(k, k) is not None}
+        )
+        for key in changed.keys() & self.columns.missing(row):
+            raise RuleError(
+                f"{key} has a word for a missing value, and {self.columns.model_name} requires a "
+                "value. Fill it in, or give the field a default."
+            )
+        return self._validated(row)
 
     def _validated(self, row: Json) -> Any:
         try:

@@ -19,27 +19,28 @@ from msgspec import Raw
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from wf_core.compiler.redaction import KEY, Hidden, hidden_texts, spellings_of, without
+from wf_core.compiler.redaction import (
+    KEY,
+    Hidden,
+    below,
+    hidden_by_schema,
+    hidden_texts,
+    spellings_of,
+    without,
+)
 from wf_core.errors.reading import causes_of, text_of
+from wf_core.handlers.signatures import as_field
 from wf_core.machine.held import COLLECTIONS, held_by, is_model
-from wf_core.models.schemas import SchemaRef
-from wf_core.state.fields import StateFields
-from wf_core.values import Json, decode, encode
+from wf_core.values import decode, encode
 from wf_core.values.annotations import cached_by_class, classes_in_record, fields_of, is_record
 from wf_core.values.exact import SECRETS
+from wf_core.values.hints import Hint
 from wf_core.values.members import members_of
 from wf_core.values.notes import SCALARS
 from wf_core.values.paths import Parts
 from wf_core.values.schemas import EVERY
 
 _REFUSED_INPUT: Final = re.compile(r"input_value=(.*), input_type=")
-
-
-def hidden_by_schema(schema: Json) -> Hidden:
-    encoded = encode(schema)
-    if b'"trace":false' not in encoded and b'"password"' not in encoded:
-        return ()
-    return tuple(StateFields(SchemaRef.model_validate(schema)).hidden())
 
 
 @cached_by_class
@@ -53,6 +54,11 @@ def hidden_keys(cls: type) -> frozenset[str]:
         if any(isinstance(mark, dict) and mark.get("trace") is False for mark in marks):
             keys.update(field.keys)
     return frozenset(keys)
+
+
+def hidden_by_hint(hint: Hint | None) -> Hidden:
+    """The paths that a hint marks in its values. It may mark such a value as a whole."""
+    return () if hint is None else below(hidden_by_schema(as_field(hint.schema, "it")), ("it",))
 
 
 def may_hide(classes: Iterable[type]) -> bool:
@@ -187,7 +193,10 @@ def _hidden_fields(value: Any) -> list[Any]:
 
 
 def _texts_of(value: Any) -> Iterator[str]:
-    """How each part of a hidden Python value would read, with the keys of its dicts."""
+    """How each part of a hidden Python value would read.
+
+    The keys of a dict count too, unless they look like the names of fields.
+    """
     pending, seen = [value], set()
     for each in pending:
         if id(each) in seen:
@@ -196,10 +205,11 @@ def _texts_of(value: Any) -> Iterator[str]:
         if isinstance(each, SECRETS):
             pending.append(each.get_secret_value())
         elif isinstance(each, Mapping):
-            pending += [*each, *each.values()]
+            pending += [*(key for key in each if not str(key).isidentifier()), *each.values()]
         elif isinstance(each, COLLECTIONS):
             pending += each
         elif is_record(each):
             pending += [getattr(each, field.name, None) for field in fields_of(type(each))]
         else:
             yield from spellings_of(each.decode(errors="replace") if type(each) is bytes else each)
+            yield from () if type(each) in SCALARS else spellings_of(repr(each))

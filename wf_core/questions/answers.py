@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Raw
 
 from wf_core.compiler.plan import Contract
+from wf_core.compiler.redaction import hidden_by_schema
 from wf_core.errors import RuleError, suggest
 from wf_core.journal.records import Answered
 from wf_core.questions.models import Answer, InterruptRequest
@@ -53,7 +54,7 @@ def check_answer(question: InterruptRequest, answer: Answered) -> None:
     payload = unpack(answer.payload)
     Contract("payload", None).check(payload)
     for error in errors_in(question, payload):
-        raise refusal_of(error, "payload")
+        raise refusal_of(error, "payload", hidden_by_schema(question.resume_schema))
     for path in question.needs:
         if look_up(payload, parse_path(path)) is MISSING:
             raise RuleError(f"payload.{path} is missing, and the workflow reads it. Add it.")
@@ -62,7 +63,8 @@ def check_answer(question: InterruptRequest, answer: Answered) -> None:
 def errors_in(question: InterruptRequest, payload: Json) -> Iterator[Any]:
     """Where an answer does not fit its schema, unless the answer's model may take it so."""
     left = question.left_to_model
-    for error in Schema(schema_of_answer(question)).errors(as_plain(payload)):
+    schema = Schema(schema_of_answer(question), (), hidden_by_schema(question.resume_schema))
+    for error in schema.errors(as_plain(payload)):
         if left is None or not (is_taken_by_pydantic(error) or _is_left_to_model(error, left)):
             yield error
 

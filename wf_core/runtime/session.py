@@ -148,7 +148,7 @@ class Session:
         if options.database is not None:
             scope = options.cache_scope or plan.workflow.name
             context.cache = RunCache(scope, context.run_id, context.journal, context.log.append)
-        with refusing_input(plan):
+        with refusing_input(plan, workflow_input):
             self._root = root_frame(context, plan, workflow_input)
         self._machine = Machine(
             context, self._root, options.limits, options.shard, options.max_repeats, options.sample

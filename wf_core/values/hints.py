@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from contextlib import suppress
 from typing import Any, Final
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -85,6 +86,10 @@ class Hint:
         self._has_serialiser = any("Serializer" in type(item).__name__ for item in metadata)
         # Whether validation gives any JSON that fits the schema back as it is.
         self.is_plain = self.classes <= JSON_CLASSES and not metadata
+        configs = (getattr(cls, "model_config", {}) for cls in self.classes)
+        self._is_strict = any(config.get("strict") for config in configs) or any(
+            getattr(item, "strict", False) for item in metadata
+        )
         fields = (field for cls in self.classes for field in fields_of(cls))
         self._has_two_spellings = any(f.output_key not in f.input_keys for f in fields)
 
@@ -111,9 +116,9 @@ class Hint:
             return self.restore(Conversion(self.classes | ANY_STORABLE).run(fields, name), name)
         return value
 
-    def store(self, value: object, name: str) -> Any:
+    def store(self, value: object, name: str, conversion: Conversion | None = None) -> Any:
         """The JSON form of a value, with the notes that `restore` needs to give it back."""
-        conversion = Conversion(self.classes)
+        conversion = conversion or Conversion(self.classes)
         if type(value) is self.hint and self.hint in SCALARS:
             return conversion.run(value, name)
         if type(value) is self.hint and self._flat and is_flat(value, self._flat):
@@ -180,6 +185,9 @@ class Hint:
     def _validated(self, value: Any, notes: Notes) -> Any:
         if self._has_foreign or self._is_beyond_schema(notes):
             return self._exact_adapter.validate_python(value)
+        if self._is_strict:  # Only as JSON may a strict model's date be text, or its tuple a list.
+            with suppress(TypeError, ValidationError):
+                return self._adapter.validate_json(encode(value))
         return self._adapter.validate_python(copy_json(value) if notes else value)
 
     def _validated_copy(self, value: Any) -> Any:

@@ -66,7 +66,7 @@ def _is_lenient(field: Field) -> bool:
     return (
         len(field.input_keys) > 1
         or any(map(_is_lenient_class, classes_in(field.hint)))
-        or any(map(_changes_text, metadata_in(field.hint)))
+        or any(map(_takes_more, metadata_in(field.hint)))
     )
 
 
@@ -79,11 +79,14 @@ def _is_lenient_class(cls: type) -> bool:
     return bool(is_own) or issubclass(cls, _LENIENT_CLASSES)
 
 
-def _changes_text(constraint: object) -> bool:
+def _takes_more(constraint: object) -> bool:
     """A compiled pattern may have flags, which a schema cannot hold."""
     is_compiled = isinstance(getattr(constraint, "pattern", None), re.Pattern)
-    return is_compiled or any(
-        getattr(constraint, name.removeprefix("str_"), None) for name in _LENIENT_SETTINGS
+    omits = getattr(constraint, "__name__", "") == "_OnErrorOmit"
+    return (
+        is_compiled
+        or omits
+        or any(getattr(constraint, name.removeprefix("str_"), None) for name in _LENIENT_SETTINGS)
     )
 
 
@@ -99,6 +102,11 @@ def is_taken_by_pydantic(error: Any) -> bool:
         return True
     if keyword == "type":
         return any(_fits(_SCALAR_TYPES.get(name), error.instance) for name in facts["types"])
+    if keyword in ("enum", "const"):
+        choices = facts.get("options", [facts.get("expected_value")])
+        return any(
+            error.instance in (choice, str(choice)) for choice in choices if type(choice) is int
+        )
     if keyword in ("anyOf", "oneOf"):
         return any(all(map(is_taken_by_pydantic, each)) for each in facts.get("context", ()))
     return False

@@ -156,6 +156,22 @@ def test_a_loop_cannot_write_where_its_next_run_would_read():
     assert value_of(execute(job_of(wf.read, "in", each, "in.csv"))) == 1
 
 
+def test_a_loop_over_the_runs_own_output_reads_it_again_once_a_retry_has_changed_it(stored):
+    first, second = Service(down={1}), Service()
+
+    async def each(row):
+        return await second.work(row["value"])
+
+    async def job():
+        await job_of(numbers, 3, first.work)()
+        return (await wf.foreach(wf.read("out.jsonl"), each, key="value")).results
+
+    assert value_of(stored.run(job)) == [0, 2]
+    first.down = set()
+    assert value_of(stored.run(job, retry=True)) == value_of(stored.run(job)) == [0, 1, 2]
+    assert second.calls == [0, 2, 1]
+
+
 def test_a_complete_folder_stays_whole_until_the_new_files_are_complete(items):
     async def each(number):
         if number == 8:

@@ -9,6 +9,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
+from uuid import UUID, uuid4
 
 import duckdb
 import pandas
@@ -171,12 +172,74 @@ class Loose(BaseModel):
     ("content", "words"),
     [
         ("field,value\nid,7\nname,Ann\ncity,Oslo\n", "skip_rows=2"),
+        ("name,Exports\nname,city\nAnn,Oslo\n", "skip_rows=1"),
         ("name,x;city\nAnn,1;Oslo\n", 'fits both delimiter="," and delimiter=";"'),
         ("Ann,Oslo\nBob,Rome\n", "no column for any field of Loose"),
     ],
 )
 def test_a_header_that_the_model_does_not_settle_is_refused(content, words):
     assert words in read(save("a.csv", content), Loose)[0].error
+
+
+def test_rows_are_not_skipped_for_a_later_header_with_more_columns():
+    _, items, failed = read(save("a.csv", "id,name,note\n1,a,\nid,name,note,size\n"), Order)
+    assert items == [Order(id=1, name="a", note=None)]
+    assert len(failed) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "texts"),
+    [
+        ("a.csv", ['"say \\"hi\\""', '"a\\",b"', '"c:\\"'], ['say "hi"', 'a",b', "c:\\"]),
+        ("a.tsv", ['"Best of', "x", 'pizza 12"', '"Hi" she said'], None),
+        ("a.tsv", ['"two\nlines"', '"a ""b"""'], ["two\nlines", 'a "b"']),
+    ],
+    ids=["Spark", "unquoted", "quoted"],
+)
+def test_quotes_are_read_as_their_writer_meant_them(name, lines, texts):
+    gap = "," if name.endswith("csv") else "\t"
+    save(name, "".join(f"n{gap}{line}\n" for line in ["text", *lines]))
+    assert [row["text"] for row in items_of(name)] == (texts or lines)
+
+
+def test_an_id_of_duckdbs_fills_a_field_for_text():
+    duckdb.sql("COPY (SELECT 1 AS id, uuid() AS name, 'x' AS note) TO 'a.parquet'")
+    assert len(items_of("a.parquet", Order)[0].name) == 36
+
+
+def test_json_with_none_of_the_models_fields_is_refused():
+    run, _, _ = read(save("a.json", '{"data": [{"name": "Ann"}]}'), Loose)
+    assert "Its columns are: data" in run.error
+
+
+def test_a_default_that_differs_each_time_is_made_once_for_its_row(stored):
+    class Row(BaseModel):
+        id: int
+        token: UUID = Field(default_factory=uuid4)
+
+    service = Service()
+
+    async def job():
+        rows = wf.read("a.csv", Row)
+        return (await wf.foreach(rows, lambda row: service.work(row.token.hex))).count
+
+    save("a.csv", "id\n1\n2")
+    assert value_of(stored.run(job)) == value_of(stored.run(job)) == 2
+    assert len(service.calls) == len(set(service.calls)) == 2
+
+
+def test_a_new_reading_keeps_each_row_in_its_part(stored, monkeypatch):
+    monkeypatch.setattr(sources, "PART_BYTES", 100)
+    service, options = Service(), {}
+
+    async def job():
+        rows = wf.read("a.csv", **options)
+        await wf.foreach(rows, lambda row: service.work(row["id"]), key="id")
+
+    for first, options["delimiter"] in (("x", None), ("x" * 70, ",")):
+        save("a.csv", "\n".join(["id,text", f"0,{first}", *(f"{n},x" for n in range(1, 9))]))
+        assert stored.run(job).error is None
+    assert service.calls == [*"012345678", "0"]
 
 
 def test_a_broken_line_of_json_fails_only_its_item():

@@ -52,7 +52,8 @@ def value_in(cell, hint, **options):
         ("1772620200000", AT.replace(tzinfo=UTC), {}),
         *((cell, 1234567, {}) for cell in ("1,234,567", "1.234.567", "1 234 567", "12,34,567")),
         ("25.0", 25, {}),
-        ("\u22125", -5, {}),
+        ("1e+05", 100_000, {}),
+        *((cell, -5, {}) for cell in ("\u22125", "(5)", "5-", "-\uff15")),
         ("25.000", 25000, GERMAN),
         ("25.000", 25000, {"thousands": "."}),
         ("25.000", 25, {"decimal": "."}),
@@ -75,6 +76,7 @@ def test_a_value_with_one_reading_is_read(cell, expected, options):
         *((cell, date, {}, "date_format=") for cell in ("25/03/26", "4-Mar-26", "March 2026")),
         *((cell, datetime, {}, "date_format=") for cell in ("46053", 46053.5, 0, "20261301")),
         *((cell, datetime, {}, "date_format=") for cell in ("202603041030", "20052012", "soon")),
+        *((cell, datetime, {}, "is a number") for cell in (13046400000, 253402214400)),
         ("2026/13/04", date, {}, "date_format="),
         ("03/25/2026", date, DAY_FIRST, "date_format="),
         (20260304, AwareDatetime, {}, "timezone"),
@@ -84,7 +86,7 @@ def test_a_value_with_one_reading_is_read(cell, expected, options):
         ("1.5", float, GERMAN, 'is no number with decimal=","'),
         ("1.234", float, {"decimal": ","}, "no thousands="),
         ("1.23457E+11", int, {}, "scientific notation"),
-        ("NULL", int, {}, "the cell for x is empty"),
+        ("NULL", int, {}, "x has a word for a missing value"),
     ],
 )
 def test_a_value_with_two_readings_or_none_is_refused(cell, hint, options, words):

@@ -1,8 +1,9 @@
 """An input or an answer that its model takes is not refused by the check of its schema."""
 
 import re
-from datetime import datetime
+from datetime import date, datetime
 from enum import StrEnum
+from http import HTTPStatus
 from typing import Annotated
 
 import pytest
@@ -11,6 +12,8 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     Field,
+    OnErrorOmit,
+    Strict,
     StringConstraints,
     create_model,
 )
@@ -46,6 +49,8 @@ TAKEN = [
     (set[int], {"x": [1, 1]}),
     (datetime, {"x": 1772620200}),
     (Size, {"x": "BIG"}),
+    (HTTPStatus, {"x": "200"}),
+    (list[OnErrorOmit[int]], {"x": [1, "x"]}),
 ]
 
 
@@ -62,6 +67,15 @@ def test_an_input_that_its_model_takes_is_taken(hint, given):
 
     given_json = given
     assert value_of(execute(job, {"given": given})) is True
+
+
+def test_a_strict_model_takes_its_own_values_as_an_input():
+    model = model_of(Annotated[date, Strict()])
+
+    async def job(given: model):
+        return given.x.day
+
+    assert value_of(execute(job, {"given": model(x=date(2026, 3, 4))})) == 4
 
 
 def asked(model):

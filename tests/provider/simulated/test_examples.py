@@ -139,7 +139,7 @@ def test_the_sharded_example_cleans_every_row_once(airflow):
     (folder,) = run.output("orders.merge", "wf_run")["outputs"]
     cents = {n: n % 500 * 100 + 25 for n in range(10_000) if n % 1000 != 7}
     assert [(row["id"], row["cents"]) for row in wf.read(folder)] == list(cents.items())
-    assert "orders.csv, line 9: row.amount" in lines_of(f"{folder}/_failures.jsonl")[0]["message"]
+    assert "line 9: amount has" in lines_of(f"{folder}/_failures.jsonl")[0]["message"]
 
 
 def test_the_tutorials_dag_asks_and_collects_as_it_says(airflow):
