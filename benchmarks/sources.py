@@ -35,7 +35,7 @@ class Sale(BaseModel):
 
 
 # What version 0.1 took, beside the same plain readers.
-_READING_TARGETS = {"csv": 9.9, "jsonl": 9.9, "parquet": 9.9}
+_READING_TARGETS = {"csv": 2.85, "jsonl": 1.5, "parquet": 2.3}
 
 
 def reading(scale: float, rounds: int) -> Iterator[Row]:

@@ -67,7 +67,7 @@ def _rows(
                 )
         if marks is not None and problem is None:
             marks.note(values, line)
-        yield FileRow(line, values if columns is None else columns.from_text(values), problem)
+        yield line, values if columns is None else columns.from_text(values), problem
     if marks is not None and delimiter == ";":
         marks.require_shown()
 
@@ -135,8 +135,8 @@ def _our_rows(lines: Lines, columns: Columns | None) -> Iterator[FileRow]:
         values: Json = {key: cells[at] for at, key in keys.items() if at < len(cells)}
         if len(cells) != len(header):
             problem = f"it has {len(cells)} cells, and the header has {len(header)}. Correct it."
-            yield FileRow(line, values, problem)
+            yield line, values, problem
         elif columns is None:
-            yield FileRow(line, values)
+            yield line, values, None
         else:
-            yield FileRow(line, columns.from_our_text(values))
+            yield line, columns.from_our_text(values), None

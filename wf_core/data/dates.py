@@ -11,7 +11,7 @@ from typing import Final
 from wf_core.errors import RuleError
 
 _ISO: Final = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
-_TAKEN_BY_PYDANTIC: Final = re.compile(rf"\d{{4}}-\d\d-\d\d|{_ISO}(?:Z|[+-]\d\d:?\d\d)?")
+USUAL_DATE: Final = re.compile(rf"\d{{4}}-\d\d-\d\d|{_ISO}(?:Z|[+-]\d\d:?\d\d)?")
 # As BigQuery, DuckDB and PostgreSQL write it. The general parser is too slow for a large export.
 _OF_DATABASES: Final = re.compile(rf"({_ISO})(?: UTC|([+-]\d\d))")
 _NUMBER: Final = re.compile(r"[+-]?(\d+)(\.\d*)?")
@@ -40,7 +40,7 @@ def read_date(value: str | float, pattern: str | None) -> str | float:
     if pattern is not None:
         with suppress(ValueError):
             return _by_pattern(text, pattern)
-    if _TAKEN_BY_PYDANTIC.fullmatch(text):
+    if USUAL_DATE.fullmatch(text):
         return text
     if match := _OF_DATABASES.fullmatch(text):
         return f"{match[1]}{match[2] or '+00'}:00"

@@ -44,10 +44,10 @@ def _rows_of_lines(lines: Lines, text: JsonText) -> Iterator[FileRow]:
                     f"its last line, {number:,}, is not JSON ({error}). If the file was cut "
                     "short, copy it again. Otherwise correct that line."
                 ) from None
-            row = FileRow(number, {}, f"it is not JSON ({error}). Correct that line.")
+            row = number, {}, f"it is not JSON ({error}). Correct that line."
         if has_begun:
             yield row
-        elif row.problem is None:
+        elif row[2] is None:
             has_begun = True
             yield from filter(None, (first_broken, row))
         elif first_broken is None:
@@ -56,7 +56,7 @@ def _rows_of_lines(lines: Lines, text: JsonText) -> Iterator[FileRow]:
             break
     if first_broken is not None and not has_begun:
         raise FileError(
-            f"line {first_broken.number:,} is not a JSON object. Write one whole object on each "
+            f"line {first_broken[0]:,} is not a JSON object. Write one whole object on each "
             "line, or one array of objects."
         )
     if not has_begun:
@@ -65,8 +65,8 @@ def _rows_of_lines(lines: Lines, text: JsonText) -> Iterator[FileRow]:
 
 def _row(number: int, value: Any) -> FileRow:
     if type(value) is dict:
-        return FileRow(number, value)
-    return FileRow(number, {}, f"it is {kind_of(value)}, and not an object. Correct it.")
+        return number, value, None
+    return number, {}, f"it is {kind_of(value)}, and not an object. Correct it."
 
 
 class _Array:
@@ -156,6 +156,6 @@ def _matched(
             raise FileError(f"at {unit} {number:,}, {error}") from None
         if text.has_long_number:
             values = text.with_floats(values, but_for=columns.with_decimals)
-        yield FileRow(number, columns.for_model(values), problem)
+        yield number, columns.for_model(values), problem
     if names_seen:
         columns.require({*keys_seen, *columns.for_model({})} if keys_seen else (), names_seen)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import IO, Final, NamedTuple
+from typing import IO, Final
 
 from wf_core.data.files import MAX_ROW_BYTES, FileError
 from wf_core.values import Json
@@ -14,12 +14,8 @@ _BYTE_ORDER_MARK: Final = "\ufeff"
 _CHARACTERS_AHEAD: Final = 256_000
 
 
-class FileRow(NamedTuple):
-    """One row. `number` is its line, or its place among the rows. `problem` fails it as an item."""
-
-    number: int
-    values: Json
-    problem: str | None = None
+# A row's line or its place among the rows, its values, and a problem that fails it as an item.
+FileRow = tuple[int, Json, str | None]
 
 
 class EmptyFileError(FileError):

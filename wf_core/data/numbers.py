@@ -22,14 +22,14 @@ _AS_ASCII: Final = str.maketrans("\u2212" + "".join(map(chr, range(0xFF10, 0xFF1
 _NEGATIVE: Final = re.compile(r"^\((\d.*)\)$|^(\d.*)-$")
 _DIGITS_OF_R: Final = 15
 _REMEDY: Final = 'Give wf.read its marks, such as decimal="," and thousands=".".'
-_PLAIN: Final = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
+USUAL_NUMBER: Final = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
 
 
 def read_number(text: str, options: ReadOptions, *, is_integer: bool) -> str:
     """The text as Python writes it. The message of its `RuleError` follows the word "which"."""
     is_given = options.decimal is not None or options.thousands is not None
     if (text.isdigit() and text.isascii()) or (
-        not is_integer and not is_given and _PLAIN.fullmatch(text)
+        not is_integer and not is_given and USUAL_NUMBER.fullmatch(text)
     ):
         return text
     plain = _NEGATIVE.sub(r"-\1\2", text.strip().translate(_AS_ASCII))
@@ -116,9 +116,11 @@ class DecimalMarks:
     def note(self, cells: Json, line: int) -> None:
         for key in self._keys:
             cell = cells.get(key)
-            if cell is None or cell.isdigit():
+            if cell is None:
                 continue
-            if "," in cell or not self._shown["."] or (not self._unclear and cell[-4:-3] == "."):
+            if "," in cell or (
+                "." in cell and (not self._shown["."] or (not self._unclear and cell[-4:-3] == "."))
+            ):
                 self._note_cell(cell, line)
 
     def _note_cell(self, cell: str, line: int) -> None:

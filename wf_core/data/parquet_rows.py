@@ -59,7 +59,7 @@ def _rows(file: IO[bytes], columns: Columns | None) -> Iterator[FileRow]:
             for key in as_text:
                 row[key] = str(row[key]) if isinstance(row[key], UUID) else row[key]
             number += 1
-            yield FileRow(number, row if columns is None else columns.for_model(row))
+            yield number, row if columns is None else columns.for_model(row), None
 
 
 def _range_indexes(schema: Any, count: int) -> dict[str, range]:

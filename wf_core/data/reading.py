@@ -123,7 +123,7 @@ def _rows_of(
         lines, usual = Lines(stream, options.encoding), "\t" if name == "tsv" else ","
         unit, rows = "line", csv_rows(lines, columns, options, usual, is_ours=file.is_ours)
     if columns is None and file.of_table:
-        rows = (FileRow(n, row | file.of_table | row, problem) for n, row, problem in rows)
+        rows = ((n, row | file.of_table | row, problem) for n, row, problem in rows)
     return unit, rows
 
 

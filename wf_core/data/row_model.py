@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import datetime
 import functools
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Final
 
 from wf_core.data.columns import Columns
-from wf_core.data.dates import read_date
-from wf_core.data.numbers import read_number
+from wf_core.data.dates import USUAL_DATE, read_date
+from wf_core.data.numbers import USUAL_NUMBER, read_number
 from wf_core.data.options import ReadOptions
 from wf_core.errors import RuleError
 from wf_core.values import Json
@@ -27,7 +28,10 @@ from wf_core.values.leniency import checks_first
 _MISSING: Final = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n"})
 _MAX_NESTING: Final = 8
 _MAX_SHOWN: Final = 60
+_DIGITS: Final = re.compile("[0-9]+")
+_NONE: Final = re.compile("(?!)")
 _CONTAINERS: Final = (list, dict, set, frozenset, tuple)
+_ADVICE: Final = "Correct it, or give wf.read a date_format=, decimal= or thousands=."
 
 # Gives a value as pydantic takes it, or None for a missing one. Raises `_UnclearError`.
 _Reader = Callable[[Any], Any]
@@ -45,6 +49,7 @@ class RowModel:
         self.columns = columns
         self.options = options
         self._readers = _readers_of(columns.fields, options, _MAX_NESTING)
+        self._checks = [(key, *_shortcut(columns.fields[key], options)) for key in self._readers]
         self._factories = {
             key: field.make_default
             for key, field in columns.fields.items()
@@ -54,10 +59,11 @@ class RowModel:
     def restore(self, row: Json) -> Any:
         """Raises `RuleError`, or whatever the model's own code raises."""
         changed: Json = {}
-        for key, reader in self._readers.items():
-            if (cell := row.get(key)) is not None:
+        for key, is_usual, types in self._checks:
+            cell = row.get(key)
+            if not is_usual(cell) if type(cell) is str else type(cell) in types:
                 try:
-                    value = reader(cell)
+                    value = self._readers[key](cell)
                 except _UnclearError as error:
                     value = error
                 if value != cell:
@@ -126,9 +132,6 @@ class RowModel:
         return False
 
 
-_ADVICE: Final = "Correct it, or give wf.read a date_format=, decimal= or thousands=."
-
-
 @functools.cache
 def _plain_hint(cls: type) -> Hint:
     return Hint(cls, "the model of wf.read")
@@ -146,6 +149,17 @@ def restore_row(
         except Exception as error:
             raise ValueError(f"{origin}: its model raised {type(error).__name__}.") from error
     raise ValueError(f"{origin}: {problem}{note}")
+
+
+def _shortcut(
+    field: Field, options: ReadOptions
+) -> tuple[Callable[[str], object], tuple[type, ...]]:
+    """Most cells need no reader. This tells such text, and gives the other types that need one."""
+    classes = set(outer_classes(field.hint)) - {type(None)}
+    if all(map(_is_date, classes)):
+        return (USUAL_DATE if options.date_format is None else _NONE).fullmatch, (int, float)
+    takes_points = classes & {float, Decimal} and not (options.decimal or options.thousands)
+    return (USUAL_NUMBER if takes_points else _DIGITS).fullmatch, (dict, list)
 
 
 def _readers_of(fields: Mapping[str, Field], options: ReadOptions, room: int) -> dict[str, _Reader]:
