@@ -28,6 +28,7 @@ _FEW_ENTRIES: Final = 16
 # New calls wait while more than a few calls' entries have been unsaved for this long.
 MAX_LAG_SECONDS: Final = 0.1
 _UNSAVED_PER_CALL: Final = 6
+_UNSAVED_BYTES: Final = 32_000_000
 # However few the entries, no call starts once the writer has not caught up for this long.
 MAX_STALL_SECONDS: Final = 2.0
 # An idle run still writes its head, and so learns if it has been taken over.
@@ -81,6 +82,7 @@ class BackgroundWriter:
         self._finish: Callable[[Head], Attachments] | None = None
         self._closed: Future[None] = Future()
         self._taken = 0
+        self._bytes_an_entry = 1
         self._publishes_at = 0.0
         self._must_publish = self._has_unpublished = False
         self._moved_at = time.monotonic()
@@ -108,6 +110,7 @@ class BackgroundWriter:
             return self.flush()
         gathered = len(self._log)
         most = 0 if self._options.strict else _UNSAVED_PER_CALL * max(peak_calls, 16)
+        most = min(most, _UNSAVED_BYTES // self._bytes_an_entry + 1)
         is_recent = most and time.monotonic() < self._free_until
         if is_recent or gathered + self._taken <= most:
             return None
@@ -229,14 +232,15 @@ class BackgroundWriter:
         log = self._log
         self._taken = left = len(log)
         while left:
-            entries = _take_some(log, min(left, _ENTRIES_PER_SEGMENT))
+            entries, size = _take_some(log, min(left, _ENTRIES_PER_SEGMENT))
+            self._bytes_an_entry = size // len(entries) + 1
             left -= len(entries)
             self._router.store(entries)
             self._moved_at = time.monotonic()
 
 
-def _take_some(log: deque[Entry], count: int) -> list[Entry]:
-    """So many entries, or fewer if their values are large. Storing them makes several copies."""
+def _take_some(log: deque[Entry], count: int) -> tuple[list[Entry], int]:
+    """So many entries, or fewer if they are large, and their size. Storing makes several copies."""
     taken, size = [], 0
     for _ in range(count):
         taken.append(entry := log.popleft())
@@ -246,4 +250,4 @@ def _take_some(log: deque[Entry], count: int) -> list[Entry]:
             size += len(entry.output)
         if size >= _BYTES_PER_SEGMENT:
             break
-    return taken
+    return taken, size
