@@ -13,7 +13,7 @@ from wf_core.compiler.compiler import compile_plan
 from wf_core.compiler.handler_checks import is_near_miss
 from wf_core.compiler.plan import Plan, escape
 from wf_core.compiler.redaction import hidden_by_schema, without
-from wf_core.data.files import FileError, open_url, url_opener, without_password
+from wf_core.data.files import FAILURES, FileError, open_url, url_opener, without_password
 from wf_core.data.spreadsheet import as_cell
 from wf_core.database.commands import cache_command, keep_results, remove_expired
 from wf_core.database.settings import DatabaseSettings
@@ -31,8 +31,9 @@ from wf_core.errors.reading import requested_wait
 from wf_core.handlers.discovery import handlers_in
 from wf_core.handlers.marks import Reducers, Registry
 from wf_core.journal.edits import CacheEdit
+from wf_core.journal.keys import name_of_frame
 from wf_core.journal.progress import FailedItem, HandlerSpending, Progress
-from wf_core.journal.records import RETRY_FAILED, ROOT, Answered, Forgot, Restarted
+from wf_core.journal.records import RETRY_FAILED, ROOT, Answered, Forgot, Restarted, retry_of
 from wf_core.journal.trace import LIST_CHANGED, Row, moment
 from wf_core.machine.effects import Call
 from wf_core.machine.limits import require_amount, require_count
@@ -82,6 +83,7 @@ from wf_core.values.paths import Parts, format_path
 
 __all__ = [
     "ENTRY_FIELDS",
+    "FAILURES",
     "HEAD_SLOTS",
     "LIST_CHANGED",
     "MISSING",
@@ -175,6 +177,7 @@ __all__ = [
     "keep_results",
     "look_up",
     "moment",
+    "name_of_frame",
     "obstacle_to_sharding",
     "open_url",
     "over_draft",
@@ -186,6 +189,7 @@ __all__ = [
     "requested_wait",
     "require_amount",
     "require_count",
+    "retry_of",
     "run_on_own_loop",
     "says_the_same",
     "schemas",

@@ -132,7 +132,7 @@ def test_a_run_survives_ctrl_c_and_can_be_inspected(wf, tmp_path):
     (store,) = (tmp_path / ".wf-runs/slow").iterdir()
     shown = wf("inspect", store, "--trace").stdout
     assert "150 of 150 done, of which 1 failed" in shown
-    assert "root:each:3  work  ValueError: no \\x1b[2J three" in shown
+    assert "each › 3  work  ValueError: no \\x1b[2J three" in shown
     assert len(json.loads(wf("inspect", store, "--json", "--search", "three").stdout)["trace"]) == 2
 
 

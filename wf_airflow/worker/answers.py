@@ -25,6 +25,7 @@ from wf_core.platform import (
     Privacy,
     RuleError,
     check_answer,
+    name_of_frame,
     record_of,
 )
 
@@ -154,7 +155,11 @@ def _fitting(question: InterruptRequest, answer: Answer, source: str) -> Answere
         check_answer(question, record := record_of(question.id, answer))
     except RuleError as error:
         log.error(
-            '%s to "%s" in %s is refused: %s', source, question.kind, question.frame_id, error
+            '%s to "%s" in %s is refused: %s',
+            source,
+            question.kind,
+            name_of_frame(question.frame_id),
+            error,
         )
         return None
     return record

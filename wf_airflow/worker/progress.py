@@ -16,7 +16,7 @@ from wf_airflow.state.address import Address
 from wf_airflow.state.location import Location
 from wf_airflow.state.record import TaskRecord, TaskSettings
 from wf_airflow.state.supervisor import is_state_offloaded
-from wf_core.platform import Head, Json, Monitor, Privacy, Progress, amount
+from wf_core.platform import Head, Json, Monitor, Privacy, Progress, amount, name_of_frame
 
 log = logging.getLogger(__name__)
 
@@ -159,7 +159,12 @@ class ProgressReporter:
         for failure in failures[: _FAILURES_LOGGED - self._failures_logged]:
             self._failures_logged += 1
             cause = self._privacy.mask(f"{failure.error_type}: {failure.message}")
-            log.warning('%s failed at step "%s". %s', failure.frame_id, failure.node_id, cause)
+            log.warning(
+                '%s failed at step "%s". %s',
+                name_of_frame(failure.frame_id),
+                failure.node_id,
+                cause,
+            )
         self._failures_seen += len(failures)
         self._log_tracebacks()
         for loop in self._head.loops_at_max_outstanding:

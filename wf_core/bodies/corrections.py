@@ -24,7 +24,7 @@ from wf_core.bodies.stored_items import PartData, PartRef, RowCodec, StoredItem,
 from wf_core.data.files import MAX_ROW_BYTES
 from wf_core.errors.reading import type_and_text
 from wf_core.journal.keys import digest_of
-from wf_core.journal.records import LoopFact, NamedBlob
+from wf_core.journal.records import RETRY_MARK, LoopFact, NamedBlob
 from wf_core.values import encode
 from wf_core.values.paths import Parts
 
@@ -45,7 +45,10 @@ async def with_corrected_rows(
     """The items as a loop should use them. `is_clean` says that all of a part's have succeeded."""
     host = source.body.host
     context, name = host.context, f"{loop_key} corrections"
-    retries = context.journal.retries_of(loop_key)
+    of_items = (
+        RETRY_MARK in key for key in context.journal.salts if key.startswith(f"{loop_key}:")
+    )
+    retries = context.journal.retries_of(loop_key) + sum(of_items)
     done, _, why_kept = context.journal.facts.get(name, "0").partition(" ")
     if retries > int(done) and not host.bridge.is_stopped:
         correction = _Correction(items, ItemKeys(items, key), source.rows_in_files)

@@ -23,7 +23,6 @@ from wf_core.bodies.parts import (
     Part,
     Turn,
     fact_of_order,
-    label_without_key,
 )
 from wf_core.bodies.stored_items import PART_BYTES, PART_ITEMS, StoredFailure, StoredItem
 from wf_core.bodies.variables import WatchedVariables
@@ -455,9 +454,7 @@ class PartFeed:
         stats = self.host.context.stats
         self._total = self._total.plus(counts)
         stats.failures_in_parts += counts.failures
-        if self._loop.is_outermost:
-            stats.end_items(self.owner.step.id, counts.succeeded + counts.failed)
-            stats.items_failed += counts.failed
+        stats.end_items(self.owner.step, *counts[:2], is_outermost=self._loop.is_outermost)
 
 
 def digest_of_results(parts: list[Part]) -> str:
@@ -484,7 +481,7 @@ class _Item:
         self.stored = stored = loaded.stored
         self.index, self.size = stored.index, loaded.size
         self.frame_id = loaded.frame_id
-        self.label = label_without_key(stored) if loaded.label is None else loaded.label
+        self.label: int | str = loaded.frame_id.rpartition(":")[2]
         self._feed = feed
         self._loaded = loaded
         self._keys: Collection[str] = ()

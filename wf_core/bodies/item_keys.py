@@ -62,6 +62,16 @@ class ItemKeys:
         hidden = self._codec.hidden_of(item)
         return label_of(key, secret=bool(hidden and below(hidden, self.path)))
 
+    def label_without_key(self, item: StoredItem) -> str:
+        """No key gives this label, as a plus sign is escaped there.
+
+        A row with a wrong number of cells is listed by what stands in its key's column. That may
+        have slipped there, so it need not be unique, and it could be a hidden value.
+        """
+        is_shown = self.path is not None and item.problem and not self._codec.marked
+        key = look_up(item.as_json(), self.path or ()) if is_shown else None
+        return f"{label_of(key, secret=False) if isinstance(key, str) else ''}+{item.index}"
+
     def require_unique(self) -> None:
         """Raises `RuleError` if two items have the same key, or if none has one."""
         buckets = [array("q") for _ in range(_BUCKETS)]

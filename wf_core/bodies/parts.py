@@ -294,7 +294,9 @@ class Part:
         loop, items, whole = self._loop, [], ChunkReader(self._loop.items.archive).whole
         for stored in loop.items.read(self.number).items:
             label = loop.keys.label_of(stored if loop.keys.path is None else whole(stored))
-            frame_id = f"{loop.key}:{label_without_key(stored) if label is None else label}"
+            frame_id = (
+                f"{loop.key}:{loop.keys.label_without_key(stored) if label is None else label}"
+            )
             items.append(LoadedItem(stored, label, frame_id, [], {}))
         return items
 
@@ -371,11 +373,6 @@ class Part:
         # A new dict, as one that was emptied keeps its size.
         self.unsaved = {i: ended for i, ended in self.unsaved.items() if i not in indices}
         self.open = dict(self.open.items())
-
-
-def label_without_key(item: StoredItem) -> str:
-    """No key gives this label, as a plus sign is escaped there."""
-    return f"+{item.index}"
 
 
 def _indices_in(data: PartData) -> set[int]:

@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 
 from wf_core.cli.terminal import describe, printable
 from wf_core.errors import StoreError
+from wf_core.journal.keys import name_of_frame
 from wf_core.journal.progress import RunStatus
 from wf_core.storage.browsing import Filter, Page, Trace, entry_of, failures_in
 from wf_core.storage.question_pages import OpenQuestions
@@ -106,13 +107,11 @@ def print_text(where: str, search: str, *, with_trace: bool) -> None:
             else "\nThe first failures (--json gives all):"
         )
         lines += (
-            f"  {f.frame_id}  {f.node_id}  {f.error_type}: {f.message}" for f in failures.entries
+            f"  {name_of_frame(f.frame_id)}  {f.node_id}  {f.error_type}: {f.message}"
+            for f in failures.entries
         )
     print(printable("\n".join(lines + ["\nTrace:"] * with_trace)))
     for _, row in Trace([run]).rows(wanted) if with_trace else ():
         values = (bytes(raw).decode()[:100] for raw in (row.resolved_input, row.output))
-        print(
-            printable(
-                f"  {row.frame_id}  {row.node_id}  {row.error or row.outcome}  {' → '.join(values)}"
-            )
-        )
+        step = f"{name_of_frame(row.frame_id)}  {row.node_id}  {row.error or row.outcome}"
+        print(printable(f"  {step}  {' → '.join(values)}"))

@@ -10,6 +10,7 @@ from typing import Any
 from rich.console import Console
 
 from wf_core.errors import RuleError
+from wf_core.journal.keys import name_of_frame
 from wf_core.journal.records import Answered
 from wf_core.questions.answers import check_answer, record_of
 from wf_core.questions.forms import Field, fields_of
@@ -41,7 +42,7 @@ def describe(question: InterruptRequest) -> str:
 
 def ask(question: InterruptRequest, answered_by: str) -> Answered:
     """Asks until the answer fits. Raises `EOFError` at Ctrl-D."""
-    say(f"\n{question.kind}, in {question.frame_id}")
+    say(f"\n{question.kind}, in {name_of_frame(question.frame_id)}")
     say(json.dumps(question.payload, indent=2, ensure_ascii=False))
     if question.refusal:
         say(f"The last answer could not be used: {question.refusal}")

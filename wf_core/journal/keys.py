@@ -6,10 +6,12 @@ step's. A digest is a hash of what was asked for at that key.
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Container
 from hashlib import blake2b
 from typing import Any, Final
+from urllib.parse import unquote
 
 from wf_core.compiler.plan import ForeachStep, Plan, escape
 from wf_core.compiler.redaction import below
@@ -19,6 +21,7 @@ from wf_core.values import MISSING, encode_sorted, look_up, shorten
 from wf_core.values.paths import Parts, format_path
 
 _MAX_LABEL: Final = 80
+_WITH_DIGEST: Final = re.compile(r"(.*)~([0-9a-f]{24})")
 
 
 def labels_by_key(
@@ -58,6 +61,21 @@ def label_of(key: Any, *, secret: bool) -> str:
     if secret or len(text) > _MAX_LABEL:
         return f"{'' if secret else escape(text[:_MAX_LABEL])}~{digest_of(text.encode())}"
     return escape(text)
+
+
+def name_of_frame(frame_id: str) -> str:
+    """A frame as people know it, such as `orders › A-17`: each loop's name, and the item's key."""
+    return " › ".join(map(key_in, frame_id.split(":")[1:])) or "the workflow"
+
+
+def key_in(label: str) -> str:
+    """The key that a label was made from, as far as the label has it."""
+    text, _, index = label.partition("+")
+    if index and not text:
+        return f"item {index}, with no key"
+    if match := _WITH_DIGEST.fullmatch(text):
+        return f"{unquote(match[1])}…" if match[1] else f"hidden key {match[2][:6]}"
+    return unquote(text)
 
 
 def digest_of(data: bytes) -> str:

@@ -13,6 +13,7 @@ from typing import Protocol
 
 from wf_core.journal.progress import FailedItem
 from wf_core.journal.records import (
+    RETRY_MARK,
     BodyFailed,
     Cacheable,
     Claimed,
@@ -111,7 +112,10 @@ def records_by_item(records: Iterable[Record]) -> dict[str, list[Record]]:
                 of_item.append(Forgot([frame]))
             for frame, salt in record.restarts.items() - restarts.items():
                 if (item := item_in(loop_key, frame)) in by_item:
-                    by_item[item].append(Restarted([frame], salt))
+                    retried, is_retry, _ = frame.partition(RETRY_MARK)
+                    by_item[item].append(
+                        Forgot([retried]) if is_retry else Restarted([frame], salt)
+                    )
             retries, restarts = max(retries, record.retries), restarts | record.restarts
         elif not isinstance(record, Cacheable) and (key := key_of(record)):
             by_item[item_in(loop_key, key)].append(record)

@@ -84,12 +84,14 @@ class FailedItem(Struct, gc=False):
 
 
 class StepCount(Struct, array_like=True):
-    """How often one step has finished, and how often it has failed."""
+    """How often one step has finished, and how often it has failed. A loop counts its items too."""
 
     subgraph: str | None
     node_id: str
     visits: int
     errors: int
+    items_ok: int = 0
+    items_failed: int = 0
 
 
 class Traceback(Struct, frozen=True):

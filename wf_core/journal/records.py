@@ -341,3 +341,16 @@ Record = (
 
 # Has every failed call of a run made again.
 RETRY_FAILED: Final = Forgot([ROOT])
+
+
+# No step has a name that starts so.
+RETRY_MARK: Final = ":#retry "
+
+
+def retry_of(frames: list[str], action: str) -> list[Forgot | Restarted]:
+    """The records that have only these failed items tried again.
+
+    A part of a source learns only of the restarts of its items. So each item also gets the restart
+    of a key under it that holds nothing, by which its part knows of the retry.
+    """
+    return [Forgot(frames), Restarted([f"{frame}{RETRY_MARK}{action}" for frame in frames], action)]

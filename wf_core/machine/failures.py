@@ -12,6 +12,7 @@ from msgspec import Raw
 from wf_core.compiler.redaction import masked
 from wf_core.errors import DatabaseError, RuleError
 from wf_core.errors.reading import type_and_text
+from wf_core.journal.keys import key_in
 from wf_core.journal.progress import FailedItem
 from wf_core.machine.frames import Frame
 from wf_core.values import encode, shorten
@@ -57,9 +58,13 @@ def traceback_of(cause: BaseException | None, hidden: Sequence[str]) -> str | No
 
 def describe_step(frame: Frame, node_id: str) -> str:
     """Name a step and the items around it, for a message."""
-    items = [around.item for around in frame.ancestry() if around.kind == "item" and around.item]
-    where = "".join(f', item {item.index} of "{item.loop_id}"' for item in reversed(items))
-    return f'step "{node_id}"{where}{f" (frame {frame.id})" if frame.parent else ""}'
+    where = [f'step "{node_id}"']
+    for around in reversed(frame.ancestry()):
+        if around.kind == "item" and around.item is not None:
+            label = around.id.rpartition(":")[2].removeprefix("+")
+            name = label if label.isdecimal() else f'"{key_in(label)}"'
+            where.append(f'item {name} of "{around.item.loop_id}"')
+    return ", ".join(where)
 
 
 @dataclass(eq=False)

@@ -159,9 +159,7 @@ class FedLoop(Loop):
         if self.is_outermost:
             self._context.journal.spending.end_item(child.id)
         if isinstance(child.result, Failure) and not self._handles_failures:
-            if self.is_outermost:
-                self._context.stats.end_items(self._step.id, 1)
-                self._context.stats.items_failed += 1
+            self._context.stats.end_items(self._step, 0, 1, is_outermost=self.is_outermost)
             self._fail(child.position, child.result)
         else:
             if isinstance(child.result, Failure):

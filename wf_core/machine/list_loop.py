@@ -91,8 +91,11 @@ class ListLoop(Loop):
             self._scheduler.leave_window(child.entry)
         if child.is_abandoned:
             return
+        failed = isinstance(child.result, Failure)
+        self._context.stats.end_items(
+            self._step, not failed, failed, is_outermost=self.is_outermost
+        )
         if self.is_outermost:
-            self._context.stats.end_items(self._step.id, 1)
             self._context.journal.spending.end_item(child.id)
         if isinstance(child.result, Failure):
             self._take_failure(child, child.result)
@@ -111,7 +114,6 @@ class ListLoop(Loop):
             self._admit_serially()
 
     def _take_failure(self, child: Frame, failure: Failure) -> None:
-        self._context.stats.items_failed += self.is_outermost
         if not self._handles_failures:
             self._fail(child.position, failure)
             return

@@ -135,10 +135,12 @@ class Monitor:
 
     def step_counts(self) -> list[StepCount]:
         visits, errors = self._stats.visits.copy(), self._stats.errors.copy()
-        return [
-            StepCount(step.subgraph, step.id, visits.get(step, 0), errors.get(step, 0))
+        outcomes = self._stats.outcomes.copy()
+        counts = (
+            ((step.subgraph, step.id), visits.get(step, 0), errors.get(step, 0))
             for step in {**visits, **errors}
-        ]
+        )
+        return [StepCount(*name, *each, *outcomes.get(name, ())) for name, *each in counts]
 
     def open_items(self, limit: int) -> dict[str, str]:
         """The status of each item that has not ended, by its frame's id."""

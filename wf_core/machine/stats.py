@@ -30,6 +30,8 @@ class Stats:
     calls_reused: int = 0
     visits: defaultdict[Step, int] = field(default_factory=lambda: defaultdict(int))
     errors: defaultdict[Step, int] = field(default_factory=lambda: defaultdict(int))
+    # For each loop, by its subgraph and id: how many items have succeeded, and how many failed.
+    outcomes: dict[tuple[str | None, str], tuple[int, int]] = field(default_factory=dict)
     # The graph that bodies have made so far: from a step, by an outcome, to a step.
     edges: dict[tuple[Step, str, Step], None] = field(default_factory=dict)
     failures: list[FailedItem] = field(default_factory=list)
@@ -52,9 +54,13 @@ class Stats:
         self.items += count
         self.loops[loop].items += count
 
-    def end_items(self, loop: str, count: int) -> None:
-        self.items_done += count
-        self.loops[loop].done += count
+    def end_items(self, loop: Step, succeeded: int, failed: int, *, is_outermost: bool) -> None:
+        before = self.outcomes.get(name := (loop.subgraph, loop.id), (0, 0))
+        self.outcomes[name] = before[0] + succeeded, before[1] + failed
+        if is_outermost:
+            self.items_done += succeeded + failed
+            self.items_failed += failed
+            self.loops[loop.id].done += succeeded + failed
 
     def add_example(self, failure: Failure) -> None:
         cause = failure.cause

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import Any, Final, Generic, TypeVar
+from urllib.parse import unquote
 
 from msgspec import Raw
 
@@ -120,11 +121,13 @@ class Trace:
         }
         self._rows_before_last = sum(s.rows for run, s in self._segments if run is not runs[-1])
 
-    def rows(self, wanted: Filter, cursor: int = 0) -> Iterator[tuple[int, Row]]:
-        """The rows of steps."""
+    def rows(
+        self, wanted: Filter, cursor: int = 0, *, with_results: bool = False
+    ) -> Iterator[tuple[int, Row]]:
+        """The rows of steps, and maybe those of what items have returned."""
         for number, line in self._lines(wanted, cursor):
             row = parse(line, Row, "The trace")
-            if row.step_type != RESULT and wanted.takes(row):
+            if (with_results or row.step_type != RESULT) and wanted.takes(row):
                 yield number, row
 
     def row_at(self, number: int) -> Row | None:
@@ -139,11 +142,21 @@ class Trace:
                 yield row
 
     def items(
-        self, wanted: Filter, summary: Summary, failed: set[str], cursor: int = 0
+        self,
+        wanted: Filter,
+        summary: Summary,
+        failed: set[str],
+        cursor: int = 0,
+        running: str = "running",
     ) -> Iterator[tuple[int, Json]]:
-        """Each item that was admitted, with its status. `wanted.node_id` names its loop."""
+        """Each item that was admitted, with its status. `wanted.node_id` names its loop.
+
+        `running` is the status of those that were running when the run was last stored.
+        """
+        by_result = self._results_with(wanted.text, summary, cursor) if wanted.text else {}
+        text = "" if by_result else wanted.text
         for number, line in self._lines(
-            Filter(wanted.node_id, text=wanted.text, key=wanted.key, step_type="foreach"), cursor
+            Filter(wanted.node_id, text=text, key=wanted.key, step_type="foreach"), cursor
         ):
             if not _ADMISSION.search(line):
                 continue
@@ -157,10 +170,11 @@ class Trace:
                 continue
             is_newer = own_number >= summary.rows
             state = summary.open_items.get(row.key, "running" if is_newer else "completed")
-            status = "failed" if row.key in failed else state
+            status = "failed" if row.key in failed else running if state == "running" else state
             given = decode(row.resolved_input)
-            if wanted.status in ("", status) and has_text(
-                [row.key, given.get("item")], wanted.text
+            has_result = status == "completed" and by_result.get(row.key, 0) > number
+            if wanted.status in ("", status) and (
+                has_result or has_text([row.key, given.get("item")], wanted.text)
             ):
                 yield (
                     number,
@@ -172,6 +186,21 @@ class Trace:
                         "item": given.get("item"),
                     },
                 )
+
+    def _results_with(self, text: str, summary: Summary, cursor: int) -> dict[str, int]:
+        """The items whose result has this text, each with the number of that result's row."""
+        found = {}
+        # A result that has taken the place of an earlier one may not have the text.
+        wanted = Filter(step_type=RESULT) if summary.results_revised_until else Filter(text=text)
+        for number, line in self._lines(wanted, cursor):
+            row = parse(line, Row, "The trace")
+            if row.step_type == RESULT or row.next_node_id == _loop_of(row.frame_id):
+                found[row.frame_id] = number if has_text(_result_in(row), text) else 0
+        return {frame: number for frame, number in found.items() if number}
+
+    def admissions(self, frame_id: str) -> list[int]:
+        """The number of the row at which an item began, and of each at which it began anew."""
+        return [number for number, row in self.rows(Filter(key=frame_id)) if row.outcome == "loop"]
 
     def results(
         self, loops: Mapping[str, str], summary: Summary, cursor: int
@@ -237,6 +266,11 @@ def _expanded(run: StoredRun, lines: Iterator[tuple[int, bytes]]) -> Iterator[tu
         count *= 4
 
 
+def _loop_of(frame_id: str) -> str:
+    """The name of the loop that a frame is an item of."""
+    return unquote("".join(frame_id.split(":")[-2:-1]).partition("#")[0])
+
+
 def _result_in(row: Row) -> Any:
     output = decode(row.output)
     if row.step_type == RESULT:
@@ -257,7 +291,7 @@ def failures_in(
             is_wanted = wanted.cause in ("", listed.cause) and wanted.takes_frame(failure.frame_id)
             if (
                 is_wanted
-                and wanted.node_id in ("", failure.node_id)
+                and wanted.node_id in ("", failure.node_id, _loop_of(failure.frame_id))
                 and _says(failure, wanted.text)
             ):
                 yield number, failure

@@ -241,7 +241,11 @@ class Display:
         for cause in summary.causes.values():
             listed[None, cause.node_id] += cause.count
         errors = listed | Counter({(s.subgraph, s.node_id): s.errors for s in summary.steps})
-        return [StepCount(*step, visits[step], errors[step]) for step in visits + errors]
+        items = {(s.subgraph, s.node_id): (s.items_ok, s.items_failed) for s in summary.steps}
+        return [
+            StepCount(*step, visits[step], errors[step], *items.get(step, ()))
+            for step in visits + errors
+        ]
 
 
 def _visits(steps: Iterable[StepCount]) -> Counter[_StepName]:

@@ -24,6 +24,7 @@ from tests.support.bodies import Service, execute, value_of
 from tests.support.files import items_of, parquet, read, save
 from wf_core.bodies import sources
 from wf_core.data import json_rows, lines, reading
+from wf_core.journal.keys import name_of_frame
 
 zstd = importlib.import_module(reading._COMPRESSIONS["zst"])
 
@@ -454,3 +455,15 @@ def test_a_bad_last_file_or_a_repeated_key_stops_the_run_unpaid_and_is_read_agai
 def test_a_wrong_argument_is_named(arguments, options, words):
     save("a.csv", CSV)
     assert words in read(*arguments, **options)[0].error
+
+
+def test_a_row_with_a_wrong_number_of_cells_is_listed_by_its_key(stored):
+    async def work(row):
+        return row
+
+    async def job():
+        done = await wf.foreach(wf.read("a.csv"), work, key="id", on_error="collect")
+        return [name_of_frame(failure["frame_id"]) for failure in done.failures]
+
+    save("a.csv", "id,name\nA-1,a\nA-2,b,c\nA-1\n,d\n")
+    assert value_of(stored.run(job)) == ["work › A-2", "work › A-1", "work › item 3, with no key"]
