@@ -18,7 +18,7 @@ test: $(VENV)/.test
 	$(MAKE) test-live
 
 test-fast: $(VENV)/.test
-	WF_PROPERTY_SCALE=0.25 $(BIN)/python -m pytest $(IN_PARALLEL) -m 'not postgres' $(or $(ARGS),$(FAST))
+	WF_PROPERTY_SCALE=0.25 $(BIN)/python -m pytest $(IN_PARALLEL) -m 'not postgres and not browser' $(or $(ARGS),$(FAST))
 
 test-live: $(VENV)/.test $(if $(shell command -v npm),node_modules/.installed)
 	$(BIN)/python -m pytest $(or $(ARGS),$(INSTALLED) tests/provider/cluster tests/provider/local)

@@ -44,6 +44,5 @@ class WorkflowPlugin(AirflowPlugin):
             "url_route": "questions",
             "href": f"{_PAGES}/inbox",
             "icon": f"{_PAGES}/static/inbox.svg",
-            "icon_dark_mode": f"{_PAGES}/static/inbox-dark.svg",
         },
     ]

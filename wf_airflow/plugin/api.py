@@ -17,6 +17,7 @@ from wf_airflow.plugin.listing import (
     Paging,
     item_filter,
     item_page,
+    outputs_of,
     trace_filter,
     trace_page,
 )
@@ -65,6 +66,10 @@ class ItemsToEstimate(BaseModel):
     items: list[str] = Field([], max_length=1000, description="With none, it is a start over.")
 
 
+class ItemsToRetry(BaseModel):
+    items: list[str] = Field([], max_length=1000, description="With none, it is all that failed.")
+
+
 def _takes(model: type[BaseModel]) -> Json:
     """Describe a route's body. FastAPI does not read it, as that has no limit on its size."""
     schema = {"$id": f"urn:wf:{model.__name__}", **model.model_json_schema()}
@@ -98,6 +103,7 @@ def get_head(task: Task) -> Response:
             "earlier_cost": run.earlier_cost(),
             "spending": run.summary().spending,
             "forecast": run.head.forecast,
+            "outputs": outputs_of(run),
             "pool": settings.pool,
             "pool_slots": settings.pool_slots,
             "budget": settings.budget,
@@ -122,7 +128,7 @@ def get_items(task: Task, wanted: ItemQuery, paging: PagingQuery) -> Response:
 @router.get("/export", dependencies=needs(access.READ_RUN))
 def export_trace(task: Task, wanted: TraceQuery, format: Format = "jsonl") -> Response:
     def entries_of(run: TaskRun) -> Iterator[Json]:
-        return (entry_of(row) for _, row in run.trace().rows(wanted))
+        return (entry_of(row) for _, row in run.trace().rows(wanted, with_results=True))
 
     return _download(task, entries_of, "trace", format, ENTRY_FIELDS)
 
@@ -187,10 +193,14 @@ def post_answers(task: Task, body: Body, user: User) -> Response:
     )
 
 
-@router.post("/retry-failed", dependencies=needs(access.EDIT_RUN))
-def post_retry_failed(task: Task, _body: Body, user: User) -> Response:
+@router.post(
+    "/retry-failed", dependencies=needs(access.EDIT_RUN), openapi_extra=_takes(ItemsToRetry)
+)
+def post_retry_failed(task: Task, body: Body, user: User) -> Response:
+    items = access.parse_body(body, ItemsToRetry).items if body else []
     with transaction() as session:
-        return json_response({"detail": actions.retry_failed(session, task, user.get_name())})
+        detail = actions.retry_failed(session, task, user.get_name(), items)
+        return json_response({"detail": detail})
 
 
 @router.post(

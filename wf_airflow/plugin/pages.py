@@ -4,7 +4,8 @@ import sys
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated, Literal, get_args
+from itertools import takewhile
+from typing import Annotated, Final, Literal, get_args
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from sqlalchemy.orm import Session
@@ -18,7 +19,9 @@ from wf_airflow.plugin.listing import (
     Paging,
     TraceStatus,
     item_page,
+    outputs_of,
     page_filter,
+    shown_entry,
     trace_page,
 )
 from wf_airflow.plugin.question_lists import QuestionFilter, list_page
@@ -35,15 +38,21 @@ from wf_core.platform import (
     ROOT,
     Filter,
     Json,
+    Page,
     StoreError,
     Summary,
     decode,
-    entry_of,
+    failures_in,
 )
 
 router = APIRouter()
 
 View = Literal["", "failures", "questions", "items", "trace", "item"]
+_StepName = tuple[str | None, str]
+
+_FAILED: Final = ("failed", "up_for_retry")
+_NO_RUN: Final = "This task runs no workflow, or it has not started yet."
+_FAILED_EARLY: Final = "This task has failed before it saved any run."
 
 
 @router.get(access.TASK_PATH, dependencies=needs(access.READ_RUN))
@@ -62,11 +71,14 @@ def task_page(
         ti = task_instance(session, task)
         run, refusal = find_run(session, task), _refusal_of(session, ti)
         if run is None:
-            message = "This task runs no workflow, or it has not started yet."
-            polls = ti.state not in ENDED_STATES
-            return render(
-                request, "message.html", {"message": message, "error": refusal, "polls": polls}
-            )
+            has_failed = ti.state in _FAILED
+            said = {
+                "message": _FAILED_EARLY if has_failed else _NO_RUN,
+                "error": refusal,
+                "log": task.ui_path if has_failed else None,
+                "poll_seconds": _poll_seconds(may_change=ti.state not in ENDED_STATES),
+            }
+            return render(request, "message.html", said)
         may_read = access.may(user, access.READ_QUESTIONS, task.dag_id)
         asking = RunQuestions(run) if may_read and run.head.progress.questions else None
         values = _overview(run, asking, user) | {
@@ -107,9 +119,14 @@ def task_page(
             )
 
 
+def _poll_seconds(*, may_change: bool) -> int:
+    """A task that has ended changes too, when someone clears it."""
+    return 2 if may_change else 5
+
+
 def _refusal_of(session: Session, ti: compat.TaskInstance) -> str | None:
     """Why the latest try has refused its input, if it has."""
-    if ti.state not in ("failed", "up_for_retry"):
+    if ti.state not in _FAILED:
         return None
     refusal = read_refusal(state_of(session, Address.of(ti)))
     return refusal.message if refusal and refusal.try_number == ti.try_number else None
@@ -120,10 +137,7 @@ def _overview(run: TaskRun, asking: RunQuestions | None, user: compat.BaseUser) 
     earlier: list[Summary] = []
     with suppress(UnreadableError):
         earlier = [base.summary() for base in run.upstream_runs()]
-    visits, errors = Counter[tuple[str | None, str]](), Counter[tuple[str | None, str]]()
-    for step in summary.steps:
-        visits[step.subgraph, step.node_id] += step.visits
-        errors[step.subgraph, step.node_id] += step.errors
+    visits, errors = _counts_of(summary)
     open_at = Counter[str]()
     for group in asking.open.groups() if asking else ():
         open_at[group.node_id] += group.open.bit_count()
@@ -134,7 +148,9 @@ def _overview(run: TaskRun, asking: RunQuestions | None, user: compat.BaseUser) 
         "progress": run.head.progress,
         "settings": run.record.settings,
         "gauges": run.record.gauges,
-        "standing": standing_of(run),
+        "standing": (standing := standing_of(run)),
+        "poll_seconds": _poll_seconds(may_change=standing.may_change),
+        "outputs": outputs_of(standing.successor_run or run),
         "drafts": {"answered": sum(n for n, _ in drafts), "changed": sum(n for _, n in drafts)},
         "spending": sorted(summary.spending.items(), key=lambda pair: -pair[1].cost),
         "earlier_cost": run.earlier_cost(),
@@ -154,6 +170,7 @@ def _overview(run: TaskRun, asking: RunQuestions | None, user: compat.BaseUser) 
         "box": (graph.WIDTH, graph.HEIGHT),
         "visits": visits,
         "errors": errors,
+        "steps_with_failures": {cause.node_id for cause in summary.causes.values()},
         "asking": open_at,
         "open_count": open_at.total(),
         "chart": timeline.chart_of([*earlier, summary]),
@@ -161,6 +178,18 @@ def _overview(run: TaskRun, asking: RunQuestions | None, user: compat.BaseUser) 
         "may_edit": access.may(user, access.EDIT_RUN, dag_id),
         "user": user.get_name(),
     }
+
+
+def _counts_of(summary: Summary) -> tuple[Counter[_StepName], Counter[_StepName]]:
+    """How often each step has succeeded, and failed. A loop with an error counts its items."""
+    visits, errors = Counter[_StepName](), Counter[_StepName]()
+    for step in summary.steps:
+        visits[step.subgraph, step.node_id] += step.visits
+        errors[step.subgraph, step.node_id] += step.errors
+    for step in summary.steps:
+        if errors[name := (step.subgraph, step.node_id)] and step.items_failed:
+            visits[name], errors[name] = step.items_ok, step.items_failed
+    return visits, errors
 
 
 def _questions(
@@ -186,20 +215,33 @@ def _details(run: TaskRun, view: str, wanted: Filter, paging: Paging) -> Json:
     if view == "trace":
         return {"page": trace_page(run, wanted, paging), "statuses": get_args(TraceStatus)[1:]}
     if view == "item":
-        frame_id = wanted.frame or ROOT
-        return {
-            "page": trace_page(run, wanted, paging),
-            "barrier": _barrier(run, frame_id),
-            "item": _item(run, frame_id),
-        }
+        return _item_details(run, wanted, paging)
     return {}
+
+
+def _item_details(run: TaskRun, wanted: Filter, paging: Paging) -> Json:
+    """An item's latest steps. Those from before it last began anew are set apart."""
+    frame_id, trace = wanted.frame or ROOT, run.trace()
+    began = max(trace.admissions(frame_id), default=0)
+    before = takewhile(lambda found: found[0] < began, trace.rows(wanted))
+    listed = failures_in([*run.upstream_runs(), run.stored], Filter(frame=frame_id))
+    failure = next((each for _, each in listed if each.frame_id == frame_id), None)
+    failed_rows = trace.rows(replace(wanted, status="failed"), began) if failure else ()
+    return {
+        "page": trace_page(run, wanted, replace(paging, cursor=str(max(paging.start, began)))),
+        "earlier": Page.of(((at, shown_entry(at, row)) for at, row in before), paging.limit),
+        "failure": failure,
+        "failed_row": max((at for at, _ in failed_rows), default=None),
+        "barrier": _barrier(run, frame_id),
+        "item": _item(run, frame_id),
+    }
 
 
 def _barrier(run: TaskRun, frame_id: str) -> Json | None:
     """The last entry of the step that this frame's writes were buffered for."""
     key = frame_id.rpartition(":")[0]
     found = list(run.trace().rows(Filter(key=key))) if key else []
-    return entry_of(found[-1][1]) | {"row": found[-1][0]} if found else None
+    return shown_entry(*found[-1]) if found else None
 
 
 def _item(run: TaskRun, frame_id: str) -> Json | None:

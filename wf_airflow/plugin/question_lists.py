@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import islice
 from typing import Annotated, Final, Literal
+from zlib import crc32
 
 from fastapi import Query
 from sqlalchemy.orm import Session
@@ -82,31 +83,39 @@ def count_of(chosen: Chosen) -> int:
 class Alike:
     """Questions that have the same form, so that any number of them can be answered at once."""
 
+    key: str
     dag_id: str
     sample: InterruptRequest
     form: list[FormField]
     questions: list[OpenQuestion] = field(default_factory=list)
+
+    def has_any_for(self, answerer: Answerer) -> bool:
+        return any(answerer.may_answer(each.request.assignees) for each in self.questions)
 
 
 @dataclass(frozen=True)
 class QuestionList:
     groups: list[Alike]
     total: int
+    start: int
     shown: int
     next_cursor: int | None
 
 
 def list_page(chosen: Chosen, paging: Paging) -> QuestionList:
-    """Its cursor is the number of questions before it."""
+    """Its cursor is the number of questions before it. One past the end gives the last page."""
+    counts = [run.open.count(wanted) for run, wanted in chosen]
+    total, before = sum(counts), 0
+    last_page = max(total - 1, 0) // paging.limit * paging.limit
+    start = paging.start if paging.start < total else last_page
     found: list[OpenQuestion] = []
-    total = 0
-    for run, wanted in chosen:
-        count, room = run.open.count(wanted), paging.limit - len(found)
-        if room and total + count > paging.start:
-            found += islice(run.select(wanted, skip=max(paging.start - total, 0)), room)
-        total += count
-    end = paging.start + len(found)
-    return QuestionList(_grouped(found), total, len(found), end if end < total else None)
+    for (run, wanted), count in zip(chosen, counts, strict=True):
+        room = paging.limit - len(found)
+        if room and before + count > start:
+            found += islice(run.select(wanted, skip=max(start - before, 0)), room)
+        before += count
+    end = start + len(found)
+    return QuestionList(_grouped(found), total, start, len(found), end if end < total else None)
 
 
 def _grouped(questions: list[OpenQuestion]) -> list[Alike]:
@@ -118,6 +127,6 @@ def _grouped(questions: list[OpenQuestion]) -> list[Alike]:
             [dag_id, asked.kind, asked.outcomes, asked.resume_schema, asked.needs, drafted]
         )
         if key not in groups:
-            groups[key] = Alike(dag_id, asked, form_of(asked))
+            groups[key] = Alike(f"{crc32(key):x}", dag_id, asked, form_of(asked))
         groups[key].questions.append(question)
     return list(groups.values())

@@ -15,7 +15,16 @@ from fastapi.responses import HTMLResponse
 
 from wf_airflow.plugin.access import TASK_PATH
 from wf_airflow.state.address import Address
-from wf_core.platform import Json, amount, clock, describe_forecast, duration, encode, shorten
+from wf_core.platform import (
+    Json,
+    amount,
+    clock,
+    describe_forecast,
+    duration,
+    encode,
+    name_of_frame,
+    shorten,
+)
 
 MAX_TEXT: Final = 20_000
 
@@ -37,6 +46,7 @@ _TEMPLATES.filters |= {
     "amount": amount,
     "forecast": describe_forecast,
     "clock": clock,
+    "name": name_of_frame,
     "text": as_text,
     "count": "{:,}".format,
     "json": lambda value: encode(value).decode(),

@@ -1,5 +1,6 @@
 """The inbox and the review queue, with the routes that only their script uses."""
 
+import time
 from typing import Annotated, Final
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -11,12 +12,12 @@ from wf_airflow.plugin.forms import form_of
 from wf_airflow.plugin.listing import Paging
 from wf_airflow.plugin.question_lists import Chosen, QuestionFilter, count_of, list_page
 from wf_airflow.plugin.rendering import json_response, render, root_of, task_url
-from wf_airflow.server.answers import JustClosedError, Verdict, answer_each
+from wf_airflow.server.answers import Answerer, JustClosedError, Verdict, answer_each
 from wf_airflow.server.claims import Reviewer, hand_out
 from wf_airflow.server.database import transaction
 from wf_airflow.server.questions import OpenQuestion, questions_of
 from wf_airflow.server.runs import retry_read
-from wf_core.platform import GivenAnswers, Json, clock, fault_in_refusal
+from wf_core.platform import GivenAnswers, Json, clock, name_of_frame
 
 router = APIRouter()
 
@@ -37,6 +38,8 @@ class _Need(BaseModel):
     skipped: Ids = []
     # A question that it wants whoever has claimed it.
     first: str = ""
+    opens: str = ""
+    only_looks: bool = False
 
 
 @router.get("/inbox")
@@ -81,35 +84,45 @@ def next_questions(request: Request, user: User, wanted: Wanted, body: Body) -> 
     may_see, may_answer = (access.may_in(user, it) for it in (access.READ_QUESTIONS, access.ANSWER))
 
     def load() -> Json:
-        runs = wanted.runs(session, lambda dag_id: may_see(dag_id) and may_answer(dag_id))
-        chosen = wanted.choose(runs, answerer, answerable=True)
-        first = _find(chosen, need.first)
+        runs = wanted.runs(session, may_see)
+        permitted = [run for run in runs if may_answer(run.address.dag_id)]
+        chosen = wanted.choose(permitted, answerer, answerable=True)
+        first = _find(chosen, need.first, answerer)
         in_use = [*need.in_use, *(each.request.id for each in first)]
-        handout = hand_out(
-            chosen, Reviewer(need.reviewer, in_use, need.loaded, need.skipped), need.count
+        reviewer = Reviewer(
+            need.reviewer, in_use, need.loaded, need.skipped, need.opens, need.only_looks
         )
+        handout = hand_out(chosen, reviewer, need.count)
+        count, of_permitted = count_of(chosen), count_of(wanted.choose(permitted, answerer))
+        forbidden = [run for run in runs if run not in permitted]
         return {
             "questions": [_for_page(root_of(request), each) for each in (*first, *handout.new)],
+            "stillOpen": handout.open,
             "kept": handout.kept,
-            "open": count_of(chosen),
+            "hasOtherReviewers": handout.has_other_reviewers,
+            "open": count,
+            "forOthers": of_permitted - count,
+            "notPermitted": count_of(wanted.choose(forbidden, answerer)),
         }
 
     with transaction() as session:
         return json_response(retry_read(load))
 
 
-def _find(chosen: Chosen, question_id: str) -> list[OpenQuestion]:
+def _find(chosen: Chosen, question_id: str, answerer: Answerer) -> list[OpenQuestion]:
     ids = [question_id] if question_id else []
-    return [run.describe(found) for run, _ in chosen for found in run.open.find(ids).values()]
+    found = (
+        run.describe(q) for run, _ in chosen for q in run.open.find(run.still_open(ids)).values()
+    )
+    return [each for each in found if answerer.may_answer(each.request.assignees)]
 
 
 def _for_page(root: str, question: OpenQuestion) -> Json:
     asked, address = question.request, question.address
-    fault = fault_in_refusal(asked.refusal or "")
     return {
         "id": asked.id,
         "kind": asked.kind,
-        "item": asked.frame_id,
+        "item": name_of_frame(asked.frame_id),
         "task": f"{address.dag_id} · {address.task_id}",
         "shown": asked.payload,
         "draft": asked.draft,
@@ -117,9 +130,10 @@ def _for_page(root: str, question: OpenQuestion) -> Json:
         "form": form_of(asked),
         "outcomes": asked.outcomes,
         "deadline": question.deadline and clock(question.deadline),
-        "refusal": "Some fields need a correction." if fault else asked.refusal,
+        "msLeft": question.deadline and round((question.deadline - time.time()) * 1000),
+        "refusal": "Some fields need a correction." if question.faults else asked.refusal,
         "refused": question.stored.refused,
-        "faults": [fault] if fault else [],
+        "faults": question.faults,
         "note": question.note,
         "itemUrl": task_url(root, address, view="item", frame_id=asked.frame_id),
         "answerUrl": task_url(root, address, "answers", under=OWN),

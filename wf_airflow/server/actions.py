@@ -14,13 +14,27 @@ from wf_airflow.server.database import RefusedError, lock, state_of, task_state
 from wf_airflow.server.runs import TaskRun, UnreadableError, find_run, require_run, retry_read
 from wf_airflow.state.actions import PendingAction, read_actions, write_actions
 from wf_airflow.state.address import Address
+from wf_airflow.state.record import TaskRecord
 from wf_core import RunStatus, RunStore
-from wf_core.platform import HEAD_SLOTS, LIST_CHANGED, ROOT, Filter, StoreError, amount, escape
+from wf_core.platform import (
+    HEAD_SLOTS,
+    LIST_CHANGED,
+    ROOT,
+    Filter,
+    StoreError,
+    amount,
+    escape,
+    failures_in,
+)
 
 
-def retry_failed(session: Session, address: Address, user: str) -> str:
+def retry_failed(session: Session, address: Address, user: str, items: Sequence[str] = ()) -> str:
+    """With `items`, only those of them that have failed are tried again."""
     run = current_run(session, address)
-    count = run.head.progress.failures
+    frames = (
+        retry_read(lambda: _failed_among(current_run(session, address), items)) if items else []
+    )
+    count = len(frames) or run.head.progress.failures
     if not count:
         raise RefusedError(409, f"{run.address} has no failed items, so there is nothing to retry.")
     # A merge makes no call while one of its shards has failed.
@@ -29,8 +43,20 @@ def retry_failed(session: Session, address: Address, user: str) -> str:
     )
     failed = [base for base in upstream_runs if base and base.head.status == RunStatus.FAILED]
     chosen = [each.address for each in (run, *failed)]
-    _clear_with(session, chosen, PendingAction(uuid.uuid4().hex, "retry_failed"), user)
-    return f"The failed items of {run.address} will be tried again: {count:,} in all."
+    _clear_with(session, chosen, PendingAction(uuid.uuid4().hex, "retry_failed", frames), user)
+    which = "chosen" if items else "failed"
+    return f"The {which} items of {run.address} will be tried again: {count:,} in all."
+
+
+def _failed_among(run: TaskRun, items: Sequence[str]) -> list[str]:
+    listed = failures_in([*run.upstream_runs(), run.stored], Filter())
+    failed = {failure.frame_id for _, failure in listed}
+    frames = [frame for frame in dict.fromkeys(frames_of(run, items)) if frame in failed]
+    if not frames:
+        raise RefusedError(
+            409, "None of the chosen items has failed, so there is nothing to retry."
+        )
+    return frames
 
 
 def restart_items(session: Session, address: Address, items: Sequence[str], user: str) -> str:
@@ -49,13 +75,28 @@ def restart_items(session: Session, address: Address, items: Sequence[str], user
 def start_over(session: Session, address: Address, user: str, *, uses_cache: bool) -> str:
     """Have the run discarded, and a new one started.
 
-    It begins at the task that began the run. A damaged run can be started over too.
+    It begins at the task that began the run. A damaged run can be started over too. The new run
+    keeps what people have decided for this one, as its estimate is for the same work.
     """
+    runs_all, max_cost = decisions_of(session, address)
     address = first_task(session, address)
-    pending = PendingAction(uuid.uuid4().hex, "start_over", uses_cache=uses_cache)
+    pending = PendingAction(
+        uuid.uuid4().hex, "start_over", max_cost=max_cost, uses_cache=uses_cache, runs_all=runs_all
+    )
     _clear_with(session, [address], pending, user)
     calls = "the calls that the cache does not have" if uses_cache else "its calls again"
     return f"{address} will start over, and pay for {calls}."
+
+
+def decisions_of(session: Session, address: Address) -> tuple[bool, float | None]:
+    """Whether the run was told to go on after its sample, and the `max_cost` that it was given."""
+    decided = []
+    with suppress(StoreError):
+        own = require_run(session, address)
+        for run in filter(None, (own, own.successor())):
+            decided += [TaskRecord.of(head).shared for head in (run.head, *run.upstream_heads())]
+    caps = (each.raised_max_cost for each in decided if each.raised_max_cost)
+    return any(each.runs_all for each in decided), max(caps, default=None)
 
 
 def run_all(session: Session, address: Address, user: str) -> str:
@@ -142,8 +183,8 @@ def _frame_of(run: TaskRun, item: str) -> str:
         if any(trace.rows(moved)):
             raise RefusedError(
                 422,
-                f'The list has changed since the run began, so "{item}" could mean two items. Give '
-                "the frame id that the tab or the failure shows, such as root:each:7.",
+                f'The list has changed since the run began, so "{item}" could mean two items. Tick '
+                "it on the Workflow tab, or give its frame id, such as root:each:7.",
             )
     if len(found) != 1:
         cause = "is in several loops" if found else "has not been started"

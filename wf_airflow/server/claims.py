@@ -32,20 +32,28 @@ class _Claim(Struct, array_like=True):
 
 @dataclass(frozen=True)
 class Reviewer:
-    """One page. It has `in_use` and `loaded` questions, and wants none of the `skipped`."""
+    """One page. It has `in_use` and `loaded` questions, and wants none of the `skipped`.
+
+    `opens` is a loaded one that it will open, unless another reviewer has that in use. A page that
+    `only_looks` renews no claim, as its reviewer has done nothing.
+    """
 
     id: str
     in_use: Collection[str]
     loaded: Collection[str]
     skipped: Collection[str]
+    opens: str
+    only_looks: bool
 
 
 @dataclass
 class Handout:
-    """`kept` are those of the reviewer's questions that are still open, and still theirs."""
+    """Of the reviewer's questions, `open` are still open, and `kept` are also still theirs."""
 
     new: list[OpenQuestion] = field(default_factory=list)
+    open: set[str] = field(default_factory=set)
     kept: set[str] = field(default_factory=set)
+    has_other_reviewers: bool = False
 
 
 def hand_out(
@@ -70,14 +78,21 @@ def _claim(
     may_take_over: bool,
 ) -> None:
     session, now = asking.run.session, time.time()
-    held = asking.open.which_are_open({*reviewer.in_use, *reviewer.loaded})
-    state = state_of(session, asking.address)
+    own = {*reviewer.in_use, *reviewer.loaded}
+    still_open = asking.still_open({*own, *reviewer.skipped})
+    held, state = still_open & own, state_of(session, asking.address)
+    handout.open |= still_open
     if not held and not count and reviewer.id.encode() not in (state.read(CLAIMS) or b""):
         return
-    lock(session, asking.address)
+    if not reviewer.only_looks:
+        lock(session, asking.address)
     stored = parse(state.read(CLAIMS) or b"{}", dict[str, _Claim], "The task's claims")
     others = {q: c for q, c in stored.items() if c.until > now and c.reviewer != reviewer.id}
     kept = {each for each in held if each not in others or each in reviewer.in_use}
+    handout.kept |= kept
+    handout.has_other_reviewers |= bool(others)
+    if reviewer.only_looks:
+        return
     unwanted = {*held, *reviewer.skipped}
     if may_take_over:
         spare = [each for each, claim in others.items() if not claim.is_in_use]
@@ -86,13 +101,12 @@ def _claim(
     else:
         free = (q for q in asking.select(wanted) if q.request.id not in unwanted)
         new = list(islice((q for q in free if q.request.id not in others), count))
-    in_use = set(reviewer.in_use) or {each.request.id for each in [*handout.new, *new][:1]}
-    own = [*kept, *(each.request.id for each in new)]
-    claims = others | {q: _Claim(reviewer.id, now + CLAIM_SECONDS, q in in_use) for q in own}
+    in_use = {*reviewer.in_use, reviewer.opens}
+    mine = [*kept, *(each.request.id for each in new)]
+    claims = others | {q: _Claim(reviewer.id, now + CLAIM_SECONDS, q in in_use) for q in mine}
     state.write(CLAIMS, encode(claims))
     session.commit()  # So that no request holds the locks of two tasks.
     handout.new += new
-    handout.kept |= kept
 
 
 def _second_half(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from sqlalchemy.orm import Session
 
 from wf_airflow.server import clearing
-from wf_airflow.server.actions import current_run, first_task, frames_of
+from wf_airflow.server.actions import current_run, decisions_of, first_task, frames_of
 from wf_airflow.server.runs import UnreadableError, find_run, require_run, retry_read
 from wf_airflow.state.address import Address
 from wf_core import RunStatus
@@ -37,6 +37,11 @@ def cost_to_start_over(session: Session, address: Address) -> Estimate:
     detail = _in_words(cost)
     if cost and any(head.status != RunStatus.COMPLETED for head in own):
         detail += " That is for the work that has been done so far."
+    if any(head.forecast for head in own) and not decisions_of(session, address)[0]:
+        detail += " Only the sample runs again."
+    cap = require_run(session, address).record.settings.max_cost
+    if cap is not None and cost > cap:
+        detail += f" The run stops earlier, at its max_cost of {amount(cap)}."
     if any(head.own_saved for head in own):
         detail += " It includes what the cache saved, and is less if many calls are equal."
     if later:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -21,7 +21,15 @@ from wf_airflow.server.runs import TaskRun, find_run, require_run, retry_read
 from wf_airflow.state.address import Address
 from wf_airflow.state.inbox import Inbox, Position
 from wf_core import InterruptRequest
-from wf_core.platform import Json, OpenQuestions, QuestionSelection, StoredQuestion, StoreError
+from wf_core.platform import (
+    Fault,
+    Json,
+    OpenQuestions,
+    QuestionSelection,
+    StoredQuestion,
+    StoreError,
+    fault_in_refusal,
+)
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +51,18 @@ class OpenQuestion:
     @property
     def request(self) -> InterruptRequest:
         return self.stored.request
+
+    @property
+    def faults(self) -> list[Fault]:
+        """The field that the model's own validator has refused in the last answer, if it has."""
+        fault = fault_in_refusal(self.request.refusal or "")
+        return [fault] if fault else []
+
+    @property
+    def refusal(self) -> str | None:
+        """Why the last answer was refused, in words for the person who gave it."""
+        said = (f"{' › '.join(map(str, each.path))}: {each.message}" for each in self.faults)
+        return next(said, self.request.refusal)
 
     def as_json(self) -> Json:
         times = {"asked_at": self.request.asked_at, "deadline": self.deadline}
@@ -83,6 +103,13 @@ class RunQuestions:
     def describe(self, stored: StoredQuestion) -> OpenQuestion:
         deadline = self.run.record.settings.deadline_of(stored.request)
         return OpenQuestion(self.run.address, stored, deadline, self.note)
+
+    def still_open(self, ids: Collection[str]) -> set[str]:
+        """Those of these questions that can still be answered."""
+        if self.run.record.settings.answer_timeout is None:
+            return self.open.which_are_open(ids)
+        found = self.open.find(ids).items()
+        return {each for each, q in found if (self.describe(q).deadline or 0) > time.time()}
 
     def in_time(self, wanted: QuestionSelection, due_within: float = math.inf) -> QuestionSelection:
         """Narrow a selection to the questions whose deadline has not passed."""

@@ -32,6 +32,8 @@ class PendingAction(Struct):
     uses_cache: bool = False
     # The edited code of the cached handlers whose old results are to be kept.
     codes: list[str] = []
+    # For a start over of a run that had been told to go on after its sample.
+    runs_all: bool = False
 
 
 def read_actions(state: RunStore) -> list[PendingAction]:

@@ -41,11 +41,15 @@ class Address(Struct, frozen=True):
         return "/".join(f"{name}={quote(str(getattr(self, name)), safe='')}" for name in names)
 
     @property
-    def tab_path(self) -> str:
-        """Its Workflow tab, below the root of Airflow's UI."""
+    def ui_path(self) -> str:
+        """Its page, which shows its log, below the root of Airflow's UI."""
         dag, run, task = (quote(part, safe="") for part in (self.dag_id, self.run_id, self.task_id))
         mapped = f"/mapped/{self.map_index}" if self.map_index >= 0 else ""
-        return f"dags/{dag}/runs/{run}/tasks/{task}{mapped}/plugin/{TAB_ROUTE}"
+        return f"dags/{dag}/runs/{run}/tasks/{task}{mapped}"
+
+    @property
+    def tab_path(self) -> str:
+        return f"{self.ui_path}/plugin/{TAB_ROUTE}"
 
     @property
     def arguments(self) -> str:

@@ -61,6 +61,9 @@ def open_run(
         start_overs = [pending for pending in actions if pending.action == "start_over"]
         is_started_over = bool(start_overs) and not start_overs[-1].uses_cache
         shared = SharedState(role.shards, actions_done=done, is_started_over=is_started_over)
+        if start_overs:
+            shared.runs_all = start_overs[-1].runs_all
+            shared.raised_max_cost = start_overs[-1].max_cost
         if upstream is not None:
             shared.notified_until = TaskRecord.of(upstream).shared.notified_until
         new_run = stores.own.replacing_run(job.plan.workflow.name, run_id)

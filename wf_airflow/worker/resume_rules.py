@@ -12,7 +12,7 @@ from enum import Enum, auto
 from typing import Literal
 
 from wf_airflow.state.actions import PendingAction
-from wf_core.platform import RETRY_FAILED, Forgot, Restarted
+from wf_core.platform import RETRY_FAILED, Forgot, Restarted, retry_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,11 +102,12 @@ def _resets(facts: Facts) -> list[Forgot | Restarted]:
     resets: list[Forgot | Restarted] = []
     for pending in facts.actions:
         if pending.action == "retry_failed":
-            resets.append(RETRY_FAILED)
+            resets += retry_of(pending.frames, pending.id) if pending.frames else [RETRY_FAILED]
         elif pending.action == "restart_items":
             resets.append(Restarted(pending.frames, pending.id))
     has_failed_items = facts.found == "completed" and facts.has_failed_items
     failed_the_task = facts.fail_if_items_failed and not facts.is_delivered
-    if has_failed_items and failed_the_task and not facts.is_plan_or_shard:
+    has_chosen = any(each.action == "retry_failed" and each.frames for each in facts.actions)
+    if has_failed_items and failed_the_task and not facts.is_plan_or_shard and not has_chosen:
         resets.append(RETRY_FAILED)
     return resets

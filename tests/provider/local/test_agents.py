@@ -51,7 +51,7 @@ def test_five_hundred_agents_outlive_429s_approvals_and_two_kills(airflow, brows
     with Visitor(browser, airflow) as visitor:
         tab = visitor.open_tab(run)
         visitor.follow(tab.get_by_role("link", name="Items"))
-        visitor.follow(tab.get_by_role("link", name="root:handle:0", exact=True))
+        visitor.follow(tab.get_by_role("link", name="handle › 0", exact=True))
         expect(tab.locator("#conversation li")).to_contain_text(
             [
                 "refund 0",

@@ -38,7 +38,7 @@ def test_a_body_survives_a_kill_an_edit_and_questions_and_pays_only_for_what_is_
         run.until(lambda: run.calls(value=-7), "the answered item to go on")
         tab = visitor.open_tab(run.reach("deferred"))
         expect(tab.locator("a.step.waiting")).to_contain_text("2 open")
-        tab.get_by_label("Choose root:handle:1200", exact=True).check()
+        tab.get_by_label("Choose handle › 1200", exact=True).check()
         expect(tab.get_by_label("note")).to_have_value("a draft")
         expect(tab.get_by_label("value")).to_have_value("1200")
         visitor.photograph("body-draft")

@@ -26,7 +26,7 @@ def test_a_failed_item_is_found_read_and_retried(airflow, browser):
         visitor.follow(tab.get_by_role("link", name=re.compile("^Failures")))
         expect(tab.get_by_role("row", name="3 work ValueError: refused")).to_be_visible()
         visitor.examine("failures")
-        tab.get_by_role("link", name="root:each:977").press("Enter")
+        tab.get_by_role("link", name="each › 977").press("Enter")
         expect(tab.locator("pre.error")).to_have_text("ValueError: refused 977")
         visitor.examine("item")
 
@@ -51,11 +51,11 @@ def test_a_list_moves_with_the_summary_and_keeps_what_is_ticked(airflow, browser
     with Visitor(browser, airflow) as visitor:
         run = Run(airflow, "collecting", count=80, delay=5)
         tab = visitor.open_tab(run)
-        tab.get_by_label("Choose root:each:3", exact=True).check()
+        tab.get_by_label("Choose each › 3", exact=True).check()
         expect(tab.locator("tbody .completed").nth(15)).to_be_attached()
         expect(tab.locator("header .badge")).to_have_text("running")
         expect(tab.locator("tbody .completed")).to_have_count(50)
-        expect(tab.get_by_label("Choose root:each:3", exact=True)).to_be_checked()
+        expect(tab.get_by_label("Choose each › 3", exact=True)).to_be_checked()
 
 
 def test_each_loop_has_its_count_and_an_item_shows_all_that_it_returned(airflow, browser):
@@ -66,11 +66,9 @@ def test_each_loop_has_its_count_and_an_item_shows_all_that_it_returned(airflow,
         expect(tab.locator(".figures .wide")).to_have_text(
             ["Items of double 100 of 100", "Items of describe 100 of 100"], use_inner_text=True
         )
-        expect(tab.locator("tbody tr", has_text="root:double:21").locator("samp")).to_have_text(
-            "42"
-        )
+        expect(tab.locator("tbody tr", has_text="double › 21").locator("samp")).to_have_text("42")
         visitor.follow(tab.get_by_role("link", name="Items of describe"))
-        visitor.follow(tab.get_by_role("link", name="root:describe:7", exact=True))
+        visitor.follow(tab.get_by_role("link", name="describe › 7", exact=True))
         with visitor.page.expect_download() as download:
             tab.locator("#result").get_by_role("link", name="Download all of it").click()
         assert json.loads(download.value.path().read_text()) == {
@@ -135,3 +133,49 @@ def test_the_tab_shows_text_as_text_hides_secrets_and_says_what_it_cannot_show(a
 def link_of(run):
     path = f"dags/{run.dag_id}/dagRuns/{run.id}/taskInstances/run/links"
     return run.airflow.api("GET", path)["extra_links"]["Workflow"]
+
+
+# The contrast between the link's background and each colour of its icon.
+CONTRASTS = """async (link) => {
+    const svg = await (await fetch(link.querySelector("img").src)).text();
+    const canvas = new OffscreenCanvas(1, 1).getContext("2d");
+    const light = (colour) => {
+        canvas.fillStyle = colour;
+        canvas.fillRect(0, 0, 1, 1);
+        const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((c) => (c / 255) ** 2.2);
+        return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+    };
+    const behind = light(getComputedStyle(link).backgroundColor);
+    return svg.match(/#\\w+/g).map(light).map((own) => Math.max(own / behind, behind / own));
+}"""
+
+
+def test_the_pages_fit_into_airflows_own(airflow, browser):
+    early = Run(airflow, "auditing_nowhere")
+    orders = {"count": 281, "broken": [7], "refuse": [9, 11], "steps": 1, "into": "audit"}
+    audited, chatted = Run(airflow, "auditing", **orders), Run(airflow, "chatting", count=1)
+    with Visitor(browser, airflow) as visitor:
+        visitor.open_inbox()
+        link = visitor.page.locator("a[href$='/plugin/questions']")
+        for theme in ("dark", "light"):
+            visitor.page.emulate_media(color_scheme=theme)
+            visitor.page.wait_for_timeout(400)
+            assert max(link.evaluate(CONTRASTS)) > 3
+
+        assert early.wait() == "failed"
+        tab = visitor.open_tab(early)
+        expect(tab.locator("main")).to_contain_text("has failed before it saved")
+        visitor.examine("failed-early")
+        tab.get_by_role("link", name="Open its log").click()
+        expect(visitor.page.get_by_text("nowhere://runs").first).to_be_visible()
+
+        tab = visitor.open_tab(audited.succeed())
+        expect(tab.locator(".output")).to_contain_text("audit.jsonl/_failures.jsonl")
+        visitor.examine("audit")
+
+        chatted.succeed().order(reply="the second reply")
+        chatted.post("/restart-items", {"items": ["0"]}).raise_for_status()
+        tab = visitor.open_tab(chatted.succeed())
+        visitor.follow(tab.get_by_role("link", name="chat › 0"))
+        tab.locator("#earlier > summary").click()
+        visitor.examine("restarted")

@@ -67,7 +67,7 @@ def test_a_sample_is_run_in_full_its_cap_is_raised_and_actions_say_their_cost(ai
         expect(tab.get_by_role("row", name="label 1.9 19,000 10 0.1")).to_be_visible()
 
         run.succeed()
-        tab.get_by_label("Choose root:handle:10", exact=True).check()
+        tab.get_by_label("Choose handle › 10", exact=True).check()
         tab.get_by_role("button", name="Restart items").click()
         expect(tab.get_by_role("dialog")).to_contain_text("This will cost about 0.02,")
         tab.get_by_role("button", name="Cancel").click()

@@ -25,7 +25,7 @@ def test_a_waiting_task_holds_nothing_and_is_answered_on_its_tab_and_in_the_inbo
         tab = visitor.open_tab(run)
         expect(tab.locator("header .badge")).to_have_text("waiting")
         visitor.examine("waiting")
-        tab.get_by_label("Choose root:each:0", exact=True).check()
+        tab.get_by_label("Choose each › 0", exact=True).check()
         tab.get_by_label("value").fill("100")
         tab.get_by_role("button", name="Submit").click()
         expect(tab.get_by_role("status")).to_have_text("Answered 1 question.")

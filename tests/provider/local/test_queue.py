@@ -60,8 +60,8 @@ def test_a_draft_is_read_whole_corrected_field_by_field_and_never_lost(airflow, 
 
         expect(queue.locator("#shown")).to_contain_text("<b>The end.</b>")
         visitor.press("2")
-        expect(queue.get_by_role("alert")).to_contain_text("root:check:0 is not saved")
-        expect(queue.locator("#kind")).to_have_text("invoice: root:check:2")
+        expect(queue.get_by_role("alert")).to_contain_text("check › 0 is not saved")
+        expect(queue.locator("#kind")).to_have_text("invoice: check › 2")
         visitor.press("1")
         expect(field("Quantity").last).to_have_accessible_description("Enter 1 or more.")
         expect(field("Number")).to_have_value("98765432109876543211")
@@ -96,9 +96,9 @@ def test_three_hundred_drafts_take_a_key_each_and_none_is_called_saved_too_soon(
         title, saving = queue.locator("#kind"), queue.locator("#saving")
 
         visitor.press("s", "2")
-        expect(saving).to_have_text("Your answer to root:label:1 is not saved yet.")
+        expect(saving).to_have_text("Your answer to label › 1 is not saved yet.")
         visitor.press("u")
-        expect(title).to_have_text("label: root:label:1")
+        expect(title).to_have_text("label: label › 1")
         visitor.press("e", "Control+a")
         visitor.page.keyboard.type("sales")
         expect(queue.locator(".changed")).to_contain_text("Was: billing")
@@ -106,21 +106,21 @@ def test_three_hundred_drafts_take_a_key_each_and_none_is_called_saved_too_soon(
         # While the server cannot be reached, the loaded questions still open at once.
         visitor.page.route("**/wf/pages/**", lambda route: route.abort())
         visitor.press("Escape", "1", "1", "1", "1")
-        assert title.inner_text() == "label: root:label:5"
+        assert title.inner_text() == "label: label › 5"
         expect(saving).to_contain_text("4 answers are not saved yet")
         expect(queue.locator("#counts")).to_contain_text("0 saved")
         accept(run, asked[2], "editor")
         accept(run, asked[3], "editor", "reject")
         visitor.page.unroute("**/wf/pages/**")
         problems = queue.get_by_role("alert")
-        expect(problems).to_contain_text("root:label:2 was answered. Editor gave the same answer")
-        expect(problems).to_contain_text("root:label:3 is not saved. Editor answered it first")
+        expect(problems).to_contain_text("label › 2 was answered: editor gave the same answer")
+        expect(problems).to_contain_text("label › 3 is not saved: editor answered it first")
 
         for number in range(5, 300):
-            expect(title).to_have_text(f"label: root:label:{number}")
+            expect(title).to_have_text(f"label: label › {number}")
             visitor.press("1")
         queue.get_by_role("button", name="Review the skipped ones").click()
-        expect(title).to_have_text("label: root:label:0")
+        expect(title).to_have_text("label: label › 0")
         visitor.press("2")
         # An answer that could still be undone is sent as its page closes.
         visitor.open_inbox()
@@ -144,15 +144,15 @@ def test_typing_stays_with_its_question_and_no_mask_replaces_a_secret(airflow, b
     asked = run.reach("deferred").questions(2)
     with Visitor(browser, airflow) as visitor:
         page = visitor.open_tab(run)
-        page.get_by_label("Choose root:answer:0").check()
+        page.get_by_label("Choose answer › 0").check()
         page.get_by_label("Reply").fill("only for the first")
-        page.get_by_label("Choose root:answer:0").uncheck()
-        page.get_by_label("Choose root:answer:1").check()
+        page.get_by_label("Choose answer › 0").uncheck()
+        page.get_by_label("Choose answer › 1").check()
         expect(page.get_by_label("Reply")).to_have_value("x")
         accept(run, asked[0], outcome="submitted")
 
         visitor.follow(page.get_by_role("link", name="Review one by one"))
-        expect(page.locator("#kind")).to_have_text("ticket: root:answer:1")
+        expect(page.locator("#kind")).to_have_text("ticket: answer › 1")
         expect(page.get_by_label("Host")).to_be_disabled()
         page.get_by_label("Reply").fill("Hello TODO")
         page.get_by_label("Size").fill("2.5")
@@ -203,7 +203,7 @@ def test_the_list_is_filtered_and_paged_and_saves_the_answers_that_are_still_wan
         choose("Kind", "tone", 20)
         requested = []
         visitor.page.on("request", lambda request: requested.append(request.url))
-        visitor.follow(inbox.get_by_role("link", name="Read root:label:5", exact=True))
+        visitor.follow(inbox.get_by_role("link", name="Read label › 5", exact=True))
         expect(inbox.get_by_role("link", name="All questions")).to_be_visible()
         expect(inbox.locator("main")).to_contain_text("ticket number 5.")
         visitor.examine("question")
@@ -224,7 +224,7 @@ def test_the_list_is_filtered_and_paged_and_saves_the_answers_that_are_still_wan
         accept(run, asked[100], outcome="reject")
         inbox.get_by_role("button", name="accept").click()
         expect(inbox.get_by_role("status")).to_contain_text(
-            "Answered 4 questions. Your answer was not saved for 1:root:label:100: admin answered"
+            "Answered 4 questions. Your answer was not saved for 1:label › 100: admin answered"
         )
     assert len(run.questions()) == 115
     for each in (run, other):

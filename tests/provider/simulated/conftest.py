@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.support.pages import Person
 from tests.support.simulated import SimulatedAirflow
 
 
@@ -13,11 +14,13 @@ def airflow():
     airflow.parse(
         "asking",
         "bodies",
+        "browsing",
         "clearing",
         "failing",
         "paying",
         "reading",
         "pooling",
+        "reviewing",
         "running",
         "showing",
         "storing",
@@ -33,3 +36,15 @@ def _settings(monkeypatch):
     monkeypatch.setattr("wf_airflow.worker.answers._CLOSING_SECONDS", 0.01)
     monkeypatch.setattr("wf_airflow.worker.loop.SERVE_SECONDS", 0.05)
     monkeypatch.setattr("wf_airflow.worker.stores.REWRITE_SECONDS", 0.01)
+
+
+@pytest.fixture
+def person(browser, airflow):
+    """Gives a browser tab of a user. No page may raise an error."""
+    people = []
+    yield (
+        lambda *user, **options: (
+            people.append(Person(browser, airflow, *user, **options)) or people[-1]
+        )
+    )
+    assert [error for each in people for error in each.errors] == []

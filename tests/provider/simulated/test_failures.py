@@ -44,7 +44,7 @@ def test_a_hidden_field_of_the_input_is_used_but_not_among_the_rendered_fields(a
 def test_a_failed_item_fails_the_task_with_its_step_item_and_traceback(airflow):
     run = Run(airflow, "plain", count=5, refuse=[3])
     assert run.wait() == "failed"
-    assert 'step "work", item 3 of "each" (frame root:each:3): ValueError: refused 3' in run.log()
+    assert 'step "work", item 3 of "each": ValueError: refused 3' in run.log()
     assert re.search(r'probe.py", line \d+, in work', run.log())
     assert run.output(key="wf_run")["status"] == "failed"
 

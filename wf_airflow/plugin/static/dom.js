@@ -1,5 +1,7 @@
 // Finding and making elements. Text only ever goes in as text.
 
+const DOUBLE_CLICK_MS = 400;
+
 /** @template {keyof HTMLElementTagNameMap} T
  * @param {T} tag
  * @param {Record<string, string>} attributes
@@ -28,11 +30,19 @@ export function one(selector, root = document) {
   return found;
 }
 
-/** @param {string} label @param {() => void} onClick @param {Record<string, string>} attributes */
+/** @param {string} label @param {(event: MouseEvent) => void} onClick
+ * @param {Record<string, string>} attributes */
 export function button(label, onClick, attributes = {}) {
   const element = make("button", { type: "button", ...attributes }, label);
   element.addEventListener("click", onClick);
   return element;
+}
+
+/** The second click of two lands on whatever has taken the first one's place.
+ * A tap does not always count as a second click, so the time counts too.
+ * @param {MouseEvent} event @param {number} shownAt When that appeared, by `performance.now()`. */
+export function isSecondClick(event, shownAt) {
+  return event.detail > 1 || (event.detail === 1 && performance.now() < shownAt + DOUBLE_CLICK_MS);
 }
 
 /** @param {string} text */

@@ -12,7 +12,10 @@ export class AnswerForm {
   #editors;
   #holder;
   #hasDraft;
+  /** The fields of the last answer that its editors start from. @type {Fields} */
   #refused;
+  /** Those that are shown as changes to the draft instead. @type {Set<string>} */
+  #corrected = new Set();
   #partlyHidden;
   #fault = make("p", { class: "bad", "data-fault": "", tabindex: "-1", hidden: "" });
 
@@ -21,10 +24,11 @@ export class AnswerForm {
    * @param {[string, Typed][]} [typed] */
   constructor(holder, { form, draft, partlyHidden, refused = {} }, typed) {
     const kept = new Map(typed);
+    this.#refused = { ...refused };
     const editors = form.map((field) => {
       const start = member({ ...draft, ...refused }, field.name);
       if (!partlyHidden.includes(field.name) || typeof start !== "object") {
-        return editorFor(field, start, kept.get(field.name));
+        return this.#editorOver(member(draft ?? {}, field.name), field, kept.get(field.name));
       }
       // An answer replaces a whole field, so it would replace the hidden part too.
       const editor = editorFor({ ...field, hint: READ_ONLY }, start);
@@ -36,14 +40,29 @@ export class AnswerForm {
     this.#editors = new Map(editors.map((editor, at) => [form[at]?.name ?? "", editor]));
     this.#holder = holder;
     this.#hasDraft = draft !== null;
-    this.#refused = refused;
     this.#partlyHidden = partlyHidden;
     holder.replaceChildren(...editors.map((editor) => editor.element));
   }
 
+  /** What a refused answer has changed is shown as if it had just been typed over the draft.
+   * @param {Value | undefined} drafted @param {FormField} field @param {Typed} [typed] */
+  #editorOver(drafted, field, typed) {
+    const earlier = member(this.#refused, field.name);
+    if (earlier === undefined) return editorFor(field, drafted, typed);
+    const asTyped = editorFor(field, earlier).typed();
+    if (drafted === undefined || asTyped.kind !== editorFor(field, drafted).typed().kind) {
+      return editorFor(field, earlier, typed);
+    }
+    delete this.#refused[field.name];
+    this.#corrected.add(field.name);
+    return editorFor(field, drafted, typed ?? asTyped);
+  }
+
   /** What the person has changed. @returns {[string, Typed][]} */
   typed() {
-    const changed = [...this.#editors].filter(([, editor]) => editor.isChanged());
+    const changed = [...this.#editors].filter(
+      ([name, editor]) => editor.isChanged() || this.#corrected.has(name),
+    );
     return changed.map(([name, editor]) => [name, editor.typed()]);
   }
 
@@ -83,9 +102,19 @@ export class AnswerForm {
 
   /** Says whether any field shows a fault. */
   focusFault() {
-    const fault = all("[data-fault]", this.#holder).find((each) => each.checkVisibility());
-    if (fault) focusInput(fault.parentElement ?? this.#holder);
-    return Boolean(fault);
+    const field = this.#faultyField();
+    if (field) focusInput(field);
+    return Boolean(field);
+  }
+
+  /** Scroll to the first fault, and leave the focus where the keys work. */
+  revealFault() {
+    this.#faultyField()?.scrollIntoView({ block: "center" });
+  }
+
+  #faultyField() {
+    const fault = all("[data-fault]", this.#holder).find((each) => !each.closest("[hidden]"));
+    return fault?.parentElement;
   }
 }
 

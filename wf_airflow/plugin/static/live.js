@@ -3,8 +3,6 @@
 import { all, inputs } from "./dom.js";
 import { fetchPage } from "./requests.js";
 
-const POLL_MS = 2000;
-
 let shownStamp = document.getElementById("live")?.dataset.stamp;
 /** The parts as the server last sent them, before a person changed them.
  * @type {Map<string, Node>} */
@@ -12,28 +10,34 @@ const lastSent = new Map();
 
 /** @param {() => void} onNewList */
 export function poll(onNewList) {
-  if (!document.querySelector("[data-polls], [data-reload]")) return;
+  const seconds = Number(all("[data-polls]")[0]?.dataset.polls);
+  if (!seconds) return;
   setTimeout(() => {
     // A failed poll is only a late update: the next one follows.
     refresh(onNewList)
       .catch(console.warn)
       .finally(() => poll(onNewList));
-  }, POLL_MS);
+  }, seconds * 1000);
 }
 
 /** @param {() => void} onNewList */
 async function refresh(onNewList) {
   if (document.hidden || document.querySelector("dialog[open]")) return;
   const url = new URL(location.href);
+  // The server would choose the view anew, and take away the list that is being read.
+  const view = document.getElementById("details")?.dataset.view;
+  if (view) url.searchParams.set("view", view);
+  const whole = url.href;
   url.searchParams.set("live", "true");
   let page = await fetchPage(url);
   const stamp = page.getElementById("live")?.dataset.stamp;
-  if (!document.getElementById("live")) {
-    if (stamp || !page.querySelector("[data-reload]")) location.reload();
+  if (!stamp || !document.getElementById("live")) {
+    const [now, shown] = [page, document].map((each) => each.querySelector(".empty")?.textContent);
+    if (stamp || now !== shown) location.reload();
     return;
   }
   if (stamp !== shownStamp && !isInUse("details")) {
-    page = await fetchPage(location.href);
+    page = await fetchPage(whole);
     if (!isInUse("details")) {
       shownStamp = stamp;
       if (replace("details", page)) onNewList();

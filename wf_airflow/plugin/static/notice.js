@@ -28,6 +28,13 @@ export function reloadSaying(text, details = []) {
   location.reload();
 }
 
+/** Add to what the page says already. @param {string} text @param {Node} [detail] */
+export function sayAlso(text, detail) {
+  const notice = one("#notice");
+  if (notice.hidden) say("");
+  notice.append(make("p", {}, text), ...(detail ? [detail] : []));
+}
+
 export function sayWhatWasKept() {
   const kept = recall("notice");
   if (kept) say(kept[0], kept[1]);

@@ -1,7 +1,7 @@
 // The script of the Workflow tab and of the inbox. The server draws those pages.
 
 import { act, raiseMaxCost } from "./actions.js";
-import { BulkForm } from "./bulk.js";
+import { drawForms } from "./bulk.js";
 import { all, inputs } from "./dom.js";
 import { parse } from "./json.js";
 import { poll, revealSteps } from "./live.js";
@@ -24,13 +24,20 @@ function sendLeftAnswers() {
   if (user) new Outbox(user, report, () => {}).release();
 }
 
-function drawForms() {
-  for (const form of all("[data-form]")) new BulkForm(form);
+/** Airflow's frame may not open another page, so the page around it follows such a link.
+ * @param {HTMLAnchorElement} link @param {Event} event */
+function followOutside(link, event) {
+  const outer = window.frameElement?.ownerDocument;
+  if (!outer) return;
+  event.preventDefault();
+  Object.assign(outer.createElement("a"), { href: link.href }).click();
 }
 
-document.addEventListener("click", ({ target }) => {
-  const button = target instanceof Element ? target.closest("[data-post]") : null;
-  if (button instanceof HTMLElement) reporting(act(button));
+document.addEventListener("click", (event) => {
+  const { target } = event;
+  const pressed = target instanceof Element ? target.closest("[data-post], [data-outer]") : null;
+  if (pressed instanceof HTMLAnchorElement) followOutside(pressed, event);
+  else if (pressed instanceof HTMLElement) reporting(act(pressed));
 });
 
 document.addEventListener("input", ({ target }) => {

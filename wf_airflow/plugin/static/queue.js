@@ -1,6 +1,9 @@
 // The review queue: one question at a time, and one key for each outcome.
+//
+// Only the reviewer's own key or click replaces one question with another. So an answer is always
+// for the question that was on the screen when they gave it.
 
-import { button, capitalized, make, one } from "./dom.js";
+import { button, isSecondClick, make, one } from "./dom.js";
 import { AnswerForm, focusInput } from "./form.js";
 import { messageOf, reporting } from "./notice.js";
 import { Outbox } from "./outbox.js";
@@ -8,7 +11,7 @@ import { readable } from "./readable.js";
 import { recall, remember } from "./storage.js";
 import { Supply } from "./supply.js";
 
-const LOOK_MS = 5000;
+const LOOK_MS = 3000;
 const RENEW_MS = 60_000;
 
 const { url = "", first = "", user = "" } = one("#queue").dataset;
@@ -21,9 +24,13 @@ const faults = new Map();
 /** @type {{ question: Question, form: AnswerForm } | undefined} */
 let current;
 let savedCount = 0;
-let savedSinceLoading = 0;
+let clickedAt = -Infinity;
 let isLoading = false;
-let loadedAt = 0;
+/** Whether the loading that is under way is for a question that will then be opened. */
+let isOpening = false;
+/** Whether the reviewer has done something that the server should hear of. */
+let isLoadDue = false;
+let renewedAt = 0;
 let loadingTrouble = "";
 
 /** @param {string} id */
@@ -41,7 +48,23 @@ function open(question) {
   showState();
   if (question || hadFocus) one(question ? "#kind" : "#none").focus({ preventScroll: true });
   scrollTo(0, 0);
-  if (supply.isLow) load();
+  current?.form.revealFault();
+}
+
+/** Go on to the next question. If another reviewer may have it, the server is asked first. */
+function advance() {
+  const isSure = supply.peek() && (!supply.isContested || loadingTrouble);
+  open(isSure ? supply.loaded.shift() : undefined);
+  load();
+}
+
+/** For a button that moves on. @param {() => void} action */
+function onClick(action) {
+  return (/** @type {MouseEvent} */ event) => {
+    if (isSecondClick(event, clickedAt)) return;
+    clickedAt = performance.now();
+    action();
+  };
 }
 
 /** @param {Question} question */
@@ -64,7 +87,11 @@ function draw(question) {
 /** @param {string} outcome @param {number} position */
 function outcomeButton(outcome, position) {
   const label = outcome === "submitted" ? "Submit " : `${outcome} `;
-  const element = button(label, () => give(position), { class: position ? "" : "primary" });
+  const element = button(
+    label,
+    onClick(() => give(position)),
+    { class: position ? "" : "primary" },
+  );
   if (position < 9) {
     element.setAttribute("aria-keyshortcuts", `${position + 1}`);
     element.append(make("kbd", { "aria-hidden": "true" }, `${position + 1}`));
@@ -74,6 +101,7 @@ function outcomeButton(outcome, position) {
 
 /** @param {number} position */
 function give(position) {
+  if (current && supply.hasClosed(current.question.id)) return skip();
   const outcome = current?.question.outcomes[position];
   const payload = outcome === undefined ? undefined : current?.form.payload();
   if (!current || outcome === undefined || payload === undefined) return;
@@ -82,13 +110,13 @@ function give(position) {
   answered.set(id, current.question);
   faults.delete(id);
   document.getElementById(`problem-${id}`)?.remove();
-  open(supply.loaded.shift());
+  advance();
 }
 
 function skip() {
   if (!current) return;
-  supply.skip(current.question.id);
-  open(supply.loaded.shift());
+  if (!supply.hasClosed(current.question.id)) supply.skip(current.question.id);
+  advance();
 }
 
 function undo() {
@@ -97,6 +125,7 @@ function undo() {
   answered.delete(question.id);
   if (current) supply.loaded.unshift(current.question);
   open(question);
+  load();
 }
 
 /** @param {import("./outbox.js").Given} given @param {Verdict} verdict */
@@ -111,17 +140,16 @@ function takeVerdict(given, verdict) {
     else if (question) open(question);
     return;
   }
-  supply.noteClosed(given.id);
+  supply.noteAnswered(given.id);
   remember(typedKey(given.id), undefined);
   savedCount += Number(verdict.result === "saved");
-  savedSinceLoading += 1;
 }
 
 /** @param {import("./outbox.js").Given} given @param {Verdict} verdict */
 function showProblem({ id, item, payload }, { result, cause }) {
   const lead = result === "same" ? `${item} was answered` : `Your answer to ${item} is not saved`;
   const ending = result === "refused" ? " It opens again, with your changes." : "";
-  const text = make("p", { class: "grow" }, `${lead}. ${capitalized(cause)}${ending}`);
+  const text = make("p", { class: "grow" }, `${lead}: ${cause}${ending}`);
   const problem = make("div", { id: `problem-${id}`, class: result === "same" ? "note" : "error" });
   const dismiss = button("Dismiss", () => {
     problem.remove();
@@ -136,16 +164,19 @@ function showProblem({ id, item, payload }, { result, cause }) {
 }
 
 function showState() {
-  const unsaved = outbox.unsaved.length;
-  const left = Math.max((supply.open ?? 0) - savedSinceLoading - unsaved, current ? 1 : 0);
+  const unsaved = outbox.unsaved.map(({ id }) => id);
+  const left = supply.left(unsaved);
   const counts = [`${left} open`, `${savedCount} saved`];
   if (supply.skipped.size) counts.push(`${supply.skipped.size} skipped`);
-  one("#counts").textContent = supply.open === undefined ? "" : counts.join(" · ");
-  setText("#saving", savingText(unsaved));
+  one("#counts").textContent = supply.counts ? counts.join(" · ") : "";
+  setText("#saving", savingText(unsaved.length));
   one("#saving").classList.toggle("bad", Boolean(outbox.trouble));
   one("#undo").hidden = !outbox.undoable;
   one("#again").hidden = !supply.skipped.size;
   setText("#none-text", loadingTrouble || whyNone(left));
+  const hasClosed = Boolean(current && supply.hasClosed(current.question.id));
+  one("#closed").hidden = !hasClosed;
+  one("#outcomes").hidden = hasClosed;
 }
 
 /** A screen reader reads a status again whenever it is set.
@@ -165,26 +196,55 @@ function savingText(unsaved) {
 
 /** @param {number} left */
 function whyNone(left) {
-  if (supply.open === undefined || (isLoading && left > supply.skipped.size)) return "Loading…";
-  if (!left) return "No question is open.";
-  return supply.skipped.size ? "No other question is free." : "Other reviewers have the rest.";
+  const { counts, skipped } = supply;
+  const taken = left - skipped.size;
+  if (!counts || (taken > 0 && (isLoadDue || isOpening))) return "Loading…";
+  /** @type {[number, string][]} */
+  const reasons = [
+    [skipped.size, "You have skipped"],
+    [taken, "Other reviewers are working on"],
+    [counts.forOthers, "Only their assignees may answer"],
+    [counts.notPermitted, "You do not have the permission to answer"],
+  ];
+  const said = reasons.flatMap(([count, why]) =>
+    count > 0 ? [`${why} ${count} open ${count === 1 ? "question" : "questions"}.`] : [],
+  );
+  return said.join(" ") || "No question is open.";
 }
 
-async function load(firstId = "") {
+/** Ask the server what is open. With nothing on the screen, it then opens the next question.
+ * @param {{ first?: string, onlyLooks?: boolean }} how */
+async function load({ first = "", onlyLooks = false } = {}) {
+  isLoadDue ||= !onlyLooks;
   if (isLoading) return;
-  isLoading = true;
-  const savedBefore = savedSinceLoading;
+  const opens = current ? "" : (supply.peek()?.id ?? "");
+  const how = { first, opens, onlyLooks: !isLoadDue };
+  [isLoading, isOpening, isLoadDue] = [true, isLoadDue && Boolean(opens || !supply.counts), false];
+  showState();
   try {
-    await supply.load(inUse, firstId);
-    savedSinceLoading -= savedBefore;
+    await supply.load(inUse, how);
     loadingTrouble = "";
+    if (!how.onlyLooks) renewedAt = Date.now();
   } catch (error) {
     loadingTrouble = `The questions cannot be loaded. ${messageOf(error)}`;
   }
-  isLoading = false;
-  loadedAt = Date.now();
-  if (!current && supply.loaded.length) open(supply.loaded.shift());
-  else showState();
+  [isLoading, isOpening] = [false, false];
+  const next = supply.peek();
+  if (!current && next) {
+    const isOurs = [first, opens].includes(next.id) || !supply.isContested || loadingTrouble;
+    if (isOurs) open(supply.loaded.shift());
+    isLoadDue ||= !loadingTrouble && next.id !== opens;
+  } else if (
+    current &&
+    !next &&
+    supply.hasClosed(current.question.id) &&
+    !current.form.typed().length
+  ) {
+    open(undefined);
+    isLoadDue = true;
+  }
+  showState();
+  if (isLoadDue) load();
 }
 
 /** @param {KeyboardEvent} event */
@@ -205,12 +265,12 @@ function onKey(event) {
 }
 
 document.addEventListener("keydown", onKey);
-one("#skip").addEventListener("click", skip);
+one("#skip").addEventListener("click", onClick(skip));
 one("#undo").addEventListener("click", undo);
 one("#question").addEventListener("submit", (event) => event.preventDefault());
 one("#fields").addEventListener("input", () => {
   if (current) remember(typedKey(current.question.id), current.form.typed());
-  if (Date.now() > loadedAt + RENEW_MS) load();
+  if (Date.now() > renewedAt + RENEW_MS) load();
 });
 one("#again").addEventListener("click", () => {
   supply.forgetSkipped();
@@ -224,11 +284,11 @@ addEventListener("pagehide", () => {
   outbox.sendBlindly();
   supply.release(outbox.unsaved.map(({ id }) => id));
 });
-setInterval(() => !current && !document.hidden && load(), LOOK_MS);
+setInterval(() => !document.hidden && load({ onlyLooks: Boolean(current) }), LOOK_MS);
 
 outbox.release();
 // A refresh comes back to the question that was on the screen, and not to the first one.
 const address = new URL(location.href);
 address.searchParams.delete("first");
 history.replaceState(null, "", address);
-load(first || recall(currentKey));
+load({ first: first || recall(currentKey) });

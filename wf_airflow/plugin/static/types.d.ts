@@ -55,6 +55,8 @@ interface Question {
   form: FormField[];
   outcomes: string[];
   deadline: string | null;
+  /** The time until that deadline, when the server sent this. */
+  msLeft: Digits | null;
   refusal: string | null;
   /** The fields of the last answer, if the run could not use it, and what was wrong with them. */
   refused: Fields;
