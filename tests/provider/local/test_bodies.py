@@ -45,7 +45,7 @@ def test_a_body_survives_a_kill_an_edit_and_questions_and_pays_only_for_what_is_
         tab.get_by_label("value").fill("-1200")
         tab.get_by_role("button", name="Submit").click()
         expect(tab.get_by_role("status")).to_have_text("Answered 1 question.")
-        tab.get_by_role("button", name="Submit").click()
+        tab.get_by_role("button", name="Submit").press("Enter")
         expect(tab.locator("header .badge")).to_have_text("completed", timeout=90_000)
         visitor.follow(tab.get_by_role("link", name=re.compile("^Trace")))
         visitor.photograph("body-completed")

@@ -167,7 +167,7 @@ def test_the_pages_fit_into_airflows_own(airflow, browser):
         expect(tab.locator("main")).to_contain_text("has failed before it saved")
         visitor.examine("failed-early")
         tab.get_by_role("link", name="Open its log").click()
-        expect(visitor.page.get_by_text("nowhere://runs").first).to_be_visible()
+        expect(visitor.page.get_by_text("Unsupported filesystem").first).to_be_visible()
 
         tab = visitor.open_tab(audited.succeed())
         expect(tab.locator(".output")).to_contain_text("audit.jsonl/_failures.jsonl")

@@ -68,7 +68,7 @@ class BulkForm {
   #typed;
   #owner = FOR_ALL;
   #isSending = false;
-  #wasTouched = false;
+  #isUnread;
 
   /** @param {HTMLElement} element @param {string} key @param {boolean} mayTick */
   constructor(element, key, mayTick) {
@@ -83,11 +83,13 @@ class BulkForm {
     for (const box of boxes) box.checked = chosen.has(box.value) || isOnlyOne;
     this.#form = this.#draw();
     this.#remember();
+    // Only a question that was just ticked for the person can be answered unread.
     const shownAt = performance.now();
+    this.#isUnread = this.#chosen().some((box) => !chosen.has(box.value));
     element.addEventListener("input", ({ target }) => this.#onInput(target));
     for (const button of all("button[value]", element)) {
       button.addEventListener("click", (event) => {
-        if (isSecondClick(event, shownAt) && !this.#wasTouched) event.preventDefault();
+        if (this.#isUnread && isSecondClick(event, shownAt)) event.preventDefault();
       });
     }
     element.addEventListener("submit", (event) => {
@@ -101,7 +103,7 @@ class BulkForm {
 
   /** @param {EventTarget | null} target */
   #onInput(target) {
-    this.#wasTouched = true;
+    this.#isUnread = false;
     this.#typed.set(this.#owner, this.#form.typed());
     if (target instanceof HTMLInputElement && target.matches("[data-all], [name=question]")) {
       const boxes = "all" in target.dataset ? boxesOf(this.#element) : [];
