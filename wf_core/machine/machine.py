@@ -137,7 +137,7 @@ class Machine:
         """Whether a call or a further attempt may start. Stops the run if a limit forbids it."""
         journal = self._journal
         if self._max_cost is not None and float(journal.spending.cost) >= self._max_cost:
-            self.stop(Stop.at_max_cost(float(journal.spending.cost), self._max_cost))
+            self.stop(Stop.at_max_cost(self._max_cost))
         elif journal.changed:
             self.check_repeats()
         return self._scheduler.stopped is None

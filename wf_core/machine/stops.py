@@ -72,8 +72,8 @@ class Stop:
         return cls(StopReason.FAILURE, str(failure), failure.cause, failure.hidden_texts, failure)
 
     @classmethod
-    def at_max_cost(cls, cost: float, max_cost: float) -> Self:
-        message = f"it has spent {cost:g}, and max_cost is {max_cost:g}. Raise max_cost to go on."
+    def at_max_cost(cls, max_cost: float) -> Self:
+        message = f"it has spent what it may: max_cost is {max_cost:g}. Raise max_cost to go on."
         return cls(StopReason.MAX_COST, message)
 
     @classmethod
