@@ -1,5 +1,6 @@
 """Answering in Chromium: no answer lands on another question, and the pages say what is true."""
 
+import json
 import random
 import re
 from contextlib import suppress
@@ -65,6 +66,60 @@ def test_a_correction_stays_when_a_second_question_is_ticked(airflow, person):
     page.get_by_role("button", name="accept").click()
     expect(page.locator("#notice")).to_have_text("Answered 2 questions.")
     assert [topic for _, topic, _ in run.succeed().output()["value"]] == ["sales", "billing"]
+
+
+def test_what_is_typed_for_several_goes_with_the_last_tick(airflow, person):
+    run, _ = labelling(airflow, 3)
+    page = person().open(f"/inbox?{run.filter}")
+    boxes = [page.get_by_label(f"Choose label › {number}") for number in range(3)]
+    for box in boxes[:2]:
+        box.check()
+    page.get_by_label("Topic").fill("for the first two")
+    for box in boxes[:2]:
+        box.uncheck()
+    boxes[2].check()
+    expect(page.get_by_label("Topic")).to_have_value("billing")
+    expect(page.locator("[data-corrected]:visible")).to_have_count(0)
+
+
+def test_a_correction_follows_its_question_through_filters_and_the_queue(airflow, person):
+    run, _ = labelling(airflow, 3)
+    page = (reviewer := person()).open(f"/inbox?{run.filter}")
+    for number, topic in enumerate(["zero", "one"]):
+        page.get_by_label(f"Choose label › {number}").check()
+        page.get_by_label("Topic").fill(topic)
+        page.get_by_label(f"Choose label › {number}").uncheck()
+    page.get_by_role("searchbox").fill("ticket")
+    with page.expect_navigation():
+        page.get_by_role("button", name="Filter").click()
+    expect(page.locator("[data-corrected]:visible")).to_have_count(2)
+
+    page.get_by_role("link", name="Review one by one").click()
+    expect(page.get_by_label("Topic")).to_have_value("zero")
+    reviewer.press("1")
+    expect(page.get_by_label("Topic")).to_have_value("one")
+    reviewer.press("s")
+    expect(page.get_by_label("Topic")).to_have_value("billing")
+    page.get_by_label("Topic").fill("two")
+    page.get_by_role("link", name="Back to the list").click()
+
+    expect(page.locator("[name=question]")).to_have_count(2)
+    expect(page.locator("[data-corrected]:visible")).to_have_count(2)
+    expect(page.locator("main")).not_to_contain_text("not saved")
+    page.get_by_label("Choose all").check()
+    page.get_by_role("button", name="accept").click()
+    expect(page.locator("#notice")).to_have_text("Answered 2 questions.")
+    assert [topic for _, topic, _ in run.succeed().output()["value"]] == ["zero", "one", "two"]
+
+
+def test_the_cause_of_a_refusal_outlasts_a_refresh(airflow, person):
+    run, _ = labelling(airflow, 1)
+    page = (reviewer := person()).open_queue(run)
+    page.get_by_label("Score").fill("99")
+    reviewer.press("Control+Enter")
+    expect(page.get_by_label("Score")).to_have_accessible_description(re.compile("10 or less"))
+    page.reload()
+    expect(page.get_by_label("Score")).to_have_accessible_description(re.compile("10 or less"))
 
 
 @pytest.mark.parametrize("where", ["inbox", "queue"])
@@ -206,10 +261,16 @@ def test_a_users_name_keeps_its_letter_case(airflow, person):
 
 # Tells the test what is on the screen at each key, and at the first click of two.
 WITNESS = """
-const note = () => document.querySelector("#question")?.hidden === false && saw(
-    document.querySelector("#kind").textContent, document.querySelector("#fields textarea").value);
-addEventListener("keydown", (event) => "12".includes(event.key) && note(), true);
-addEventListener("click", (event) => event.detail === 1 && note(), true);
+function note(outcome) {
+  if (!outcome || document.querySelector("#question")?.hidden !== false) return;
+  const item = document.querySelector("#kind").textContent;
+  const topic = document.querySelector("#fields textarea").value;
+  localStorage.setItem(JSON.stringify([item, topic, outcome]), "");
+}
+addEventListener("keydown", ({ key }) => note({ 1: "accept", 2: "reject" }[key]), true);
+addEventListener("click", ({ detail, target }) => {
+  if (detail === 1) note(target.closest("#outcomes button")?.firstChild.textContent.trim());
+}, true);
 """
 
 
@@ -218,16 +279,14 @@ def test_each_stored_answer_was_given_to_its_question_while_that_was_on_screen(
     airflow, person, seed
 ):
     rng, (run, _) = random.Random(seed), labelling(airflow, 24)
-    people, given, meant = {user: person(user) for user in ("admin", "editor")}, set(), {}
-    for user, each in people.items():
-        each.page.expose_function("saw", lambda *seen, u=user: given.add((u, *seen, meant[u])))
+    people = {user: person(user) for user in ("admin", "editor")}
+    for each in people.values():
         each.page.add_init_script(WITNESS)
         each.open_queue(run)
 
     def act(user, reviewer):
         page, position = reviewer.page, rng.randrange(2)
-        meant[user] = ["accept", "reject"][position]
-        button = page.get_by_role("button", name=meant[user])
+        button = page.get_by_role("button", name=["accept", "reject"][position])
         match rng.choice(
             ["key"] * 3
             + ["click", "double", "type", "skip", "undo", "reload", "slow", "slow", "again"]
@@ -247,7 +306,6 @@ def test_each_stored_answer_was_given_to_its_question_while_that_was_on_screen(
             case "slow":
                 reviewer.catch_up() if reviewer.is_slow else setattr(reviewer, "is_slow", True)
             case "again":
-                meant[user] = "none"
                 page.locator("#again").click(timeout=100)
         page.wait_for_timeout(rng.choice([10, 10, 60]))
 
@@ -265,6 +323,11 @@ def test_each_stored_answer_was_given_to_its_question_while_that_was_on_screen(
     stored = enumerate(run.succeed().output()["value"])
     answers = {(by, f"label: label › {n}", topic, outcome) for n, (outcome, topic, by) in stored}
     answers = {answer for answer in answers if answer[2] != "left over"}
+    given = {
+        (user, *json.loads(seen))
+        for user, each in people.items()
+        for seen in each.page.evaluate("Object.keys(localStorage)")
+    }
     assert len(answers) > 8
     assert answers <= given
     typed = [topic for _, _, topic, _ in answers if topic != "billing"]

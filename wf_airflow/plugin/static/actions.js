@@ -24,7 +24,8 @@ function retrying(ticked, total) {
   }
   const failed = `${total} failed ${total === 1 ? "item" : "items"}`;
   const which = items.length ? `the ${items.length} ticked of the ${failed}` : `the ${failed}`;
-  return { items, question: `Retry ${which}? ` };
+  const rows = items.length ? "If you have corrected bad rows in a file, those run too. " : "";
+  return { items, question: `Retry ${which}? ${rows}` };
 }
 
 /** @param {HTMLElement} button */

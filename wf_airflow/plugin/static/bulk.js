@@ -1,8 +1,9 @@
 // Answers the ticked questions of a list, all with one form.
 //
 // What is typed belongs to the questions that are ticked. It goes when the last of those has
-// closed, so that it is never saved for a question that has taken their place.
+// closed or is unticked, so that it is never saved for a question that has taken their place.
 
+import { faultsOf, keepTyped, settle, typedFor } from "./corrections.js";
 import { all, capitalized, inputs, isSecondClick, make, one } from "./dom.js";
 import { AnswerForm } from "./form.js";
 import { isFields, parse } from "./json.js";
@@ -10,23 +11,25 @@ import { messageOf, reloadSaying, reporting, say, sayAlso } from "./notice.js";
 import { saveAnswers } from "./requests.js";
 import { recall, remember } from "./storage.js";
 
-/** What outlasts a refresh, for one form: the id and the item of each ticked question, and what was
- * typed over one question's draft, by its id, or for all the ticked ones, under `FOR_ALL`.
- * @typedef {{ chosen: [string, string][], typed: [string, [string, Typed][]][] }} Kept */
+/** What outlasts a refresh, for one form: the id and the item of each question that is ticked and of
+ * each that is corrected, and what was typed for all the ticked ones.
+ * @typedef {{ chosen: [string, string][], corrected: [string, string][],
+ *   forAll: [string, Typed][] }} Kept */
 
-const FOR_ALL = "";
-const KEY = `bulk ${location.pathname}${location.search}`;
+const KEY = `forms ${location.pathname}${location.search}`;
 
 /** @type {Map<string, Kept>} */
 const kept = new Map(recall(KEY));
 
-/** Call this whenever the list has been drawn. */
-export function drawForms() {
+/** Call this whenever the list has been drawn.
+ * @param {string[]} answered The questions whose answers are on their way from the queue. */
+export function drawForms(answered = []) {
   const forms = new Map(all("[data-form]").map((form) => [form.dataset.key ?? "", form]));
   let hasLostOne = false;
   for (const [key, state] of kept) {
     const form = forms.get(key);
     const listed = new Set(form ? boxesOf(form).map((box) => box.value) : []);
+    state.corrected = state.corrected.filter(([id]) => !answered.includes(id));
     hasLostOne = dropClosed(state, listed) || hasLostOne;
   }
   // The only question is ticked for the person, unless it has just taken another's place.
@@ -41,12 +44,15 @@ const boxesOf = (form) => inputs("[name=question]:enabled", form);
 function dropClosed(state, listed) {
   const gone = state.chosen.filter(([id]) => !listed.has(id));
   state.chosen = state.chosen.filter(([id]) => listed.has(id));
-  const isOver = (/** @type {string} */ owner) =>
-    owner === FOR_ALL ? gone.length > 0 && !state.chosen.length : !listed.has(owner);
-  const lost = state.typed.filter(([owner]) => isOver(owner)).flatMap(([, fields]) => fields);
-  state.typed = state.typed.filter(([owner]) => !isOver(owner));
+  const owners = state.corrected.filter(([id]) => !listed.has(id) && typedFor(id));
+  state.corrected = [];
+  const lost = owners.flatMap(([id]) => typedFor(id) ?? []);
+  if (gone.length && !state.chosen.length && state.forAll.length) {
+    owners.push(...gone);
+    lost.push(...state.forAll.splice(0));
+  }
   if (lost.length) {
-    const items = gone.map(([, item]) => item).join(", ") || "a question";
+    const items = [...new Map(owners).values()].join(", ");
     const texts = lost.flatMap(([name, { text }]) =>
       text ? [make("li", {}, `${name}: ${text}`)] : [],
     );
@@ -64,9 +70,9 @@ class BulkForm {
   /** @type {FormField[]} */
   #fields;
   #form;
-  /** @type {Map<string, [string, Typed][]>} */
-  #typed;
-  #owner = FOR_ALL;
+  #forAll;
+  /** The id of the question whose own draft is in the form, if there is one. */
+  #owner = "";
   #isSending = false;
   #isUnread;
 
@@ -77,9 +83,9 @@ class BulkForm {
     this.#fields = parse(element.dataset.form ?? "[]");
     const [state, boxes] = [kept.get(key), boxesOf(element)];
     const chosen = new Map(state?.chosen);
-    this.#typed = new Map(state?.typed);
+    this.#forAll = state?.forAll ?? [];
     const isOnlyOne =
-      mayTick && !this.#typed.size && all("li", one(".asked", element)).length === 1;
+      mayTick && !this.#forAll.length && all("li", one(".asked", element)).length === 1;
     for (const box of boxes) box.checked = chosen.has(box.value) || isOnlyOne;
     this.#form = this.#draw();
     this.#remember();
@@ -104,32 +110,27 @@ class BulkForm {
   /** @param {EventTarget | null} target */
   #onInput(target) {
     this.#isUnread = false;
-    this.#typed.set(this.#owner, this.#form.typed());
     if (target instanceof HTMLInputElement && target.matches("[data-all], [name=question]")) {
       const boxes = "all" in target.dataset ? boxesOf(this.#element) : [];
       for (const box of boxes) box.checked = target.checked;
+      if (!this.#chosen().length) this.#forAll = [];
       this.#form = this.#draw();
-    }
+    } else if (this.#owner) keepTyped(this.#owner, this.#form.typed());
+    else this.#forAll = this.#form.typed();
     this.#remember();
   }
 
   #remember() {
-    const chosen = this.#chosen();
+    const boxes = boxesOf(this.#element);
     kept.set(this.#key, {
-      chosen: chosen.map((box) => [box.value, box.dataset.item ?? ""]),
-      typed: [...this.#typed].filter(([, fields]) => fields.length),
+      chosen: this.#chosen().map(idAndItem),
+      corrected: boxes.filter((box) => typedFor(box.value)).map(idAndItem),
+      forAll: this.#forAll,
     });
     remember(KEY, [...kept]);
-    for (const box of boxesOf(this.#element)) {
-      one("[data-corrected]", box.closest("li") ?? box).hidden = !this.#isCorrected(box);
+    for (const box of boxes) {
+      one("[data-corrected]", box.closest("li") ?? box).hidden = !isCorrected(box);
     }
-  }
-
-  /** @param {HTMLInputElement} box */
-  #isCorrected(box) {
-    return Boolean(
-      this.#typed.get(box.value)?.length || (box.dataset.draft && box.dataset.refused),
-    );
   }
 
   /** One chosen question fills the form with its draft, or with its answer that was refused. */
@@ -137,22 +138,18 @@ class BulkForm {
     const [holder, chosen] = [one("[data-fields]", this.#element), this.#chosen()];
     one("[data-chosen]", this.#element).textContent = `${chosen.length} chosen`;
     const only = chosen.length === 1 ? chosen[0] : undefined;
-    if (only && (only.dataset.draft || only.dataset.refused)) {
+    if (only && (only.dataset.draft || only.dataset.refused || typedFor(only.value))) {
       this.#owner = only.value;
-      const form = this.#formOf(
-        only,
-        holder,
-        this.#typed.get(only.value) ?? this.#typed.get(FOR_ALL),
-      );
-      form.show(parse(only.dataset.faults ?? "[]"));
+      const form = this.#formOf(only, holder, typedFor(only.value) ?? this.#forAll);
+      form.show(faultsOf(only.value) ?? parse(only.dataset.faults ?? "[]"));
       form.revealFault();
       return form;
     }
-    this.#owner = FOR_ALL;
+    this.#owner = "";
     const hasDrafts = boxesOf(this.#element).some((box) => box.dataset.draft);
     const form = hasDrafts ? forMany(this.#fields) : this.#fields;
     const question = { form, draft: hasDrafts ? {} : null, partlyHidden: [] };
-    return new AnswerForm(holder, question, this.#typed.get(FOR_ALL));
+    return new AnswerForm(holder, question, this.#forAll);
   }
 
   /** @param {HTMLInputElement} box @param {HTMLElement} holder @param {[string, Typed][]} [typed] */
@@ -169,8 +166,8 @@ class BulkForm {
   /** A question's own corrections, and over them what the form has for all.
    * @param {HTMLInputElement} box @param {Value} forAll */
   #payloadOf(box, forAll) {
-    if (box.value === this.#owner || !box.dataset.draft || !this.#isCorrected(box)) return forAll;
-    const own = this.#formOf(box, make("div"), this.#typed.get(box.value)).payload();
+    if (box.value === this.#owner || !isCorrected(box)) return forAll;
+    const own = this.#formOf(box, make("div"), typedFor(box.value)).payload();
     if (own === undefined) {
       throw new Error(
         `Your correction of ${box.dataset.item} has a fault. Tick only that to see it.`,
@@ -215,7 +212,7 @@ class BulkForm {
     }
     // If none was saved, the next page says what was typed, as it finds those questions gone.
     if (tally.saved) {
-      this.#typed.delete(FOR_ALL);
+      this.#forAll = [];
       this.#remember();
     }
     reloadSaying(text, [...new Set(tally.details)]);
@@ -223,15 +220,24 @@ class BulkForm {
 
   /** @param {Verdict} verdict @param {HTMLInputElement | undefined} box
    * @param {{ saved: number, left: number, details: string[] }} tally */
-  #take({ id, result, cause, faults }, box, tally) {
+  #take(verdict, box, tally) {
+    const { result, cause, faults } = verdict;
     if (result === "saved") tally.saved += 1;
     else if (faults.length) tally.details.push(capitalized(cause));
     else tally.details.push(`${box?.dataset.item}: ${cause}`);
-    if (result === "saved") this.#typed.delete(id);
+    if (result === "saved") settle(verdict);
     if (result === "refused") tally.left += 1;
     else box?.closest("li")?.remove();
     this.#form.show(faults);
   }
+}
+
+/** @param {HTMLInputElement} box @returns {[string, string]} */
+const idAndItem = (box) => [box.value, box.dataset.item ?? ""];
+
+/** @param {HTMLInputElement} box */
+function isCorrected({ value, dataset }) {
+  return Boolean(dataset.draft && (dataset.refused || typedFor(value)));
 }
 
 /** Drafts differ, so only single values can be changed in many at once.

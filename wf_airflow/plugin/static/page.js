@@ -2,26 +2,39 @@
 
 import { act, raiseMaxCost } from "./actions.js";
 import { drawForms } from "./bulk.js";
+import { settle } from "./corrections.js";
 import { all, inputs } from "./dom.js";
 import { parse } from "./json.js";
 import { poll, revealSteps } from "./live.js";
-import { reporting, say, sayWhatWasKept } from "./notice.js";
+import { reloadSaying, reporting, say, sayWhatWasKept } from "./notice.js";
 import { Outbox } from "./outbox.js";
 import { readable } from "./readable.js";
 
-/** The queue may have been left before it learnt what became of its last answers. */
+/** The queue may have been left before it learnt what became of its last answers.
+ * @returns {string[]} The ids of their questions. */
 function sendLeftAnswers() {
+  const user = document.querySelector("[data-user]")?.getAttribute("data-user");
+  if (!user) return [];
+  const lead = "Some of your last answers were not saved:";
   /** @type {string[]} */
   const problems = [];
+  let isListStale = false;
   /** @param {import("./outbox.js").Given} given @param {Verdict} verdict */
-  function report({ item }, { result, cause }) {
-    if (result === "saved") return;
-    const ending = result === "refused" ? " Review it again: your changes are kept." : "";
-    problems.push(`${item}: ${cause}${ending}`);
-    say("Some of your last answers were not saved:", problems, true);
+  function report({ id, item }, verdict) {
+    settle(verdict);
+    const isOpen = verdict.result === "refused";
+    isListStale ||= !isOpen && inputs("[name=question]").some((box) => box.value === id);
+    if (verdict.result === "saved") return;
+    const ending = isOpen ? " Review it again: your changes are kept." : "";
+    problems.push(`${item}: ${verdict.cause}${ending}`);
+    say(lead, problems, true);
   }
-  const user = document.querySelector("[data-user]")?.getAttribute("data-user");
-  if (user) new Outbox(user, report, () => {}).release();
+  const outbox = new Outbox(user, report, () => {
+    if (!isListStale || outbox.unsaved.length) return;
+    reloadSaying(problems.length ? lead : "Your last answers are saved.", problems);
+  });
+  outbox.release();
+  return outbox.unsaved.map(({ id }) => id);
 }
 
 /** Airflow's frame may not open another page, so the page around it follows such a link.
@@ -56,7 +69,6 @@ document.addEventListener("submit", (event) => {
 for (const holder of all("[data-value]"))
   holder.append(readable(parse(holder.dataset.value ?? "")));
 sayWhatWasKept();
-sendLeftAnswers();
-drawForms();
+drawForms(sendLeftAnswers());
 revealSteps();
 poll(drawForms);

@@ -3,6 +3,7 @@
 // Only the reviewer's own key or click replaces one question with another. So an answer is always
 // for the question that was on the screen when they gave it.
 
+import { faultsOf, keepFaults, keepTyped, settle, typedFor } from "./corrections.js";
 import { button, isSecondClick, make, one } from "./dom.js";
 import { AnswerForm, focusInput } from "./form.js";
 import { messageOf, reporting } from "./notice.js";
@@ -19,8 +20,6 @@ const supply = new Supply(url);
 const outbox = new Outbox(user, takeVerdict, showState);
 /** The questions whose answers are not saved yet. @type {Map<string, Question>} */
 const answered = new Map();
-/** @type {Map<string, Fault[]>} */
-const faults = new Map();
 /** @type {{ question: Question, form: AnswerForm } | undefined} */
 let current;
 let savedCount = 0;
@@ -33,8 +32,6 @@ let isLoadDue = false;
 let renewedAt = 0;
 let loadingTrouble = "";
 
-/** @param {string} id */
-const typedKey = (id) => `typed ${user} ${id}`;
 const currentKey = `current ${url}`;
 const inUse = () => [...(current ? [current.question] : []), ...outbox.unsaved].map(({ id }) => id);
 
@@ -79,8 +76,8 @@ function draw(question) {
   );
   one("#shown").replaceChildren(...(Object.keys(shown).length ? [readable(shown)] : []));
   one("#outcomes").replaceChildren(...question.outcomes.map(outcomeButton));
-  const form = new AnswerForm(one("#fields"), question, recall(typedKey(id)));
-  form.show(faults.get(id) ?? question.faults);
+  const form = new AnswerForm(one("#fields"), question, typedFor(id));
+  form.show(faultsOf(id) ?? question.faults);
   return form;
 }
 
@@ -108,7 +105,7 @@ function give(position) {
   const { id, item, answerUrl } = current.question;
   outbox.add({ id, item, url: answerUrl, outcome, payload });
   answered.set(id, current.question);
-  faults.delete(id);
+  keepFaults(id, undefined);
   document.getElementById(`problem-${id}`)?.remove();
   advance();
 }
@@ -132,16 +129,15 @@ function undo() {
 function takeVerdict(given, verdict) {
   const question = answered.get(given.id);
   answered.delete(given.id);
+  settle(verdict);
   if (verdict.result !== "saved") showProblem(given, verdict);
   if (verdict.result === "refused") {
-    faults.set(given.id, verdict.faults);
     // It does not take the place of the one on the screen, which the next key is meant for.
     if (question && current) supply.loaded.unshift(question);
     else if (question) open(question);
     return;
   }
   supply.noteAnswered(given.id);
-  remember(typedKey(given.id), undefined);
   savedCount += Number(verdict.result === "saved");
 }
 
@@ -269,7 +265,7 @@ one("#skip").addEventListener("click", onClick(skip));
 one("#undo").addEventListener("click", undo);
 one("#question").addEventListener("submit", (event) => event.preventDefault());
 one("#fields").addEventListener("input", () => {
-  if (current) remember(typedKey(current.question.id), current.form.typed());
+  if (current) keepTyped(current.question.id, current.form.typed());
   if (Date.now() > renewedAt + RENEW_MS) load();
 });
 one("#again").addEventListener("click", () => {
