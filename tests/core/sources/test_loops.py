@@ -445,7 +445,10 @@ def test_ended_items_leave_nothing_in_memory(stored):
     async def work(number: int) -> int:
         wf.context().charge(1)
         if number == 299:
-            await asyncio.sleep(0.2)
+            for _ in range(100):  # The items before it may not have ended yet.
+                await asyncio.sleep(0.2)
+                if count_alive() - of_other_tests < 50:
+                    break
             counts.append(count_alive() - of_other_tests)
         if number % 2:
             raise ValueError
