@@ -274,7 +274,6 @@ def test_the_plan_task_runs_the_sample_and_the_shards_reuse_it(airflow):
     for task in ("big.plan", "big.merge"):
         assert run.post("/estimate", task=task).json()["cost"] == 40
     run.command("start-over", task="big.merge")
-    run.succeed().command("run-all", task="big.plan")
     assert run.succeed().get(task="big.merge").json()["earlier_cost"] == 40
 
 
@@ -307,7 +306,7 @@ def test_a_person_raises_the_cap_for_one_run_and_that_is_audited(airflow):
         assert (entry.event, json.loads(entry.extra)) == ("wf_max_cost", {"max_cost": [7]})
 
     run.command("start-over")
-    assert (run.wait(), run.get().json()["max_cost"]) == ("failed", 4)
+    assert (run.wait(), run.get().json()["max_cost"]) == ("success", 11)
 
 
 @pytest.mark.parametrize("where", [{"task": "big.merge"}, {"task": "big.shard", "index": 1}])

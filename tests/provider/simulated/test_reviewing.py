@@ -128,6 +128,8 @@ def test_reviewers_get_different_questions_and_share_the_last_ones(airflow, monk
     run = Run(airflow, "labelling", count=6)
     ids = [question["id"] for question in run.reach("deferred").questions(6)]
     assert (load(run, "a")[0], load(run, "b")[0]) == (ids[:4], ids[4:])
+    load(run, "a", 0, opens=ids[0], loaded=ids[:4])
+    load(run, "b", 0, opens=ids[4], loaded=ids[4:])
     assert load(run, "c")[0] == [ids[5], ids[3]]
     assert load(run, "a", 0, in_use=ids[:1], loaded=ids[1:4])[1] == set(ids[:3])
 

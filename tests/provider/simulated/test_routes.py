@@ -78,7 +78,8 @@ def test_each_route_declares_the_parameters_that_it_uses():
     assert query("/trace").keys() == shared | {"limit", "cursor"}
     assert query("/items").keys() == shared | {"limit", "cursor", "cause"}
     assert query("/export").keys() == shared | {"format"}
-    assert query("/items")["status"]["enum"] == ["", "completed", "failed", "running", "waiting"]
+    statuses = ["", "completed", "failed", "running", "waiting", "stopped"]
+    assert query("/items")["status"]["enum"] == statuses
     assert query("/interrupts")["map_index"]["type"] == "integer"
     body = route("post", "/restart-items")["requestBody"]["content"]["application/json"]
     assert body["schema"]["required"] == ["items"]
