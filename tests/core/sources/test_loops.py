@@ -27,6 +27,7 @@ from wf_core.machine.frames import Frame
 from wf_core.machine.sampling import Sample
 from wf_core.machine.sharding import Shard
 from wf_core.storage import segments
+from wf_core.storage.background import SaveOptions
 from wf_core.storage.browsing import Filter, Trace
 
 
@@ -445,17 +446,15 @@ def test_ended_items_leave_nothing_in_memory(stored):
     async def work(number: int) -> int:
         wf.context().charge(1)
         if number == 299:
-            for _ in range(100):  # The items before it may not have ended yet.
-                await asyncio.sleep(0.2)
-                if count_alive() - of_other_tests < 50:
-                    break
+            await asyncio.sleep(0.2)
             counts.append(count_alive() - of_other_tests)
         if number % 2:
             raise ValueError
         return number
 
-    stored.run(job_of(work, 300))
-    run = stored.run(job_of(work, 300, asks={-1}), retry=True)
+    patient = SaveOptions()  # Counting holds up all threads, and the store's too.
+    stored.run(job_of(work, 300), saving=patient)
+    run = stored.run(job_of(work, 300, asks={-1}), retry=True, saving=patient)
     assert (len(counts), max(counts) < 50, len(run.frames)) == (2, True, 1)
 
 

@@ -88,8 +88,9 @@ def test_stop_run_and_max_cost_fail_without_a_retry_and_a_clear_goes_on(airflow)
 def test_a_changed_input_stops_at_max_repeats_until_it_is_cleared(airflow):
     run = Run(airflow, "plain", count=300, refuse=[299])
     assert run.wait() == "failed"
+    before = len(run.calls())  # The failure may come before a call beside it has begun.
     run.order(items=list(range(1000, 1300)), refuse=[])
-    assert (run.clear().wait(), len(run.calls())) == ("failed", 400)
+    assert (run.clear().wait(), len(run.calls()) - before) == ("failed", 100)
     assert "at least 101 recorded calls would be paid for again" in run.log()
     assert run.clear().succeed().output() == {"seen": list(range(1000, 1300))}
 
