@@ -129,7 +129,7 @@ def test_two_reviewers_at_once_get_different_questions_and_each_answer_is_kept(a
             for visitor, name in ((admin, "admin"), (second, "second")):
                 title = visitor.frame.locator("#kind")
                 shown = title.inner_text()
-                number = int(shown.rpartition(":")[2])
+                number = int(shown.rpartition("›")[2])
                 assert number not in expected
                 expected[number] = ["accept", f"{name} {number}", name]
                 visitor.frame.get_by_label("Topic").fill(f"{name} {number}")
