@@ -1,8 +1,10 @@
-"""DAGs for what the pages say, and for who answers what."""
+"""DAGs for what the pages say, and for who answers what.
 
-from airflow.sdk import DAG
+Airflow parses only a file that has its name and the word DAG in it.
+"""
+
 from bodies import orders
-from probe import HOME, operator
+from probe import HOME, single_body
 from probe import work as probe_work
 from pydantic import BaseModel, create_model, field_validator
 from pydantic_ai import Agent
@@ -100,16 +102,10 @@ async def chats(items: list[int]):
     return (await wf.foreach(items, chat)).results
 
 
-def single(dag_id, workflow, **options):
-    with DAG(dag_id) as dag:
-        operator(workflow, handlers=[], **options)
-    return dag
-
-
-noting = single("noting", notes)
-filling = single("filling", long_forms)
-auditing = single("auditing", audits)
-auditing_strictly = single("auditing_strictly", audits, fail_if_items_failed=True)
-auditing_capped = single("auditing_capped", audits, max_cost=2, call_budget=1)
-auditing_nowhere = single("auditing_nowhere", audits, store="nowhere://runs")
-chatting = single("chatting", chats)
+noting = single_body("noting", notes)
+filling = single_body("filling", long_forms)
+auditing = single_body("auditing", audits)
+auditing_strictly = single_body("auditing_strictly", audits, fail_if_items_failed=True)
+auditing_capped = single_body("auditing_capped", audits, max_cost=2, call_budget=1)
+auditing_nowhere = single_body("auditing_nowhere", audits, store="nowhere://runs")
+chatting = single_body("chatting", chats)

@@ -94,6 +94,11 @@ def single(dag_id, workflow, **options):
     return dag
 
 
+def single_body(dag_id, workflow, **options):
+    """A workflow in plain Python takes no handlers."""
+    return single(dag_id, workflow, handlers=[], **options)
+
+
 class OwnStore:
     """A user's store, which also counts the bytes written to it."""
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from airflow.sdk import DAG
 from bodies import orders
-from probe import operator
+from probe import operator, single_body
 from pydantic import BaseModel, Field, field_validator
 
 import wf_core as wf
@@ -136,21 +136,15 @@ async def two_loops(items: list[int]):
     return (await wf.foreach(doubled.results, describe, max_active=8)).count
 
 
-def single(dag_id, workflow, **options):
-    with DAG(dag_id) as dag:
-        operator(workflow, handlers=[], **options)
-    return dag
-
-
-invoicing = single("invoicing", invoices)
-ticketing = single("ticketing", tickets)
-labelling = single("labelling", labels)
-labelling_on_s3 = single("labelling_on_s3", labels, store="s3://moto@runs/prefix")
-labelling_today = single("labelling_today", labels, answer_timeout=7200)
-labelling_now = single(
+invoicing = single_body("invoicing", invoices)
+ticketing = single_body("ticketing", tickets)
+labelling = single_body("labelling", labels)
+labelling_on_s3 = single_body("labelling_on_s3", labels, store="s3://moto@runs/prefix")
+labelling_today = single_body("labelling_today", labels, answer_timeout=7200)
+labelling_now = single_body(
     "labelling_now", labels, answer_timeout=2, default_answer=wf.Answer("reject")
 )
-looping_twice = single("looping_twice", two_loops)
+looping_twice = single_body("looping_twice", two_loops)
 
 with DAG("labelling_by_sensor"):
     source = operator(labels, handlers=[], on_interrupt="stop")
