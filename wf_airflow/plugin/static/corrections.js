@@ -3,7 +3,7 @@
 
 import { recall, remember } from "./storage.js";
 
-const USER = document.querySelector("[data-user]")?.getAttribute("data-user") ?? "";
+export const USER = document.querySelector("[data-user]")?.getAttribute("data-user") ?? "";
 
 /** @param {string} id @returns {[string, Typed][] | undefined} */
 export const typedFor = (id) => recall(`typed ${USER} ${id}`);

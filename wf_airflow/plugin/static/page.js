@@ -2,7 +2,7 @@
 
 import { act, raiseMaxCost } from "./actions.js";
 import { drawForms } from "./bulk.js";
-import { settle } from "./corrections.js";
+import { settle, USER } from "./corrections.js";
 import { all, inputs } from "./dom.js";
 import { parse } from "./json.js";
 import { poll, revealSteps } from "./live.js";
@@ -13,8 +13,7 @@ import { readable } from "./readable.js";
 /** The queue may have been left before it learnt what became of its last answers.
  * @returns {string[]} The ids of their questions. */
 function sendLeftAnswers() {
-  const user = document.querySelector("[data-user]")?.getAttribute("data-user");
-  if (!user) return [];
+  if (!USER) return [];
   const lead = "Some of your last answers were not saved:";
   /** @type {string[]} */
   const problems = [];
@@ -29,7 +28,7 @@ function sendLeftAnswers() {
     problems.push(`${item}: ${verdict.cause}${ending}`);
     say(lead, problems, true);
   }
-  const outbox = new Outbox(user, report, () => {
+  const outbox = new Outbox(USER, report, () => {
     if (!isListStale || outbox.unsaved.length) return;
     reloadSaying(problems.length ? lead : "Your last answers are saved.", problems);
   });
