@@ -82,9 +82,11 @@ def call_any(
     handler = handler_of(function)
     callee = handler.callee
     if callee is None:
+        is_old = body.host.context.journal.first_version < 3
         try:
             callee = body.steps.cached(
-                functions.cache_key(function), lambda: functions.describe(function)
+                functions.cache_key(function),
+                lambda: functions.describe(function, in_format_2=is_old),
             )
         except InvalidWorkflowError as error:
             raise body.host.mistake(line, str(error)) from None
@@ -96,7 +98,7 @@ def call_any(
         raise body.host.mistake(line, f"{cause} Put that decorator below @node.")
     step = step_of(body.steps, callee, is_threaded=not handler.is_async)
     has_defaults = any(getattr(function, name, None) for name in ("__defaults__", "__kwdefaults__"))
-    if handler.callee is None and has_defaults:
+    if handler.callee is None and callee.signature is not None and has_defaults:
         # Each closure has defaults of its own.
         callee = dataclasses.replace(callee, signature=functions.signature_of(function))
     return _new_call(body, step, callee, function, line).start(args, kwargs)

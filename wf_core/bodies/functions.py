@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any
 
-from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import name_of
 from wf_core.handlers.signatures import hints_of
@@ -19,7 +19,7 @@ from wf_core.identity.forms import digest_of_form
 from wf_core.journal.records import LoopFact
 from wf_core.machine.context import StepContext
 from wf_core.values import Json
-from wf_core.values.annotations import classes_in
+from wf_core.values.annotations import UNDEFINED_NAME, classes_in, read_signature
 from wf_core.values.conversion import ANY_STORABLE
 from wf_core.values.hints import Hint
 
@@ -29,7 +29,10 @@ def cache_key(function: Callable[..., Any]) -> Any:
     plain = getattr(function, "__func__", function)
     if not isinstance(plain, FunctionType):
         return plain if inspect.isclass(plain) else (type(plain), code_of(function))
-    returned = plain.__annotations__.get("return")
+    try:
+        returned = plain.__annotations__.get("return")
+    except (*UNDEFINED_NAME, TypeError):  # Python 3.14 evaluates them now.
+        returned = hints_of(plain, only_readable=True).get("return")
     hint = returned if isinstance(returned, type) else repr(returned)
     return plain.__code__, code_of(function), plain.__qualname__, plain is function, hint
 
@@ -43,12 +46,18 @@ def code_of(function: Callable[..., Any]) -> Hashable:
     return getattr(plain, "__code__", None) or (getattr(plain, "__module__", None), name)
 
 
-def describe(function: Callable[..., Any]) -> Callee:
-    """Raises `InvalidWorkflowError` if its return hint names a type that cannot be stored."""
+def describe(function: Callable[..., Any], *, in_format_2: bool = False) -> Callee:
+    """Raises `InvalidWorkflowError` if its return hint names a type that cannot be stored.
+
+    The parameters of Python's own functions differ between its versions. So their arguments are
+    taken as they are given, and an upgrade changes no call. A run of format 2 names them.
+    """
+    package = str(getattr(function, "__module__", None)).partition(".")[0]
+    is_pythons = package in sys.stdlib_module_names or getattr(function, "__text_signature__", None)
     hints: Json = {}
     # A library often imports the names in its hints for type checkers alone.
-    with suppress(InvalidWorkflowError, TypeError):
-        hints = hints_of(function)
+    with suppress(TypeError):
+        hints = hints_of(function, only_readable=True)
     returned = hints.pop("return", Any)
     is_open = returned is Any or _gives_awaitable(returned)
     # The closures that one factory makes may differ in their return hints alone.
@@ -56,7 +65,7 @@ def describe(function: Callable[..., Any]) -> Callee:
     name = name_of(function).strip("<>")
     return Callee(
         name=name,
-        signature=signature_of(function),
+        signature=None if is_pythons and not in_format_2 else signature_of(function),
         result=None if is_open else Hint(returned, name, "serialization"),
         classes=ANY_STORABLE.union(*map(classes_in, hints.values())),
         version=returned.__name__.encode() if is_closure and not is_open else b"",
@@ -69,7 +78,7 @@ def _gives_awaitable(hint: Any) -> bool:
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
     try:
-        return inspect.signature(function)
+        return read_signature(function)
     except (TypeError, ValueError):  # Python does not know the signature of every builtin.
         return None
 

@@ -28,6 +28,7 @@ from wf_core.machine.frames import Frame
 from wf_core.machine.hiding import may_hide
 from wf_core.machine.stops import Stop, StopReason
 from wf_core.values import Json, copy_json, copy_with_notes
+from wf_core.values.annotations import read_signature
 from wf_core.values.conversion import ANY_STORABLE, to_json
 
 log = logging.getLogger(__name__)
@@ -63,7 +64,7 @@ class WorkflowBodies:
                 body.hiding.learn(restored, given)
             values = vars(restored).values()
             returned = await function(
-                **dict(zip(inspect.signature(function).parameters, values, strict=True))
+                **dict(zip(read_signature(function).parameters, values, strict=True))
             )
             try:
                 output = to_json({} if returned is None else returned, "output", ANY_STORABLE)

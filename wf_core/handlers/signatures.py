@@ -15,12 +15,19 @@ from pydantic.fields import FieldInfo
 from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers.marks import name_of
 from wf_core.values import Json, foreign
-from wf_core.values.annotations import classes_in, metadata_in
+from wf_core.values.annotations import (
+    UNDEFINED_NAME,
+    classes_in,
+    metadata_in,
+    read_signature,
+    readable_hints,
+)
 from wf_core.values.hints import JSON_CLASSES, Hint
 from wf_core.values.restoring import honouring_notes
 
 
-def hints_of(function: Callable[..., Any]) -> dict[str, Any]:
+def hints_of(function: Callable[..., Any], *, only_readable: bool = False) -> dict[str, Any]:
+    """A hint that names something undefined is refused, or with `only_readable` taken as `Any`."""
     hinted = inspect.unwrap(function)
     while isinstance(hinted, functools.partial):
         hinted = inspect.unwrap(hinted.func)
@@ -28,7 +35,9 @@ def hints_of(function: Callable[..., Any]) -> dict[str, Any]:
         hinted = type(hinted).__call__
     try:
         return typing.get_type_hints(hinted, include_extras=True)
-    except NameError as error:
+    except UNDEFINED_NAME as error:
+        if only_readable:
+            return readable_hints(hinted, getattr(hinted, "__globals__", {}))
         raise InvalidWorkflowError(
             f"The type hints of {name_of(function)} cannot be read: {error}. "
             "Define or import that name at the top level of the module, before the function."
@@ -55,9 +64,7 @@ def named_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     Those that a caller fills: not the ones that a partial has filled already.
     """
     filled = function.keywords if isinstance(function, functools.partial) else {}
-    parameters = [
-        p for p in inspect.signature(function).parameters.values() if p.name not in filled
-    ]
+    parameters = [p for p in read_signature(function).parameters.values() if p.name not in filled]
     for parameter in parameters:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise InvalidWorkflowError(

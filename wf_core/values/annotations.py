@@ -1,19 +1,32 @@
-"""Reading type hints: which classes one names, and the hints of its fields and elements."""
+"""Reading type hints: which classes one names, and the hints of its fields and elements.
+
+A hint may name what only a type checker imports. From Python 3.14 on, even `inspect.signature` and
+`__annotations__` then raise, as they evaluate the hints. So use `read_signature` for parameters.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
+import sys
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Final, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic import AliasChoices, BaseModel, RootModel
 from pydantic.fields import FieldInfo
 
+if sys.version_info >= (3, 14):
+    import annotationlib
+
 T = TypeVar("T")
 Classes = frozenset[type]
+
+# What evaluating a hint raises if a name in it, or a submodule, is not imported at run time.
+UNDEFINED_NAME: Final = (NameError, AttributeError)
 
 _EMPTY: Final = (dict, list, tuple, set, frozenset)
 _WRAPPERS: Final = ("Annotated", "Required", "NotRequired", "ReadOnly", "Final")
@@ -21,6 +34,16 @@ _WRAPPERS: Final = ("Annotated", "Required", "NotRequired", "ReadOnly", "Final")
 
 def cached_by_class(function: Callable[[type], T]) -> Callable[[type], T]:
     return functools.lru_cache(maxsize=1024)(function)
+
+
+def read_signature(
+    function: Callable[..., Any], *, follow_wrapped: bool = True
+) -> inspect.Signature:
+    """`inspect.signature`, with no hint evaluated."""
+    options: dict[str, Any] = {"follow_wrapped": follow_wrapped}
+    if sys.version_info >= (3, 14):
+        options["annotation_format"] = annotationlib.Format.STRING
+    return inspect.signature(function, **options)
 
 
 class OtherKeys:
@@ -68,10 +91,38 @@ def fields_of(cls: type) -> tuple[Field, ...]:
 
 
 def _hints_of(cls: type) -> dict[str, Any]:
+    names = {cls.__name__: cls}
     try:
-        return typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
-    except NameError:  # Its hints name a class that is local to a function.
-        return dict.fromkeys(cls.__annotations__, Any)
+        return typing.get_type_hints(cls, localns=names, include_extras=True)
+    except UNDEFINED_NAME:  # Such as a class that is local to a function.
+        return {
+            name: hint
+            for base in reversed(cls.__mro__)
+            for name, hint in readable_hints(base, _globals_of(base), names).items()
+        }
+
+
+def _globals_of(cls: type) -> dict[str, Any]:
+    return dict(getattr(sys.modules.get(cls.__module__), "__dict__", {}))
+
+
+def readable_hints(
+    owner: Any, global_names: dict[str, Any], local_names: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """A function's or a class's own hints. One that names something undefined is `Any`.
+
+    The others still count: a model among them may have hidden fields.
+    """
+    if sys.version_info >= (3, 14):
+        written = annotationlib.get_annotations(owner, format=annotationlib.Format.FORWARDREF)
+    else:
+        written = inspect.get_annotations(owner)
+    hints = dict.fromkeys(written, Any)
+    for name, hint in written.items():
+        alone = type("Alone", (), {"__annotations__": {name: hint}})
+        with suppress(*UNDEFINED_NAME, TypeError):
+            hints |= typing.get_type_hints(alone, global_names, local_names, include_extras=True)
+    return hints
 
 
 def _model_field(name: str, info: FieldInfo) -> Field:
@@ -113,7 +164,10 @@ def inner_hint(hint: Any) -> Any:
     if getattr(origin, "_name", getattr(origin, "__name__", "")) in _WRAPPERS:
         return get_args(hint)[0]
     if type(origin or hint).__name__ == "TypeAliasType":
-        return (origin or hint).__value__
+        try:
+            return (origin or hint).__value__
+        except UNDEFINED_NAME:  # The value of a `type` statement is evaluated only now.
+            return Any
     return hint.__supertype__ if isinstance(hint, typing.NewType) else hint
 
 
@@ -174,7 +228,10 @@ def _computed_hints(cls: type, key: str) -> list[Any]:
     computed = getattr(cls, "__pydantic_computed_fields__", {})
     getters = (c.wrapped_property for name, c in computed.items() if key in (name, c.alias))
     functions = (getattr(getter, "fget", None) or getter.func for getter in getters)
-    return [typing.get_type_hints(function).get("return", Any) for function in functions]
+    try:
+        return [typing.get_type_hints(function).get("return", Any) for function in functions]
+    except UNDEFINED_NAME:
+        return [Any]
 
 
 def parts_of(hint: Any) -> list[Any]:
