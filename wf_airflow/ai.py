@@ -5,14 +5,16 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
+# This comes first, as it says what to do if pydantic-ai is missing or too old.
+from wf_core import ai
+
+# isort: split
 from airflow.sdk import Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 from pydantic_ai import UserError
 from pydantic_ai.models import Model, infer_model
 from pydantic_ai.providers import Provider, infer_provider_class
 from pydantic_ai.tools import AgentDepsT
-
-from wf_core import ai
 
 __all__ = ["Durability"]
 

@@ -6,13 +6,14 @@ pydantic-ai calls each model request and each tool call an operation, and hands 
 - `model_calls.py` and `tool_calls.py` are those calls. `identity.py` says what they are known by.
 - `approvals.py` asks a person before a tool runs.
 - `runs.py` lets an agent that a tool runs make recorded calls too.
+- `installed.py` refuses a version of pydantic-ai that we cannot use.
 """
 
-try:
-    from wf_core.ai.durability import Durability
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        f"wf_core.ai needs {error.name}. Install wf-airflow[ai].", name=error.name
-    ) from error
+from wf_core.ai import installed
+
+installed.require_packages()
+installed.require_private_attributes()
+
+from wf_core.ai.durability import Durability  # noqa: E402 - the checks must come first
 
 __all__ = ["Durability"]

@@ -1,8 +1,4 @@
-"""What is read from an agent as a whole, and from its messages.
-
-pydantic-ai has no public way to ask some of these things, so this module reads private attributes.
-The tests of agents fail if a version changes one.
-"""
+"""What is read from an agent as a whole, and from its messages."""
 
 from __future__ import annotations
 
@@ -11,6 +7,7 @@ from typing import Any
 
 from pydantic_ai import (
     AbstractToolset,
+    ExternalToolset,
     FunctionToolset,
     ModelMessage,
     ModelResponse,
@@ -23,7 +20,8 @@ def require_recorded(toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
     is_opted_out = isinstance(toolset, FunctionToolset) and all(
         tool.durable is False for tool in toolset.tools.values()
     )
-    if toolset._executes_tools and not is_opted_out:
+    # The tools of an `ExternalToolset` are run by the agent's caller.
+    if not is_opted_out and not isinstance(toolset, ExternalToolset):
         raise UserError(
             f"The calls of {toolset.label} cannot be recorded. Give the Agent itself a "
             "FunctionToolset, an MCPToolset or DynamicToolset(lambda ctx: …), each with an id."

@@ -19,10 +19,12 @@ from contextlib import suppress
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, Final
 
+from wf_core.errors import CallerError
+from wf_core.identity.agents import settings_of_agent
 from wf_core.identity.code import codes_in, constants_of, instructions_in
 from wf_core.identity.forms import COLLECTIONS, is_value
 from wf_core.values import MISSING, Json
-from wf_core.values.annotations import cached_by_class, fields_of, is_record
+from wf_core.values.annotations import cached_by_class, fields_of, is_record, read_signature
 
 OUR_PACKAGES: Final = ("wf_core", "wf_airflow")
 _LIBRARY_HEADERS: Final = ("user-agent", "accept-encoding", "connection")
@@ -43,13 +45,19 @@ def is_installed(file: str | None) -> bool:
     return file is None or file.startswith(_FOLDERS) or "/site-packages/" in file
 
 
+def is_generated(value: object) -> bool:
+    """Whether it is a function that Python has written, for a dataclass or a named tuple."""
+    return isinstance(value, FunctionType) and (
+        value.__code__.co_qualname.startswith("__create_fn__")
+        or str(value.__globals__.get("__name__")).startswith("namedtuple_")
+    )
+
+
 def is_users(value: FunctionType | type | ModuleType, own_package: str) -> bool:
     """`own_package` is that of the handler. It is the user's even if it is installed."""
     if isinstance(value, FunctionType):
         code, package = value.__code__, str(value.__globals__.get("__name__")).partition(".")[0]
-        if code.co_qualname.startswith("__create_fn__") or package.startswith("namedtuple_"):
-            return False  # Python has written it, for a dataclass or a named tuple.
-        return _is_users_file(code.co_filename, package, own_package)
+        return not is_generated(value) and _is_users_file(code.co_filename, package, own_package)
     module = value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)
     if module is None or module.__name__ == "__main__":  # It was run from a file or a prompt.
         return True
@@ -136,8 +144,12 @@ def settings_of(value: object) -> Json:
     """Those that have their defaults are left out, as an upgrade may add some."""
     describe = _describer_of(type(value))
     if describe is not None:
-        with suppress(Exception):  # A subclass, or another release, may not have those attributes.
+        try:
             return describe(value)
+        except CallerError:
+            raise
+        except Exception:  # A subclass, or another release, may not have those attributes.
+            pass
     parameters, settings = _parameters_of(type(value)), {}
     held = attributes_of(value) if parameters else {}
     for name, default in parameters.items():
@@ -186,9 +198,9 @@ def _parameters_of(cls: type) -> Json:
         each.name: each.make_default() if each.make_default and each.has_fixed_default else MISSING
         for each in fields_of(cls)
     }
-    for name, method in (pair for base in bases for pair in vars(base).items()):
-        if name == "__init__" and isinstance(method, FunctionType):
-            for parameter in list(inspect.signature(method).parameters.values())[1:]:
+    for base in bases:
+        if isinstance(method := vars(base).get("__init__"), FunctionType):
+            for parameter in list(read_signature(method).parameters.values())[1:]:
                 parameters.setdefault(parameter.name, parameter.default)
     changed = {
         step.argval.removeprefix("_")
@@ -199,27 +211,6 @@ def _parameters_of(cls: type) -> Json:
         if step.opname == "STORE_ATTR"
     }
     return {name: default for name, default in parameters.items() if name not in changed}
-
-
-def _settings_of_agent(agent: Any) -> Json:
-    """What decides the requests of a pydantic-ai agent. It has no public way to give them."""
-    model, capabilities, toolsets = agent.model, list[Any](), list[Any]()
-    agent.root_capability.apply(capabilities.append)
-    for toolset in agent.toolsets:
-        toolset.apply(toolsets.append)
-    tools = [tool for each in toolsets for tool in vars(each).get("tools", {}).values()]
-    runners = [*agent._system_prompt_functions, *agent._output_validators]
-    return {
-        "model": [model.model_id, model.settings] if hasattr(model, "model_id") else model,
-        "model_settings": [agent.model_settings, [c.get_model_settings() for c in capabilities]],
-        "instructions": [each.instruction for each in agent._instructions],
-        "capabilities": [each.get_instructions() for each in capabilities],
-        "toolsets": [vars(each).get("_instructions") for each in toolsets],
-        "system_prompt": agent._system_prompts,
-        "output_type": agent.output_type,
-        "functions": [runner.function for runner in runners],
-        "tools": {tool.name: [tool.description, tool.function] for tool in tools},
-    }
 
 
 def _settings_of_http_client(client: Any) -> Json:
@@ -258,7 +249,7 @@ def _settings_of_jinja(template: Any) -> Json:
 
 # For classes whose parameters do not say what their objects hold.
 _DESCRIBERS: Final[dict[str, Callable[[Any], Json]]] = {
-    "pydantic_ai.Agent": _settings_of_agent,
+    "pydantic_ai.Agent": settings_of_agent,
     "wf_core.StoredSequence": lambda stored: {"items": stored.items.digest},
     "httpx.BaseClient": _settings_of_http_client,
     "httpx2.BaseClient": _settings_of_http_client,

@@ -41,6 +41,7 @@ from wf_core.values.annotations import (
     fields_of,
     is_record,
     metadata_in,
+    read_signature,
 )
 from wf_core.values.conversion import ANY_STORABLE, to_json
 from wf_core.values.hints import Hint
@@ -206,7 +207,7 @@ class Reach:
         role = Role.GIVEN if innermost(partial) is self._root else found.role
         names: list[str] = []
         with suppress(TypeError, ValueError):  # Python does not know every builtin's parameters.
-            names = list(inspect.signature(partial.func).parameters)
+            names = list(read_signature(partial.func).parameters)
         names += [f"argument {number}" for number in range(len(names), len(partial.args))]
         first = [Found(*pair, role, found.places) for pair in zip(names, partial.args)]  # noqa: B905
         by_name = {name: Found(name, v, role, found.places) for name, v in partial.keywords.items()}
@@ -219,6 +220,8 @@ class Reach:
         """A library's decorator, or `@node`."""
         wrapper, callee = found.value, handler_of(found.value).callee
         if callee is not None and self._purpose is Purpose.VARIABLES:
+            return
+        if libraries.is_generated(wrapped):  # Each version of Python wraps those in its own way.
             return
         is_ours = getattr(wrapper, "__globals__", {}).get("__name__", "").startswith("wf_core.")
         if self._purpose is Purpose.CACHE and not is_ours and isinstance(wrapper, FunctionType):

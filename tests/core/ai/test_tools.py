@@ -7,10 +7,13 @@ import pytest
 from pydantic import BaseModel, Field
 from pydantic_ai import (
     AbstractToolset,
+    DeferredToolRequests,
+    ExternalToolset,
     FunctionToolset,
     ModelRetry,
     PromptedOutput,
     RunContext,
+    ToolDefinition,
     UsageLimits,
 )
 from pydantic_ai.mcp import MCPToolset, StdioTransport
@@ -187,6 +190,12 @@ def test_tools_whose_calls_would_not_be_recorded_are_refused():
     assert "runtime" in execute(late).error
     assert "cannot be recorded" in execute(job_of(script.agent(toolsets=[OwnToolset()]))).error
     assert script.requests == []
+
+
+def test_an_external_toolset_is_allowed_as_the_caller_runs_its_tools():
+    external = ExternalToolset([ToolDefinition(name="lookup")], id="outside")
+    agent = Script("done").agent(toolsets=[external], output_type=[str, DeferredToolRequests])
+    assert value_of(execute(job_of(agent))) == "done"
 
 
 class Team:
