@@ -1,20 +1,27 @@
-"""Opens the database, and retries what fails there as a store's operations are."""
+"""Opens the database, and retries what fails there as a store's operations are.
+
+Behind PgBouncer in transaction mode, each transaction may get another connection to PostgreSQL. So
+nothing may outlast a transaction: no prepared statement, temporary table, plain `SET` or session's
+advisory lock. We send no startup parameter either, as PgBouncer refuses most.
+"""
 
 from __future__ import annotations
 
 import logging
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Final, Self, TypeVar
+from typing import Any, Final, Self, TypeVar
 
 from sqlalchemy import URL, Connection, Engine, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
 
 from wf_core.database import tables
+from wf_core.database.one_machine import MachineMark
 from wf_core.database.settings import DatabaseSettings
 from wf_core.errors import DatabaseError, StoreError
-from wf_core.errors.retrying import with_retries
+from wf_core.errors.retrying import is_permanent, with_retries
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +45,9 @@ class Database:
         self._url = _checked_url(settings)
         self._is_ready = False
         self._engine = self._create_engine()
+        self._mark = MachineMark(Path(str(self)), settings.setting) if self._is_sqlite else None
+        if self._mark is not None:  # Work that was given up may go on after `close`.
+            weakref.finalize(self, self._mark.release)
 
     def __str__(self) -> str:
         """Its name in messages, which has no user, password or query."""
@@ -54,6 +64,8 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+        if self._mark is not None:
+            self._mark.release()
 
     @property
     def exists(self) -> bool:
@@ -69,6 +81,13 @@ class Database:
         except StoreError:
             raise
         except (DBAPIError, OSError) as error:
+            if _is_refused_parameter(error):
+                raise DatabaseError(
+                    f"{self._settings.setting} names {self}, where PgBouncer refuses the "
+                    f"connection ({_cause_of(error)}). Take that parameter out of the URL, the "
+                    "Connection's extras or PGOPTIONS. Give the setting to the database's user "
+                    "instead, as in ALTER ROLE name SET search_path = wf."
+                ) from None
             raise self._settings.unavailable(str(self), _cause_of(error)) from None
 
     @property
@@ -78,12 +97,15 @@ class Database:
     def _create_engine(self) -> Engine:
         wait = min(_WAIT_SECONDS, self._settings.retry_seconds / 4)
         options = {"timeout": wait} if self._is_sqlite else {"connect_timeout": _WAIT_SECONDS}
+        arguments: dict[str, Any] = {k: v for k, v in options.items() if k not in self._url.query}
         try:
+            if self._url.get_driver_name() == "psycopg":  # It would prepare frequent statements.
+                arguments["prepare_threshold"] = None
             return create_engine(
                 self._url,
                 isolation_level="AUTOCOMMIT",
                 hide_parameters=True,
-                connect_args={k: v for k, v in options.items() if k not in self._url.query},
+                connect_args=arguments,
             )
         except (ImportError, ArgumentError) as error:
             raise DatabaseError(
@@ -92,8 +114,8 @@ class Database:
             ) from None
 
     def _try(self, work: Callable[[Connection], T]) -> T:
-        if self._is_sqlite and not self._is_ready:
-            Path(str(self)).parent.mkdir(parents=True, exist_ok=True)
+        if self._mark is not None:
+            self._mark.require_alone()  # It also makes the file's folder.
         with self._engine.connect() as connection:
             try:
                 if not self._is_ready:
@@ -151,9 +173,18 @@ def _checked_url(settings: DatabaseSettings) -> URL:
 
 
 def _is_permanent(error: Exception) -> bool:
+    if isinstance(error, OSError):
+        return is_permanent(error)
+    if _is_refused_parameter(error):
+        return True
     if not isinstance(error, OperationalError | InterfaceError):
         return not getattr(error, "connection_invalidated", False) and not _has_timed_out(error)
     return getattr(error.orig, "sqlite_errorname", "").startswith(_LASTING_SQLITE_FAULTS)
+
+
+def _is_refused_parameter(error: Exception) -> bool:
+    """Whether PgBouncer refuses a parameter that the user has given, such as `options`."""
+    return "unsupported startup parameter" in _cause_of(error)
 
 
 def _has_timed_out(error: Exception) -> bool:
