@@ -184,6 +184,10 @@ class AsyncDriver(CallExecutor):
             self._machine.answer(answer, self._now())
         self._changed.set()
 
+    def held_back_by(self) -> list[str]:
+        """What has kept calls from starting in the last seconds. So far, only "store" is named."""
+        return ["store"] if self._writer is not None and self._writer.holds_calls_back else []
+
     def idle_until(self) -> float | None:
         """If all that the run does is wait for times, the first of those. Otherwise None."""
         machine = self._machine

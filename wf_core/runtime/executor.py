@@ -19,7 +19,7 @@ from wf_core.runtime.context import Environment, RuntimeContext
 from wf_core.runtime.payloads import call_handler, estimated_tokens, read_result
 from wf_core.runtime.rate_limiter import RateLimiter
 from wf_core.runtime.retries import delay_after, delay_after_batch
-from wf_core.storage.background import BackgroundWriter
+from wf_core.storage.background import BackgroundWriter, CallCounts
 
 if TYPE_CHECKING:
     from wf_core.runtime.spans import Spans
@@ -32,6 +32,7 @@ class CallExecutor(ABC):
         self._environment = environment
         self._machine = environment.machine
         self._writer = writer
+        self._counts = None if writer is None else writer.calls
         self._spans = environment.spans
         self._variables = contextvars.copy_context()
         database, longest_pause = environment.database, environment.limits.max_retry_wait
@@ -75,7 +76,9 @@ class CallExecutor(ABC):
             started = time.time()
             call.started = call.started or started
             call.attempts += 1
-            failure = await attempt(call, RuntimeContext(self._environment, call), started)
+            attempting = attempt(call, RuntimeContext(self._environment, call), started)
+            counts = self._counts
+            failure = await (attempting if counts is None else _counted(attempting, counts))
             if failure is None and type(call) is Call:
                 return
             delay = self._after_attempt(call, failure)
@@ -164,6 +167,20 @@ class CallExecutor(ABC):
     def _is_cancellation(self, call: Call, error: BaseException) -> bool:
         """Whether the driver itself has cancelled the call."""
         return False
+
+
+async def _counted(
+    attempt: Awaitable[BaseException | None], counts: CallCounts
+) -> BaseException | None:
+    began = time.monotonic()
+    counts.running += 1
+    try:
+        failure = await attempt
+    finally:
+        counts.running -= 1
+    if failure is None:
+        counts.add_result(time.monotonic() - began)
+    return failure
 
 
 def _has_ended(call: Call) -> bool:

@@ -1,8 +1,23 @@
-"""The background writer: it commits whatever a run has logged, so that calls need not wait."""
+"""The background writer: it commits whatever a run has logged, so that calls need not wait.
+
+A kill loses the calls in flight, and the results that are not saved yet. These rules bound that:
+
+1. **Commits follow each other closely.** The exception is where each commit loads a platform's API.
+   There, the results of slow calls gather until they are as many as the calls that are running, or
+   for `HEARTBEAT_SECONDS`. The result of a fast call is never kept back.
+2. **New calls wait while a result has been unsaved for too long.** With a fast store, that is
+   `MAX_LAG_SECONDS`, if there are more than a few results. With a slow store, it is
+   `MAX_LAG_DELAYS` times the store's delay. A result that has just missed a commit needs about
+   eight requests: the rest of that commit, two deletes, and its own commit.
+3. **New calls wait while the store does not answer**, however little is unsaved.
+4. **In a strict run**, new calls wait while anything is unsaved, and no result is kept back.
+"""
 
 from __future__ import annotations
 
 import contextvars
+import logging
+import math
 import threading
 import time
 from collections import deque
@@ -22,15 +37,34 @@ from wf_core.storage.routing import LogRouter
 from wf_core.storage.writer import RunWriter
 from wf_core.values import encode
 
+logger = logging.getLogger(__name__)
+
 # A commit follows the last after this long, or twice that if only a few entries have gathered.
 GATHER_SECONDS: Final = 0.04
 _FEW_ENTRIES: Final = 16
-# New calls wait while more than a few calls' entries have been unsaved for this long.
+# A call or a store that takes longer than this is slow.
+SLOW_SECONDS: Final = 0.1
+# Rule 2. So many entries are a few, for each call in flight.
 MAX_LAG_SECONDS: Final = 0.1
+MAX_LAG_DELAYS: Final = 12
 _UNSAVED_PER_CALL: Final = 6
+# However slow the store, these limit the memory that unsaved entries take.
+_UNSAVED_ENTRIES: Final = 40_000
 _UNSAVED_BYTES: Final = 32_000_000
-# However few the entries, no call starts once the writer has not caught up for this long.
+# Rule 3: no answer for so many seconds, and so many times the store's delay.
 MAX_STALL_SECONDS: Final = 2.0
+_MAX_STALL_DELAYS: Final = 4
+# A longer delay counts as this, so a kill never loses much more than a minute's results.
+_MAX_DELAY_SECONDS: Final = 5.0
+# The summary costs a write and a delete, so on a slow store it is renewed less often.
+_SUMMARY_SECONDS: Final = 1.0
+_SUMMARY_DELAYS: Final = 15
+# While rule 1 spares a platform's API, the summary and new questions are stored this often.
+_SPARING_SECONDS: Final = 5.0
+# People are told of a wait for a commit that is this long, and for so long after it has ended.
+NOTICED_SECONDS: Final = 0.5
+_SHOWN_SECONDS: Final = 10.0
+_WARN_EVERY_SECONDS: Final = 60.0
 # An idle run still writes its head, and so learns if it has been taken over.
 HEARTBEAT_SECONDS: Final = 2.0
 # Where there are interim heads, a commit that readers see follows the last one after this long.
@@ -52,10 +86,26 @@ class SaveOptions:
     before_commit: Callable[[Head], None] = lambda _head: None
 
 
+@dataclass
+class CallCounts:
+    """What rule 1 needs to know about the calls. Only the driver's thread changes it."""
+
+    running: int = 0
+    slow_results: int = 0
+    fast_result_at: float = -math.inf
+
+    def add_result(self, seconds: float) -> None:
+        if seconds > SLOW_SECONDS:
+            self.slow_results += 1
+        else:
+            self.fast_result_at = time.monotonic()
+
+
 class BackgroundWriter:
     """Stores the entries of `log`, on a thread of its own.
 
     If nothing more can be stored, it sets `error` and calls `on_error` from that thread.
+    The driver keeps `calls` up to date, unless that is None.
     """
 
     def __init__(
@@ -68,6 +118,8 @@ class BackgroundWriter:
         on_error: Callable[[], object],
     ) -> None:
         self.error: Exception | None = None
+        may_gather = writer.stores.commits_load_platform and not options.strict
+        self.calls = CallCounts() if may_gather else None
         self._log = log
         self._writer = writer
         self._display = display
@@ -84,9 +136,15 @@ class BackgroundWriter:
         self._taken = 0
         self._bytes_an_entry = 1
         self._publishes_at = 0.0
+        self._questions_added_at = -math.inf
         self._must_publish = self._has_unpublished = False
-        self._moved_at = time.monotonic()
-        self._stalls_at = self._moved_at + MAX_STALL_SECONDS
+        # When the last commit began, and how many results of slow calls there had been by then.
+        self._committed_at, self._slow_results_taken = -math.inf, 0
+        # The commits that calls wait for, and since when.
+        self._waits: dict[Future[None], float] = {}
+        self._long_wait_ended_at = self._warned_at = -math.inf
+        # No result from before `_caught_up_at` is unsaved, unless rule 1 has kept it back.
+        self._caught_up_at = self._moved_at = time.monotonic()
         self._free_until = self._moved_at + MAX_LAG_SECONDS
         run = contextvars.copy_context().run
         self._thread = threading.Thread(
@@ -102,19 +160,58 @@ class BackgroundWriter:
 
     @property
     def is_stalled(self) -> bool:
-        return time.monotonic() >= self._stalls_at
+        silence = self._seconds_without_answer()
+        return silence >= MAX_STALL_SECONDS and silence >= _MAX_STALL_DELAYS * self._slow_delay()
+
+    @property
+    def holds_calls_back(self) -> bool:
+        """Whether calls are waiting for the store, or have just done so, long enough to matter."""
+        now = time.monotonic()
+        waits_since = min(self._waits.copy().values(), default=now)
+        is_waiting = now >= waits_since + NOTICED_SECONDS
+        return is_waiting or now < self._long_wait_ended_at + _SHOWN_SECONDS
 
     def commit_to_wait_for(self, peak_calls: int) -> Future[None] | None:
         """The commit that a call must wait for before it starts, if too much is unsaved."""
         if self.is_stalled:
-            return self.flush()
-        gathered = len(self._log)
-        most = 0 if self._options.strict else _UNSAVED_PER_CALL * max(peak_calls, 16)
-        most = min(most, _UNSAVED_BYTES // self._bytes_an_entry + 1)
-        is_recent = most and time.monotonic() < self._free_until
-        if is_recent or gathered + self._taken <= most:
+            return self._awaited(self.flush())
+        now, gathered, most = time.monotonic(), len(self._log), 0
+        if not self._options.strict:
+            if now < self._free_until:
+                return None
+            most = _UNSAVED_PER_CALL * max(peak_calls, 16)
+            if delay := self._slow_delay():
+                if now >= self._caught_up_at + MAX_LAG_DELAYS * delay and gathered + self._taken:
+                    return self._awaited(self._flushing or self.flush())
+                most = max(most, _UNSAVED_ENTRIES)
+            most = min(most, self._entries_that_fit())
+        if gathered + self._taken <= most:
             return None
-        return (gathered <= most and self._flushing) or self.flush()
+        return self._awaited((gathered <= most and self._flushing) or self.flush())
+
+    def _entries_that_fit(self) -> int:
+        return _UNSAVED_BYTES // self._bytes_an_entry + 1
+
+    def _slow_delay(self) -> float:
+        """The store's delay if it is slow, and otherwise 0."""
+        delay = self._writer.delay
+        return min(delay, _MAX_DELAY_SECONDS) if delay > SLOW_SECONDS else 0.0
+
+    def _seconds_without_answer(self) -> float:
+        return time.monotonic() - max(self._moved_at, self._writer.answered_at)
+
+    def _awaited(self, commit: Future[None]) -> Future[None]:
+        """Note that calls wait for this commit."""
+        if commit not in self._waits:
+            self._waits[commit] = since = time.monotonic()
+
+            def end_wait(_commit: object) -> None:
+                if (now := time.monotonic()) >= since + NOTICED_SECONDS:
+                    self._long_wait_ended_at = now
+                self._waits.pop(commit, None)
+
+            commit.add_done_callback(end_wait)
+        return commit
 
     def flush(self, *, publish: bool = False) -> Future[None]:
         """Gives a future that is done once all that is logged is stored, or cannot be.
@@ -132,7 +229,7 @@ class BackgroundWriter:
 
     def wait_until_stored(self) -> None:
         """Block until all that is logged is stored. Raises if it cannot be."""
-        self.flush().result()
+        self._awaited(self.flush()).result()
         if self._closed.done():
             raise self.error or StoreError(f"{self._writer.stores} has been closed.")
 
@@ -147,8 +244,11 @@ class BackgroundWriter:
     def _work(self) -> None:
         try:
             while (finish := self._finish) is None:
-                self._commit(None)
-                self._writer.remove_unlisted(only_some=True)
+                if self._may_gather_more():
+                    self._catch_up(time.monotonic())
+                else:
+                    self._commit(None)
+                self._writer.remove_some_unlisted(self._is_commit_wanted)
                 if not self._wake.wait(GATHER_SECONDS) and len(self._log) < _FEW_ENTRIES:
                     self._wake.wait(GATHER_SECONDS)
                 self._wake.clear()
@@ -159,14 +259,45 @@ class BackgroundWriter:
         else:
             self._end(None)
 
+    def _is_commit_wanted(self) -> bool:
+        return self._flush is not None or self._finish is not None
+
+    def _may_gather_more(self) -> bool:
+        """Rule 1."""
+        if self.calls is None or self._is_commit_wanted() or self._has_fast_result(self.calls):
+            return False
+        if len(self._log) > min(_UNSAVED_ENTRIES, self._entries_that_fit()):
+            return False
+        is_early = time.monotonic() < self._committed_at + HEARTBEAT_SECONDS
+        return is_early and self.calls.slow_results - self._slow_results_taken < self.calls.running
+
+    def _has_fast_result(self, calls: CallCounts) -> bool:
+        # A result is logged a moment after it is counted, so the last commit may have missed it.
+        return calls.fast_result_at >= self._committed_at - MAX_LAG_SECONDS
+
     def _watch(self) -> None:
-        """End the run if the store never answers, which would otherwise block it for ever."""
+        """Say when calls wait. End the run if the store never answers, as that would block it."""
         limit = seconds_to_wait_for_answer(self._options.retry_seconds)
         while self._thread.is_alive():
-            self._thread.join(min(limit / 4, 5))
-            if self._thread.is_alive() and time.monotonic() > self._moved_at + limit:
+            self._thread.join(min(limit / 4, NOTICED_SECONDS))
+            self._warn_of_waits()
+            if self._thread.is_alive() and self._seconds_without_answer() > limit:
                 self._end(unavailable(self._writer.stores.data, f"no answer for {limit:g} s"))
                 return
+
+    def _warn_of_waits(self) -> None:
+        if not self.holds_calls_back or time.monotonic() < self._warned_at + _WARN_EVERY_SECONDS:
+            return
+        self._warned_at = time.monotonic()
+        if self.is_stalled:
+            cause = f"It has not answered for {self._seconds_without_answer():.0f} s."
+        else:
+            cause = f"A write takes {self._writer.delay:.2f} s."
+        if self._options.strict:
+            cause += " With strict=True, no call starts until all earlier results are saved."
+        stores = self._writer.stores
+        where = stores.data if stores.heads is stores.data else f"{stores.data}, or {stores.heads}"
+        logger.warning("Calls wait for the store (%s). %s", where, cause)
 
     def _end(self, error: Exception | None) -> None:
         with self._lock:
@@ -192,14 +323,18 @@ class BackgroundWriter:
             if log:
                 self._commit_interim()
         elif has_news or is_due or self._display.has_other_questions():
-            self._publish(finish)
-        # However slow the store, each commit is followed by some time at full speed.
-        self._taken, self._stalls_at = 0, time.monotonic() + MAX_STALL_SECONDS
-        self._free_until = max(began + MAX_LAG_SECONDS, time.monotonic() + GATHER_SECONDS)
+            self._publish(finish, must_publish=must_publish)
+        self._catch_up(began)
         with self._lock:
             if self._flushing is not None:
                 self._flushing.set_result(None)
                 self._flushing = None
+
+    def _catch_up(self, until: float) -> None:
+        """Let calls start again, as all that had to be stored by this time is stored."""
+        self._taken, self._caught_up_at, self._moved_at = 0, until, time.monotonic()
+        # However slow the store, each commit is followed by some time at full speed.
+        self._free_until = max(until + MAX_LAG_SECONDS, self._moved_at + GATHER_SECONDS)
 
     def _commit_interim(self) -> None:
         self._store_log()
@@ -207,18 +342,32 @@ class BackgroundWriter:
         self._writer.commit_interim()
         self._has_unpublished = True
 
-    def _publish(self, finish: Callable[[Head], Attachments] | None) -> None:
-        head = self._writer.head
+    def _publish(self, finish: Callable[[Head], Attachments] | None, *, must_publish: bool) -> None:
+        head, is_sparing = self._writer.head, not (finish or must_publish) and self._is_sparing()
+        self._committed_at = now = time.monotonic()
+        self._slow_results_taken = self.calls.slow_results if self.calls else 0
+        with_new = not is_sparing or now >= self._questions_added_at + _SPARING_SECONDS
         # Questions are read before the log, so that none is shown before its record is stored.
-        attachments = self._attachments | self._display.questions()
+        questions = self._display.questions(with_new=with_new)
+        if with_new and any(questions.values()):
+            self._questions_added_at = now
+        attachments = self._attachments | questions
         self._attachments = {}
         self._store_log()
-        attachments |= self._display.attachments(final=finish is not None)
+        every = _SPARING_SECONDS if is_sparing else _SUMMARY_SECONDS
+        every = max(every, _SUMMARY_DELAYS * self._slow_delay())
+        attachments |= self._display.attachments(every, final=finish is not None)
         attachments |= finish(head) if finish else {}
         self._options.before_commit(head)
         self._attach(attachments)
         self._writer.commit()
         self._has_unpublished, self._publishes_at = False, time.monotonic() + PUBLISH_SECONDS
+
+    def _is_sparing(self) -> bool:
+        """Whether the next commit loads a platform's API, and has only results of slow calls."""
+        if self.calls is None or self._has_fast_result(self.calls):
+            return False
+        return self.calls.slow_results > self._slow_results_taken
 
     def _attach(self, attachments: Attachments) -> None:
         secrets = self._writer.stores.privacy.secrets_found()

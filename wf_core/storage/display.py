@@ -23,7 +23,6 @@ from wf_core.values import Json, decode, encode, encode_lines
 
 # A longer value is stored in the trace as a note of its size. The journal holds it whole.
 MAX_SHOWN_BYTES: Final = 256 * 1024
-_REFRESH_SECONDS: Final = 1.0
 _MAX_LISTED: Final = 20_000
 _MAX_TRACEBACK: Final = 6000
 
@@ -176,9 +175,14 @@ class Display:
     def has_other_questions(self) -> bool:
         return self._questions.count != self._source.progress().questions
 
-    def questions(self) -> dict[str, bytes | None]:
-        """The attachments that change, for the questions that are open now."""
+    def questions(self, *, with_new: bool) -> dict[str, bytes | None]:
+        """The attachments that change, for the questions that are open now.
+
+        New questions can be left for later. One that has closed cannot, or it would take answers.
+        """
         asked = self._source.open_questions()
+        if not with_new:
+            asked = {each: asked[each] for each in asked if each in self._questions}
         return self._questions.update(asked, lambda each: self._shown_question(asked[each]))
 
     def _shown_question(self, question: AskedQuestion) -> StoredQuestion:
@@ -198,9 +202,9 @@ class Display:
         for key, cause in summary.causes.items():
             cause.traceback = self._new_tracebacks.get(key, self._earlier_tracebacks.get(key))
 
-    def attachments(self, *, final: bool) -> dict[str, bytes | None]:
+    def attachments(self, every_seconds: float, *, final: bool) -> dict[str, bytes | None]:
         """The attachments that are due. The list of failures is, once it has grown by a tenth."""
-        if not final and time.monotonic() < self._refreshed + _REFRESH_SECONDS:
+        if not final and time.monotonic() < self._refreshed + every_seconds:
             return {}
         self._refreshed = time.monotonic()
         for failure in self._source.failures(len(self._failures)):

@@ -50,6 +50,9 @@ class QuestionWriter:
     def count(self) -> int:
         return len(self._places)
 
+    def __contains__(self, question_id: str) -> bool:
+        return question_id in self._places
+
     def update(self, open_ids: Collection[str], show: Callable[[str], StoredQuestion]) -> Changes:
         """The attachments that change. `show` gives a question as it is stored, with no number."""
         closed = [each for each in self._places if each not in open_ids]

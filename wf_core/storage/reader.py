@@ -83,6 +83,11 @@ class RunStores:
     def __str__(self) -> str:
         return f"The run in {self.data}"
 
+    @property
+    def commits_load_platform(self) -> bool:
+        """Whether each commit is a request to a platform's API, which other tasks need too."""
+        return self.owner is None and self.mirror is None
+
     def store_of(self, name: str) -> RunStore:
         return self.heads if name.endswith("h") else self.data
 

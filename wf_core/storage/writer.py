@@ -16,10 +16,11 @@ from __future__ import annotations
 
 import math
 import secrets
+import statistics
 import time
 import zlib
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Final
 
 from wf_core.storage.format import (
@@ -42,16 +43,25 @@ from wf_core.storage.summary import Cause
 from wf_core.values import encode
 
 _CATALOG_PAGE: Final = 256
-_REMOVED_AT_ONCE: Final = 4
+# A commit frees about one name. So many are removed after each, or an eighth of those that wait.
+_REMOVED_AT_ONCE: Final = 2
+# While something waits for the next commit, so many names may stay for later.
+_LEFT_IN_A_HURRY: Final = 16
 
 
 class RunWriter:
-    """Takes a run over, and writes it. Its stores retry by themselves, so a failure is final."""
+    """Takes a run over, and writes it. Its stores retry by themselves, so a failure is final.
+
+    `delay` is how long the store takes to write a head. It is the median of the last three writes,
+    so one outage does not change it. `answered_at` is when the store last answered a request.
+    """
 
     def __init__(self, run: StoredRun) -> None:
         self.run = run
         self.stores = run.stores
         self.head = head = run.head
+        self.delay, self.answered_at = 0.0, time.monotonic()
+        self._delays: deque[float] = deque(maxlen=3)
         self._attached: dict[str, int] = {}
         # A name passes through these as the two slots stop listing it.
         self._replaced: list[str] = []
@@ -133,7 +143,12 @@ class RunWriter:
         self.stores.require_owner()
         head = self.head
         head.sequence += 1
-        self.stores.heads.write(HEAD_SLOTS[head.sequence % 2], self._packed_head())
+        packed = self._packed_head()
+        self.answered_at = asked_at = time.monotonic()
+        self.stores.heads.write(HEAD_SLOTS[head.sequence % 2], packed)
+        self.answered_at = time.monotonic()
+        self._delays.append(self.answered_at - asked_at)
+        self.delay = statistics.median_high(self._delays)
         for name in self._in_one_slot:
             (self._unlisted if name.startswith(head.writer) else self._inherited).append(name)
         self._in_one_slot, self._replaced = self._replaced, []
@@ -164,25 +179,30 @@ class RunWriter:
         if self.stores.mirror is not None:
             self.stores.mirror.catch_up()
 
-    def remove_unlisted(self, *, only_some: bool = False) -> None:
-        """With `only_some`, it leaves the rest for later, so that the next commit need not wait."""
+    def remove_some_unlisted(self, is_in_a_hurry: Callable[[], bool]) -> None:
+        """Call this between commits. It removes few names, as the next commit waits for that."""
+        for _ in range(max(_REMOVED_AT_ONCE, len(self._unlisted) // 8)):
+            if len(self._unlisted) <= _LEFT_IN_A_HURRY and is_in_a_hurry():
+                return
+            self._remove_unlisted(1)
+
+    def _remove_unlisted(self, most: float = math.inf) -> None:
         if self.stores.mirror is not None and not self.stores.mirror.is_current:
             return
-        count = len(self._unlisted)
-        left = count - max(_REMOVED_AT_ONCE, count // 10) if only_some else 0
-        while len(self._unlisted) > max(left, 0):
+        for _ in range(int(min(most, len(self._unlisted)))):
             self.stores.store_of(self._unlisted[0]).delete(self._unlisted[0])
             self._unlisted.popleft()
+            self.answered_at = time.monotonic()
 
     def clean_up(self) -> None:
         """After the last commit: make both slots agree, and remove what they do not list."""
         self.commit()
-        self.remove_unlisted()
+        self._remove_unlisted()
         self.head.next_name = None
         self.commit_last()
         self._unlisted += self._inherited
         self._inherited = []
-        self.remove_unlisted()
+        self._remove_unlisted()
 
     def encrypt(self, data: bytes) -> bytes:
         return self.stores.privacy.encrypt(data) if self.head.is_encrypted else data
@@ -195,6 +215,7 @@ class RunWriter:
         for position, piece in enumerate(blob.piece_names()):
             start = position * MAX_PIECE_BYTES
             self.stores.store_of(piece).write(piece, data[start : start + MAX_PIECE_BYTES])
+            self.answered_at = time.monotonic()
         self.head.size += len(data)
         return blob
 
