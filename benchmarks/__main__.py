@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from benchmarks import cache, engine, live, payloads, peers, sources
+from benchmarks import cache, engine, live, payloads, peers, slow_store, sources
 from benchmarks.chart import chart
 
 SECTIONS = {
@@ -21,6 +21,7 @@ SECTIONS = {
         cache.cache_hits,
         engine.loop,
         engine.slow_calls,
+        slow_store.slow_store,
         engine.growth,
         engine.memory,
         sources.reading,
@@ -33,7 +34,16 @@ SECTIONS = {
 }
 
 # These take long, so they run only when they are named.
-LONG = ("tenfold", "bodies", "cache_hits", "memory", "large_results", "sources", "ten_million")
+LONG = (
+    "tenfold",
+    "bodies",
+    "cache_hits",
+    "slow_store",
+    "memory",
+    "large_results",
+    "sources",
+    "ten_million",
+)
 
 
 def main() -> None:

@@ -21,13 +21,12 @@ def _each(measure: Measure, size: int) -> float:
 
 def in_memory(scale: float, rounds: int) -> Iterator[Row]:
     for size, target in ((int(10_000 * scale), 25), (int(1000 * scale), 5)):
-        contenders = ("ours.fan_out", "ours.built", LANGGRAPH, "floor.fan_out")
+        contenders = ("ours.fan_out", LANGGRAPH, "floor.fan_out")
         measures = contest(*(Entry(name, size) for name in contenders), rounds=rounds)
-        ours, built, peer, floor = (_each(measure, size) for measure in measures)
+        ours, peer, floor = (_each(measure, size) for measure in measures)
         work = f"fan-out of {size:,} in memory"
         yield Row(work, "µs an item", ours, "LangGraph", peer, "faster", target)
         if target == 25:
-            yield Row(f"{work}, builder", "µs an item", built, "LangGraph", peer, "faster", None)
             yield Row(work, "µs an item", ours, "asyncio", floor, "within", None)
 
 

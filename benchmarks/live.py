@@ -130,8 +130,6 @@ def _parsing(env: dict[str, str], scale: float, rounds: int) -> Iterator[Row]:
     for kind, work, limit in (
         ("python", "in plain Python", 1),
         ("shared-yaml", "that share a YAML of 200 steps", 1),
-        ("builder", "with 20 builder calls each", 0.32),
-        ("own-yaml", "with a YAML of 200 steps each", 4),
     ):
         command = [sys.executable, "-m", "benchmarks.parsing", kind, str(tasks)]
         times: list[float] = []

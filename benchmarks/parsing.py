@@ -34,23 +34,16 @@ async def _add_one(number: int) -> int:
     return number + 1
 
 
-def _options(kind: str, number: int, folder: Path, work: Any) -> dict[str, Any]:
+def _options(kind: str, folder: Path, work: Any) -> dict[str, Any]:
     import wf_core as wf
-    from wf_core import flow
 
-    if kind.endswith("yaml"):
-        path = folder / f"{0 if kind == 'shared-yaml' else number}.yaml"
-        return {"workflow": path, "handlers": {"work": _echo}}
+    if kind == "shared-yaml":
+        return {"workflow": folder / "job.yaml", "handlers": {"work": _echo}}
 
     async def body(count: int) -> int:
         return await work(count)
 
-    def built(count: int) -> dict[str, Any]:
-        for _ in range(20):
-            count = work(count)
-        return {"count": count}
-
-    return {"workflow": wf.workflow(body) if kind == "python" else flow.workflow(built)}
+    return {"workflow": wf.workflow(body)}
 
 
 def declare(kind: str, tasks: int, folder: Path) -> None:
@@ -60,14 +53,13 @@ def declare(kind: str, tasks: int, folder: Path) -> None:
     work = wf.node(_add_one, name="work")
     with DAG("parsing"):
         for number in range(tasks):
-            WorkflowOperator(task_id=f"task_{number}", **_options(kind, number, folder, work))
+            WorkflowOperator(task_id=f"task_{number}", **_options(kind, folder, work))
 
 
 if __name__ == "__main__":
     kind, tasks = sys.argv[1], int(sys.argv[2])
     with tempfile.TemporaryDirectory(prefix="wf-bench-") as temporary:
-        for each in range(tasks):
-            Path(temporary, f"{each}.yaml").write_text(_yaml(f"job_{each}"))
+        Path(temporary, "job.yaml").write_text(_yaml("job"))
         began = time.perf_counter()
         declare(kind, tasks, Path(temporary))
         print(time.perf_counter() - began)

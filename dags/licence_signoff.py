@@ -18,7 +18,7 @@ def from_variable(interrupt, context):
 with DAG(
     "licence_signoff",
     doc_md=__doc__,
-    params={"package": "apache-airflow"},
+    params={"package": "apache-airflow-core"},
     default_args={"retries": 2},
 ):
     read = WorkflowOperator(

@@ -26,7 +26,6 @@ def lazy_exports(owner: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
 
 
 if TYPE_CHECKING:
-    from wf_core import flow
     from wf_core.authoring.bodies import workflow
     from wf_core.authoring.files import load_workflow
     from wf_core.authoring.nodes import node
@@ -88,7 +87,6 @@ else:
     __getattr__ = lazy_exports(
         __name__,
         {
-            ".": ("flow"),
             ".authoring.bodies": "workflow",
             ".authoring.files": ("load_workflow"),
             ".authoring.nodes": ("node"),
@@ -182,7 +180,6 @@ __all__ = [
     "execute_workflow",
     "execute_workflow_async",
     "execute_workflow_result_async",
-    "flow",
     "foreach",
     "load_run_state",
     "load_workflow",

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from benchmarks.work import WIDTH, Measure, Trial
-from wf_core import END, Workflow, context, execute_workflow_async, flow, foreach, node, workflow
+from wf_core import END, Workflow, context, execute_workflow_async, foreach, node, workflow
 
 
 def document(
@@ -72,24 +72,6 @@ async def resume(trial: Trial) -> Measure:
     await fan_out(trial)
     trial.forbid_calls()
     return await fan_out(trial)
-
-
-async def built(trial: Trial) -> Measure:
-    """The builder's form, in which type hints check each payload and result."""
-
-    @node
-    async def work(number: int) -> int:
-        return await trial.work(number)
-
-    @flow.workflow
-    def benchmark(numbers: list[int]) -> dict[str, Any]:
-        with flow.foreach(numbers, max_active=WIDTH) as each:
-            each.keep(work(each.item))
-        return {"results": each.results}
-
-    with trial:
-        run = await execute_workflow_async(benchmark, {"numbers": trial.numbers})
-    return trial.measure(run.output["results"])
 
 
 def _three_handlers(trial: Trial) -> list[Callable[[int], Awaitable[int]]]:

@@ -7,9 +7,18 @@ from contextlib import asynccontextmanager, contextmanager
 import pytest
 
 import wf_core as wf
-from tests.support.documents import SYNC, Calls, call, document, echo, loop
+from tests.support.documents import (
+    SYNC,
+    Calls,
+    call,
+    document,
+    echo,
+    loop,
+    typed,
+    typed_document,
+)
 from tests.support.stores import MemoryStore
-from wf_core import flow, node
+from wf_core import node
 
 COLLECTING = document(loop("each", [call("work", to="state.seen")], on_error="collect"))
 ITEMS = {"items": [1, 2]}
@@ -49,13 +58,14 @@ def classify(text: str) -> str:
     return "real"
 
 
-@flow.workflow
-def labelled(text: str):
-    return {"label": classify(text)}
+@wf.workflow
+async def labelled(text: str):
+    return {"label": await wf.call(classify, text)}
 
 
-def fake(_payload, _ctx):
-    return {"value": "fake"}
+@node
+def fake(text: str) -> str:
+    return "fake"
 
 
 @pytest.mark.parametrize("name", ["clasify", "calssify", "Classify", "classifi", "fake_classify"])
@@ -148,8 +158,6 @@ class Client:
     ids=["object", "partial", "method", "class method"],
 )
 def test_any_callable_can_be_a_node(runtime, handler):
-    @flow.workflow
-    def twice(number: int):
-        return {"sum": handler(handler(number))}
-
-    assert runtime.execute(twice, {"number": 1}).output == {"sum": 21}
+    first, second = typed("once", "add", number="input.n"), typed("sum", "add", number="state.once")
+    run = runtime.execute(typed_document(first, second), {"n": 1}, {"add": handler})
+    assert run.output["sum"] == 21

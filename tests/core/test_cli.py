@@ -15,7 +15,7 @@ SIGNOFF = [str(ROOT / "dags/licence_signoff.yaml"), "--handlers", str(ROOT / "da
 PACKAGES = ["--input", '{"packages": ["pydantic"]}']
 SLOW = """
 import asyncio
-from wf_core import flow, node
+from wf_core import foreach, node, workflow
 
 @node
 async def work(n: int) -> int:
@@ -25,10 +25,9 @@ async def work(n: int) -> int:
         raise ValueError("no \\x1b[2J three")
     return n
 
-@flow.workflow
-def slow(numbers: list[int]):
-    with flow.foreach(numbers, max_active=2, on_error="collect") as each:
-        each.keep(work(each.item))
+@workflow
+async def slow(numbers: list[int]):
+    each = await foreach(numbers, work, max_active=2, on_error="collect", name="each")
     return {"all": each.results}
 """
 
@@ -133,7 +132,7 @@ def test_a_run_survives_ctrl_c_and_can_be_inspected(wf, tmp_path):
     shown = wf("inspect", store, "--trace").stdout
     assert "150 of 150 done, of which 1 failed" in shown
     assert "each › 3  work  ValueError: no \\x1b[2J three" in shown
-    assert len(json.loads(wf("inspect", store, "--json", "--search", "three").stdout)["trace"]) == 2
+    assert len(json.loads(wf("inspect", store, "--json", "--search", "three").stdout)["trace"]) == 1
 
 
 def test_graph_gives_mermaid_in_which_ids_stay_text(wf, tmp_path):

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import Counter
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import pytest
@@ -21,9 +20,11 @@ from tests.support.documents import (
     fork,
     loop,
     through_json,
+    typed,
+    typed_document,
 )
 from tests.support.generated import examples
-from wf_core import flow, node
+from wf_core import node
 from wf_core.compiler.compiler import compile_plan
 from wf_core.journal.records import Restarted
 from wf_core.runtime.session import Session, SessionOptions
@@ -33,7 +34,7 @@ ITEMS = ["a", "b", "a"]
 
 @dataclass(frozen=True)
 class Edition:
-    """Loops over `ITEMS`, each with its tasks. The builder numbers the steps as they come."""
+    """Loops over `ITEMS`, each with its tasks. The steps are numbered as they come."""
 
     loops: tuple[tuple[str, ...], ...]
     in_branches: bool
@@ -42,32 +43,36 @@ class Edition:
     misfit: str | None
 
     def build(self):
-        @node
-        def work(task: str, item: str): ...
+        numbers = Counter()
 
-        def add(task, item):
-            with flow.branch() if self.in_branches else nullcontext():
-                if task.startswith("ask"):
-                    flow.ask("review", {"task": task, "item": item})
-                else:
-                    work(task, item)
+        def numbered(name):
+            numbers[name] += 1
+            return name if numbers[name] == 1 else f"{name}_{numbers[name]}"
 
-        @flow.workflow
-        def job(items: list[str]):
-            for tasks in self.loops:
-                body = flow.parallel() if self.in_branches else nullcontext()
-                with flow.foreach(items, max_active=2, on_error="skip") as each, body:
-                    for task in tasks:
-                        add(task, each.item)
+        def step(task, loop_id):
+            given = [{"target": "task", "value": task}]
+            given.append({"target": "item", "path": f"context.foreach.{loop_id}.item"})
+            step_id = numbered("review" if task.startswith("ask") else "work")
+            state[step_id] = {"scope": {"foreach": loop_id}}
+            taken = [
+                {"source": "vaule" if task == self.typo else ".", "target": f"state.{step_id}"}
+            ]
+            if task.startswith("ask"):
+                return ask(step_id, request=given, resume=taken)
+            return call(step_id, "work", input=given, output=taken)
 
-        built = job.model_dump()
-        for step in built["nodes"]:
-            if {"target": "task", "value": self.typo} in step.get("input", step.get("request", [])):
-                step.get("output", step.get("resume"))[0]["source"] = "vaule"
-        built["node_defs"][:] = [
-            {"name": "work", "output_schema": {"not": {"const": {"task": self.misfit}}}}
-        ]
-        return built
+        state, loops = {}, []
+        for tasks in self.loops:
+            loop_id = numbered("each")
+            body = [step(task, loop_id) for task in tasks]
+            if self.in_branches:
+                branches = {f"branch_{number}": [each] for number, each in enumerate(body)}
+                body = [fork(numbered("parallel"), **branches)]
+            window = {"active": 2, "interrupt": "park", "max_outstanding": 1000}
+            loops.append(loop(loop_id, body, on_error="skip", **window))
+        refuses = {"not": {"const": {"task": self.misfit}}}
+        definitions = [{"name": "work", "output_schema": refuses}]
+        return document(*loops, state=state, node_defs=definitions, output_schema={})
 
 
 @st.composite
@@ -224,15 +229,25 @@ def test_a_result_is_paid_for_again_only_if_it_no_longer_fits_its_model(model, c
             paid.append(page)
             return result(text=page, language="en")
 
-        @flow.workflow
-        def job(page: str):
-            return {"language": getattr(summarise(page), "text" if result is Old else "language")}
+        @node
+        def read(summary: result) -> str:
+            return summary.text if result is Old else summary.language
 
-        return job
+        return [summarise, read]
 
-    run = wf.resume_workflow(build(model), wf.execute_workflow(build(Old), {"page": "a"}))
-    assert (run.output, len(paid)) == ({"language": language}, calls)
-    assert (wf.resume_workflow(build(Old), run).output, len(paid)) == ({"language": "a"}, calls)
+    steps = (
+        typed("summarise", whole=True, page="input.page"),
+        typed("read", payload="state.summarise"),
+    )
+    job = typed_document(*steps)
+    first = wf.execute_workflow(
+        document(steps[0], state={"summarise": {}}), {"page": "a"}, build(Old)
+    )
+    run = wf.resume_workflow(job, first, build(model))
+    assert run.output["read"] == language
+    assert len(paid) == calls
+    assert wf.resume_workflow(job, run, build(Old)).output["summarise"]["text"] == "a"
+    assert len(paid) == calls
 
 
 def test_items_keep_their_results_when_their_model_gains_a_default_and_their_list_grows():
@@ -240,19 +255,16 @@ def test_items_keep_their_results_when_their_model_gains_a_default_and_their_lis
 
     def build(model):
         @node
-        def translate(text: str) -> None:
-            paid.append(text)
+        def translate(page: model) -> None:
+            paid.append(page.text)
 
-        @flow.workflow
-        def job(pages: list[model]):
-            with flow.foreach(pages, key="text") as each:
-                translate(each.item.text)
+        return [translate]
 
-        return job
-
-    run = through_json(wf.execute_workflow(build(Old), {"pages": [{"text": "a"}]}))
-    grown = {"pages": [{"text": "a"}, {"text": "b"}]}
-    wf.resume_workflow(build(Defaulted), run, workflow_input=grown)
+    step = typed("translate", whole=True, payload="context.loop_item")
+    job = typed_document(loop("each", [step], key="text"))
+    run = through_json(wf.execute_workflow(job, {"items": [{"text": "a"}]}, build(Old)))
+    grown = {"items": [{"text": "a"}, {"text": "b"}]}
+    wf.resume_workflow(job, run, build(Defaulted), workflow_input=grown)
     assert paid == ["a", "b"]
 
 

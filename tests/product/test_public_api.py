@@ -16,7 +16,7 @@ from wf_airflow import ai as airflow_ai
 from wf_airflow.cli.definition import get_commands
 from wf_airflow.options import config
 from wf_airflow.plugin.app import create_app
-from wf_core import ai, flow, testing
+from wf_core import ai, testing
 from wf_core.cli.app import app
 
 SNAPSHOT = Path(__file__).with_name("public_api.txt")
@@ -57,9 +57,7 @@ def members_of(value):
 
 
 def public_api():
-    for given in (flow.Each, flow.Repeat, flow.Reply):
-        yield from (f"wf_core.flow: {given.__name__}{member}" for member in members_of(given))
-    for module in (wf_core, flow, testing, wf_airflow):
+    for module in (wf_core, testing, wf_airflow):
         for name in module.__all__:
             for member in ("", *members_of(getattr(module, name))):
                 yield f"{module.__name__}.{name}{member}"

@@ -146,3 +146,23 @@ class Gauge:
 
     def __exit__(self, *_):
         self.now -= 1
+
+
+def typed(step_id, handler=None, whole=False, **arguments):
+    """A step that calls a `@node` function, whose result becomes `state.<step_id>`.
+
+    An argument is a path, or a binding such as `{"value": 1}`. `payload` is all of the payload.
+    Say `whole` if the result is an object.
+    """
+    given = [
+        {"target": "." if name == "payload" else name} | ({"path": a} if type(a) is str else a)
+        for name, a in arguments.items()
+    ]
+    output = [{"source": "." if whole else "value", "target": f"state.{step_id}"}]
+    return call(step_id, handler, input=given, output=output)
+
+
+def typed_document(*steps, **fields):
+    """A document whose state has a field for each of its steps, as `typed` needs."""
+    ids = [inner["id"] for step in steps for inner in (step, *step.get("body", ()))]
+    return document(*steps, state={"seen": APPEND} | {name: {} for name in ids}, **fields)

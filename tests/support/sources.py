@@ -40,7 +40,7 @@ class Stored:
         resets = [RETRY_FAILED] * retry + [Restarted([f], f"{run.head.epoch}") for f in restart]
         defaults = {
             "max_repeats": 100,
-            "saving": SaveOptions(retry_seconds=0.1),
+            "saving": SaveOptions(retry_seconds=20),
             "database": DatabaseSettings.of("database=", None),
         }
         session = Session(

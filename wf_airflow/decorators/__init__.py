@@ -7,9 +7,7 @@ from typing import Any
 
 
 def workflow_task(python_callable: Callable[..., Any] | None = None, **kwargs: Any) -> Any:
-    """Make a function a workflow task, whose arguments are the workflow's input.
-
-    An `async def` is a body, and a plain `def` uses the builder.
+    """Make an `async def` a workflow task, whose arguments are the workflow's input.
 
     It takes the options of `WorkflowOperator`. Airflow loads this module for every decorator that
     it lists, so the engine is imported only on use.

@@ -1,4 +1,4 @@
-"""A body, or a builder function, as a TaskFlow task."""
+"""A body as a TaskFlow task."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from airflow.sdk.bases.decorator import DecoratedOperator, task_decorator_factor
 import wf_core
 from wf_airflow.operators.workflow import WorkflowOperator
 from wf_airflow.options.declaring import budget_options, declare, link_holder
-from wf_core import flow
 from wf_core.platform import Json
 
 
@@ -45,8 +44,7 @@ class WorkflowTask:
 
     @classmethod
     def of(cls, function: Callable[..., Any], options: Json) -> Self:
-        is_body = inspect.iscoroutinefunction(inspect.unwrap(function))
-        made = wf_core.workflow(function) if is_body else flow.workflow(function)
+        made = wf_core.workflow(function)
         return cls(function, {"task_id": function.__name__, **options, "workflow": made})
 
     @property

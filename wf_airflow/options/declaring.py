@@ -14,6 +14,7 @@ from airflow.sdk import BaseOperator
 
 from wf_airflow import compat
 from wf_airflow.options.job import OPTION_NAMES, XCOM, Job
+from wf_airflow.versions import installed
 from wf_core.platform import InvalidWorkflowError, Json
 
 T = TypeVar("T", BaseOperator, compat.MappedOperator)
@@ -140,14 +141,30 @@ class JobPartial(compat.OperatorPartial):
 
     def expand(self, **mapped: Any) -> compat.MappedOperator:
         refuse_mapped_options(self.kwargs["task_id"], mapped)
-        return link_holder(super().expand(**mapped), self.kwargs["job"])
+        return self._linked(super().expand(**mapped))
 
     def expand_kwargs(self, kwargs: Any, *, strict: bool = True) -> compat.MappedOperator:
         refuse_mapped_options(self.kwargs["task_id"], kwargs)
-        return link_holder(super().expand_kwargs(kwargs, strict=strict), self.kwargs["job"])
+        return self._linked(super().expand_kwargs(kwargs, strict=strict))
+
+    def _linked(self, task: compat.MappedOperator) -> compat.MappedOperator:
+        if self.kwargs["job"].successor == task.task_id and task.dag is not None:
+            require_same_iterations(task, task.dag.get_task(self.kwargs["source"]))
+        return link_holder(task, self.kwargs["job"])
 
 
 def link_holder(task: T, job: Job) -> T:
     if job.xcom_holder is not None and job.successor != task.task_id:
+        require_same_iterations(task, job.xcom_holder)
         task.set_downstream(job.xcom_holder)
     return task
+
+
+def require_same_iterations(task: Any, partner: Any) -> None:
+    """Two tasks that share a run, such as a sensor and its source, must repeat together."""
+    if installed.repeating_group_of(task) is not installed.repeating_group_of(partner):
+        raise ValueError(
+            f'task "{task.task_id}": it shares its run with "{partner.task_id}", but the two are '
+            "not in the same repeating task group. Each iteration has a run of its own, so put "
+            "both tasks inside the group, or both outside."
+        )

@@ -1,1 +1,1 @@
-"""Ways to write a workflow and its handlers: `@node`, the builder, and JSON or YAML files."""
+"""Ways to write a workflow and its handlers: `@node`, `@workflow`, and JSON or YAML files."""

@@ -22,7 +22,8 @@ def workflow(function: Callable[..., Awaitable[Any]]) -> Workflow:
     where = f"{code.co_filename}:{code.co_firstlineno}"
     if not inspect.iscoroutinefunction(inspect.unwrap(function)):
         raise InvalidWorkflowError(
-            f"{where}: {name} is not async. Write `async def`, or use the builder's @flow.workflow."
+            f"{where}: {name} is not async. Write `async def`, and `await` the handlers that it "
+            "calls. If it uses `wf_core.flow`, the changelog says how to upgrade it."
         )
     keep_source(function)
     given = Parameters(named_parameters(function), hints_of(function), name)

@@ -16,7 +16,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
 from wf_core.errors import InvalidWorkflowError
-from wf_core.handlers.marks import Registry, handlers_for
+from wf_core.handlers.marks import Registry, by_name
 from wf_core.models.workflow import Origin, Workflow, refuse_oversized
 from wf_core.questions.given import GivenAnswers, fault_of
 from wf_core.questions.models import Answer
@@ -35,9 +35,7 @@ def load_workflow(path: str | os.PathLike[str], registry: Registry | None = None
     """Read a `.json`, `.yaml` or `.yml` document. The error lists every fault, with its line."""
     workflow, report = read_workflow(Path(path))
     if workflow is not None:
-        analyse(
-            workflow, None if registry is None else handlers_for(workflow, registry), None, report
-        )
+        analyse(workflow, None if registry is None else by_name(registry), None, report)
     if workflow is None or not report.ok:
         raise report.as_error()
     return workflow

@@ -17,6 +17,7 @@ from wf_core.handlers.cache_policy import (
 from wf_core.handlers.rate_limit import RateLimit
 from wf_core.identity import format_2
 from wf_core.values import Json
+from wf_core.values.annotations import read_signature
 
 
 @contextmanager
@@ -63,7 +64,7 @@ def token_estimator(
         raise RuleError(f"tokens is {estimate!r:.80}. Give a function, such as `lambda text: 500`.")
     names = list(handler.parameters)
     defaults = {p.name: p.default for p in handler.parameters.values() if p.default is not p.empty}
-    own = inspect.signature(estimate)
+    own = read_signature(estimate)
     named = [p.name for p in own.parameters.values() if p.name in names]
     if any(p.kind is p.VAR_KEYWORD for p in own.parameters.values()):
         named = names

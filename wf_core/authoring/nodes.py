@@ -7,7 +7,6 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from datetime import timedelta
 from types import MethodType
 from typing import Any, Self, TypeVar, cast, overload
@@ -52,17 +51,12 @@ from wf_core.identity.code import keep_source
 from wf_core.models.workflow import NodeDef
 from wf_core.runtime.context import RuntimeContext
 from wf_core.values import Json, encode_sorted
+from wf_core.values.annotations import read_signature
 from wf_core.values.conversion import ANY_STORABLE, to_json
 from wf_core.values.hints import Hint
 from wf_core.values.notes import WRAPPED, noted
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-
-# While a workflow is being built, this adds a step instead of calling a handler.
-add_call: ContextVar[Callable[[NodeFunction, Json], Any] | None] = ContextVar(
-    "add_call", default=None
-)
 
 
 class NodeFunction(TypedCall):
@@ -105,7 +99,6 @@ class NodeFunction(TypedCall):
             returned = as_iterable(returned, self._yielded)
         is_open = returned in (Any, NodeResult, type(None))
         self._output = output = Hint(dict if is_open else returned, name, "serialization")
-        self.result_hint = Any if is_open else returned
         self._is_open = is_open
         self.wraps_result = not output.is_object
         self.definition = NodeDef.model_validate(
@@ -145,7 +138,7 @@ class NodeFunction(TypedCall):
     def for_one_element(self) -> Callable[..., Any]:
         """A batch handler, as it is called outside a body."""
         name = next(iter(self.signature.parameters))
-        position = list(inspect.signature(self.function).parameters).index(name)
+        position = list(read_signature(self.function).parameters).index(name)
         return for_one_element(self.function, name, position)
 
     def around(self, wrapper: Callable[..., Any]) -> Self:
@@ -320,17 +313,14 @@ def node(
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            add, body = add_call.get(), current.get()
-            if add is None and not isinstance(body, Body):
+            body = current.get()
+            if not isinstance(body, Body):
                 if body is None:
                     refuse_on_thread_of_body(own_name)
                 return ordinary(*args, **kwargs)
             handler: Callable[..., Any] = call
             if mapped.is_method:
                 handler, args = MethodType(call, args[0]), args[1:]
-            if add is not None:
-                return add(mapped, {"handler": handler, "args": args, "kwargs": kwargs})
-            assert isinstance(body, Body)
             if callee.is_source:
                 is_async_source = inspect.isasyncgenfunction(inspect.unwrap(function))
                 line, codec = callers_line(), Codec(callee.item)

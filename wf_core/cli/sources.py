@@ -13,7 +13,7 @@ from wf_core.authoring.files import read_workflow
 from wf_core.compiler.compiler import compile_plan
 from wf_core.compiler.plan import Plan
 from wf_core.errors import InvalidWorkflowError, suggest
-from wf_core.handlers.marks import Registry, handler_of, handlers_for
+from wf_core.handlers.marks import Registry, by_name, handler_of
 from wf_core.models.workflow import Workflow
 from wf_core.validation import analyse
 from wf_core.validation.report import ValidationReport
@@ -42,7 +42,7 @@ class Source:
         return found if isinstance(found, dict) else {}
 
     def validated(self) -> Workflow:
-        handlers = None if self.code is None else handlers_for(self.workflow, self._registry())
+        handlers = None if self.code is None else by_name(self._registry())
         analyse(self.workflow, handlers, None, self.report)
         self.report.raise_for_errors()
         return self.workflow

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from wf_core.compiler.built import fixed_times_in, is_built_call
 from wf_core.compiler.conditions import compile_check
 from wf_core.compiler.handler_checks import refuse_batches, refuse_misspelt, refuse_wrong_signatures
 from wf_core.compiler.plan import (
@@ -122,10 +123,10 @@ class _Compiler:
         if workflow is None:
             raise report.as_error()
         self._library = library
+        self._fixed_times = fixed_times_in(workflow)
         self._called: set[str] = set()
-        self._origin = origin = workflow._origin
-        self._given = by_name(registry)
-        self._handlers = by_name(origin.handlers) | self._given
+        origin = workflow._origin
+        self._handlers = by_name(registry)
         analysis = analyse(workflow, self._handlers, reducers, report)
         self._graph, self._regions, self._state = analysis.graph, analysis.regions, analysis.state
         self._check_subgraphs()
@@ -136,6 +137,7 @@ class _Compiler:
             *inputs.hidden(),
             *hidden_input,
             *_sources(workflow, hidden_output),
+            *_hidden_answers(workflow),
         )
         self._hidden = spread(marked, analysis, library.hidden_output)
         self._targets = Targets(self._state, reducers, self._hidden)
@@ -156,7 +158,7 @@ class _Compiler:
         if self.plan.body is not None:
             name, subgraph = self.plan.workflow.start, self.plan.subgraph
             compiled[name] = Step(id=name, type="body", label=escape(name), subgraph=subgraph)
-            self.plan.overrides = self._given
+            self.plan.overrides = self._handlers
             return
         compiled.update({id_: self._step(model) for id_, model in self._graph.steps.items()})
         for id_, step in compiled.items():
@@ -167,8 +169,9 @@ class _Compiler:
 
         `called` has the handlers of all the run's workflows, which may share a registry.
         """
-        own = self._origin.handlers if self.plan.body is None else handlers_in(self.plan.body)
-        refuse_misspelt(self._given, own, called | own.keys() if self.plan.body else called)
+        if self.plan.body is not None:
+            own = handlers_in(self.plan.body)
+            refuse_misspelt(self._handlers, own, called | own.keys())
         used = {name: each for name, each in self._handlers.items() if name in self._called}
         refuse_batches(used)
         refuse_wrong_signatures(used)
@@ -215,7 +218,7 @@ class _Compiler:
         return Inputs(build, _contract(name, schema, hidden, judge), hidden)
 
     def _reads(self, loops: Loops) -> Reads:
-        return Reads(loops, self._state.names, self._origin.fallbacks)
+        return Reads(loops, self._state.names)
 
     def _results(
         self,
@@ -223,8 +226,10 @@ class _Compiler:
         bindings: Sequence[OutputBinding],
         schema: SchemaRef,
         judge: _Judge | None = None,
+        *,
+        unwraps: bool = False,
     ) -> Json:
-        outputs = self._targets.outputs(bindings, unwraps=bool(self._origin.handlers))
+        outputs = self._targets.outputs(bindings, unwraps=unwraps)
         return {"outputs": outputs, "result": _contract(name, schema, outputs.hidden, judge)}
 
     def _step(self, model: models.Node) -> Step:
@@ -279,11 +284,15 @@ class _Compiler:
         if not model.input and handler.typed and (bare := handler.typed.without_arguments()):
             handler = handler.with_typed(bare)
         takes, may_give = _judges(handler, definition)
+        unwraps = is_built_call(self.plan.workflow, model, handler)
         return CallStep(
             **base,
-            **self._results("output", model.output, definition.output_schema, may_give),
+            **self._results(
+                "output", model.output, definition.output_schema, may_give, unwraps=unwraps
+            ),
             inputs=self._inputs("payload", model.input, definition.input_schema, loops, takes),
             handler_name=model.node,
+            fixed_times=self._fixed_times,
             handler=handler,
             signature=encode_sorted(model.node) + handler.version,
             retries=(definition.retry or 0) if model.retry is None else model.retry,
@@ -298,7 +307,6 @@ class _Compiler:
             **self._results("payload", model.resume, model.resume_schema),
             inputs=self._inputs("request", model.request, model.request_schema, loops),
             model=model,
-            answer=self._origin.answers.get(model.id),
             signature=encode_sorted(form),
         )
 
@@ -332,6 +340,19 @@ def _contract(
     is_open = document in ({}, {"type": "object"})
     compiled = None if is_open else Schema(document, (), hidden)
     return Contract(name, compiled, judge)
+
+
+def _hidden_answers(workflow: Workflow) -> Hidden:
+    """The state that gets those fields of an answer which its `resume_schema` hides."""
+    return tuple(
+        (*parse_path(binding.target)[1:], *inner)
+        for step in workflow.nodes
+        if isinstance(step, models.InterruptNode)
+        for binding in step.resume
+        for inner in below(
+            tuple(StateFields(step.resume_schema).hidden()), parse_path(binding.source)
+        )
+    )
 
 
 def _sources(workflow: Workflow, hidden_output: Hidden) -> Hidden:

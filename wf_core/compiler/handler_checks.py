@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Collection, Mapping
 from difflib import SequenceMatcher
@@ -10,6 +9,7 @@ from typing import Final
 
 from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers.marks import Handler
+from wf_core.values.annotations import read_signature
 
 _FAKE_AFFIX: Final = re.compile(r"^_*(fake|mock|stub)_|_(fake|mock|stub)$")
 
@@ -51,7 +51,7 @@ def refuse_batches(handlers: Mapping[str, Handler]) -> None:
 def refuse_wrong_signatures(handlers: Mapping[str, Handler]) -> None:
     for name, handler in handlers.items():
         try:
-            signature = inspect.signature(handler.call, follow_wrapped=False)
+            signature = read_signature(handler.call, follow_wrapped=False)
         except (TypeError, ValueError):  # Python does not know the signature of every callable.
             continue
         try:

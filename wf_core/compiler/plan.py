@@ -102,6 +102,8 @@ class CallStep(BoundStep):
     """A step that calls a handler."""
 
     handler_name: str
+    # For runs that the builder began. See `built.py`.
+    fixed_times: frozenset[str] = frozenset()
     handler: Handler
     signature: bytes
     retries: int
@@ -115,7 +117,8 @@ class InterruptStep(BoundStep):
     """A step that asks a question."""
 
     model: models.InterruptNode
-    answer: Hint | None
+    # The model of a body's question. A document has only a schema.
+    answer: Hint | None = None
     signature: bytes
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Protocol
@@ -13,7 +13,6 @@ from wf_core.errors import RuleError
 from wf_core.models import bindings
 from wf_core.models.bindings import Expression, InputBinding
 from wf_core.models.steps import ForeachNode
-from wf_core.models.workflow import Fallback
 from wf_core.validation.dataflow import FRAME_CONTEXT
 from wf_core.values import MISSING, Json, look_up
 from wf_core.values.paths import Parts, parse_path
@@ -71,10 +70,7 @@ class ItemPath:
 class Reads:
     """Compiles the reads of one step. `loops` are those around it, innermost first."""
 
-    def __init__(
-        self, loops: Sequence[ForeachNode], fields: Sequence[str], fallbacks: Mapping[str, Fallback]
-    ) -> None:
-        self._fallbacks = fallbacks
+    def __init__(self, loops: Sequence[ForeachNode], fields: Sequence[str]) -> None:
         self._loops = loops
         self._fields = fields
 
@@ -98,23 +94,8 @@ class Reads:
         get = attrgetter(f"item.{'outer.' * inner.hops}{member}")
         return (lambda view: look_up(get(view), inner.rest)) if inner.rest else get
 
-    def _find_or_fall_back(self, path: str) -> Read:
-        find = self.find(path)
-        fallback = self._fallbacks.get(path)
-        if fallback is None:
-            return find
-        find_parent = self._find_or_fall_back(fallback.parent)
-
-        def read(view: View) -> Any:
-            value = find(view)
-            if value is not MISSING or not isinstance(fields := find_parent(view), dict):
-                return value
-            return next((fields[key] for key in fallback.keys if key in fields), fallback.default)
-
-        return read
-
     def path(self, path: str) -> Read:
-        find = self._find_or_fall_back(path)
+        find = self.find(path)
         if isinstance(find, attrgetter):  # A whole item, or its index, is always there.
             return find
 

@@ -71,7 +71,7 @@ class Outputs:
     bindings: tuple[tuple[Parts, Target], ...]
     hidden: Hidden
     names: tuple[str, ...]
-    # In the builder, a whole output stands for whatever its handler returned.
+    # Whether a whole output stands for whatever its handler returned. See `built.py`.
     unwraps: bool = False
 
     def writes(self, output: Any) -> list[Write]:

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Raw
 from msgspec.structs import replace
 
+from wf_core.compiler.built import notes_with_lost_zones
 from wf_core.compiler.plan import CallStep, Link
 from wf_core.errors import RuleError, suggest
 from wf_core.graph.frames import GraphFrame
@@ -41,6 +42,8 @@ def run_call(context: StepContext, frame: GraphFrame, step: CallStep, key: str) 
     digest = digest_of(step.signature + frame.item_digest + arguments)
     asked = step.handler.cache and _for_cache(context, frame, step, payload, arguments)
     records = context.recall(frame, key, digest) if journal.has_records else ()
+    if step.fixed_times and not records and journal.first_version == 2:
+        digest, records = _recall_with_zone(context, frame, step, key, payload) or (digest, ())
     if records and asked:
         records = without_undone_edits(records, asked)
     if records:
@@ -66,6 +69,18 @@ def run_call(context: StepContext, frame: GraphFrame, step: CallStep, key: str) 
     if call.error is not None:
         raise record_failure(context, call, call.error, None) from call.error
     raise AbandonedError
+
+
+def _recall_with_zone(
+    context: StepContext, frame: GraphFrame, step: CallStep, key: str, payload: Json
+) -> tuple[str, Sequence[Keyed]] | None:
+    """The digest and the records of a call that was made before its document was saved as JSON."""
+    start = step.signature + frame.item_digest + encode_sorted(payload)
+    for notes in notes_with_lost_zones(step.fixed_times, payload, notes_in(payload)):
+        digest = digest_of(start + encode_sorted(distinguishing(notes)))
+        if records := context.journal.recall(key, digest):
+            return digest, records
+    return None
 
 
 def _for_cache(

@@ -151,11 +151,6 @@ def threaded(function: Callable[..., Any]) -> Callable[..., Any]:
     return marked
 
 
-def handlers_for(workflow: Workflow, registry: Registry) -> dict[str, Handler]:
-    """The registry's handlers, over those that a workflow built in Python brings with it."""
-    return by_name(workflow._origin.handlers) | by_name(registry)
-
-
 def by_name(registry: Registry) -> dict[str, Handler]:
     """The handlers of a registry, by name.
 

@@ -1,8 +1,7 @@
 """Checking inputs and answers by their models.
 
 A model may fill in a default such as a new id, or refuse tomorrow what it takes today. So it sees a
-value once, and what it made of the value is recorded. A run that began in format 1 keeps its values
-as they were given, because its digests were made from those.
+value once, and what it made of the value is recorded.
 """
 
 from __future__ import annotations
@@ -38,15 +37,14 @@ class Checker:
         self._newly_kept: list[str] = []
 
     def answer(self, hint: Hint | None, question_id: str, payload: Json) -> Json:
-        if hint is None or hint.is_plain or question_id in self._journal.used_unchecked:
+        if hint is not None and hint.is_plain:
             return payload
         recorded = self._recorded(question_id)
-        if recorded is not MISSING:
-            return payload if recorded is None else recorded
+        if hint is None or recorded is not MISSING:
+            return payload if recorded is None or recorded is MISSING else recorded
         checked: Json = hint.check(payload, "payload")
-        is_as_given = checked is payload or self._journal.began_in_format_1
-        self._record(question_id, None if is_as_given else checked)
-        return payload if is_as_given else checked
+        self._record(question_id, None if checked is payload else checked)
+        return checked
 
     def input(self, plan: Plan, frame_id: str, given: Json) -> Json:
         """Check a workflow's input, and give it with its model's defaults and changes.
@@ -55,7 +53,11 @@ class Checker:
         """
         plan.check_input(given)
         hint = plan.workflow._origin.input
-        if hint is None or hint.is_plain or self._journal.began_in_format_1:
+        if hint is None:
+            return (
+                self._input_as_recorded(plan, frame_id, given) if self._journal.checked else given
+            )
+        if hint.is_plain:
             return given
         whole = f"{frame_id} {_digest(given)}"
         is_new = self._recorded(whole) is MISSING
@@ -72,6 +74,17 @@ class Checker:
             if self._newly_kept:
                 self._record(whole + _KEPT, self._newly_kept)
             self._record(whole, None)
+        self._newly_kept = []
+        return taken
+
+    def _input_as_recorded(self, plan: Plan, frame_id: str, given: Json) -> Json:
+        """A document has no model. But in a run that the builder began, a model has had its say."""
+        taken = dict(given)
+        for name in plan.workflow.input_schema.model_dump().get("properties", ()):
+            value = given.get(name, MISSING)
+            field = self._field(f"{frame_id} {name}", value, value)
+            if field is not MISSING:
+                taken[name] = field
         self._newly_kept = []
         return taken
 

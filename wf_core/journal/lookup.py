@@ -82,8 +82,6 @@ class Journal:
         self.unsaved_entries: dict[str, CacheEntry] = {}
         self.unsaved_removals: dict[str, Uncached] = {}
         self.answers: dict[str, Answered] = {}
-        # Format 1 used an answer without checking it by its model.
-        self.used_unchecked: set[str] = set()
         self.checked: dict[str, Raw] = {}
         self.salts: dict[str, bytes] = {}
         self.times_asked: Counter[str] = Counter()
@@ -142,8 +140,6 @@ class Journal:
                 self.times_asked[record.key] += 1
         elif isinstance(record, Answered):
             self.answers.setdefault(record.id, record)
-            if len(self._revisions) == 1 and self.began_in_format_1:
-                self.used_unchecked.add(record.id)
         elif isinstance(record, Checked):
             self.checked.setdefault(record.key, record.value)
         elif isinstance(record, Claimed):

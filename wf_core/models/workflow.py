@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Final
 
@@ -45,29 +45,15 @@ class NodeDef(DocumentModel):
 
 
 @dataclass(frozen=True)
-class Fallback:
-    """What to read when a model's field is not at its path: its other keys, or its default."""
-
-    parent: str
-    keys: tuple[str, ...]
-    default: Any
-
-
-@dataclass(frozen=True)
 class Origin:
     """The file or code that a workflow was made from. It is no part of the document's value.
 
-    `locate` gives the file and line of a path in the document. The rest comes from the builder: its
-    handlers, the hints of the input and of each question's answer, and fallbacks by path.
-
-    A workflow with a `body` runs that function. Its document has only a name and an input schema.
+    `locate` gives the file and line of a path in the document. A workflow with a `body` runs that
+    function, and checks its input by the hint `input`. Its document has only a name and a schema.
     """
 
     locate: Callable[[str], str] | None = field(default=None, compare=False)
-    handlers: Mapping[str, Callable[..., Any]] = field(default_factory=dict, compare=False)
     input: Hint | None = field(default=None, compare=False)
-    answers: Mapping[str, Hint] = field(default_factory=dict, compare=False)
-    fallbacks: Mapping[str, Fallback] = field(default_factory=dict, compare=False)
     body: Callable[..., Any] | None = field(default=None, compare=False)
 
     def __deepcopy__(self, _memo: object) -> Origin:

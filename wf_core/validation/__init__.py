@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from wf_core.handlers.marks import Handler, Reducers, Registry, handlers_for
+from wf_core.handlers.marks import Handler, Reducers, Registry, by_name
 from wf_core.models.workflow import Workflow
 from wf_core.state.fields import StateFields
 from wf_core.validation.dataflow import Dataflow
@@ -52,6 +52,6 @@ def validate_workflow(
     report = ValidationReport()
     document = read_document(workflow, report)
     if document:
-        handlers = None if registry is None else handlers_for(document, registry)
+        handlers = None if registry is None else by_name(registry)
         analyse(document, handlers, None, report)
     return report

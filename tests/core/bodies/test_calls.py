@@ -16,8 +16,13 @@ from pydantic import BaseModel, Field
 
 import wf_core as wf
 from tests.support.bodies import Service, answer_all, execute, resume, value_of
-from tests.support.documents import ASYNC, document, loop
-from wf_core import flow
+from tests.support.documents import (
+    ASYNC,
+    document,
+    loop,
+    typed,
+    typed_document,
+)
 
 
 class Label(BaseModel):
@@ -97,21 +102,18 @@ def test_arguments_go_by_name_with_their_defaults_and_a_version_is_part_of_a_cal
 def test_a_version_is_part_of_a_documents_call_too():
     calls = []
 
-    def job_with(version):
+    def handlers_with(version):
         @wf.node(version=version)
         def label(text: str) -> str:
             calls.append(version)
             return text
 
-        @flow.workflow
-        def job():
-            return {"label": label("x")}
+        return [label]
 
-        return job
-
-    run = wf.execute_workflow(job_with(None), {})
+    job = typed_document(typed("label", text={"value": "x"}))
+    run = wf.execute_workflow(job, {}, handlers_with(None))
     for version in (None, "new", "new", None):
-        run = wf.resume_workflow(job_with(version), run)
+        run = wf.resume_workflow(job, run, handlers_with(version))
     assert calls == [None, "new"]
 
 
@@ -407,13 +409,10 @@ def test_context_describes_the_call_in_a_body_and_in_a_document():
     async def job():
         return (await wf.foreach(["x"], item)).results
 
-    @flow.workflow
-    def built():
-        return {"value": where()}
-
     run = execute(job, resources={"name": "n"})
     assert (value_of(run), run.cost) == ([["root:item:0", "n"]], 0.5)
-    assert value_of(wf.execute_workflow(built, {}, resources={"name": "n"})) == ["root", "n"]
+    run = wf.execute_workflow(typed_document(typed("where")), {}, [where], resources={"name": "n"})
+    assert run.output["where"] == ["root", "n"]
 
 
 def test_a_started_call_runs_to_its_end_when_its_await_is_cancelled_and_others_never_start():

@@ -2,13 +2,11 @@
 
 import asyncio
 import contextlib
-import inspect
 
 import pytest
 
 import wf_core as wf
 from tests.support.bodies import Service, answer_all, execute, line_with, resume, value_of
-from wf_core import flow
 
 
 def test_results_are_in_item_order_and_the_window_and_the_budget_hold():
@@ -33,16 +31,13 @@ def test_results_are_in_item_order_and_the_window_and_the_budget_hold():
     assert (resume(job, run).output, max(peaks), len(service.calls)) == (run.output, 5, 40)
 
 
-def test_a_loop_is_serial_by_default_and_has_the_builders_options():
+def test_a_loop_is_serial_by_default():
     service = Service(delays={0: 0.01})
 
     async def job():
         return (await wf.foreach(iter(range(3)), service.work)).results
 
     assert (value_of(execute(job)), service.peak) == ([0, 1, 2], 1)
-    ours, builders = (inspect.signature(f).parameters for f in (wf.foreach, flow.foreach))
-    for name in builders.keys() - {"over", "name"}:
-        assert ours[name].default == builders[name].default
 
 
 def test_a_keyed_list_may_be_reordered_and_a_loop_is_known_by_its_name():

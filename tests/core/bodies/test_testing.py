@@ -7,7 +7,8 @@ import pytest
 
 import wf_core as wf
 from tests.support.bodies import Service, value_of
-from wf_core import flow, testing
+from tests.support.documents import ask, typed, typed_document
+from wf_core import testing
 
 
 @wf.node(retry=8)
@@ -72,15 +73,20 @@ def test_a_fake_is_checked_against_its_handler(fakes, cause):
         testing.run(triage, {"texts": []}, fakes=fakes)
 
 
-def test_the_builders_workflows_are_tested_alike():
-    @flow.workflow
-    def built(text: str):
-        flow.wait(3600)
-        return {"topic": classify(text), "by": flow.ask("check").answered_by}
-
+def test_a_document_is_tested_alike():
+    by = {"id": "by", "type": "assign", "output": [{"source": "value", "target": "state.by"}]}
+    by["input"] = [{"target": "value", "path": "context.answered_by"}]
+    steps = [
+        {"id": "pause", "type": "wait", "seconds": 3600},
+        typed("classify", text="input.text"),
+        ask("check", read=None, kind="check"),
+        by,
+    ]
     fakes, answers = {classify: lambda text, model: model}, {"check": wf.Answer(answered_by="me")}
-    run = testing.run(built, {"text": "a"}, fakes=fakes, answers=answers, check_resume=True)
-    assert run.output == {"topic": "large", "by": "me"}
+    options = {"fakes": fakes, "answers": answers, "check_resume": True}
+    run = testing.run(typed_document(*steps), {"text": "a"}, **options)
+    assert run.output["classify"] == "large"
+    assert run.output["by"] == "me"
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ import wf_core as wf
 from tests.support.bodies import Service, execute, resume, value_of
 from tests.support.documents import call, document, loop
 from tests.support.paying import DAY, each_of, results_of, sql
-from wf_core import flow, testing
+from wf_core import testing
 from wf_core.cli.inspecting import stored_run
 from wf_core.database.cache import Cache
 from wf_core.errors import InvalidWorkflowError
@@ -352,7 +352,7 @@ def test_look_ups_go_together_on_a_thread_of_their_own(database, monkeypatch):
     assert (len(reads) <= 25, threading.main_thread() in reads) == (True, False)
 
 
-def test_a_document_and_the_builder_use_the_cache_too(runtime, database):
+def test_a_document_uses_the_cache_too(runtime, database):
     calls = []
 
     @wf.node(cache=DAY)
@@ -360,19 +360,11 @@ def test_a_document_and_the_builder_use_the_cache_too(runtime, database):
         calls.append(value)
         return value
 
-    @flow.workflow
-    def built(items: list[int]):
-        with flow.foreach(items, max_active=4) as each:
-            each.keep(work(each.item))
-        return {"seen": each.results}
-
-    written = document(loop("each", [call("work", to="state.seen")], active=4))
-    for workflow in (written, built):
-        calls.clear()
-        for items in ([1, 1, 2], [3, 2, 1]):
-            run = runtime.execute(workflow, {"items": items}, [work], database=database)
-            assert run.output["seen"] == items
-        assert calls == [1, 2, 3]
+    workflow = document(loop("each", [call("work", to="state.seen")], active=4))
+    for items in ([1, 1, 2], [3, 2, 1]):
+        run = runtime.execute(workflow, {"items": items}, [work], database=database)
+        assert run.output["seen"] == items
+    assert calls == [1, 2, 3]
 
 
 def test_a_unit_test_neither_reads_the_cache_nor_writes_its_fakes_there():

@@ -5,8 +5,8 @@ import sys
 
 import wf_core as wf
 from tests.support.bodies import Service, answer_all, execute
+from tests.support.documents import loop, typed, typed_document
 from tests.support.tracing import recording, tracer
-from wf_core import flow
 
 
 def test_items_and_calls_are_spans_and_a_handlers_own_nest_inside():
@@ -54,15 +54,9 @@ def test_a_document_has_spans_with_the_sync_driver_too():
         with tracer.start_as_current_span("own"):
             return number * 2
 
-    @flow.workflow
-    def job(numbers: list[int]):
-        with flow.foreach(numbers) as each:
-            each.keep(double(each.item))
-        return {"doubled": each.results}
-
+    job = typed_document(loop("each", [typed("double", number="context.loop_item")]))
     with recording() as traced:
-        wf.execute_workflow(job, {"numbers": [1, 2]})
-
+        wf.execute_workflow(job, {"items": [1, 2]}, [double])
     own = {path: count for path, count in traced.paths().items() if path.endswith("own")}
     assert own == {"task > each item > double > own": 2}
 

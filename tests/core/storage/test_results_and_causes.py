@@ -6,9 +6,9 @@ import pytest
 from pydantic import BaseModel, Field, computed_field
 
 import wf_core as wf
+from tests.support.documents import APPEND, document, loop, typed
 from tests.support.sources import Stored, numbers
 from tests.support.stores import MemoryStore
-from wf_core import flow
 from wf_core.journal.causes import cause_key
 from wf_core.runtime.invocation import stores_in
 from wf_core.storage.browsing import Filter, Trace
@@ -67,19 +67,18 @@ def test_a_result_with_no_json_form_is_shown_as_its_class_and_stays_as_it_is():
     assert results_of(stored.stored) == ["(object)", "(list)", "(Faulty)", "(int)"]
 
 
-def test_an_item_of_the_builder_has_what_it_has_kept():
+def test_an_item_of_a_document_has_what_it_has_kept():
     @wf.node
     def double(number: int) -> int:
         return 2 * number
 
-    @flow.workflow
-    def job(given: list[int]):
-        with flow.foreach(given, max_active=2) as each:
-            each.keep(double(each.item))
-        return {"doubled": each.results}
-
-    store = MemoryStore()
-    wf.execute_workflow(job, {"given": [1, 2]}, store=store)
+    keep = {"id": "keep", "type": "assign", "output": [{"source": "value", "target": "state.seen"}]}
+    kept = {"kind": "array", "items": [{"kind": "path", "path": "state.double"}]}
+    keep["input"] = [{"target": "value", "expression": kept}]
+    steps = [typed("double", number="context.loop_item"), keep]
+    state = {"seen": APPEND, "double": {"scope": "item"}}
+    job, store = document(loop("each", steps, active=2), state=state), MemoryStore()
+    wf.execute_workflow(job, {"items": [1, 2]}, [double], store=store)
     assert results_of(stores_in(store).open()) == [2, 4]
 
 

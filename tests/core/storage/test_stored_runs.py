@@ -22,12 +22,10 @@ from tests.support.documents import (
     through_json,
 )
 from tests.support.stores import FaultyStore, MemoryStore, check_store_contract
-from wf_core.errors import RuleError
 from wf_core.runtime.invocation import stores_in
 from wf_core.storage import retrying, segments
 from wf_core.storage.question_pages import OpenQuestions
 from wf_core.storage.stores import open_store
-from wf_core.values.hints import Hint
 
 WORKFLOW = document(loop("each", [call("work", to="state.seen")], active=2))
 ITEMS = {"items": list(range(12))}
@@ -197,22 +195,25 @@ def test_a_run_stored_in_format_1_opens_whole_and_resumes(tmp_path, form):
 
 @pytest.mark.parametrize("form", ["folder", "dump"])
 @pytest.mark.parametrize("version", [1, 2])
-def test_a_stored_run_with_models_repeats_no_call_and_asks_nothing_again(tmp_path, version, form):
+def test_a_run_of_the_builder_goes_on_from_its_saved_document_and_repeats_nothing(
+    tmp_path, version, form
+):
     sample, job = SAMPLES / f"version-{version}/orders", orders.orders
     dump = json.loads((sample / "dump.json").read_text())
     orders.calls.clear()
     if form == "dump":
-        run = wf.resume_workflow(job, wf.load_run_state(dump))
+        run = wf.resume_workflow(job, wf.load_run_state(dump), orders.HANDLERS)
     else:
         store = shutil.copytree(sample / "run", tmp_path / "run")
-        run = wf.execute_workflow(job, orders.INPUT, store=store)
+        run = wf.execute_workflow(job, orders.INPUT, orders.HANDLERS, store=store)
 
     assert (dump["version"], orders.calls, run.cost) == (version, [], 1.0)
     assert [q.id for q in run.interrupts] == [q["id"] for q in dump["interrupts"]]
     assert len(run.trace) == len(dump["trace"])
     for note in ("second", "third"):
         run = run if form == "folder" else through_json(run)
-        run = wf.resume_workflow(job, run, resume_payload={"due": "2027-03-01", "note": note})
+        answer = {"due": "2027-03-01", "note": note}
+        run = wf.resume_workflow(job, run, orders.HANDLERS, resume_payload=answer)
     assert orders.calls == ["book 40 EUR", "book 14 USD"]
     assert [b["text"] for b in run.output["booked"]] == ["3.0 none", "40 second", "14 third"]
     assert [failure["message"] for failure in run.output["failures"]] == ["nothing to price"]
@@ -254,16 +255,6 @@ def test_a_stored_run_with_parts_goes_on_with_no_call_repeated(tmp_path, monkeyp
     assert [row["value"] for row in wf.read("out.jsonl")] == run.output["value"]
 
 
-def test_an_answer_that_format_1_used_is_not_asked_for_again_if_its_model_refuses_it(monkeypatch):
-    def refuse(*_):
-        raise RuleError("payload.due is too late.")
-
-    monkeypatch.setattr(Hint, "check", refuse)
-    dump = json.loads((SAMPLES / "version-1/orders/dump.json").read_text())
-    run = wf.resume_workflow(orders.orders, wf.load_run_state(dump))
-    assert [q.id for q in run.interrupts] == [q["id"] for q in dump["interrupts"]]
-
-
 def test_a_step_of_a_format_1_run_keeps_its_results_when_it_moves():
     sample, calls = SAMPLES / "version-1", Calls()
     dump = json.loads((sample / "dump.json").read_text())
@@ -279,17 +270,6 @@ def test_a_run_whose_store_is_gone_is_not_resumed_afresh(tmp_path):
     with pytest.raises(wf.WorkflowExecutionError, match="has been removed"):
         wf.resume_workflow(workflow, run, {"work": calls}, resume_payload={})
     assert len(calls) == 1
-
-
-def test_the_first_new_answer_to_a_format_1_run_is_checked_by_its_model(monkeypatch):
-    def refuse(_hint, _value, _name):
-        raise RuleError("the model refuses it")
-
-    run = wf.load_run_state(json.loads((SAMPLES / "version-1/orders/dump.json").read_text()))
-    monkeypatch.setattr(Hint, "check", refuse)
-    answers = {run.interrupt.id: wf.Answer(run.interrupt.outcomes[0], {"due": "2027-03-01"})}
-    with pytest.raises(wf.WorkflowExecutionError, match="is refused: the model refuses it"):
-        wf.resume_workflow(orders.orders, run, answers=answers)
 
 
 def test_a_stored_run_with_shared_values_and_an_interim_head_goes_on(tmp_path, monkeypatch):

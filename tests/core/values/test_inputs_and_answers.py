@@ -8,9 +8,14 @@ import pytest
 from pydantic import BaseModel, Field, field_validator
 
 import wf_core as wf
-from tests.support.documents import through_json
+from tests.support.documents import (
+    through_json,
+    typed,
+    typed_document,
+)
 from tests.support.stores import MemoryStore
-from wf_core import flow, node
+from wf_core import node
+from wf_core.handlers.marks import handler_of
 
 
 class Plan(BaseModel):
@@ -31,25 +36,27 @@ booked = []
 
 
 @node
-def book(plan: Plan) -> str:
+async def book(plan: Plan) -> str:
     booked.append(plan)
     return plan.owner
 
 
-@flow.workflow
-def from_input(plans: list[Plan]):
-    with flow.foreach(plans, key="due") as each:
-        each.keep([book(each.item), each.item.owner, each.item.id])
-    flow.ask("go on")
-    return {"booked": each.results}
+@wf.workflow
+async def from_input(plans: list[Plan]):
+    async def each(plan):
+        return [await book(plan), plan.owner, str(plan.id)]
+
+    done = await wf.foreach(plans, each, key="due")
+    await wf.ask("go on")
+    return {"booked": done.results}
 
 
-@flow.workflow
-def from_answer():
-    plan = flow.ask("plan", answer=Plan).payload
-    owner = book(plan)
-    flow.ask("go on")
-    return {"owner": owner, "plan": plan}
+@wf.workflow
+async def from_answer():
+    plan = (await wf.ask("plan", answer=Plan)).payload
+    owner = await book(plan)
+    await wf.ask("go on")
+    return {"owner": owner, "id": str(plan.id)}
 
 
 @pytest.fixture(autouse=True)
@@ -87,26 +94,23 @@ def test_an_input_is_validated_once_and_its_new_ids_stand_even_when_the_list_gro
     assert run.workflow_input == {"plans": [second, first]}
 
 
-def test_an_answer_is_validated_once_and_keeps_the_spelling_that_it_came_in(runtime):
+def test_an_answer_is_validated_once_and_its_new_id_stands(runtime):
     answer = {"due": "2027-02-28", "ownerName": "A", "remark": "kept"}
     run = runtime.resume(from_answer, runtime.execute(from_answer, {}), resume_payload=answer)
     run = runtime.resume(from_answer, through_json(run), resume_payload={})
 
     (plan,) = booked
-    filled = {"ownerName": "Dr A", "id": str(plan.id), "note": None}
-    assert run.output == {"owner": "Dr A", "plan": answer | filled}
+    assert run.output == {"owner": "Dr A", "id": str(plan.id)}
 
 
 @pytest.mark.parametrize(
     ("answer", "has_note"), [({}, False), ({"note": "late"}, True), ({"note": None}, True)]
 )
 def test_a_default_that_was_filled_in_does_not_count_as_given(answer, has_note):
-    @flow.workflow
-    def job():
-        found = flow.variable(False)
-        with flow.when(flow.exists(flow.ask("plan", answer=Plan).payload.note)):
-            flow.assign(found, True)
-        return {"found": found}
+    @wf.workflow
+    async def job():
+        plan = (await wf.ask("plan", answer=Plan)).payload
+        return {"found": "note" in plan.model_fields_set}
 
     run = wf.resume_workflow(
         job, wf.execute_workflow(job, {}), resume_payload={"due": "2027-02-28"} | answer
@@ -123,30 +127,32 @@ def test_a_parameters_default_differs_from_an_empty_model():
     def choose(options: Options = Options(model="small")) -> str:  # noqa: B008
         return options.model
 
-    @flow.workflow
-    def job():
-        return {"left out": choose(), "empty": choose({})}
-
-    assert wf.execute_workflow(job, {}).output == {"left out": "small", "empty": "large"}
+    job = typed_document(
+        typed("left_out", "choose"), typed("empty", "choose", payload={"value": {}})
+    )
+    output = wf.execute_workflow(job, {}, [choose]).output
+    assert output["left_out"] == "small"
+    assert output["empty"] == "large"
 
 
 def test_pendulums_types_go_wherever_a_time_or_a_duration_does():
     minute, past = pendulum.duration(minutes=1), pendulum.datetime(2001, 1, 1, tz="Europe/Paris")
 
     @node(timeout_seconds=minute)
-    def end_of(start: pendulum.DateTime, length: pendulum.Duration) -> pendulum.DateTime:
+    async def end_of(start: pendulum.DateTime, length: pendulum.Duration) -> pendulum.DateTime:
         return start + length
 
-    @flow.workflow
-    def job(start: pendulum.DateTime, length: pendulum.Duration):
-        flow.wait(pendulum.duration(milliseconds=1))
-        flow.wait(until=past)
-        flow.wait(until=(end := end_of(start, length)))
-        return {"end": end, "at": flow.ask("done").answered_at}
+    @wf.workflow
+    async def job(start: pendulum.DateTime, length: pendulum.Duration):
+        await wf.wait(pendulum.duration(milliseconds=1))
+        await wf.wait(until=past)
+        await wf.wait(until=(end := await end_of(start, length)))
+        return {"end": end.isoformat(), "at": (await wf.ask("done")).answered_at}
 
     limits = wf.RunLimits(max_retry_wait=minute)
     for given in ({"start": past, "length": minute}, {"start": past.isoformat(), "length": "PT1M"}):
         run = wf.execute_workflow(job, given, limits=limits)
         run = wf.resume_workflow(job, run, answers={run.interrupt.id: wf.Answer(answered_at=past)})
         assert run.output == {"end": "2001-01-01T00:01:00+01:00", "at": past.isoformat()}
-    assert (job.node_defs[0].timeout_seconds, limits.max_retry_wait) == (60, 60)
+    assert handler_of(end_of).definition.timeout_seconds == 60
+    assert limits.max_retry_wait == 60

@@ -24,10 +24,19 @@ from pydantic import (
 )
 
 import wf_core as wf
-from tests.support.documents import call, document, through_json
+from tests.support.documents import (
+    ask,
+    call,
+    document,
+    loop,
+    through_json,
+    typed,
+    typed_document,
+)
 from tests.support.generated import examples
 from tests.support.typed_values import described, typed_values
-from wf_core import flow, node
+from wf_core import node
+from wf_core.handlers.marks import handler_of
 
 PARIS_NOON = datetime.datetime(2026, 3, 28, 12, tzinfo=ZoneInfo("Europe/Paris"))
 
@@ -48,23 +57,35 @@ def passed_on(hint, value):
     def take_all(values: list[hint]) -> None:
         seen.extend(values)
 
-    @flow.workflow
-    def job():
-        take(made := make(), "live")
-        with flow.foreach([made]) as each:
-            take(each.item, "in a loop")
-            each.keep(each.item)
-        flow.ask("go on")
-        take_all(each.results)
+    def assign(step_id, value, target):
+        given = [{"target": "value", "expression": {"kind": "array", "items": [value]}}]
+        return {
+            "id": step_id,
+            "type": "assign",
+            "input": given,
+            "output": [{"source": "value", "target": target}],
+        }
 
-    wf.resume_workflow(job, through_json(wf.execute_workflow(job, {})), resume_payload={})
+    made, item = ({"kind": "path", "path": path} for path in ("state.make", "context.loop_item"))
+    in_loop = typed("again", "take", True, value="context.loop_item", when={"value": "in a loop"})
+    job = typed_document(
+        typed("make", whole=not handler_of(make).typed.wraps_result),
+        typed("take", whole=True, value="state.make", when={"value": "live"}),
+        assign("listed", made, "state.listed"),
+        loop("each", [in_loop, assign("keep", item, "state.seen")], over="state.listed"),
+        ask("go_on", read=None),
+        typed("take_all", whole=True, values="state.seen"),
+    )
+    handlers = [make, take, take_all]
+    run = through_json(wf.execute_workflow(job, {}, handlers))
+    wf.resume_workflow(job, run, handlers, resume_payload={})
     return seen
 
 
 @examples(400)
 @given(typed_values)
-def test_any_typed_value_survives_the_round_trip(typed):
-    hint, value = typed
+def test_any_typed_value_survives_the_round_trip(example):
+    hint, value = example
     assert list(map(described, passed_on(hint, value))) == [described(value)] * 3
 
 
@@ -94,26 +115,26 @@ def next_day(at: pendulum.DateTime) -> str:
     return at.add(days=1).isoformat()
 
 
-def test_a_models_fields_are_read_by_name_and_keep_their_zone(runtime):
-    @flow.workflow
-    def job():
-        invoice = fetch_invoice()
-        return {"currency": invoice.currency, "due": next_day(invoice.due), "whole": invoice}
+FETCH = typed("invoice", "fetch_invoice", whole=True)
 
-    assert runtime.execute(job, {}).output == {
-        "currency": "EUR",
-        "due": "2026-03-29T12:00:00+02:00",
-        "whole": {"total": 42, "currencyCode": "EUR", "due": "2026-03-28T12:00:00+01:00"},
+
+def test_a_models_fields_keep_their_zone(runtime):
+    job = typed_document(FETCH, typed("next_day", at="state.invoice.due"))
+    output = runtime.execute(job, {}, [fetch_invoice, next_day]).output
+    assert output["next_day"] == "2026-03-29T12:00:00+02:00"
+    assert output["invoice"] == {
+        "total": 42,
+        "currencyCode": "EUR",
+        "due": "2026-03-28T12:00:00+01:00",
     }
 
 
 def test_assigning_to_one_field_leaves_the_others_as_they_were():
-    @flow.workflow
-    def job():
-        flow.assign((invoice := fetch_invoice()).currency, "CHF")
-        return {"text": describe(invoice)}
-
-    assert wf.execute_workflow(job, {}).output == {"text": "42 CHF Europe/Paris"}
+    assign = {"id": "swiss", "type": "assign", "input": [{"target": "value", "value": "CHF"}]}
+    assign["output"] = [{"source": "value", "target": "state.invoice.currencyCode"}]
+    job = typed_document(FETCH, assign, typed("describe", payload="state.invoice"))
+    run = wf.execute_workflow(job, {}, [fetch_invoice, describe])
+    assert run.output["describe"] == "42 CHF Europe/Paris"
 
 
 def test_values_keep_their_types_between_the_nodes_of_a_document_and_through_a_subgraph():
@@ -134,26 +155,29 @@ def test_a_dict_that_becomes_a_model_is_still_validated():
     def raw() -> dict:
         return {"totalCents": 5, "due": PARIS_NOON}
 
-    @flow.workflow
-    def job():
-        return {"text": describe(raw())}
-
-    assert wf.execute_workflow(job, {}).output == {"text": "10 USD Europe/Paris"}
+    job = typed_document(typed("raw", whole=True), typed("describe", payload="state.raw"))
+    assert wf.execute_workflow(job, {}, [raw, describe]).output["describe"] == "10 USD Europe/Paris"
 
 
 def output_of(hint, value):
+    """The step is as the builder saved it, so a result with no hint is not wrapped."""
+
     def make():
         return value
 
     make.__annotations__ = {} if hint is None else {"return": hint}
 
-    @flow.workflow
-    def job():
-        return {"made": node(make)()}
+    handler = handler_of(marked := node(make))
+    step = typed("make", whole=not handler.typed.wraps_result)
+    run = wf.execute_workflow(typed_document(step, node_defs=[handler.definition]), {}, [marked])
+    assert type(run.state["make"]) is type(run.output["make"])
+    return run.output["make"]
 
-    run = wf.execute_workflow(job, {})
-    assert type(run.state["make"]) is type(run.output["made"])
-    return run.output["made"]
+
+def test_in_a_document_a_result_with_no_hint_that_is_no_object_is_wrapped():
+    job = typed_document(typed("make", whole=True))
+    run = wf.execute_workflow(job, {}, {"make": node(lambda: "text")})
+    assert run.output["make"] == {"value": "text"}
 
 
 @dataclasses.dataclass
@@ -232,11 +256,10 @@ def test_a_secret_stays_masked_in_the_trace_and_is_not_passed_as_its_mask(runtim
     @node
     def use(token: str) -> None: ...
 
-    @flow.workflow
-    def job():
-        use(log_in().token)
-
-    run = runtime.execute(job, {})
+    job = typed_document(
+        typed("log_in", whole=True), typed("use", whole=True, token="state.log_in.token")
+    )
+    run = runtime.execute(job, {}, [log_in, use])
     assert "it is a secret, whose text is masked. Hint it as SecretStr" in run.error
     assert "made-up-token" not in repr((run.trace, run.state))
 
@@ -245,13 +268,16 @@ def test_fixed_arguments_and_inputs_keep_their_types_when_the_run_is_reopened(tm
     Cents = Annotated[int, AfterValidator(lambda amount: amount * 100)]  # noqa: N806
 
     @node
-    def show(at: datetime.datetime, other: datetime.datetime, tags: set[str], price: Cents) -> str:
+    async def show(
+        at: datetime.datetime, other: datetime.datetime, tags: set[str], price: Cents
+    ) -> str:
         return f"{at.tzinfo} {other.tzinfo} {tags} {price}"
 
-    @flow.workflow
-    def job(at: datetime.datetime, price: Cents, other: datetime.datetime = PARIS_NOON):
-        flow.ask("go on")
-        return {"text": show(at, other, {"a"}, price), "fixed": next_day(PARIS_NOON)}
+    @wf.workflow
+    async def job(at: datetime.datetime, price: Cents, other: datetime.datetime = PARIS_NOON):
+        await wf.ask("go on")
+        fixed = await wf.call(next_day, pendulum.instance(PARIS_NOON))
+        return {"text": await show(at, other, {"a"}, price), "fixed": fixed}
 
     run = wf.execute_workflow(job, {"at": pendulum.now("Asia/Tokyo"), "price": 2}, store=tmp_path)
     assert wf.resume_workflow(job, through_json(run), resume_payload={}).output == {
@@ -261,15 +287,11 @@ def test_fixed_arguments_and_inputs_keep_their_types_when_the_run_is_reopened(tm
 
 
 def test_the_same_instant_in_another_zone_is_another_argument():
-    @flow.workflow
-    def job(at: datetime.datetime):
-        return {"next": next_day(at)}
-
-    run = wf.execute_workflow(job, {"at": PARIS_NOON})
+    job = typed_document(typed("next_day", at="input.at"))
+    run = wf.execute_workflow(job, {"at": PARIS_NOON}, [next_day])
     in_lagos = {"at": PARIS_NOON.astimezone(ZoneInfo("Africa/Lagos"))}
-    assert wf.resume_workflow(job, run, workflow_input=in_lagos).output == {
-        "next": "2026-03-29T12:00:00+01:00"
-    }
+    run = wf.resume_workflow(job, run, [next_day], workflow_input=in_lagos)
+    assert run.output["next_day"] == "2026-03-29T12:00:00+01:00"
 
 
 SEEDED = """
@@ -281,13 +303,13 @@ class Options(pydantic.BaseModel):
     inner: Inner = Inner()
     nested: dict[str, list[set[str]]] = {"a": [WORDS]}
 @wf.node
-def work(options: Options, words: set[str]) -> set[str]:
+async def work(options: Options, words: set[str]) -> set[str]:
     print("paid")
     return words
-@wf.flow.workflow
-def job(given: Options):
-    work(given, work(Options(), WORDS))
-    wf.flow.ask("go on", Options(), answer=Options)
+@wf.workflow
+async def job(given: Options):
+    await work(given, await work(Options(), WORDS))
+    await wf.ask("go on", Options(), answer=Options)
 print(wf.execute_workflow(job, {"given": Options()}, store=sys.argv[1]).interrupt.id)
 """
 
@@ -311,17 +333,17 @@ class Patch(BaseModel):
 
 def test_a_field_that_was_never_set_stays_unset(runtime):
     @node
-    def make() -> list[Patch]:
+    async def make() -> list[Patch]:
         return [Patch(name="made"), Patch(pageSize=3)]
 
     @node
-    def apply(patches: list[Patch]) -> list[dict]:
+    async def apply(patches: list[Patch]) -> list[dict]:
         return [patch.model_dump(exclude_unset=True) for patch in patches]
 
-    @flow.workflow
-    def job(given: Patch):
-        made, answered = make(), flow.ask("patch", answer=Patch).payload
-        return {"made": apply(made), "others": apply([given, answered])}
+    @wf.workflow
+    async def job(given: Patch):
+        made, answered = await make(), (await wf.ask("patch", answer=Patch)).payload
+        return {"made": await apply(made), "others": await apply([given, answered])}
 
     run = through_json(runtime.execute(job, {"given": {"name": None}}))
     assert runtime.resume(job, run, resume_payload={}).output == {
@@ -354,9 +376,6 @@ def test_a_time_with_a_zone_meets_the_hint_of_the_step_that_takes_it(returned, t
     def take(at: taken) -> None:
         seen.append(at)
 
-    @flow.workflow
-    def job():
-        take(make())
-
-    wf.execute_workflow(job, {})
+    job = typed_document(typed("make"), typed("take", whole=True, at="state.make"))
+    wf.execute_workflow(job, {}, [make, take])
     assert repr(seen) == repr([expected])

@@ -20,9 +20,10 @@ from probe import (
 )
 from pydantic import BaseModel
 
+import wf_core as wf
 from tests.support.documents import ask, call, document, loop
 from wf_airflow import WorkflowOperator, WorkflowResumeSensor
-from wf_core import Answer, flow
+from wf_core import Answer
 
 NUMBER = {"resume_schema": {"type": "object", "properties": {"value": {"type": "integer"}}}}
 
@@ -52,9 +53,9 @@ class Booking(BaseModel):
     due: datetime.date
 
 
-@flow.workflow
-def book():
-    return {"due": flow.ask("booking", answer=Booking).payload.due}
+@wf.workflow
+async def book():
+    return {"due": (await wf.ask("booking", answer=Booking)).payload.due}
 
 
 booking = single("booking", book, handlers=[], workflow_input={})

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, task_group
-from probe import HOME, fan_out, operator, single
+from probe import HOME, fan_out, mapped, operator, single
 
 from tests.support.documents import call, document, echo
 
@@ -56,6 +56,9 @@ with DAG("framed"):
         >> operator(fan_out(key="."), "second")
         >> teardown.as_teardown(setups=setup)
     )
+
+with DAG("cleared_before_it_ran"):
+    operator(fan_out()) >> mapped(fan_out(), "later")
 
 slow_to_retry = single("slow_to_retry", fan_out(), retries=1, retry_delay=timedelta(minutes=5))
 

@@ -55,12 +55,12 @@ with DAG("rendering"):
         diagnosis: str = Field(json_schema_extra={"trace": False})
 
     @node
-    def same(text: str) -> str:
+    async def same(text: str) -> str:
         return text
 
     @task.workflow
-    def decorated(patient: Patient):
-        return {"seen": [same(patient.diagnosis)]}
+    async def decorated(patient: Patient):
+        return {"seen": [await same(patient.diagnosis)]}
 
     decorated(given)
     decorated.override(task_id="decorated_each").expand(

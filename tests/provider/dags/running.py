@@ -9,7 +9,7 @@ from probe import OwnStore, fan_out, operator, single
 
 from tests.support.documents import call, document, echo, loop
 from wf_airflow import WorkflowOperator
-from wf_core import flow, node
+from wf_core import foreach, node
 
 plain = single("plain", fan_out())
 collecting = single("collecting", fan_out(on_error="collect"), retries=1)
@@ -40,7 +40,7 @@ with DAG("chained"):
 
 
 @node
-def double(number: int) -> int:
+async def double(number: int) -> int:
     return 2 * number
 
 
@@ -64,9 +64,8 @@ with DAG("passing"):
     downstream(operator(document(*steps, literal), handlers=[echo], workflow_input=given).output)
 
     @task.workflow
-    def doubled(numbers: list[int], extra: int = 0):
-        with flow.foreach(numbers, max_active=2) as each:
-            each.keep(double(each.item))
+    async def doubled(numbers: list[int], extra: int = 0):
+        each = await foreach(numbers, double, max_active=2)
         return {"all": each.results, "extra": extra}
 
     doubled([1, 2])

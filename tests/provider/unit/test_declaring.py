@@ -10,14 +10,14 @@ from airflow.sdk import DAG, Asset, TaskGroup, task
 
 from tests.support.documents import call, document, echo, loop
 from wf_airflow import NodeLimit, WorkflowOperator, WorkflowResumeSensor, sharded_workflow
-from wf_core import Answer, flow
+from wf_core import Answer, WorkflowExecutionError, wait
 
 FAN_OUT = document(loop("each", [call("echo")], active=4))
 JOB = {"workflow": FAN_OUT, "handlers": [echo]}
 
 
-def pause(number: int = 0):
-    flow.wait(1)
+async def pause(number: int = 0):
+    await wait(1)
 
 
 def by_default_args(**options):
@@ -180,3 +180,11 @@ print(len(dag.tasks), *sorted({"s3fs", "wf_airflow.worker.runner"} & sys.modules
 
 def test_parsing_fifty_tasks_touches_no_store_and_loads_no_runtime():
     assert subprocess.check_output([sys.executable, "-c", FIFTY]).splitlines()[-1] == b"50"
+
+
+def test_a_plain_def_is_told_to_be_async():
+    def forgotten(number: int):
+        return number
+
+    with pytest.raises(WorkflowExecutionError, match=r"test_declaring.py:\d+: .*Write `async def`"):
+        task.workflow(forgotten)

@@ -1,22 +1,25 @@
-"""The workflow of the `orders` samples. It has only what the first release could run.
+"""The handlers of the `orders` samples, which the builder of version 0.1 stored.
 
-To store a sample with the installed release: `python orders.py FOLDER`.
+`orders.json` is what that version gave for `model_dump_json()` of this function:
+
+    @flow.workflow
+    def orders(orders: list[Order]):
+        with flow.foreach(orders, max_active=4, key="orderId", on_error="collect") as each:
+            quote = price(each.item, datetime(2026, 3, 28, 12, tzinfo=ZoneInfo("Europe/Paris")))
+            each.keep(book(quote, flow.ask("approve", quote, answer=Approval).payload))
+        return {"booked": each.results, "failures": each.failures}
 """
 
 import dataclasses
-import json
-import sys
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field
 
 import wf_core as wf
-from wf_core import flow, node
+from wf_core import node
 
-CUT_OFF = datetime(2026, 3, 28, 12, tzinfo=ZoneInfo("Europe/Paris"))
 INPUT = {
     "orders": [
         {"orderId": "a", "amount": 1.5, "placed": "2026-01-01T00:00:00+00:00"},
@@ -68,16 +71,5 @@ def book(quote: Quote, approval: Approval) -> Booking:
     return Booking(f"{quote.total} {approval.note}", quote.expires.astimezone(UTC))
 
 
-@flow.workflow
-def orders(orders: list[Order]):
-    with flow.foreach(orders, max_active=4, key="orderId", on_error="collect") as each:
-        quote = price(each.item, CUT_OFF)
-        each.keep(book(quote, flow.ask("approve", quote, answer=Approval).payload))
-    return {"booked": each.results, "failures": each.failures}
-
-
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    run = wf.execute_workflow(orders, INPUT, store=folder / "run")
-    run = wf.resume_workflow(orders, run, resume_payload={"due": "2027-02-28"})
-    (folder / "dump.json").write_text(json.dumps(wf.dump_run_state(run)) + "\n")
+HANDLERS = [price, book]
+orders = wf.load_workflow(Path(__file__).with_suffix(".json"))
