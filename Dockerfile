@@ -1,4 +1,4 @@
-FROM apache/airflow:3.3.2
+FROM apache/airflow:3.4.1
 
 COPY --chown=airflow pyproject.toml README.md /tmp/wf-airflow/
 COPY --chown=airflow wf_core /tmp/wf-airflow/wf_core

@@ -102,6 +102,8 @@ class PrivateAirflow:
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": ",".join(map(":".join, self.users.items())),
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(home / "passwords.json"),
             "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.1",
+            # Airflow 3.4 takes many seconds to answer its first worker.
+            "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",
             "AIRFLOW__WF_AIRFLOW__TRUSTED_STORES": f"file://{home}/runs",
             **(settings or {}),
         }
@@ -126,6 +128,15 @@ class PrivateAirflow:
 
     def prepare(self) -> None:
         self.cli("db", "migrate")
+
+    def upgrade(self, bin_folder: Path) -> None:
+        """Go on with the Airflow of another environment."""
+        self.stop()
+        self._bin = bin_folder
+        self.env["PATH"] = f"{bin_folder}{os.pathsep}{os.environ['PATH']}"
+        self._clients.clear()
+        self.prepare()
+        self.start()
 
     def start(self, *names: str) -> None:
         for name in names or self.components:

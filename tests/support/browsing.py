@@ -1,10 +1,11 @@
 """A person in Airflow's UI, in a real browser."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
 from playwright.sync_api import expect
 
 from dev.private_airflow import ROOT, wait_for
@@ -60,8 +61,24 @@ class Visitor(ExitStack):
     def open_tab(self, run, task="run", index=-1):
         tab = Address(run.dag_id, run.id, task, index).tab_path
         self.page.goto(f"{self.airflow.url}/{tab.removesuffix('/plugin/workflow')}")
-        self.page.locator("a[href$='/plugin/workflow']:not([target])").click()
+        link = self.page.locator("a[href*='/plugin/workflow']:not([target]):visible")
+        more = self.page.get_by_role("button", name="More", exact=True)
+
+        def is_open():
+            """Airflow 3.4 moves the tabs that do not fit into a menu, while the page loads."""
+            with suppress(PlaywrightTimeoutError):
+                if not link.count() and more.count():
+                    more.click(timeout=3000)
+                link.click(timeout=3000)
+            return "/plugin/workflow" in self.page.url
+
+        wait_for(is_open, "the Workflow tab", 90)
         return self.frame
+
+    def move_to(self, url):
+        """Go to another of Airflow's pages as its own links do, with no new load."""
+        self.page.evaluate("url => history.pushState({}, '', url)", url)
+        self.page.evaluate("dispatchEvent(new PopStateEvent('popstate'))")
 
     def open_inbox(self):
         self.page.locator("a[href$='/plugin/questions']").click()

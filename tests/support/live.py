@@ -10,6 +10,7 @@ import uuid
 from collections import Counter
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import metadata
 from pathlib import Path
 
 import httpx
@@ -20,13 +21,17 @@ from dev.private_airflow import BIN, ROOT, end_processes, free_port, wait_for
 from dev.private_postgres import PrivatePostgres, find_program
 from tests.support.manual import write_files
 
+IS_3_4 = metadata.version("apache-airflow-core").startswith("3.4.")
 
-def deploy(home):
-    """The examples and the test DAGs, in a folder of their own."""
+
+def deploy(home, only=""):
+    """The examples and the test DAGs, in a folder of their own. Airflow may parse `only` one."""
     for source in (ROOT / "dags", ROOT / "tests/provider/dags"):
         shutil.copytree(source, home / "dags", dirs_exist_ok=True)
     for page in ("README.md", "docs/tutorial.md"):
         write_files(ROOT / page, home / "dags")
+    if only:
+        (home / "dags/.airflowignore").write_text(f"*.py\n!{only}.py\n")
     (home / "added_tasks.json").write_text("[]")
     return home / "dags"
 
@@ -232,19 +237,33 @@ class Run:
     def path(self, task="run"):
         return f"/dags/{self.dag_id}/dagRuns/{self.id}/tasks/{task}"
 
+    def link(self, task="run", index=-1, iteration=None):
+        """The link to its Workflow tab that the task has given Airflow, as it gives people."""
+        found = [ti for ti in self.instances() if (ti["task_id"], ti["map_index"]) == (task, index)]
+        query = f"map_index={index}"
+        if iteration:
+            (ti,) = [ti for ti in found if ti["region_index"] == iteration]
+            query = f"region_id={ti['region_id']}&region_index={iteration}"
+        path = f"dags/{self.dag_id}/dagRuns/{self.id}/taskInstances/{task}/links?{query}"
+        return self.airflow.api("GET", path)["extra_links"]["Workflow"]
+
     def get(self, route="", task="run", index=-1, user="admin", **query):
+        given = {name: value for name, value in query.items() if value is not None}
         return self.airflow.client(user).get(
-            f"/wf/api{self.path(task)}{route}", params={"map_index": index, **query}
+            f"/wf/api{self.path(task)}{route}", params={"map_index": index, **given}
         )
 
-    def post(self, route, body=None, task="run", index=-1, user="admin"):
+    def post(self, route, body=None, task="run", index=-1, user="admin", **query):
         return self.airflow.client(user).post(
-            f"/wf/api{self.path(task)}{route}?map_index={index}", json=body or {}
+            f"/wf/api{self.path(task)}{route}",
+            params={"map_index": index, **query},
+            json=body or {},
         )
 
-    def questions(self, at_least=1, task="run", index=-1):
+    def questions(self, at_least=1, task="run", index=-1, iteration=None):
         def listed():
-            found = self.get("/interrupts", task, index).json().get("interrupts", [])
+            reply = self.get("/interrupts", task, index, iteration=iteration)
+            found = reply.json().get("interrupts", [])
             return found if len(found) >= at_least else None
 
         return self.until(listed, f"{at_least} questions")

@@ -36,7 +36,7 @@ from airflow.utils.db import add_default_pool_if_not_exists, synchronize_log_tem
 from airflow.utils.types import DagRunTriggeredByType, DagRunType
 from fastapi import FastAPI, Request
 from fastapi.testclient import TestClient
-from sqlalchemy import delete, event, select
+from sqlalchemy import event, select
 
 from dev.private_airflow import wait_for
 from tests.support import live
@@ -44,7 +44,7 @@ from tests.support.supervisor import Supervisor
 from wf_airflow import compat
 from wf_airflow.cli.definition import get_commands
 from wf_airflow.plugin.app import create_app
-from wf_airflow.server import database
+from wf_airflow.server import database, keeping
 from wf_airflow.state.address import Address
 from wf_airflow.state.inbox import ANSWER_COUNT_XCOM
 
@@ -64,6 +64,7 @@ class SimulatedAirflow:
         with database.transaction() as session:
             session.add(DagBundleModel(name="dags-folder"))
         create_auth_manager()
+        keeping.install()
         plugin, self._app = create_app(), FastAPI()
         plugin.dependency_overrides[compat.get_user] = _user_of
         self._app.mount("/wf", plugin)
@@ -127,7 +128,7 @@ class SimulatedAirflow:
             dag_run.schedule_tis(dag_run.update_state(session=session)[0], session=session)
             session.expire_all()
             instances = dag_run.get_task_instances(session=session)
-            due = [Address.of(ti) for ti in instances if self._is_due(session, ti)]
+            due = [_address(ti) for ti in instances if self._is_due(session, ti)]
         for address in due:
             self._run_task(address)
         return None
@@ -135,8 +136,8 @@ class SimulatedAirflow:
     def _is_due(self, session, ti):
         if ti.state != "deferred":
             return ti.state == "scheduled"
-        trigger = self._triggers[Address.of(ti)]
-        answers = database.XComs(session, Address.of(ti)).get(ANSWER_COUNT_XCOM) or 0
+        trigger = self._triggers[_address(ti)]
+        answers = database.XComs(session, _address(ti)).get(ANSWER_COUNT_XCOM) or 0
         if trigger["answers_seen"] is not None and answers > trigger["answers_seen"]:
             return True
         return trigger["wake_at"] is not None and trigger["wake_at"] <= time.time()
@@ -174,7 +175,7 @@ class SimulatedAirflow:
             stored = database.task_instance(session, address)
             stored.state = "running"
             if stored.next_method is None:
-                session.execute(delete(XComModel).where(database.is_at(XComModel, address)))
+                XComModel.clear(**address.ids, session=session)
             known = {name: getattr(stored.dag_run, name, None) for name in api.DagRun.model_fields}
             from_server = api.TIRunContext(
                 dag_run=api.DagRun(**known | {"consumed_asset_events": []}),
@@ -190,6 +191,11 @@ class SimulatedAirflow:
                 _ti_context_from_server=from_server,
                 start_date=timezone.utcnow(),
             )
+
+
+def _address(row):
+    """No task group repeats here."""
+    return Address(row.dag_id, row.run_id, row.task_id, row.map_index)
 
 
 def _user_of(request: Request):

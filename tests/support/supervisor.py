@@ -3,12 +3,11 @@
 import json
 import threading
 
-from airflow.models.taskmap import TaskMap
 from airflow.models.xcom import XComModel
 from airflow.sdk.exceptions import ErrorType
 from airflow.sdk.execution_time import comms
-from sqlalchemy import select
 
+from tests.support.live import IS_3_4
 from wf_airflow.server import database
 from wf_airflow.state.address import Address
 
@@ -36,20 +35,16 @@ class Supervisor:
             case comms.DeleteTaskStateStore():
                 state.delete(msg.key)
             case comms.GetXCom():
-                value = database.XComs(session, Address.of(msg)).get(msg.key)
-                return comms.XComResult(key=msg.key, value=value)
+                found = _xcoms(session, msg, map_indexes=Address.of(msg).map_index)
+                return comms.XComResult(key=msg.key, value=found[0] if found else None)
             case comms.GetXComCount():
-                return comms.XComCountResponse(len=len(_mapped_xcoms(session, msg)))
+                return comms.XComCountResponse(len=len(_xcoms(session, msg)))
             case comms.GetXComSequenceItem():
-                return comms.XComSequenceIndexResult(root=_mapped_xcoms(session, msg)[msg.offset])
+                return comms.XComSequenceIndexResult(root=_xcoms(session, msg)[msg.offset])
             case comms.GetXComSequenceSlice():
-                return comms.XComSequenceSliceResult(root=_mapped_xcoms(session, msg))
+                return comms.XComSequenceSliceResult(root=_xcoms(session, msg))
             case comms.SetXCom():
-                owner = Address.of(msg)
-                database.XComs(session, owner).set(msg.key, json.loads(json.dumps(msg.value)))
-                if msg.mapped_length is not None:
-                    ids = owner.dag_id, owner.task_id, owner.run_id, owner.map_index
-                    session.merge(TaskMap(*ids, length=msg.mapped_length, keys=None))
+                _set_xcom(session, msg)
             case comms.DeleteXCom():
                 database.XComs(session, Address.of(msg)).delete(msg.key)
             case comms.GetTaskStates():
@@ -65,6 +60,19 @@ class Supervisor:
         return None
 
 
-def _mapped_xcoms(session, msg):
-    ids = {"dag_id": msg.dag_id, "run_id": msg.run_id, "task_id": msg.task_id, "key": msg.key}
-    return list(session.scalars(select(XComModel.value).filter_by(**ids).order_by("map_index")))
+def _xcoms(session, msg, **index):
+    """The values of the current tries, by map index."""
+    ids = {"dag_ids": msg.dag_id, "run_id": msg.run_id, "task_ids": msg.task_id, "key": msg.key}
+    found = session.scalars(XComModel.get_many(**ids, **index))
+    return [xcom.value for xcom in sorted(found, key=lambda xcom: xcom.map_index)]
+
+
+def _set_xcom(session, msg):
+    owner, value = Address.of(msg), json.loads(json.dumps(msg.value))
+    length = {"mapped_length": msg.mapped_length} if IS_3_4 else {}
+    XComModel.set(msg.key, value, serialize=False, session=session, **owner.ids, **length)
+    if msg.mapped_length is not None and not IS_3_4:
+        from airflow.models.taskmap import TaskMap
+
+        ids = owner.dag_id, owner.task_id, owner.run_id, owner.map_index
+        session.merge(TaskMap(*ids, length=msg.mapped_length, keys=None))

@@ -11,3 +11,8 @@ class WrappingBackend(BaseXCom):
     def serialize_value(value, **where):
         stored = BaseXCom.serialize_value(value, **where)
         return f"elsewhere:{stored}" if where.get("dag_id") == "backed" else stored
+
+    @classmethod
+    def store_value(cls, coordinate, key, value):
+        """Airflow 3.4 calls this instead."""
+        return cls.serialize_value(value, dag_id=coordinate.dag_id)

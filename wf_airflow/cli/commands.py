@@ -61,7 +61,7 @@ def _user() -> str:
 
 
 def _address(args: Namespace) -> Address:
-    return Address(args.dag_id, args.run_id, args.task_id, args.map_index)
+    return Address(args.dag_id, args.run_id, args.task_id, args.map_index, args.iteration)
 
 
 def _all_questions(session: Session, conditions: list[Any]) -> list[asking.OpenQuestion]:

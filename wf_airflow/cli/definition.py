@@ -11,13 +11,15 @@ def get_commands() -> list[compat.GroupCommand]:
     arg: Any = compat.Arg
     names = {"dag_id": "The DAG's id", "run_id": "The DAG run's id", "task_id": "The task's id"}
     map_index = arg(("--map-index",), type=int, default=-1, help="For a mapped task")
-    task = (*(arg((name,), help=text) for name, text in names.items()), map_index)
+    iteration = arg(("--iteration",), type=int, help="For a task in a group that repeats")
+    task = (*(arg((name,), help=text) for name, text in names.items()), map_index, iteration)
     estimate = arg(("--dry-run",), action="store_true", help="Only say what it would cost")
     commands = {
         "questions": (
             "List open questions",
             *(arg((name,), help=text, nargs="?") for name, text in names.items()),
             map_index,
+            iteration,
             arg(("--json",), action="store_true", help="Print JSON"),
         ),
         "answer": (

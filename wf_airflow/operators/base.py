@@ -13,6 +13,7 @@ from wf_airflow.links.workflow import WorkflowLink
 from wf_airflow.options import config
 from wf_airflow.options.job import Job
 from wf_airflow.state.address import Address
+from wf_airflow.state.supervisor import restore_run
 from wf_airflow.worker.role import Finished, RunRole, Waiting
 from wf_airflow.worker.signals import StopSignal, off_main_thread
 
@@ -42,6 +43,7 @@ class JobOperator(BaseOperator):
         return frozenset({*inherited, "call_budget"})
 
     def on_kill(self) -> None:
+        self._stop.has_sigterm = True
         self._stop.set()
 
     def _work(
@@ -52,6 +54,7 @@ class JobOperator(BaseOperator):
         from wf_airflow.worker.runner import TaskRunner
 
         def work() -> Finished | Waiting:
+            restore_run(context["ti"], context["dag_run"])
             result = get_role()
             if isinstance(result, RunRole):
                 result = TaskRunner(self.job, context, result, self._stop).run()

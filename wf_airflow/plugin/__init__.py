@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from functools import cached_property
 from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
 from wf_airflow.state.address import PLUGIN_PREFIX, TAB_ROUTE
+from wf_airflow.versions import installed
 
 _PAGES = PLUGIN_PREFIX.lstrip("/")
 
@@ -25,11 +27,24 @@ class LazyApp:
         await self._app(scope, receive, send)
 
 
+def _keep_runs(app: Any = None) -> Any:
+    """Airflow calls a middleware's maker once, as its API server starts. This one wraps nothing."""
+    from wf_airflow.server import keeping
+
+    keeping.install()
+    return app
+
+
 class WorkflowPlugin(AirflowPlugin):
     """Adds the routes, the Workflow tab and the inbox to Airflow."""
 
     name = "wf_airflow"
     fastapi_apps = [{"app": LazyApp(), "url_prefix": PLUGIN_PREFIX, "name": "Workflows"}]
+    fastapi_root_middlewares = (
+        [{"middleware": _keep_runs, "name": "Keep workflow runs through a Clear"}]
+        if installed.displaces_runs
+        else []
+    )
     external_views = [
         {
             "name": "Workflow",
@@ -46,3 +61,9 @@ class WorkflowPlugin(AirflowPlugin):
             "icon": f"{_PAGES}/static/inbox.svg",
         },
     ]
+
+    @classmethod
+    def on_load(cls, *args: Any, **kwargs: Any) -> None:
+        # An API server that serves only workers has no middleware, and loads plugins when needed.
+        if installed.displaces_runs and "airflow.api_fastapi.main" in sys.modules:
+            _keep_runs()

@@ -70,10 +70,13 @@ def _unmapped_as_minus_one(map_index: object) -> object:
 
 
 MapIndex = Annotated[int, Query(ge=-1, lt=10**9), BeforeValidator(_unmapped_as_minus_one)]
+Iteration = Annotated[int | None, Query(ge=1, lt=10**9)]
 
 
-def _address(dag_id: str, run_id: str, task_id: str, map_index: MapIndex = -1) -> Address:
-    return Address(dag_id, run_id, task_id, map_index)
+def _address(
+    dag_id: str, run_id: str, task_id: str, map_index: MapIndex = -1, iteration: Iteration = None
+) -> Address:
+    return Address(dag_id, run_id, task_id, map_index, iteration)
 
 
 Task = Annotated[Address, Depends(_address)]

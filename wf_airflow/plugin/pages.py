@@ -6,8 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 from typing import Annotated, Final, Literal, get_args
+from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import RedirectResponse
 from sqlalchemy.orm import Session
 
 from wf_airflow import compat
@@ -25,15 +27,24 @@ from wf_airflow.plugin.listing import (
     trace_page,
 )
 from wf_airflow.plugin.question_lists import QuestionFilter, list_page
-from wf_airflow.plugin.rendering import as_text, render
+from wf_airflow.plugin.rendering import as_text, render, with_query
 from wf_airflow.plugin.reviewing import OWN
 from wf_airflow.plugin.status import standing_of
-from wf_airflow.server.database import RefusedError, state_of, task_instance, transaction
+from wf_airflow.server.database import (
+    RefusedError,
+    find_task_instance,
+    iterations_of,
+    state_of,
+    task_instance,
+    transaction,
+    ui_path,
+)
 from wf_airflow.server.pools import pool_use
 from wf_airflow.server.questions import RunQuestions
 from wf_airflow.server.runs import TaskRun, UnreadableError, find_run, require_run, retry_read
 from wf_airflow.state.address import ENDED_STATES, Address
 from wf_airflow.state.refusal import read_refusal
+from wf_airflow.versions import installed
 from wf_core.platform import (
     ROOT,
     Filter,
@@ -69,13 +80,13 @@ def task_page(
 
     def draw() -> Response:
         ti = task_instance(session, task)
-        run, refusal = find_run(session, task), _refusal_of(session, ti)
+        run, refusal = find_run(session, task), _refusal_of(session, task, ti)
         if run is None:
             has_failed = ti.state in _FAILED
             said = {
                 "message": _FAILED_EARLY if has_failed else _NO_RUN,
                 "error": refusal,
-                "log": task.ui_path if has_failed else None,
+                "log": ui_path(session, task) if has_failed else None,
                 "poll_seconds": _poll_seconds(may_change=ti.state not in ENDED_STATES),
             }
             return render(request, "message.html", said)
@@ -97,6 +108,7 @@ def task_page(
         values["view"] = view or default
         if live:
             return render(request, "live.html", values)
+        values["iterations"] = _iterations_near(session, task)
         try:
             if values["view"] == "questions":
                 values |= _questions(run, asking, user, wanted.text, paging)
@@ -107,6 +119,8 @@ def task_page(
         return render(request, "task.html", values)
 
     with transaction() as session:
+        if query := _with_iteration(session, task, request):
+            return RedirectResponse(with_query("", **query))
         try:
             return retry_read(draw)
         except StoreError as error:
@@ -119,17 +133,42 @@ def task_page(
             )
 
 
+def _with_iteration(session: Session, task: Address, request: Request) -> Json | None:
+    """The query with the iteration to show, if it needs one. Airflow does not tell a tab that.
+
+    It is the iteration of Airflow's page around the tab, or else the latest.
+    """
+    if task.iteration or find_task_instance(session, task):
+        return None
+    around = dict(parse_qsl(request.headers.get("referer", "").partition("?")[2]))
+    query = {name: around.get(name, "") for name in ("region_id", "region_index")}
+    query |= request.query_params
+    named = installed.iteration_in_link(session, task, query)
+    shown = named or max(iterations_of(session, task), default=None)
+    return {**query, "iteration": shown} if shown else None
+
+
+def _iterations_near(session: Session, task: Address) -> list[Address]:
+    """The first and the last iteration of a task that repeats, and those around this one."""
+    if task.iteration is None:
+        return []
+    known = iterations_of(session, task)
+    near = (n for n in known if n in (known[0], known[-1]) or abs(n - task.iteration) <= 5)
+    return [Address(**task.ids, iteration=number) for number in near]
+
+
 def _poll_seconds(*, may_change: bool) -> int:
     """A task that has ended changes too, when someone clears it."""
     return 2 if may_change else 5
 
 
-def _refusal_of(session: Session, ti: compat.TaskInstance) -> str | None:
+def _refusal_of(session: Session, task: Address, ti: compat.TaskInstance) -> str | None:
     """Why the latest try has refused its input, if it has."""
     if ti.state not in _FAILED:
         return None
-    refusal = read_refusal(state_of(session, Address.of(ti)))
-    return refusal.message if refusal and refusal.try_number == ti.try_number else None
+    refusal = read_refusal(state_of(session, task))
+    is_latest = refusal and refusal.try_number == installed.last_try_number(ti)
+    return refusal.message if refusal and is_latest else None
 
 
 def _overview(run: TaskRun, asking: RunQuestions | None, user: compat.BaseUser) -> Json:
@@ -149,6 +188,7 @@ def _overview(run: TaskRun, asking: RunQuestions | None, user: compat.BaseUser) 
         "settings": run.record.settings,
         "gauges": run.record.gauges,
         "standing": (standing := standing_of(run)),
+        "log_path": ui_path(run.session, standing.successor or run.address),
         "poll_seconds": _poll_seconds(may_change=standing.may_change),
         "outputs": outputs_of(standing.successor_run or run),
         "drafts": {"answered": sum(n for n, _ in drafts), "changed": sum(n for _, n in drafts)},
@@ -197,7 +237,12 @@ def _questions(
 ) -> Json:
     address, answerer = (asking.run if asking else run).address, access.answerer_of(user)
     wanted = QuestionFilter(
-        text, address.dag_id, run=address.run_id, task=address.task_id, index=address.map_index
+        text,
+        address.dag_id,
+        run=address.run_id,
+        task=address.task_id,
+        index=address.map_index,
+        iteration=address.iteration,
     )
     return {
         "listed": list_page(wanted.choose([asking] if asking else [], answerer), paging),

@@ -13,6 +13,7 @@ from fastapi import Query
 from sqlalchemy.orm import Session
 
 from wf_airflow import compat
+from wf_airflow.plugin.access import Iteration
 from wf_airflow.plugin.forms import FormField, form_of
 from wf_airflow.plugin.listing import Paging, Search
 from wf_airflow.server.answers import Answerer
@@ -38,6 +39,7 @@ class QuestionFilter:
     run: str = ""
     task: str = ""
     index: Annotated[int | None, Query(ge=-1, lt=10**9)] = None
+    iteration: Iteration = None
 
     @property
     def query(self) -> Json:
@@ -72,6 +74,7 @@ class QuestionFilter:
             self.dag in ("", address.dag_id)
             and self.task in ("", address.task_id, run.address.task_id)
             and self.index in (None, address.map_index)
+            and self.iteration in (None, address.iteration)
         )
 
 

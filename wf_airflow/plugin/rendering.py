@@ -58,7 +58,7 @@ def root_of(request: Request) -> str:
     return str(request.scope.get("root_path", ""))
 
 
-def with_query(path: str, **query: Any) -> str:
+def with_query(path: str, /, **query: Any) -> str:
     given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
     return f"{path}?{given}" if given else path
 
@@ -73,6 +73,7 @@ def task_url(
     ids = {name: quote(getattr(address, name), safe=":+") for name in names}
     path = TASK_PATH.format(**ids)
     query["map_index"] = address.map_index if address.map_index >= 0 else None
+    query["iteration"] = address.iteration
     return with_query(f"{root}{under}{path}/{route}" if route else f"{root}{path}", **query)
 
 

@@ -123,7 +123,7 @@ def _for_page(root: str, question: OpenQuestion) -> Json:
         "id": asked.id,
         "kind": asked.kind,
         "item": name_of_frame(asked.frame_id),
-        "task": f"{address.dag_id} · {address.task_id}",
+        "task": f"{address.dag_id} · {address.label}",
         "shown": asked.payload,
         "draft": asked.draft,
         "partlyHidden": question.stored.partly_hidden,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass
 from typing import Final
 
@@ -13,6 +14,8 @@ from wf_core import RunStatus
 
 _ABOUT_TO_RUN: Final = (None, "scheduled", "queued", "restarting")
 _FAILED: Final = ("failed", "upstream_failed")
+# A running task writes its head every two seconds, or as often as a slow store lets it.
+_SILENT_SECONDS: Final = 30.0
 _ACTIONS: Final = {
     "retry_failed": "retries the failed items",
     "restart_items": "restarts the chosen items",
@@ -34,6 +37,8 @@ class Standing:
     action: str | None = None
     successor: Address | None = None
     successor_run: TaskRun | None = None
+    # For how many seconds a running task has saved nothing, if that is unusually long.
+    silent_for: float | None = None
 
 
 def standing_of(run: TaskRun) -> Standing:
@@ -60,11 +65,17 @@ def _own_standing(run: TaskRun, state: str | None) -> Standing:
         pending = read_actions(state_of(run.session, run.address))
         return Standing("queued", True, _ACTIONS.get(pending[-1].action) if pending else None)
     if state == "running":
-        status = "running"
-    elif run.head.status == RunStatus.FAILED or state in _FAILED:
+        return Standing("running", True, silent_for=_silence_of(run))
+    if run.head.status == RunStatus.FAILED or state in _FAILED:
         status = "failed"
     elif run.head.status == RunStatus.COMPLETED:
         status = "completed"
     else:
         status = "sampled" if run.head.forecast else "waiting"
     return Standing(status, state not in ENDED_STATES)
+
+
+def _silence_of(run: TaskRun) -> float | None:
+    """A task cannot store the news that its store is down. Only the age of its head shows that."""
+    seconds = time.time() - run.head.updated_at
+    return seconds if run.head.status == RunStatus.RUNNING and seconds > _SILENT_SECONDS else None

@@ -16,7 +16,13 @@ from wf_airflow import compat
 from wf_airflow.operators.base import JobOperator
 from wf_airflow.options import config
 from wf_airflow.options.budget import is_pooled
-from wf_airflow.options.declaring import JobPartial, budget_options, naming_task, with_defaults
+from wf_airflow.options.declaring import (
+    JobPartial,
+    budget_options,
+    naming_task,
+    require_same_iterations,
+    with_defaults,
+)
 from wf_airflow.options.job import Job
 from wf_airflow.state.address import ENDED_STATES, Address
 from wf_airflow.state.location import Location
@@ -68,6 +74,7 @@ class WorkflowResumeSensor(JobOperator, BaseSensorOperator):
         if not is_declared:
             _set_successor(self.job, self.task_id)
             self.set_upstream(source)
+            require_same_iterations(self, self.dag.get_task(self.source))
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
@@ -99,7 +106,7 @@ class WorkflowResumeSensor(JobOperator, BaseSensorOperator):
     def _role(self, context: Context) -> RunRole | Finished | Waiting:
         ti, answer = context["ti"], self.answer
         index = self._source_index(ti)
-        if task_state(Address.of(ti).beside(self.source, index)) not in ENDED_STATES:
+        if task_state(ti.id, Address.of(ti).beside(self.source, index)) not in ENDED_STATES:
             self.log.info('"%s" is to run again, so this waits for it.', self.source)
             return Waiting(None, time.time())
         wf_run = self._source_run(ti, index)

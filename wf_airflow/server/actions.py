@@ -10,7 +10,7 @@ from contextlib import suppress
 from sqlalchemy.orm import Session
 
 from wf_airflow.server import audit, clearing
-from wf_airflow.server.database import RefusedError, lock, state_of, task_state
+from wf_airflow.server.database import RefusedError, state_of, task_state
 from wf_airflow.server.runs import TaskRun, UnreadableError, find_run, require_run, retry_read
 from wf_airflow.state.actions import PendingAction, read_actions, write_actions
 from wf_airflow.state.address import Address
@@ -202,10 +202,9 @@ def _clear_with(session: Session, chosen: list[Address], pending: PendingAction,
     Unless this is a start over, the workflow tasks among them keep their results. A setup or a
     teardown does not, as it is cleared to have its effect again.
     """
-    for address in chosen:
-        lock(session, address)
-    instances = clearing.with_downstream(session, chosen)
-    for address in map(Address.of, instances):
+    clearing.lock_for_clear(session, chosen)
+    cleared = clearing.with_downstream(session, chosen)
+    for address in cleared:
         is_running = task_state(session, address) in ("running", "restarting")
         if is_running and (address in chosen or _is_calling(session, address)):
             raise RefusedError(
@@ -214,7 +213,7 @@ def _clear_with(session: Session, chosen: list[Address], pending: PendingAction,
                 "until it ends or defers, or mark it failed, which lets those calls finish.",
             )
     run_anew = clearing.setups_and_teardowns(session, chosen)
-    for address in map(Address.of, instances):
+    for address in cleared:
         state = state_of(session, address)
         if address in chosen:
             _add_action(state, pending)
@@ -224,7 +223,7 @@ def _clear_with(session: Session, chosen: list[Address], pending: PendingAction,
             and state.read(HEAD_SLOTS[0])
         ):
             _add_action(state, PendingAction(uuid.uuid4().hex, "resume"))
-    clearing.clear(session, instances)
+    clearing.clear_with_downstream(session, chosen)
     caps = [pending.max_cost] if pending.max_cost else []
     audit.record(session, pending.action, chosen[0], user, items=pending.frames, max_cost=caps)
 

@@ -6,10 +6,10 @@ import json
 from collections.abc import Sequence
 from typing import Any, Final
 
-from msgspec.structs import asdict
 from sqlalchemy.orm import Session
 
 from wf_airflow import compat
+from wf_airflow.server.database import task_instance
 from wf_airflow.state.address import Address
 
 # On MySQL, an entry's `extra` holds 64 KB.
@@ -32,6 +32,8 @@ def record(
                 size = 0
             extras[-1].setdefault(name, []).append(member)
             size += len(json.dumps(member))
+    # Only its row tells Airflow which iteration an entry is about.
+    where: dict[str, Any] = {**address.ids, "task_instance_id": task_instance(session, address).id}
     for extra in extras:
         text = json.dumps(extra) if extra else None
-        session.add(compat.Log(f"wf_{event}", owner=user, extra=text, **asdict(address)))
+        session.add(compat.Log(f"wf_{event}", owner=user, extra=text, **where))

@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 from wf_airflow import compat
 from wf_airflow.options import config
 from wf_airflow.server.claims import CLAIMS
-from wf_airflow.server.database import XComs, state_of, task_instance, workflow_tasks
+from wf_airflow.server.database import XComs, state_of, workflow_tasks
 from wf_airflow.server.runs import TaskRun, find_run
 from wf_airflow.state.address import Address
 from wf_airflow.state.inbox import Inbox
@@ -56,7 +56,8 @@ def expired_run(session: Session, address: Address) -> TaskRun | None:
     run = find_run(session, address)
     if run is None or run.address != address:
         return None
-    ended = task_instance(session, address).dag_run.end_date
+    dag_run = select(compat.DagRun.end_date).filter_by(dag_id=address.dag_id, run_id=address.run_id)
+    ended = session.scalar(dag_run)
     if not is_expired(run.head, ended.timestamp() if ended else 0.0):
         return None
     # A run that was handed on goes with the one that took it.

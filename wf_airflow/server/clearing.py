@@ -8,20 +8,15 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from wf_airflow import compat
-from wf_airflow.server.database import RefusedError, task_instance
+from wf_airflow.server.database import RefusedError, addresses_of, lock, task_instance
 from wf_airflow.state.address import Address
+from wf_airflow.versions import installed
 
 
-def with_downstream(session: Session, chosen: Sequence[Address]) -> list[compat.TaskInstance]:
+def with_downstream(session: Session, chosen: Sequence[Address]) -> list[Address]:
     """These task instances of one DAG run, and those that Airflow would clear with them."""
-    dag, dag_run = _dag_of(session, chosen), task_instance(session, chosen[0]).dag_run
-    whole = {address.task_id for address in chosen if address.map_index < 0}
-    mapped = {(address.task_id, address.map_index) for address in chosen if address.map_index >= 0}
-    relatives = compat.find_relevant_relatives(
-        whole, mapped, direction="downstream", dag=dag, run_id=dag_run.run_id, session=session
-    )
-    markers = [*whole, *mapped, *relatives]
-    return list(dag.clear(dry_run=True, task_ids=markers, run_id=dag_run.run_id, session=session))
+    rows = [task_instance(session, address) for address in chosen]
+    return addresses_of(session, installed.with_downstream(session, _dag_of(session, chosen), rows))
 
 
 def setups_and_teardowns(session: Session, chosen: Sequence[Address]) -> set[str]:
@@ -37,6 +32,13 @@ def _dag_of(session: Session, chosen: Sequence[Address]) -> Any:
     return dag
 
 
-def clear(session: Session, instances: list[compat.TaskInstance]) -> None:
-    latest = compat.resolve_run_on_latest_version(None, instances[0].dag_id, session)
-    compat.clear_task_instances(instances, session, run_on_latest_version=latest)
+def lock_for_clear(session: Session, chosen: Sequence[Address]) -> None:
+    installed.lock_for_clear(session, chosen[0].dag_id, chosen[0].run_id)
+    for address in chosen:
+        lock(session, address)
+
+
+def clear_with_downstream(session: Session, chosen: Sequence[Address]) -> None:
+    rows = [task_instance(session, address) for address in chosen]
+    latest = compat.resolve_run_on_latest_version(None, chosen[0].dag_id, session)
+    installed.clear(session, _dag_of(session, chosen), rows, latest=latest)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from msgspec.structs import asdict
-from sqlalchemy import ColumnElement, and_, delete, select, update
+from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
 from wf_airflow import compat
 from wf_airflow.state.address import Address
 from wf_airflow.state.record import RUN_XCOM
 from wf_airflow.state.text import TextStore
+from wf_airflow.versions import installed
 
 
 class RefusedError(Exception):
@@ -29,19 +31,41 @@ def transaction() -> AbstractContextManager[Session]:
     return compat.create_session(scoped=False)
 
 
-def is_at(model: Any, address: Address) -> ColumnElement[bool]:
-    return and_(*(getattr(model, name) == value for name, value in asdict(address).items()))
+def address_of(session: Session, row: compat.TaskInstance) -> Address:
+    return addresses_of(session, [row])[0]
+
+
+def addresses_of(session: Session, rows: Sequence[compat.TaskInstance]) -> list[Address]:
+    return _addresses(session, compat.TaskInstance.id.in_([row.id for row in rows]))
+
+
+def _addresses(session: Session, *conditions: ColumnElement[bool]) -> list[Address]:
+    row = compat.TaskInstance
+    query = select(row.dag_id, row.run_id, row.task_id, *installed.coordinates()).where(*conditions)
+    found = session.execute(installed.with_earlier_tries(query))
+    return list(dict.fromkeys(Address(*each) for each in found))
+
+
+def find_task_instance(session: Session, address: Address) -> compat.TaskInstance | None:
+    return session.scalar(select(compat.TaskInstance).where(installed.is_at(address)))
 
 
 def task_instance(session: Session, address: Address) -> compat.TaskInstance:
-    model = compat.TaskInstance
-    ti: compat.TaskInstance | None = session.scalar(select(model).where(is_at(model, address)))
-    if ti is None:
-        raise RefusedError(
-            404,
-            f"There is no task instance {address}. Check the ids, and a mapped task's map index.",
-        )
-    return ti
+    row = find_task_instance(session, address)
+    if row is not None:
+        return row
+    remedy = "Check the ids, and a mapped task's map index."
+    if known := iterations_of(session, address):
+        remedy = f"Its task group repeats, so give an iteration from {known[0]} to {known[-1]}."
+    raise RefusedError(404, f"There is no task instance {address}. {remedy}")
+
+
+def iterations_of(session: Session, address: Address) -> list[int]:
+    """The iterations in which this task and map index exist now, whichever the address names."""
+    row, (map_index, iteration) = compat.TaskInstance, installed.coordinates()
+    query = select(iteration).select_from(row).where(map_index == address.map_index)
+    query = query.filter_by(dag_id=address.dag_id, run_id=address.run_id, task_id=address.task_id)
+    return sorted(filter(None, session.scalars(query)))
 
 
 def task_state(session: Session, address: Address) -> str | None:
@@ -49,28 +73,27 @@ def task_state(session: Session, address: Address) -> str | None:
 
     As the database has it now, and not as the session first loaded it.
     """
-    model = compat.TaskInstance
-    return session.scalar(select(model.state).where(is_at(model, address)))
+    return session.scalar(select(compat.TaskInstance.state).where(installed.is_at(address)))
+
+
+def ui_path(session: Session, address: Address) -> str:
+    """Airflow's page of a task instance, below the root of its UI."""
+    row = find_task_instance(session, address) if address.iteration else None
+    return address.ui_path + (installed.ui_query(row) if row else "")
 
 
 def lock(session: Session, address: Address) -> None:
     """Hold the task instance's row until the transaction ends. SQLite has no FOR UPDATE."""
-    model = compat.TaskInstance
-    touch = update(model).where(is_at(model, address)).values(updated_at=model.updated_at)
+    row = compat.TaskInstance
+    touch = update(row).where(installed.is_at(address)).values(updated_at=row.updated_at)
     session.execute(touch.execution_options(synchronize_session=False))
 
 
 def workflow_tasks(session: Session, *conditions: ColumnElement[bool]) -> list[Address]:
-    """The task instances that have begun a run. Conditions are on them, or on their DAG runs."""
-    ti, xcom = compat.TaskInstance, compat.XComModel
-    names = Address.__struct_fields__
-    query = (
-        select(*(getattr(ti, name) for name in names))
-        .join(xcom, and_(*(getattr(xcom, name) == getattr(ti, name) for name in names)))
-        .join(ti.dag_run)
-        .where(xcom.key == RUN_XCOM, *conditions)
-    )
-    return [Address(*row) for row in session.execute(query)]
+    """The addresses at which a run has begun. Conditions are on task instances or DAG runs."""
+    row = compat.TaskInstance
+    chosen = select(row.id).join(row.dag_run).where(*conditions).correlate(None)
+    return _addresses(session, row.id.in_(chosen), installed.has_xcom(RUN_XCOM, chosen))
 
 
 def state_of(session: Session, address: Address) -> TextStore:
@@ -95,9 +118,9 @@ class _State:
     def delete(self, key: str) -> None:
         compat.get_state_backend().delete(self._scope, key, session=self.session)
 
-    @property
+    @cached_property
     def _scope(self) -> compat.TaskScope:
-        return compat.TaskScope(**asdict(self.owner))
+        return installed.state_scope(self.session, self.owner)
 
 
 @dataclass(frozen=True)
@@ -111,15 +134,10 @@ class XComs:
         return f'the XComs of "{self.owner.task_id}"'
 
     def get(self, key: str) -> Any:
-        return self.session.scalar(select(compat.XComModel.value).where(self._is(key)))
+        return installed.get_xcom(self.session, self.owner, key)
 
     def set(self, key: str, value: Any) -> None:
-        compat.XComModel.set(
-            key, value, serialize=False, session=self.session, **asdict(self.owner)
-        )
+        installed.set_xcom(self.session, task_instance(self.session, self.owner), key, value)
 
     def delete(self, key: str) -> None:
-        self.session.execute(delete(compat.XComModel).where(self._is(key)))
-
-    def _is(self, key: str) -> ColumnElement[bool]:
-        return and_(is_at(compat.XComModel, self.owner), compat.XComModel.key == key)
+        installed.delete_xcom(self.session, self.owner, key)

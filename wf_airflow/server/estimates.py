@@ -63,7 +63,7 @@ def cost_to_restart(session: Session, address: Address, items: Sequence[str]) ->
 
 def _heads_from(session: Session, first: Address) -> Iterator[Head]:
     """The heads of this task, and of those that are cleared with it."""
-    for address in map(Address.of, clearing.with_downstream(session, [first])):
+    for address in clearing.with_downstream(session, [first]):
         with suppress(DamagedError):
             run = find_run(session, address)
             if run is not None and run.address == address:

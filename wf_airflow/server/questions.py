@@ -16,7 +16,7 @@ from sqlalchemy import ColumnElement
 from sqlalchemy.orm import Session
 
 from wf_airflow import compat
-from wf_airflow.server.database import state_of, task_state, workflow_tasks
+from wf_airflow.server.database import find_task_instance, state_of, task_state, workflow_tasks
 from wf_airflow.server.runs import TaskRun, find_run, require_run, retry_read
 from wf_airflow.state.address import Address
 from wf_airflow.state.inbox import Inbox, Position
@@ -148,4 +148,6 @@ def asking_runs(
 
 def _questions_at(session: Session, address: Address) -> RunQuestions | None:
     run = find_run(session, address)
-    return RunQuestions(run) if run and run.head.progress.questions else None
+    # A Clear can take an iteration away, and its questions then wait until it comes again.
+    is_asking = run and run.head.progress.questions and find_task_instance(session, address)
+    return RunQuestions(run) if run and is_asking else None

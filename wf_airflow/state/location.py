@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from wf_airflow.state.address import Address
 from wf_airflow.state.text import TextStore, Values
+from wf_airflow.versions import PREFIX
 from wf_core import RunStore
 from wf_core.platform import FileSystemStore, FolderStore
 
@@ -19,7 +20,7 @@ from wf_core.platform import FileSystemStore, FolderStore
 class Location(Struct, frozen=True, omit_defaults=True):
     """Where one task of a DAG run keeps its run.
 
-    It names no DAG and no DAG run, so it cannot lead out of those that it is read in.
+    It names no DAG, DAG run or iteration, so it cannot lead out of those that it is read in.
     """
 
     kind: Literal["task_state", "xcom", "url", "custom"]
@@ -42,6 +43,14 @@ class Location(Struct, frozen=True, omit_defaults=True):
     def owner(self, near: Address) -> Address:
         return near.beside(self.task_id, self.map_index)
 
+    def keeper(self, near: Address) -> Address:
+        """The task whose XComs hold a run of the kind `xcom`, under `prefix`."""
+        return self.owner(near) if self.holder is None else near.beside(self.holder, -1)
+
+    @property
+    def prefix(self) -> str:
+        return PREFIX if self.holder is None else f"{PREFIX}{self.task_id}.{self.map_index}."
+
     def shared_store(
         self,
         near: Address,
@@ -57,11 +66,7 @@ class Location(Struct, frozen=True, omit_defaults=True):
         if self.kind == "custom":
             assert custom is not None
             return Folder(custom, owner.folder)
-        if self.holder is None:
-            return TextStore(xcoms(owner))
-        return TextStore(
-            xcoms(near.beside(self.holder, -1)), f"wf.{self.task_id}.{self.map_index}."
-        )
+        return TextStore(xcoms(self.keeper(near)), self.prefix)
 
 
 def url_store(url: str, *, is_writer: bool = True) -> RunStore:

@@ -23,6 +23,9 @@ class MirroredStore:
         self._uncopied: bytes | None = None
         self._next_slot: int | None = None
 
+    def __str__(self) -> str:
+        return str(self._first)
+
     @property
     def is_current(self) -> bool:
         return self._uncopied is None

@@ -54,6 +54,8 @@ class Gauges(Struct):
     in_flight: int = 0
     peak: int = 0
     items_per_second: float = 0.0
+    # What keeps calls from starting, such as "store". A page skips a name that it does not know.
+    held_back_by: list[str] = []
 
 
 class SharedState(Struct):

@@ -12,14 +12,18 @@ from typing import Any, Final
 
 from airflow.sdk import NEVER_EXPIRE, conf  # type: ignore[attr-defined]
 from airflow.sdk.exceptions import AirflowRuntimeError, ErrorType
-from msgspec.structs import asdict
 
 from wf_airflow import compat
 from wf_airflow.state.address import Address
-from wf_core.platform import FencedError
+from wf_airflow.state.text import TextStore
+from wf_airflow.versions import PREFIX, installed
+from wf_core.platform import HEAD_SLOTS, FencedError, StoreError
 
 # One request at a time. The channel of `dag.test()` has no lock of its own.
 SDK_LOCK: Final = threading.RLock()
+
+# What starts the state keys that the API server answers itself. See `server/keeping.py`.
+REQUEST: Final = f"{PREFIX}request:"
 
 _GONE: Final = (HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
 
@@ -83,8 +87,36 @@ def status_of(error: AirflowRuntimeError) -> object:
     return (error.error.detail or {}).get("status_code")
 
 
-def task_state(address: Address) -> str | None:
-    """A task instance's state, as Airflow's database has it now."""
+def _ask_server(ti_id: Any, request: str) -> list[Any]:
+    """The reply in a list. That is empty if the server has not loaded our plugin, or need not."""
+    return (installed.displaces_runs and OwnState(ti_id).get(REQUEST + request)) or []
+
+
+def restore_run(ti: Any, dag_run: Any) -> None:
+    """Have the task's run put back within its reach, if a Clear has displaced it."""
+    if not installed.displaces_runs or _ask_server(ti.id, "restore"):
+        return
+    address = Address.of(ti)
+    may_have_moved = dag_run.clear_number and (address.iteration or address.map_index >= 0)
+    if may_have_moved and not any(TextStore(OwnState(ti.id)).read(name) for name in HEAD_SLOTS):
+        raise StoreError(
+            "A Clear may have moved this task's run, and only wf-airflow's plugin can find it. "
+            "The API server has not loaded that plugin, so the task stops before it pays again. "
+            "Install wf-airflow there, start it with `--apps all`, and clear this task."
+        )
+
+
+def has_successor_delivered(ti_id: Any) -> bool:
+    """For a sensor or merge task whose XComs a Clear has taken away."""
+    return any(_ask_server(ti_id, "successor"))
+
+
+def task_state(ti_id: Any, address: Address) -> str | None:
+    """The state of a task instance of this DAG run, as Airflow's database has it now."""
+    # Airflow itself tells only the state in the latest iteration.
+    if address.iteration:
+        for state in _ask_server(ti_id, f"state:{address.map_index}:{address.task_id}"):
+            return state and str(state)
     message = compat.GetTaskStates(
         dag_id=address.dag_id,
         run_ids=[address.run_id],
@@ -166,14 +198,14 @@ class XComs:
         return f'the XComs of "{self.owner.task_id}"'
 
     def get(self, key: str) -> Any:
-        return _send(compat.GetXCom(key=key, **asdict(self.owner))).value
+        return _send(compat.GetXCom(key=key, **self.owner.ids)).value
 
     async def aget(self, key: str) -> Any:
-        message = compat.GetXCom(key=key, **asdict(self.owner))
+        message = compat.GetXCom(key=key, **self.owner.ids)
         return (await send_from_trigger(message)).value
 
     def set(self, key: str, value: Any) -> None:
-        _send(compat.SetXCom(key=key, value=value, **asdict(self.owner)))
+        _send(compat.SetXCom(key=key, value=value, **self.owner.ids))
 
     def delete(self, key: str) -> None:
-        _send(compat.DeleteXCom(key=key, **asdict(self.owner)))
+        _send(compat.DeleteXCom(key=key, **self.owner.ids))

@@ -6,6 +6,7 @@ from base64 import b64decode, b64encode
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from wf_airflow.versions import PREFIX
 from wf_core.platform import StoreError, damaged
 
 
@@ -24,7 +25,7 @@ class TextStore:
     """A `RunStore` that keeps each blob as base64 text in a state store or in XComs."""
 
     values: Values
-    prefix: str = "wf."
+    prefix: str = PREFIX
 
     def __str__(self) -> str:
         return str(self.values)

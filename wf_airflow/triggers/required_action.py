@@ -28,7 +28,7 @@ def open_request(ti: Any) -> None:
             options=[_ACKNOWLEDGE],
             subject="A workflow is waiting for answers",
             body=(
-                f"Answer its questions on the [Workflow tab]({tab_url(address)}), or with "
+                f"Answer its questions on the [Workflow tab]({tab_url(ti)}), or with "
                 f"`airflow wf answer {address.arguments}`. A reply here answers nothing."
             ),
             params={},

@@ -13,7 +13,6 @@ from airflow.sdk import Context
 
 from wf_airflow.links.workflow import tab_url
 from wf_airflow.options.job import Job
-from wf_airflow.state.address import Address
 from wf_airflow.state.inbox import Inbox
 from wf_airflow.state.record import TaskRecord
 from wf_airflow.worker.role import RunRole
@@ -61,7 +60,6 @@ class AnswerService:
         self._shared = record.shared
         self._inbox = inbox
         self._privacy = privacy
-        self._address = Address.of(context["ti"])
         self._asked: set[str] = set()
         self._serving = asyncio.Lock()
         self._notified_at = time.monotonic()
@@ -141,7 +139,8 @@ class AnswerService:
         shown = [
             msgspec.structs.replace(q, payload=self._privacy.mask(q.payload)) for q in questions
         ]
-        context: Any = {**self._context, "wf_questions": shown, "wf_link": tab_url(self._address)}
+        link = tab_url(self._context["ti"])
+        context: Any = {**self._context, "wf_questions": shown, "wf_link": link}
         callbacks = self._job.on_question
         for callback in [callbacks] if callable(callbacks) else callbacks:
             try:

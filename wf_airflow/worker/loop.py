@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import logging
 import math
 import time
@@ -25,11 +26,15 @@ from wf_core.platform import AsyncDriver, Session
 log = logging.getLogger(__name__)
 
 SERVE_SECONDS: Final = 1.0
+# On a slow API, the pause between two looks at the task's state grows up to this.
+_MAX_PAUSE_SECONDS: Final = 10.0
+# While calls are in flight, the inbox is read only in every third round, to spare Airflow's API.
+_ROUNDS_PER_INBOX: Final = 3
 
 
 @dataclass
 class TaskLoop:
-    """Runs the driver. Beside it, one asyncio task serves people, and one watches for a stop."""
+    """Runs the driver. Beside it, asyncio tasks serve people, report, and watch for a stop."""
 
     session: Session
     answers: AnswerService
@@ -44,7 +49,9 @@ class TaskLoop:
         is_over = asyncio.Event()
         watching = asyncio.create_task(self._watch(driver))
         serving = asyncio.create_task(self._serve(driver, is_over))
-        serving.add_done_callback(lambda _: None if is_over.is_set() else driver.stop())
+        reporting = asyncio.create_task(self._report(driver, is_over))
+        for task in (serving, reporting):
+            task.add_done_callback(lambda _: None if is_over.is_set() else driver.stop())
         try:
             while True:
                 await driver.run(config.MAX_SLEEP_SECONDS.number())
@@ -56,15 +63,29 @@ class TaskLoop:
             is_over.set()
             watching.cancel()
             self.record.gauges.in_flight, self.record.gauges.peak = 0, driver.peak
-            await serving
+            self.record.gauges.held_back_by = []
+            await asyncio.gather(serving, reporting)
         await self.answers.notify(driver)
 
-    async def _serve(self, driver: AsyncDriver, is_over: asyncio.Event) -> None:
+    async def _report(self, driver: AsyncDriver, is_over: asyncio.Event) -> None:
+        """This makes no request, so it goes on while Airflow's API does not answer."""
+        gauges = self.record.gauges
         while not await _is_set_within(is_over, SERVE_SECONDS):
-            self.record.gauges.in_flight, self.record.gauges.peak = driver.in_flight, driver.peak
+            gauges.in_flight, gauges.peak = driver.in_flight, driver.peak
+            gauges.held_back_by = driver.held_back_by()
             self.reporter.update()
+
+    async def _serve(self, driver: AsyncDriver, is_over: asyncio.Event) -> None:
+        """Poll Airflow's API. A task's requests go one at a time, so each poll delays a commit."""
+        pause = SERVE_SECONDS
+        for number in itertools.count():
+            if await _is_set_within(is_over, pause):
+                return
+            began = time.monotonic()
             await self._stop_if_try_is_over()
-            if driver.is_running:
+            pause = min(max(SERVE_SECONDS, 2 * (time.monotonic() - began)), _MAX_PAUSE_SECONDS)
+            is_busy = driver.in_flight > 0 and not self._should_defer
+            if driver.is_running and not (is_busy and number % _ROUNDS_PER_INBOX):
                 delivered = self.answers.delivered
                 await self.answers.serve(driver)
                 # Only now is it known that no answer gives the run work to do.
@@ -82,7 +103,7 @@ class TaskLoop:
         if self.stop.since:
             return
         try:
-            state = await asyncio.to_thread(task_state, self.address)
+            state = await asyncio.to_thread(task_state, self.record.settings.ti_id, self.address)
         except AirflowRuntimeError as error:
             log.warning("The task's state could not be read, and will be read again: %s", error)
             return

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from wf_airflow.options.job import Job
 from wf_airflow.state.actions import PendingAction, read_actions
 from wf_airflow.state.record import RUN_XCOM, SharedState, TaskRecord
+from wf_airflow.state.supervisor import has_successor_delivered
 from wf_airflow.worker.resume_rules import Decision, Facts, Verdict, decide
 from wf_airflow.worker.role import RunRole
 from wf_airflow.worker.stores import TaskStores, open_to_write
@@ -110,8 +111,8 @@ def _facts_of(
         ),
         store_has_changed=store_has_changed,
         actions=[action for action in actions if action.id not in shared.actions_done],
-        # Airflow raises `max_tries` on a Clear, and not on a retry.
-        was_cleared=ti.max_tries != last.max_tries,
+        # Airflow raises `max_tries` on a Clear, and not on a retry. Or it counts the tries anew.
+        was_cleared=ti.max_tries != last.max_tries or is_not_a_later_try,
         upstream_has_new_run=upstream is not None and upstream.run_id != head.run_id,
         has_upstream_runs=upstream is not None,
         is_plan_or_shard=role.shard is not None,
@@ -123,5 +124,7 @@ def _facts_of(
 def _successor_has_completed(job: Job, ti: Any, head: Head) -> bool:
     if job.successor is None:
         return False
-    wf_run = ti.xcom_pull(task_ids=job.successor, key=RUN_XCOM, map_indexes=ti.map_index) or {}
+    wf_run = ti.xcom_pull(task_ids=job.successor, key=RUN_XCOM, map_indexes=ti.map_index)
+    if wf_run is None:
+        return has_successor_delivered(ti.id)
     return (wf_run.get("id"), wf_run.get("status")) == (head.run_id, RunStatus.COMPLETED)

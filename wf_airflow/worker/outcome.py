@@ -55,7 +55,7 @@ class TaskOutcome:
         wake_at = min(filter(None, (session.wake_at, answers.next_deadline())), default=None)
         if not monitor.questions():
             return Waiting(None, wake_at)
-        log.info("Waiting for answers, which can be given at %s", tab_url(self.stores.address))
+        log.info("Waiting for answers, which can be given at %s", tab_url(self.ti))
         return Waiting(answers.answers_seen, wake_at)
 
     def publish(self, status: RunStatus | None = None, location: Location | None = None) -> Json:

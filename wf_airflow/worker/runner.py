@@ -121,7 +121,7 @@ class TaskRunner:
     def _push_plain_xcoms(self) -> None:
         """Push the XComs that the server and the trigger read, bypassing any XCom backend."""
         xcoms = XComs(self._stores.address)
-        xcoms.set(WorkflowLink().xcom_key, tab_url(self._stores.address))
+        xcoms.set(WorkflowLink().xcom_key, tab_url(self._ti))
         # Airflow logs an error each time that the trigger looks for an XCom that is not there.
         # The inbox is read after this, so an answer that has come already is not missed.
         if not self._opened.is_wake and self._job.plan.may_ask():

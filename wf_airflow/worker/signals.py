@@ -8,6 +8,9 @@ from __future__ import annotations
 
 import contextvars
 import logging
+import signal
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -22,7 +25,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# Airflow sends SIGKILL 5 s after SIGTERM. Calls in flight get half of that, and saving the rest.
+# SIGKILL may come 5 s after SIGTERM. Calls in flight get half of that, and saving the rest.
 DRAIN_SECONDS: Final = 2.5
 GRACE_SECONDS: Final = 4.5
 POLL_SECONDS: Final = 0.05
@@ -39,6 +42,7 @@ class StopSignal:
     since: float | None = None
     # Whether Airflow has ended this try already, by a Clear or by marking the task.
     is_try_over = False
+    has_sigterm = False
 
     def set(self) -> None:
         self.since = self.since or time.monotonic()
@@ -73,9 +77,25 @@ def off_main_thread(work: Callable[[], T], stop: StopSignal) -> T:
         wait_for_work()
         raise
     if stop.is_try_over or (result.done() and isinstance(result.exception(), FencedError)):
-        # Reporting a failure now would make Airflow hold the next try for `retry_delay`.
         log.info("Airflow has ended this try, so no more calls start. It will end this process.")
-        time.sleep(AWAIT_KILL_SECONDS)
+        _await_kill(stop)
     if stop.since is not None:
         raise AirflowException("The task was told to stop. Its next try resumes what it has saved.")
     return result.result()
+
+
+def _await_kill(stop: StopSignal) -> None:
+    """Report nothing, as a failure would make Airflow hold the next try for `retry_delay`.
+
+    SIGTERM shows that the supervisor knows. Its SIGKILL may be a minute away, and after a Clear the
+    next try starts only then. So this process does not wait for that.
+    """
+    deadline = time.monotonic() + AWAIT_KILL_SECONDS
+    while time.monotonic() < deadline:
+        if stop.has_sigterm:
+            # The supervisor looks for our exit only as our pipes close, which can be a moment too
+            # early. This child holds two of them open for a little longer, so it looks again.
+            subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(0.5)"])
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+        time.sleep(POLL_SECONDS)

@@ -21,6 +21,7 @@ HOME = Path(os.environ["AIRFLOW_HOME"])
 FILES = f"file://{HOME}/runs"
 AT_ONCE = {"retry_delay": timedelta(0)}
 PARK = {"interrupt": "park", "max_outstanding": 1000}
+TWO_LISTS = [{"items": [0, 1]}, {"items": [10, 11]}]
 CALLS_OF_THIS_PROCESS = Counter()
 
 
@@ -86,6 +87,11 @@ def reviewed(active=16, review=None, **options):
 def operator(workflow, task_id="run", **options):
     options = {"handlers": [work], "workflow_input": items, **AT_ONCE, **options}
     return WorkflowOperator(task_id=task_id, workflow=workflow, **options)
+
+
+def mapped(workflow, task_id="run", inputs=TWO_LISTS, **options):
+    fixed = {"task_id": task_id, "workflow": workflow, "handlers": [work], **AT_ONCE, **options}
+    return WorkflowOperator.partial(**fixed).expand(workflow_input=inputs)
 
 
 def single(dag_id, workflow, **options):

@@ -42,7 +42,7 @@ def test_the_audit_example_counts_every_installed_package(airflow):
     assert len(licences) + len(output["unclassified"]) == len(
         {d.name for d in metadata.distributions()}
     )
-    assert [licences[name] for name in ("apache-airflow", "jinja2", "pydantic")] == [
+    assert [licences[name] for name in ("apache-airflow-core", "jinja2", "pydantic")] == [
         "Apache-2.0",
         "BSD-3-Clause",
         "MIT",

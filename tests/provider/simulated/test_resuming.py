@@ -7,6 +7,7 @@ import pytest
 from airflow.models.log import Log
 from sqlalchemy import select
 
+from tests.support.live import IS_3_4
 from tests.support.simulated import Run
 from wf_airflow.server.database import task_instance, transaction
 
@@ -193,3 +194,17 @@ def test_after_its_list_has_changed_an_item_is_restarted_only_by_its_frame_id(ai
     assert "could mean two items" in run.post("/restart-items", {"items": ["0"]}).text
     run.post("/restart-items", {"items": ["root:handle:0"]}).raise_for_status()
     assert {call["value"] for call in run.succeed().calls(**{"try": 3})} == {5}
+
+
+def test_on_3_4_a_mapped_task_that_may_have_lost_its_run_stops_without_the_plugin(
+    airflow, monkeypatch
+):
+    run = Run(airflow, "cleared_before_it_ran", revoke=[0])
+    assert run.wait() == "failed"
+    run.order(revoke=[])
+    with monkeypatch.context() as patch:
+        patch.setattr("wf_airflow.state.supervisor.REQUEST", "wf.not answered:")
+        run.clear().wait()
+    assert ("has not loaded that plugin" in run.log("later")) == IS_3_4
+    assert (run.calls(task="later") == []) == IS_3_4
+    assert run.clear("later").succeed().output("later", index=1) == {"seen": [10, 11]}

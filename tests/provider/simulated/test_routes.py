@@ -73,7 +73,7 @@ def test_each_route_declares_the_parameters_that_it_uses():
 
     paths, shared = (
         create_app().openapi()["paths"],
-        {"map_index", "node_id", "status", "q", "frame_id"},
+        {"map_index", "iteration", "node_id", "status", "q", "frame_id"},
     )
     assert query("/trace").keys() == shared | {"limit", "cursor"}
     assert query("/items").keys() == shared | {"limit", "cursor", "cause"}

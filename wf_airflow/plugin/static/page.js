@@ -45,6 +45,26 @@ function followOutside(link, event) {
   Object.assign(outer.createElement("a"), { href: link.href }).click();
 }
 
+/** Airflow keeps this frame as it is when someone picks another iteration of the task. */
+function followIteration() {
+  const outer = window.frameElement?.ownerDocument.location;
+  const own = new URLSearchParams(location.search);
+  if (!outer || !own.has("iteration") || !location.pathname.includes("/tasks/")) return;
+  /** @param {string} search */
+  const regionIn = (search) => {
+    const given = new URLSearchParams(search);
+    const query = new URLSearchParams({ map_index: own.get("map_index") ?? "" });
+    for (const name of ["region_id", "region_index"]) query.set(name, given.get(name) ?? "");
+    return query.toString();
+  };
+  const shown = regionIn(own.has("region_id") ? location.search : outer.search);
+  const watch = setInterval(() => {
+    if (regionIn(outer.search) === shown) return;
+    clearInterval(watch);
+    location.replace(`?${regionIn(outer.search)}`);
+  }, 200);
+}
+
 document.addEventListener("click", (event) => {
   const { target } = event;
   const pressed = target instanceof Element ? target.closest("[data-post], [data-outer]") : null;
@@ -70,4 +90,5 @@ for (const holder of all("[data-value]"))
 sayWhatWasKept();
 drawForms(sendLeftAnswers());
 revealSteps();
+followIteration();
 poll(drawForms);
