@@ -1,14 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
+# The newest Airflow and Python that we support. uv finds that Python on PATH, or fetches it.
+NEWEST := $(VENV)-newest
+NEWEST_PYTHON ?= 3.14
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
 FAST := tests/core tests/provider/unit tests/provider/simulated
 # The installed copy's test starts an Airflow, so it is among the live ones.
 INSTALLED := tests/product/test_installing.py
+# The tests of what differs between Airflow's versions.
+FAST_BY_VERSION := tests/provider/unit $(patsubst %,tests/provider/simulated/test_%.py,failures resuming sharding)
+LIVE_BY_VERSION := $(patsubst %,tests/provider/local/test_%.py,actions iterations mapping resuming) tests/provider/upgrade
 IN_PARALLEL := --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-fast test-live test-lowest lowest-environments lint bench
+.PHONY: demo test test-fast test-live test-lowest lowest-environments test-newest test-versions lint bench
 
 demo: $(VENV)/.demo
 	@$(BIN)/python -m dev.demo
@@ -22,6 +28,13 @@ test-fast: $(VENV)/.test
 
 test-live: $(VENV)/.test $(if $(shell command -v npm),node_modules/.installed)
 	$(BIN)/python -m pytest $(or $(ARGS),$(INSTALLED) tests/provider/cluster tests/provider/local)
+
+test-newest: $(VENV)/.test $(NEWEST)/.test $(if $(shell command -v npm),node_modules/.installed)
+	WF_OLD_VENV=$(VENV) $(NEWEST)/bin/python -m pytest $(or $(ARGS),tests/core tests/provider)
+
+test-versions:
+	WF_PROPERTY_SCALE=0.25 $(MAKE) test-newest ARGS="$(IN_PARALLEL) tests/core $(FAST_BY_VERSION)"
+	$(MAKE) test-newest ARGS="$(LIVE_BY_VERSION)"
 
 # The extra `ai` raises several lower bounds, so it has an environment of its own.
 lowest-environments: $(VENV)-lowest/.test $(VENV)-lowest-ai/.test
@@ -65,6 +78,13 @@ $(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/uv
 
 $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --compile-bytecode --editable '.[$*]'
+	@touch $@
+
+$(NEWEST)/.test: pyproject.toml constraints.txt dev/airflow-3.4.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) $(@D)
+	awk -F '[=;]' 'NR == FNR { taken[$$1]; next } !($$1 in taken)' dev/airflow-3.4.txt constraints.txt > $(@D)/constraints.txt
+	$(BIN)/uv pip install --quiet --python $(@D) --compile-bytecode --constraint $(@D)/constraints.txt \
+		--override dev/airflow-3.4.txt --requirement dev/airflow-3.4.txt --editable '.[test]'
 	@touch $@
 
 INSTALL_LOWEST = $(BIN)/uv pip install --quiet --python $(@D) --compile-bytecode
