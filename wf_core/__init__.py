@@ -33,9 +33,8 @@ if TYPE_CHECKING:
     from wf_core.bodies.loop_result import LoopResult
     from wf_core.bodies.questions import Reply
     from wf_core.errors import PermanentError, RetryAfter, StopRun, WorkflowExecutionError
-    from wf_core.handlers.marks import PreparedSubgraph, threaded
-    from wf_core.handlers.rate_limit import RateLimit
-    from wf_core.handlers.results import NodeResult
+    from wf_core.handlers.marks import NodeResult, PreparedSubgraph, threaded
+    from wf_core.handlers.policies import RateLimit
     from wf_core.journal.progress import RunStatus
     from wf_core.machine.frames import ExecutionFrame
     from wf_core.machine.limits import RunLimits
@@ -69,7 +68,7 @@ if TYPE_CHECKING:
         WorkflowRef,
     )
     from wf_core.models.workflow import END, Edge, NodeDef, Workflow
-    from wf_core.questions.models import Answer, InterruptRequest
+    from wf_core.questions.answers import Answer, InterruptRequest
     from wf_core.runtime.api import (
         execute_workflow,
         execute_workflow_async,
@@ -94,9 +93,8 @@ else:
             ".bodies.loop_result": "LoopResult",
             ".bodies.questions": "Reply",
             ".errors": ("PermanentError RetryAfter StopRun WorkflowExecutionError"),
-            ".handlers.marks": ("PreparedSubgraph threaded"),
-            ".handlers.rate_limit": "RateLimit",
-            ".handlers.results": ("NodeResult"),
+            ".handlers.marks": "NodeResult PreparedSubgraph threaded",
+            ".handlers.policies": "RateLimit",
             ".journal.progress": ("RunStatus"),
             ".machine.frames": ("ExecutionFrame"),
             ".machine.limits": ("RunLimits"),
@@ -111,7 +109,7 @@ else:
                 "JoinNode NodeUse SubgraphNode WaitNode WorkflowRef"
             ),
             ".models.workflow": ("END Edge NodeDef Workflow"),
-            ".questions.models": ("Answer InterruptRequest"),
+            ".questions.answers": ("Answer InterruptRequest"),
             ".runtime.api": (
                 "execute_workflow execute_workflow_async execute_workflow_result_async "
                 "resume_workflow resume_workflow_async resume_workflow_result_async"

@@ -14,7 +14,7 @@ from wf_core.compiler.handler_checks import is_near_miss
 from wf_core.compiler.plan import Plan, escape
 from wf_core.compiler.redaction import hidden_by_schema, without
 from wf_core.data.files import FAILURES, FileError, open_url, url_opener, without_password
-from wf_core.data.spreadsheet import as_cell
+from wf_core.data.writing import as_cell
 from wf_core.database.commands import cache_command, keep_results, remove_expired
 from wf_core.database.settings import DatabaseSettings
 from wf_core.database.upkeep import Selection
@@ -25,14 +25,13 @@ from wf_core.errors import (
     InvalidWorkflowError,
     RuleError,
     StoreError,
+    requested_wait,
     suggest,
 )
-from wf_core.errors.reading import requested_wait
 from wf_core.handlers.discovery import handlers_in
 from wf_core.handlers.marks import Reducers, Registry
-from wf_core.journal.edits import CacheEdit
 from wf_core.journal.keys import name_of_frame
-from wf_core.journal.progress import FailedItem, HandlerSpending, Progress
+from wf_core.journal.progress import CacheEdit, FailedItem, HandlerSpending, Progress
 from wf_core.journal.records import RETRY_FAILED, ROOT, Answered, Forgot, Restarted, retry_of
 from wf_core.journal.trace import LIST_CHANGED, Row, moment
 from wf_core.machine.effects import Call
@@ -42,29 +41,33 @@ from wf_core.machine.sampling import HandlerCapacity, Sample
 from wf_core.machine.sharding import Shard, obstacle_to_sharding
 from wf_core.machine.stops import StopReason
 from wf_core.questions.answers import (
+    GivenAnswers,
     already_answered,
     changed_fields,
     check_answer,
+    fault_of,
     over_draft,
     record_of,
     says_the_same,
 )
-from wf_core.questions.faults import Fault, fault_in_refusal, faults_in
-from wf_core.questions.forms import Field, fields_of
-from wf_core.questions.given import GivenAnswers, fault_of
+from wf_core.questions.forms import Fault, Field, fault_in_refusal, faults_in, fields_of
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.event_loop import run_on_own_loop
-from wf_core.runtime.inputs import checked_input, digest_of_job, shown_input
 from wf_core.runtime.rate_limiter import LastWait
-from wf_core.runtime.session import Session, SessionOptions
+from wf_core.runtime.session import (
+    Session,
+    SessionOptions,
+    checked_input,
+    digest_of_job,
+    shown_input,
+)
 from wf_core.storage.background import PUBLISH_SECONDS, SaveOptions
 from wf_core.storage.browsing import ENTRY_FIELDS, Filter, Page, Trace, entry_of, failures_in
 from wf_core.storage.format import HEAD_SLOTS, VERSION, Head, damaged, parse, unpack_head
 from wf_core.storage.privacy import Privacy
 from wf_core.storage.question_pages import Group, OpenQuestions, QuestionSelection, StoredQuestion
 from wf_core.storage.reader import RunStores, StoredRun
-from wf_core.storage.retrying import RetryingStore
-from wf_core.storage.stores import REWRITE_SECONDS, FileSystemStore, FolderStore
+from wf_core.storage.stores import REWRITE_SECONDS, FileSystemStore, FolderStore, RetryingStore
 from wf_core.storage.summary import Bucket, Outline, Summary, Timeline
 from wf_core.storage.wording import amount, clock, describe_forecast, duration
 from wf_core.values import (

@@ -18,13 +18,12 @@ from wf_core.handlers.marks import handler_of, name_of
 from wf_core.journal.records import NamedBlob
 from wf_core.machine.effects import Batch, Call
 from wf_core.machine.limits import RunLimits
-from wf_core.questions.models import Answer, InterruptRequest
+from wf_core.questions.answers import Answer, InterruptRequest
+from wf_core.runtime.api import checked_answers, result_of
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.event_loop import require_no_running_loop, run_on_own_loop
-from wf_core.runtime.inputs import checked_input
-from wf_core.runtime.invocation import checked_answers, result_of
 from wf_core.runtime.run_state import RunState
-from wf_core.runtime.session import Session, SessionOptions
+from wf_core.runtime.session import Session, SessionOptions, checked_input
 from wf_core.values import Json
 
 __all__ = ["run", "run_async"]

@@ -9,7 +9,7 @@ from cryptography.fernet import Fernet
 
 from benchmarks.contenders.ours import three_calls_workflow
 from benchmarks.work import Measure, Trial, text_of
-from wf_core.runtime.invocation import Invocation
+from wf_core.runtime.api import Invocation
 from wf_core.storage.privacy import Privacy
 from wf_core.values import decode, encode
 

@@ -12,7 +12,7 @@ from tests.support.documents import APPEND, ask, call, document, echo, loop
 from tests.support.files import save
 from tests.support.sources import lines_of
 from tests.support.stores import MemoryStore
-from wf_core.runtime.invocation import Invocation, stores_in
+from wf_core.runtime.api import Invocation, stores_in
 
 SECRET = "made-up-id-123"
 PEOPLE = {"items": [{"name": "A", "id": SECRET}]}

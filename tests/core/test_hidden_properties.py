@@ -25,8 +25,7 @@ from wf_core.compiler.compiler import compile_plan
 from wf_core.journal.records import RETRY_FAILED
 from wf_core.questions.answers import record_of
 from wf_core.runtime import retries
-from wf_core.runtime.inputs import checked_input
-from wf_core.runtime.session import Session, SessionOptions
+from wf_core.runtime.session import Session, SessionOptions, checked_input
 from wf_core.storage.format import ENCRYPTED, FAILURE_LIST
 from wf_core.storage.privacy import Privacy
 from wf_core.storage.reader import RunStores

@@ -17,7 +17,7 @@ from tests.support.documents import (
     through_json,
 )
 from wf_core.questions.answers import record_of
-from wf_core.runtime.invocation import Invocation
+from wf_core.runtime.api import Invocation
 
 PARK = {"active": 2, "interrupt": "park"}
 

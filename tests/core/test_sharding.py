@@ -8,7 +8,7 @@ from tests.support.generated import INPUT, World, examples, workflows
 from tests.support.stores import MemoryStore
 from wf_core.compiler.compiler import compile_plan
 from wf_core.machine.sharding import Shard, obstacle_to_sharding
-from wf_core.runtime.invocation import stores_in
+from wf_core.runtime.api import stores_in
 from wf_core.runtime.session import Session, SessionOptions
 
 

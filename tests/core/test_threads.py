@@ -12,7 +12,7 @@ import wf_core as wf
 from tests.support.documents import ASYNC, Calls, call, document, loop
 from tests.support.stores import MemoryStore
 from wf_core.runtime import async_driver
-from wf_core.runtime.threads import CallThreads
+from wf_core.runtime.event_loop import CallThreads
 
 TENANT = contextvars.ContextVar("tenant", default="nobody")
 

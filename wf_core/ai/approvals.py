@@ -25,7 +25,7 @@ from wf_core.bodies.questions import BodyQuestion, Form, Reply, form_of
 from wf_core.compiler.plan import Contract, escape
 from wf_core.errors import RuleError
 from wf_core.journal.trace import Row
-from wf_core.questions.given import fault_of
+from wf_core.questions.answers import fault_of
 from wf_core.values import Json, encode_sorted
 from wf_core.values.schemas import Schema
 

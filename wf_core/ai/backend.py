@@ -18,12 +18,11 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_core import to_jsonable_python
 
 from wf_core.ai.calls import AgentCall
-from wf_core.ai.deps import DepsWatch
 from wf_core.ai.identity import identity_of, plain_form
 from wf_core.ai.model_calls import ModelCall, new_messages, reading_model_errors, refuses_reply
 from wf_core.ai.options import AgentOptions, CallOptions
 from wf_core.ai.prices import charge_response, charge_usage, models_in, require_price
-from wf_core.ai.runs import AgentRun, current_run
+from wf_core.ai.runs import AgentRun, DepsWatch, current_run
 from wf_core.ai.tool_calls import ToolCall
 from wf_core.compiler.redaction import hidden_by_schema
 from wf_core.handlers.callees import Callee

@@ -16,6 +16,9 @@ from pydantic_ai import (
     AgentRunResult,
     DeferredToolRequests,
     DeferredToolResults,
+    ExternalToolset,
+    FunctionToolset,
+    ModelMessage,
     ModelResponse,
     RunContext,
     RunUsage,
@@ -39,7 +42,6 @@ from pydantic_ai.capabilities import (
 from pydantic_ai.models import Model, ModelRequestContext, ModelResolutionContext, infer_model
 from pydantic_ai.tools import AgentDepsT
 
-from wf_core.ai.agents import require_recorded, stamp_messages
 from wf_core.ai.approvals import Approvals
 from wf_core.ai.backend import Backend, sent_call
 from wf_core.ai.calls import callee_of
@@ -50,9 +52,8 @@ from wf_core.bodies import waits
 from wf_core.bodies.calling import step_of
 from wf_core.bodies.host import Host
 from wf_core.bodies.scope import current
-from wf_core.errors import CallerError
-from wf_core.errors.reading import causes_of
-from wf_core.handlers.rate_limit import RateLimit
+from wf_core.errors import CallerError, causes_of
+from wf_core.handlers.policies import RateLimit
 from wf_core.runtime.context import RuntimeContext
 
 
@@ -269,3 +270,32 @@ class _QuietReplay(AbstractCapability[AgentDepsT]):
     ) -> AgentRunResult[Any]:
         with nullcontext() if new_run() is None else durable.replay_scope():
             return await handler()
+
+
+# What is read from an agent as a whole, and from its messages.
+
+
+def require_recorded(toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+    """Refuse a toolset that pydantic-ai has not wrapped. Each resume would run its tools."""
+    is_opted_out = isinstance(toolset, FunctionToolset) and all(
+        tool.durable is False for tool in toolset.tools.values()
+    )
+    # The tools of an `ExternalToolset` are run by the agent's caller.
+    if not is_opted_out and not isinstance(toolset, ExternalToolset):
+        raise UserError(
+            f"The calls of {toolset.label} cannot be recorded. Give the Agent itself a "
+            "FunctionToolset, an MCPToolset or DynamicToolset(lambda ctx: …), each with an id."
+        )
+    return toolset
+
+
+def stamp_messages(messages: Sequence[ModelMessage]) -> None:
+    """Give a run's messages the recorded times of its responses, so that a replay's are equal."""
+    responses = [message for message in messages if isinstance(message, ModelResponse)]
+    time = responses[-1].timestamp if responses else None
+    for message in reversed(messages) if responses else ():
+        if isinstance(message, ModelResponse):
+            time = message.timestamp
+        for each in (message, *message.parts):
+            if hasattr(each, "timestamp") and not isinstance(message, ModelResponse):
+                each.timestamp = time

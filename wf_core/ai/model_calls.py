@@ -16,9 +16,8 @@ from wf_core.ai.calls import AgentCall
 from wf_core.bodies.awaits import FailedAwait
 from wf_core.bodies.results import VALUE
 from wf_core.compiler.redaction import Hidden, hidden_by_schema
-from wf_core.errors import PermanentError, RetryAfter, StopRun
-from wf_core.errors.reading import members_of
-from wf_core.handlers.cache_policy import CachePolicy
+from wf_core.errors import PermanentError, RetryAfter, StopRun, members_of
+from wf_core.handlers.policies import CachePolicy
 from wf_core.identity.findings import NO_FINGERPRINT
 from wf_core.journal.records import Keyed
 from wf_core.journal.trace import Row

@@ -10,9 +10,8 @@ from genai_prices.types import ModelPrice
 
 from wf_core.authoring.nodes import node
 from wf_core.errors import InvalidWorkflowError
-from wf_core.handlers.cache_policy import CachePolicy
 from wf_core.handlers.marks import handler_of
-from wf_core.handlers.rate_limit import RateLimit
+from wf_core.handlers.policies import CachePolicy, RateLimit
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,7 @@ from msgspec import Raw
 from pydantic_ai import RunUsage
 
 from wf_core.ai.calls import AgentCall
-from wf_core.ai.deps import DepsWatch
-from wf_core.ai.runs import AgentRun, running_tool
+from wf_core.ai.runs import AgentRun, DepsWatch, running_tool
 from wf_core.bodies.awaits import FailedAwait
 from wf_core.bodies.body import Body
 from wf_core.bodies.results import VALUE

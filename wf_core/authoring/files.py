@@ -18,8 +18,7 @@ from ruamel.yaml.nodes import MappingNode, SequenceNode
 from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers.marks import Registry, by_name
 from wf_core.models.workflow import Origin, Workflow, refuse_oversized
-from wf_core.questions.given import GivenAnswers, fault_of
-from wf_core.questions.models import Answer
+from wf_core.questions.answers import Answer, GivenAnswers, fault_of
 from wf_core.validation import analyse
 from wf_core.validation.document import read_document
 from wf_core.validation.report import ValidationReport

@@ -6,19 +6,12 @@ import copy
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from types import MethodType
 from typing import Any, Self, TypeVar, cast, overload
 
-from wf_core.authoring.batch_types import BatchDecorator
-from wf_core.authoring.node_options import (
-    cache_policy,
-    checked_limit,
-    naming_handler,
-    require_batch_size,
-    token_estimator,
-)
 from wf_core.bodies.body import Body
 from wf_core.bodies.calling import call_handler, refuse_on_thread_of_body
 from wf_core.bodies.results import VALUE
@@ -26,10 +19,11 @@ from wf_core.bodies.scope import callers_line, current
 from wf_core.bodies.sources import Source
 from wf_core.bodies.stored_items import Codec
 from wf_core.errors import InvalidWorkflowError, RuleError
-from wf_core.handlers.batches import for_one_element, hints_of_element
+from wf_core.handlers.batches import BatchDecorator, for_one_element, hints_of_element
 from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import (
     Handler,
+    NodeResult,
     TypedCall,
     handler_of,
     is_async,
@@ -37,8 +31,13 @@ from wf_core.handlers.marks import (
     name_of,
     require_blocking,
 )
-from wf_core.handlers.rate_limit import RateLimit
-from wf_core.handlers.results import NodeResult
+from wf_core.handlers.policies import (
+    CachePolicy,
+    RateLimit,
+    cache_seconds,
+    require_name,
+    version_label,
+)
 from wf_core.handlers.signatures import (
     Parameters,
     as_field,
@@ -47,6 +46,7 @@ from wf_core.handlers.signatures import (
     named_parameters,
     yielded_by,
 )
+from wf_core.identity import format_2
 from wf_core.identity.code import keep_source
 from wf_core.models.workflow import NodeDef
 from wf_core.runtime.context import RuntimeContext
@@ -335,3 +335,73 @@ def node(
         return cast("F", call)
 
     return decorate if function is None else decorate(function)
+
+
+# Checks the options of `@node` that make a handler cost less.
+
+
+@contextmanager
+def naming_handler(name: str) -> Iterator[None]:
+    try:
+        yield
+    except RuleError as error:
+        raise InvalidWorkflowError(f"The handler {name}: {error}") from None
+
+
+def require_batch_size(batch: object) -> None:
+    if type(batch) is not int or batch < 1:
+        raise RuleError(f"batch is {batch!r}. Give a whole number of at least 1.")
+
+
+def cache_policy(
+    function: Callable[..., Any], version: bytes, cache: object, name: str | None
+) -> CachePolicy | None:
+    if cache is None:
+        if name is not None:
+            raise RuleError("it has a cache_name, but no cache. Add cache=timedelta(…).")
+        return None
+    if name is not None:
+        require_name("cache_name", name)
+    bound = format_2.bound_values(function)
+    return CachePolicy(cache_seconds(cache), name, version_label(version), bound)
+
+
+def checked_limit(limit: object) -> RateLimit | None:
+    if limit is not None and not isinstance(limit, RateLimit):
+        raise RuleError(f"limit is {limit!r:.80}. Give a wf.RateLimit(name, requests=, per=).")
+    return limit
+
+
+def token_estimator(
+    estimate: Any, limit: RateLimit | None, handler: inspect.Signature
+) -> Callable[[Json], object] | None:
+    """Fit `tokens=` to a handler. It takes some of the arguments by name, or else all in order."""
+    if estimate is None:
+        return None
+    if limit is None:
+        raise RuleError("tokens is an estimate for a rate limit. Give it a limit too.")
+    if not callable(estimate):
+        raise RuleError(f"tokens is {estimate!r:.80}. Give a function, such as `lambda text: 500`.")
+    names = list(handler.parameters)
+    defaults = {p.name: p.default for p in handler.parameters.values() if p.default is not p.empty}
+    own = read_signature(estimate)
+    named = [p.name for p in own.parameters.values() if p.name in names]
+    if any(p.kind is p.VAR_KEYWORD for p in own.parameters.values()):
+        named = names
+    if _fits(own, [], named):
+        return lambda given: estimate(**{name: (defaults | given)[name] for name in named})
+    if _fits(own, names, []):
+        return lambda given: estimate(*((defaults | given)[name] for name in names))
+    raise RuleError(
+        f"tokens takes ({', '.join(own.parameters)}). Give it the handler's parameters "
+        f"({', '.join(names)}), or some of them by the same names."
+    )
+
+
+def _fits(signature: inspect.Signature, in_order: list[str], by_name: list[str]) -> bool:
+    takes_any_number = any(p.kind is p.VAR_POSITIONAL for p in signature.parameters.values())
+    try:
+        signature.bind(*in_order, **dict.fromkeys(by_name))
+    except TypeError:
+        return False
+    return bool(in_order or by_name) or not takes_any_number

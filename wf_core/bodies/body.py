@@ -13,8 +13,7 @@ from wf_core.bodies.awaits import Await, FailedAwait
 from wf_core.bodies.branches import Branch
 from wf_core.bodies.host import Host
 from wf_core.bodies.leftovers import LEFT_RUNNING, SHARED_TASK, TOO_LATE, never_awaited
-from wf_core.bodies.ordering import Ordering
-from wf_core.bodies.races import Races
+from wf_core.bodies.ordering import Ordering, Races
 from wf_core.bodies.samples import Samples, name_of_sample
 from wf_core.bodies.scope import Line, at_line, users_line
 from wf_core.bodies.steps import StepTable

@@ -15,9 +15,16 @@ from msgspec import Raw
 
 from wf_core.bodies.awaits import Await, FailedAwait
 from wf_core.bodies.body import Body
-from wf_core.bodies.exceptions import StoredException, restore_exception, store_exception
 from wf_core.bodies.functions import class_of_owner, code_of, name_of_lambda
-from wf_core.bodies.results import VALUE, hidden_in, restore_result, store_result
+from wf_core.bodies.results import (
+    VALUE,
+    StoredException,
+    hidden_in,
+    restore_exception,
+    restore_result,
+    store_exception,
+    store_result,
+)
 from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.steps import unbound
 from wf_core.bodies.undoing import Undo, Undoable, UndoLog, values_in

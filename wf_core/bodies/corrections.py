@@ -22,7 +22,7 @@ from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.sources import Source, fact_of_correction
 from wf_core.bodies.stored_items import PartData, PartRef, RowCodec, StoredItem, StoredItems
 from wf_core.data.files import MAX_ROW_BYTES
-from wf_core.errors.reading import type_and_text
+from wf_core.errors import type_and_text
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import RETRY_MARK, LoopFact, NamedBlob
 from wf_core.values import encode

@@ -14,12 +14,11 @@ from wf_core.data.files import FileError, format_of, url_opener, without_passwor
 from wf_core.data.finding import is_read_with
 from wf_core.data.folder import OutputFolder
 from wf_core.data.writing import Result, Table
-from wf_core.errors import RuleError, StoreError, WorkflowExecutionError
-from wf_core.errors.reading import type_and_text
-from wf_core.errors.retrying import is_permanent, with_retries
+from wf_core.errors import RuleError, StoreError, WorkflowExecutionError, type_and_text
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import LoopFact
 from wf_core.machine.stops import Stop, StopReason
+from wf_core.retrying import is_permanent, with_retries
 from wf_core.values import Json, encode
 
 log = logging.getLogger(__name__)

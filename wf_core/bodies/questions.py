@@ -19,7 +19,7 @@ from wf_core.bodies.steps import StepTable, unbound
 from wf_core.compiler.plan import Contract, InterruptStep, Link
 from wf_core.compiler.redaction import hidden_by_schema
 from wf_core.errors import InvalidWorkflowError, RuleError
-from wf_core.handlers.cache_policy import CachePolicy, cache_seconds
+from wf_core.handlers.policies import CachePolicy, cache_seconds
 from wf_core.journal.records import Answered, Asked, Failed, Keyed, Raised
 from wf_core.journal.trace import Row
 from wf_core.machine.effects import Steps
@@ -27,7 +27,7 @@ from wf_core.machine.failures import Failure, StepError
 from wf_core.machine.frames import Frame, PauseScope
 from wf_core.machine.questions import Asking, digest_of_question
 from wf_core.models.steps import InterruptNode
-from wf_core.questions.given import fault_of
+from wf_core.questions.answers import fault_of
 from wf_core.values import Json, copy_json, copy_with_notes, encode, encode_sorted
 from wf_core.values.conversion import ANY_STORABLE, to_json
 from wf_core.values.hints import Hint

@@ -10,8 +10,7 @@ from collections.abc import Iterable
 
 from wf_core.bodies.awaits import FailedAwait
 from wf_core.bodies.body import Body
-from wf_core.errors import RuleError
-from wf_core.errors.reading import causes_of
+from wf_core.errors import RuleError, causes_of
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import BodyFailed, Forgot, Restarted
 

@@ -20,8 +20,15 @@ from wf_core.bodies.scope import at_line, current
 from wf_core.bodies.steps import StepTable
 from wf_core.compiler.plan import Plan
 from wf_core.compiler.redaction import masked
-from wf_core.errors import CallerError, RuleError, StopRun
-from wf_core.errors.reading import deciding, interrupts_process, members_of, text_of
+from wf_core.errors import (
+    CallerError,
+    RuleError,
+    StopRun,
+    deciding,
+    interrupts_process,
+    members_of,
+    text_of,
+)
 from wf_core.machine.effects import External, Steps, WorkflowResult
 from wf_core.machine.failures import Failure, describe_error, describe_step
 from wf_core.machine.frames import Frame

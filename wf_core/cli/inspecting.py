@@ -14,8 +14,7 @@ from wf_core.journal.progress import RunStatus
 from wf_core.storage.browsing import Filter, Page, Trace, entry_of, failures_in
 from wf_core.storage.question_pages import OpenQuestions
 from wf_core.storage.reader import RunStores, StoredRun
-from wf_core.storage.retrying import RetryingStore
-from wf_core.storage.stores import open_store
+from wf_core.storage.stores import RetryingStore, open_store
 from wf_core.storage.wording import amount, as_table, describe_forecast
 from wf_core.values import decode, encode
 

@@ -30,11 +30,10 @@ from wf_core.machine.limits import RunLimits
 from wf_core.machine.monitor import Monitor
 from wf_core.machine.sampling import Sample
 from wf_core.machine.stops import StopReason
+from wf_core.runtime.api import Invocation, RunOptions, checked_answers, stores_in
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.event_loop import run_on_own_loop
-from wf_core.runtime.inputs import checked_input
-from wf_core.runtime.invocation import Invocation, RunOptions, checked_answers, stores_in
-from wf_core.runtime.session import Session
+from wf_core.runtime.session import Session, checked_input
 from wf_core.storage.question_pages import OpenQuestions
 from wf_core.storage.reader import StoredRun
 from wf_core.storage.stores import open_store

@@ -12,9 +12,8 @@ from rich.console import Console
 from wf_core.errors import RuleError
 from wf_core.journal.keys import name_of_frame
 from wf_core.journal.records import Answered
-from wf_core.questions.answers import check_answer, record_of
+from wf_core.questions.answers import Answer, InterruptRequest, check_answer, record_of
 from wf_core.questions.forms import Field, fields_of
-from wf_core.questions.models import Answer, InterruptRequest
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 

@@ -14,8 +14,8 @@ from wf_core.errors import RuleError
 from wf_core.models import conditions
 from wf_core.values import MISSING, identity, kind_of
 from wf_core.values.foreign import adapter_for
+from wf_core.values.noting import was_filled_in
 from wf_core.values.paths import format_path, parse_path
-from wf_core.values.unset import was_filled_in
 
 Test = Callable[[View], bool]
 

@@ -13,7 +13,7 @@ from wf_core.compiler.redaction import Hidden
 from wf_core.compiler.writes import Outputs, Target
 from wf_core.errors import RuleError
 from wf_core.handlers.marks import Handler
-from wf_core.handlers.rate_limit import RateLimit
+from wf_core.handlers.policies import RateLimit
 from wf_core.models import steps as models
 from wf_core.models.workflow import Workflow
 from wf_core.values import Json, kind_of

@@ -114,7 +114,7 @@ def _rows_of(
     columns = columns and columns.with_partitions(file.partitions, file.of_table)
     if name == "parquet":
         import_parquet()
-        from wf_core.data.parquet_rows import parquet_rows
+        from wf_core.data.parquet import parquet_rows
 
         unit, rows = "row", parquet_rows(stream, columns)
     elif READ_AS[name] == "jsonl":

@@ -14,9 +14,8 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Final
 
+from wf_core.data.cells import USUAL_DATE, USUAL_NUMBER, read_date, read_number
 from wf_core.data.columns import Columns
-from wf_core.data.dates import USUAL_DATE, read_date
-from wf_core.data.numbers import USUAL_NUMBER, read_number
 from wf_core.data.options import ReadOptions
 from wf_core.errors import RuleError
 from wf_core.values import Json

@@ -21,7 +21,7 @@ from wf_core.database import tables
 from wf_core.database.one_machine import MachineMark
 from wf_core.database.settings import DatabaseSettings
 from wf_core.errors import DatabaseError, StoreError
-from wf_core.errors.retrying import is_permanent, with_retries
+from wf_core.retrying import is_permanent, with_retries
 
 log = logging.getLogger(__name__)
 

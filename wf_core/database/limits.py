@@ -12,7 +12,7 @@ from wf_core.database import tables
 from wf_core.database.connection import Database, transaction
 from wf_core.database.schedule import Reservation, Schedule
 from wf_core.errors import DatabaseError
-from wf_core.handlers.rate_limit import RateLimit
+from wf_core.handlers.policies import RateLimit
 from wf_core.values import encode
 
 _IS_WANTED = tables.rate_limits.c.name == bindparam("wanted")

@@ -15,7 +15,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from wf_core.handlers.rate_limit import RateLimit
+from wf_core.handlers.policies import RateLimit
 
 # How far ahead a process may reserve.
 HORIZON_SECONDS: Final = 0.25

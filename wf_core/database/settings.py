@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Final, Self
 
+from wf_core import retrying
 from wf_core.errors import DatabaseError
-from wf_core.storage import retrying
 
 if TYPE_CHECKING:
     from sqlalchemy import URL

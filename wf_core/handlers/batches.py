@@ -8,8 +8,8 @@ import inspect
 import operator
 import types
 import typing
-from collections.abc import Callable, Iterable, Mapping, Set, Sized
-from typing import Annotated, Any, Final
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence, Set, Sized
+from typing import Annotated, Any, Concatenate, Final, ParamSpec, Protocol, TypeVar, overload
 
 from wf_core.errors import RuleError
 from wf_core.values import Json
@@ -88,3 +88,40 @@ def _only(returned: object) -> Any:
     if isinstance(result, BaseException):
         raise result
     return result
+
+
+# Tells type checkers what `@node(batch=…)` makes of a function.
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R")
+Owner = TypeVar("Owner")
+
+
+class BatchDecorator(Protocol):
+    """Turns a function of a list into a function of one element.
+
+    The overloads are for async and blocking functions, and then for such methods.
+    """
+
+    @overload
+    def __call__(
+        self, function: Callable[Concatenate[list[T], P], Awaitable[Sequence[R | BaseException]]], /
+    ) -> Callable[Concatenate[T, P], Coroutine[Any, Any, R]]: ...
+
+    @overload
+    def __call__(
+        self, function: Callable[Concatenate[list[T], P], Sequence[R | BaseException]], /
+    ) -> Callable[Concatenate[T, P], R]: ...
+
+    @overload
+    def __call__(
+        self,
+        function: Callable[Concatenate[Owner, list[T], P], Awaitable[Sequence[R | BaseException]]],
+        /,
+    ) -> Callable[Concatenate[Owner, T, P], Coroutine[Any, Any, R]]: ...
+
+    @overload
+    def __call__(
+        self, function: Callable[Concatenate[Owner, list[T], P], Sequence[R | BaseException]], /
+    ) -> Callable[Concatenate[Owner, T, P], R]: ...

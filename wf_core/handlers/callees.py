@@ -10,8 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from wf_core.errors import RuleError
-from wf_core.handlers.cache_policy import CachePolicy
-from wf_core.handlers.rate_limit import RateLimit
+from wf_core.handlers.policies import CachePolicy, RateLimit
 from wf_core.values import Json
 from wf_core.values.annotations import Classes
 from wf_core.values.conversion import ANY_STORABLE, to_json

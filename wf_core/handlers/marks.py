@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Final, Self
 
+from pydantic import BaseModel, ConfigDict
+
 from wf_core.errors import InvalidWorkflowError
-from wf_core.handlers.cache_policy import CachePolicy
 from wf_core.handlers.callees import Callee
+from wf_core.handlers.policies import CachePolicy
 from wf_core.models.reducers import ReducerDefinition
 from wf_core.models.workflow import NodeDef, Workflow
 from wf_core.values import Json
@@ -170,3 +172,15 @@ def by_name(registry: Registry) -> dict[str, Handler]:
                 f'Two handlers are named "{name}", or one has no name. Pass {{name: function}}.'
             )
     return handlers
+
+
+# The result that a handler returns in order to choose an outcome.
+
+
+class NodeResult(BaseModel):
+    """A handler's output, with the outcome that picks the next edge."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    outcome: str = "ok"
+    output: Any = {}

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from enum import StrEnum
+from http import HTTPStatus
+from typing import Final
 
 from msgspec import Raw, Struct
+
+from wf_core.identity.findings import CONSTANT
 
 
 class RunStatus(StrEnum):
@@ -101,3 +106,76 @@ class Traceback(Struct, frozen=True):
     node_id: str
     text: str
     is_handled: bool
+
+
+# Groups failures by their cause, which is their message without its details.
+
+_MAX_READ: Final = 200
+_PHRASES: Final = "|".join(re.escape(status.phrase) for status in HTTPStatus if status >= 300)
+# A number that says what went wrong, such as an HTTP status or an errno.
+_CODE: Final = re.compile(
+    r"(?<![a-z])(?:HTTP(?:/[\d.]+)?|status|code|errno)\W{0,3}(\d{1,3})\b"
+    r"|(?:error|returned|response)\W{0,3}([3-5]\d\d)\b"
+    rf"|\b([3-5]\d\d)\W{{1,2}}(?:Client Error|Server Error|message=|{_PHRASES})",
+    re.IGNORECASE,
+)
+_QUOTED: Final = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*")""")
+# A word with a digit, and a host, a path, a URL or an address.
+_DETAIL: Final = re.compile(r"\d|\w[.@]\w|[/\\]\w")
+# The engine names a field of a value so. Another field is another cause.
+_FIELD: Final = re.compile(r"(?:row|payload|result|input|output|state)\.")
+
+
+def cause_key(node_id: str, error_type: str, message: str) -> str:
+    message = message[:_MAX_READ]
+    codes = [found[1] or found[2] or found[3] for found in _CODE.finditer(message)]
+    words = map(_without_detail, _QUOTED.sub("…", message).split())
+    return " ".join([node_id, error_type, *words, *codes])
+
+
+def _without_detail(word: str) -> str:
+    if _FIELD.match(word):
+        return re.sub(r"\d+", "…", word)
+    return "…" if _DETAIL.search(word) else word
+
+
+# An edit to a cached handler, as the misses that it causes show it.
+
+_MAX_NAMED: Final = 5
+
+
+class CacheEdit(Struct, frozen=True):
+    """A call has missed the cache, but `earlier` code of its handler has an entry for it.
+
+    :param code: Today's code, as the database names it.
+    :param changed: What differs between the two, such as "the constant PROMPT".
+    :param can_keep: False if the earlier entries cannot be matched to today's calls.
+    """
+
+    scope: str
+    handler: str
+    code: str
+    earlier: str
+    changed: tuple[str, ...]
+    can_keep: bool = True
+
+    def cause(self) -> str:
+        more = len(self.changed) - _MAX_NAMED
+        named = ", ".join(self.changed[:_MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
+        return f'the cached handler "{self.handler}" has changed: {named or "its code"}.'
+
+    def remedy(self) -> str:
+        if not self.can_keep:
+            return "The old results cannot be matched to its calls, so they cannot be kept."
+        constants = [name.removeprefix(CONSTANT) for name in self.changed if CONSTANT in name]
+        remedy = (
+            "To keep the old results, run `wf cache --keep` or `airflow wf cache --keep`, and go "
+            "on. Either choice holds for all later runs of this code, and undoing the edit finds "
+            "the old results again."
+        )
+        if constants:
+            remedy += (
+                f" If {constants[0]} differs in each run, as today's date does, pass it to the "
+                "handler as an argument."
+            )
+        return remedy

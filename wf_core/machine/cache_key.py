@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Protocol
 
-from wf_core.handlers.cache_policy import CachePolicy
+from wf_core.handlers.policies import CachePolicy
 from wf_core.identity.findings import Fingerprint
 from wf_core.journal.records import CacheEntry
 

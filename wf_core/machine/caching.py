@@ -18,9 +18,9 @@ from weakref import WeakValueDictionary
 from msgspec import Raw
 from msgspec.structs import replace
 
-from wf_core.journal.edits import CacheEdit
 from wf_core.journal.keys import digest_of
 from wf_core.journal.lookup import Journal
+from wf_core.journal.progress import CacheEdit
 from wf_core.journal.records import Cacheable, Cached, CacheEntry, CacheHit, Record, Uncached
 from wf_core.machine.cache_key import CachedCall, CacheKey, digest_in
 from wf_core.machine.effects import Lookup

@@ -14,14 +14,14 @@ from msgspec.structs import replace
 from wf_core.compiler.plan import CallStep, ForeachStep
 from wf_core.compiler.redaction import Hidden, hidden_texts
 from wf_core.errors import RuleError
-from wf_core.journal.edits import CacheEdit
+from wf_core.journal.progress import CacheEdit
 from wf_core.journal.records import CacheEntry
 from wf_core.machine.cache_key import CacheKey
 from wf_core.machine.failure_limit import FailureLimit
 from wf_core.machine.failures import AbandonedError, Failure
 from wf_core.machine.frames import Effect, Frame
 from wf_core.machine.hiding import Hiding
-from wf_core.questions.models import InterruptRequest
+from wf_core.questions.answers import InterruptRequest
 from wf_core.values import Json, decode, unpack
 from wf_core.values.notes import Notes
 

@@ -10,8 +10,7 @@ from typing import Final
 from msgspec import Raw
 
 from wf_core.compiler.redaction import masked
-from wf_core.errors import DatabaseError, RuleError
-from wf_core.errors.reading import type_and_text
+from wf_core.errors import DatabaseError, RuleError, type_and_text
 from wf_core.journal.keys import key_in
 from wf_core.journal.progress import FailedItem
 from wf_core.machine.frames import Frame

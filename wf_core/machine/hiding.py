@@ -28,14 +28,19 @@ from wf_core.compiler.redaction import (
     spellings_of,
     without,
 )
-from wf_core.errors.reading import causes_of, text_of
+from wf_core.errors import causes_of, text_of
 from wf_core.handlers.signatures import as_field
 from wf_core.machine.held import COLLECTIONS, held_by, is_model
 from wf_core.values import decode, encode
-from wf_core.values.annotations import cached_by_class, classes_in_record, fields_of, is_record
+from wf_core.values.annotations import (
+    cached_by_class,
+    classes_in_record,
+    fields_of,
+    is_record,
+    members_of,
+)
 from wf_core.values.exact import SECRETS
 from wf_core.values.hints import Hint
-from wf_core.values.members import members_of
 from wf_core.values.notes import SCALARS
 from wf_core.values.paths import Parts
 from wf_core.values.schemas import EVERY

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from hashlib import blake2b
 
-from wf_core.journal.edits import CacheEdit
 from wf_core.journal.keys import is_inside
+from wf_core.journal.progress import CacheEdit
 from wf_core.journal.records import Answered, CacheEntry, Charged
 from wf_core.machine.batches import Batches
 from wf_core.machine.bridge import Bridge

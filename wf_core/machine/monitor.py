@@ -20,7 +20,7 @@ from wf_core.machine.frames import AWAIT, ExecutionFrame, Frame, FrameStatus
 from wf_core.machine.loops import Loop
 from wf_core.machine.scheduler import Scheduler
 from wf_core.machine.stops import Stop, StopReason
-from wf_core.questions.models import InterruptRequest
+from wf_core.questions.answers import InterruptRequest
 
 
 class Monitor:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from wf_core.compiler.plan import InterruptStep
 from wf_core.compiler.redaction import masked, without
 from wf_core.errors import RuleError, suggest
-from wf_core.handlers.cache_policy import CachePolicy
+from wf_core.handlers.policies import CachePolicy
 from wf_core.identity.findings import NO_FINGERPRINT
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Answered, Asked, CacheEntry, Failed, Keyed
@@ -24,8 +24,7 @@ from wf_core.machine.effects import Question, Steps, Turn, perform
 from wf_core.machine.failures import StepError
 from wf_core.machine.frames import Frame
 from wf_core.machine.hiding import Hiding
-from wf_core.questions.answers import changed_fields, over_draft
-from wf_core.questions.models import InterruptRequest
+from wf_core.questions.answers import InterruptRequest, changed_fields, over_draft
 from wf_core.values import Json, copy_json, encode, encode_sorted, unpack
 from wf_core.values.annotations import class_of
 from wf_core.values.leniency import lenient_keys

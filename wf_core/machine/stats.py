@@ -9,8 +9,7 @@ from typing import Final
 
 from wf_core.compiler.plan import Step
 from wf_core.errors import RuleError
-from wf_core.journal.causes import cause_key
-from wf_core.journal.progress import FailedItem, LoopCount
+from wf_core.journal.progress import FailedItem, LoopCount, cause_key
 from wf_core.machine.failures import Failure, StepError
 from wf_core.machine.frames import ExecutionFrame, Frame
 from wf_core.machine.sampling import SampledLoop

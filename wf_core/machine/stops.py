@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Final, Self
 
-from wf_core.journal.edits import CacheEdit
+from wf_core.journal.progress import CacheEdit
 from wf_core.machine.failures import Failure
 
 

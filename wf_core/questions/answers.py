@@ -1,18 +1,20 @@
-"""Checking an answer against its question, which needs no workflow at hand."""
+"""Questions and answers as data. Checking an answer needs no workflow at hand."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import Raw
+from msgspec import Raw, Struct
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from wf_core.compiler.plan import Contract
 from wf_core.compiler.redaction import hidden_by_schema
 from wf_core.errors import RuleError, suggest
 from wf_core.journal.records import Answered
-from wf_core.questions.models import Answer, InterruptRequest
+from wf_core.models.base import Outcome
 from wf_core.values import (
     MISSING,
     Json,
@@ -28,6 +30,42 @@ from wf_core.values.conversion import ANY_STORABLE, to_json
 from wf_core.values.leniency import is_taken_by_pydantic
 from wf_core.values.paths import parse_path
 from wf_core.values.schemas import Schema, refusal_of
+
+# A question, and an answer to it.
+
+
+class InterruptRequest(Struct, frozen=True):
+    """An open question. `needs` lists the paths of an answer's payload that the workflow reads.
+
+    The `draft` fills the form, and stands for the fields that an answer leaves out.
+    `left_to_model` names the fields that only the answer's model can judge. It is None if no model
+    judges the answer.
+    """
+
+    id: str
+    frame_id: str
+    node_id: str
+    kind: str
+    payload: Json
+    outcomes: list[str]
+    request_schema: Json
+    resume_schema: Json
+    assignees: list[str]
+    needs: list[str]
+    asked_at: float
+    refusal: str | None = None
+    draft: Json | None = None
+    left_to_model: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """An answer to one question. Without `answered_at`, the time of its delivery is used."""
+
+    outcome: str = "submitted"
+    payload: dict[str, Any] = field(default_factory=dict)
+    answered_by: str | None = None
+    answered_at: datetime | str | None = None
 
 
 def record_of(question_id: str, answer: Answer) -> Answered:
@@ -114,3 +152,31 @@ def already_answered(first: Answered) -> str:
         f'it was answered "{first.outcome}" by {first.by or "someone"} at {first.at}, '
         "and the first answer counts."
     )
+
+
+# Answers as they arrive from outside: in a request, or in a file.
+
+
+class GivenAnswer(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    interrupt_id: str
+    outcome: Outcome = "submitted"
+    payload: Any = {}
+    # Ignored: who answered, and when, is never the sender's to say.
+    answered_by: Any = None
+    answered_at: Any = None
+
+
+class GivenAnswers(BaseModel):
+    answers: list[GivenAnswer] = Field(min_length=1, max_length=10_000)
+
+    def by_id(self) -> list[tuple[str, Answer]]:
+        return [
+            (given.interrupt_id, Answer(given.outcome, given.payload)) for given in self.answers
+        ]
+
+
+def fault_of(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    return f"{'.'.join(map(str, fault['loc'])) or 'its top level'}: {fault['msg']}."

@@ -17,13 +17,13 @@ from types import CoroutineType
 from typing import Any, Final, Protocol
 
 from wf_core.bodies.scope import current
-from wf_core.handlers.rate_limit import RateLimit
+from wf_core.handlers.policies import RateLimit
 from wf_core.journal.records import Answered
 from wf_core.machine.effects import Batch, Call
 from wf_core.machine.stops import Stop, StopReason
 from wf_core.runtime.collecting import MANY_CALLS, Collector
 from wf_core.runtime.context import Environment, RuntimeContext
-from wf_core.runtime.event_loop import with_variables
+from wf_core.runtime.event_loop import CallThreads, with_variables
 from wf_core.runtime.executor import (
     CallExecutor,
     await_within_timeout,
@@ -31,7 +31,6 @@ from wf_core.runtime.executor import (
 )
 from wf_core.runtime.payloads import call_handler, read_result
 from wf_core.runtime.rate_limiter import LastWait
-from wf_core.runtime.threads import CallThreads
 from wf_core.storage.background import BackgroundWriter
 
 log = logging.getLogger(__name__)

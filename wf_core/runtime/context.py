@@ -16,8 +16,7 @@ from wf_core.machine.effects import Batch, Call
 from wf_core.machine.limits import RunLimits, require_amount
 from wf_core.machine.machine import Machine
 from wf_core.machine.stops import Stop, StopReason
-from wf_core.runtime.cache_client import CacheClient
-from wf_core.runtime.database_client import DatabaseClient
+from wf_core.runtime.database_client import CacheClient, DatabaseClient
 from wf_core.values import copy_json
 
 if TYPE_CHECKING:

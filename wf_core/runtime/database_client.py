@@ -5,17 +5,26 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import threading
-from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Coroutine
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from wf_core.database.settings import DatabaseSettings
 from wf_core.errors import DatabaseError
+from wf_core.journal.progress import CacheEdit, RunStatus
+from wf_core.machine.cache_key import CacheKey
+from wf_core.machine.caching import CacheWork, RunCache
 from wf_core.machine.machine import Machine
 from wf_core.machine.stops import Stop, StopReason
-from wf_core.runtime.threads import CallThreads
-from wf_core.storage.retrying import seconds_to_wait_for_answer
+from wf_core.runtime.event_loop import CallThreads
+from wf_core.storage.privacy import Privacy
+from wf_core.storage.stores import seconds_to_wait_for_answer
 
 if TYPE_CHECKING:
+    from wf_core.database.connection import Database
+if TYPE_CHECKING:
+    from wf_core.database.cache import Cache, Finding
     from wf_core.database.connection import Database
 
 T = TypeVar("T")
@@ -101,3 +110,102 @@ class DatabaseClient:
             if self._database is None:
                 self._database = Database(self._settings)
             return self._database
+
+
+# Carries out a session's work in the cache, many entries at a time.
+
+# The counts of hits are only shown, so they are written this seldom.
+_COUNT_SECONDS: Final = 5.0
+# So that a long backlog is not taken for a database that gives no answer.
+_MAX_ENTRIES_AT_ONCE: Final = 5000
+
+
+class CacheClient:
+    """A driver calls `serve` whenever the machine has moved."""
+
+    def __init__(
+        self,
+        database: DatabaseClient,
+        machine: Machine,
+        cache: RunCache,
+        privacy: Privacy,
+        clock: Callable[[], float],
+        paid_codes: Collection[str],
+    ) -> None:
+        self._database = database
+        self._machine = machine
+        self._cache = cache
+        self._privacy = privacy
+        self._clock = clock
+        self._paid_codes = paid_codes
+        self._serving: asyncio.Task[None] | None = None
+        self._is_last = False
+        self._counted_at = time.monotonic()
+        self._opened: Cache | None = None
+        self._edits_noted = Counter[CacheEdit]()
+
+    @property
+    def is_busy(self) -> bool:
+        return self._serving is not None and not self._serving.done()
+
+    def has_work(self, *, is_last: bool) -> bool:
+        """After a stop, results are still written, but nothing is looked up."""
+        work = self._cache.work
+        has_lookups = work.lookups and not self._machine.is_stopped
+        has_last_work = is_last and (work.hits or self._cache.edits != self._edits_noted)
+        is_wanted = work.entries or work.removals or has_lookups or has_last_work
+        return bool(is_wanted) and self._database.error is None
+
+    def serve(self, *, is_last: bool) -> None:
+        """Start on the work that there is. `is_last` says that the driver has stopped running."""
+        self._is_last = is_last
+        if self.has_work(is_last=is_last) and not self.is_busy:
+            self._serving = self._database.start_task(self._serve())
+
+    async def _serve(self) -> None:
+        """What gathers during one visit to the database goes together in the next."""
+        while self.has_work(is_last=self._is_last):
+            await asyncio.sleep(0)  # Other bodies may be about to add their look-ups.
+            await self._exchange()
+            self._database.on_change()
+
+    async def _exchange(self) -> None:
+        counts = self._is_last or time.monotonic() > self._counted_at + _COUNT_SECONDS
+        if counts:
+            self._counted_at = time.monotonic()
+        work = self._cache.take_work(_MAX_ENTRIES_AT_ONCE, with_hits=counts)
+        if self._machine.is_stopped:
+            work.lookups.clear()
+        edits = self._cache.edits.copy() if self._is_last else Counter()
+        found = await self._database.run(lambda database: self._carry_out(database, work, edits))
+        if found is not None:
+            self._edits_noted = edits or self._edits_noted
+            self._cache.note_saved(work)
+            self._machine.end_lookups(work.lookups, found, self._clock())
+
+    def _carry_out(
+        self, database: Database, work: CacheWork, edits: Counter[CacheEdit]
+    ) -> dict[CacheKey, Finding]:
+        from wf_core.database.cache import Cache
+
+        run = self._cache
+        self._opened = cache = self._opened or Cache(
+            database, self._privacy, run.run_id, self._paid_codes, refreshes=run.refreshes
+        )
+        cache.write(work.entries)
+        for removal in work.removals:
+            cache.remove(removal)
+        cache.add_hits(work.hits)
+        if edits:
+            self._note_edits(database, edits)
+        return cache.look_up(dict.fromkeys(lookup.key for lookup in work.lookups), self._clock())
+
+    def _note_edits(self, database: Database, edits: Counter[CacheEdit]) -> None:
+        """Note that these edits wait for a decision, or that someone has agreed to pay."""
+        from wf_core.database import codes
+
+        limit, monitor = self._machine.max_repeats, self._machine.monitor
+        if limit is not None and monitor.stop and monitor.stop.reason is StopReason.MAX_REPEATS:
+            codes.note_stop(database, edits, limit)
+        elif limit is None or monitor.status is RunStatus.COMPLETED:
+            codes.note_paid(database, edits, limit)

@@ -12,8 +12,7 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from wf_core.bodies.scope import current
-from wf_core.errors import RuleError
-from wf_core.errors.reading import interrupts_process
+from wf_core.errors import RuleError, interrupts_process
 from wf_core.machine.effects import Batch, Call
 from wf_core.runtime.context import Environment, RuntimeContext
 from wf_core.runtime.payloads import call_handler, estimated_tokens, read_result

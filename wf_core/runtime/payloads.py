@@ -7,11 +7,10 @@ from numbers import Real
 from typing import Any, Final
 
 from wf_core.compiler.plan import CallStep
-from wf_core.errors import RuleError
-from wf_core.errors.reading import type_and_text
+from wf_core.errors import RuleError, type_and_text
 from wf_core.handlers.batches import elements_of
-from wf_core.handlers.rate_limit import RateLimit
-from wf_core.handlers.results import NodeResult
+from wf_core.handlers.marks import NodeResult
+from wf_core.handlers.policies import RateLimit
 from wf_core.machine.effects import Batch, Call
 from wf_core.values import Json, decode
 from wf_core.values.conversion import to_json

@@ -13,8 +13,8 @@ from itertools import islice
 from typing import TYPE_CHECKING, Final
 
 from wf_core.database.schedule import HORIZON_SECONDS, Reservation, margin_of
-from wf_core.errors.reading import requested_wait
-from wf_core.handlers.rate_limit import RateLimit
+from wf_core.errors import requested_wait
+from wf_core.handlers.policies import RateLimit
 from wf_core.machine.effects import Call
 from wf_core.runtime.database_client import DatabaseClient
 

@@ -7,10 +7,10 @@ import time
 from typing import Final
 
 from wf_core.compiler.redaction import masked
-from wf_core.errors import RetryAfter
-from wf_core.errors.reading import (
+from wf_core.errors import (
     ENDS_CALL,
     STOPS_RUN,
+    RetryAfter,
     deciding,
     members_of,
     requested_wait,

@@ -14,7 +14,7 @@ from wf_core.journal.progress import RunStatus
 from wf_core.journal.records import Record
 from wf_core.journal.trace import RESULT, Row, moment
 from wf_core.machine.frames import ExecutionFrame
-from wf_core.questions.models import InterruptRequest
+from wf_core.questions.answers import InterruptRequest
 from wf_core.storage.archive import whole_journal
 from wf_core.storage.format import VERSION, damaged, parse, require_version
 from wf_core.storage.reader import RunStores

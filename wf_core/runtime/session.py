@@ -18,7 +18,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -27,12 +27,13 @@ from typing import Any
 from wf_core.bodies.host import Host, HostOptions
 from wf_core.bodies.running import WorkflowBodies
 from wf_core.compiler.plan import Plan
+from wf_core.compiler.redaction import hidden_texts, masked, without
 from wf_core.database.settings import DatabaseSettings
-from wf_core.errors import WorkflowExecutionError
+from wf_core.errors import RuleError, WorkflowExecutionError
 from wf_core.graph.state import State
 from wf_core.graph.walk import root_frame
 from wf_core.identity.carried import Inspector
-from wf_core.journal.keys import revision_of
+from wf_core.journal.keys import digest_of, revision_of
 from wf_core.journal.lookup import Journal
 from wf_core.journal.parts import Notice
 from wf_core.journal.progress import Forecast, RunStatus
@@ -48,12 +49,10 @@ from wf_core.machine.sharding import Shard
 from wf_core.machine.stops import Stop, StopReason
 from wf_core.questions.answers import already_answered, says_the_same
 from wf_core.runtime.async_driver import AsyncDriver, Limiter
-from wf_core.runtime.cache_client import CacheClient
 from wf_core.runtime.context import Environment
-from wf_core.runtime.database_client import DatabaseClient
+from wf_core.runtime.database_client import CacheClient, DatabaseClient
 from wf_core.runtime.event_loop import OwnLoop
 from wf_core.runtime.forecast import forecast_of
-from wf_core.runtime.inputs import refusing_input
 from wf_core.runtime.resources import Resources
 from wf_core.runtime.run_state import History, RunState
 from wf_core.runtime.sync_driver import SyncDriver
@@ -67,6 +66,7 @@ from wf_core.storage.reader import StoredRun
 from wf_core.storage.summary import MAX_SESSIONS, Outline, outlines, with_earlier
 from wf_core.storage.writer import RunWriter
 from wf_core.values import Json, as_plain, encode, pack
+from wf_core.values.conversion import to_json
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -437,3 +437,48 @@ def _is_tracing() -> bool:
     """Whether a span is being recorded, as Airflow's is around a task. This imports nothing."""
     trace = sys.modules.get("opentelemetry.trace")
     return trace is not None and bool(trace.get_current_span().is_recording())
+
+
+# Checks a workflow's input before anything is stored or paid for.
+
+
+def checked_input(plan: Plan, given: object) -> Json:
+    """A private copy of the input, in its JSON form. It fits the workflow's schemas."""
+    hint = plan.workflow._origin.input
+    with refusing_input(plan, given):
+        named = hint.classes if hint else frozenset()
+        workflow_input: Json = to_json({} if given is None else given, "input", named)
+        plan.check_input(workflow_input)
+    return workflow_input
+
+
+def require_fits_model(plan: Plan, workflow_input: Json) -> None:
+    """Check the input by its model. A new run does so early, so that it stores no bad input."""
+    hint = plan.workflow._origin.input
+    if hint is not None and not hint.is_plain:
+        with refusing_input(plan, workflow_input):
+            hint.check(workflow_input, "input")
+
+
+@contextmanager
+def refusing_input(plan: Plan, given: object) -> Iterator[None]:
+    try:
+        yield
+    except RuleError as error:
+        cause = masked(str(error), hidden_texts(given, plan.hidden))
+        raise WorkflowExecutionError(f'Workflow "{plan.workflow.name}": {cause}') from None
+
+
+def shown_input(plan: Plan, given: object) -> Any:
+    """The input without its hidden fields. It is empty if a run would refuse it."""
+    hint = plan.workflow._origin.input
+    try:
+        return without(to_json(given, "input", hint.classes if hint else frozenset()), plan.hidden)
+    except RuleError:
+        return {}
+
+
+def digest_of_job(plan: Plan, workflow_input: Json) -> str:
+    """A digest that changes when the workflow or its input does."""
+    workflows = (inner.workflow.model_dump_json() for inner in plan.with_subgraphs())
+    return digest_of("".join(workflows).encode() + pack(workflow_input))

@@ -10,8 +10,7 @@ from pydantic import BaseModel
 from wf_core.models.schemas import FieldRules
 from wf_core.values import MISSING, Json
 from wf_core.values.paths import Parts
-from wf_core.values.references import subschemas, with_fields_anchored
-from wf_core.values.schemas import EVERY, keyword, layers, members
+from wf_core.values.schemas import EVERY, keyword, layers, members, subschemas, with_fields_anchored
 
 MAX_FIELDS: Final = 20_000
 

@@ -11,8 +11,7 @@ from collections.abc import Callable, Hashable, Set
 from dataclasses import dataclass
 from typing import Any, Final
 
-from wf_core.errors import RuleError
-from wf_core.errors.reading import type_and_text
+from wf_core.errors import RuleError, type_and_text
 from wf_core.models.reducers import ReducerDefinition, SiblingWritePolicy
 from wf_core.values import MISSING, Json, copy_json, identity, kind_of, look_up
 from wf_core.values.notes import Noted, json_type, noted, notes_in, with_notes

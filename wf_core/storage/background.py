@@ -30,10 +30,11 @@ from wf_core.errors import StoreError
 from wf_core.journal.parts import Entry
 from wf_core.journal.records import Called
 from wf_core.journal.trace import Row
+from wf_core.retrying import DEFAULT_RETRY_SECONDS
 from wf_core.storage.display import Display
 from wf_core.storage.format import Head
-from wf_core.storage.retrying import DEFAULT_RETRY_SECONDS, seconds_to_wait_for_answer, unavailable
 from wf_core.storage.routing import LogRouter
+from wf_core.storage.stores import seconds_to_wait_for_answer, unavailable
 from wf_core.storage.writer import RunWriter
 from wf_core.values import encode
 

@@ -16,8 +16,8 @@ from wf_core.journal.keys import enclosing, is_inside
 from wf_core.journal.progress import FailedItem
 from wf_core.journal.trace import RESULT, Row, moment
 from wf_core.storage.archive import catalog_of
+from wf_core.storage.display import ListedFailure, list_names
 from wf_core.storage.format import FULL_LEVEL, parse
-from wf_core.storage.part_failures import ListedFailure, list_names
 from wf_core.storage.reader import StoredRun
 from wf_core.storage.search import has_text
 from wf_core.storage.shared_values import has_reference

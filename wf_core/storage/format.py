@@ -10,8 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from wf_core.errors import DamagedError, StoreError
-from wf_core.journal.edits import CacheEdit
-from wf_core.journal.progress import Forecast, Progress, RunStatus
+from wf_core.journal.progress import CacheEdit, Forecast, Progress, RunStatus
 from wf_core.journal.records import Spent
 from wf_core.storage.summary import Cause
 from wf_core.values import Json, encode

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import functools
+import logging
 import os
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Final, Protocol, runtime_checkable
+from typing import Any, Final, Protocol, TypeVar, runtime_checkable
 
 from wf_core.data.files import FileError, open_url, protocols_of, sync_folder, write_synced
 from wf_core.errors import StoreError
+from wf_core.retrying import is_permanent, with_retries
 from wf_core.storage.format import HEAD_SLOTS
 
 # Google Cloud Storage allows one write a second to an object.
@@ -163,3 +166,57 @@ def open_store(where: RunStore | str | os.PathLike[str], *, is_writer: bool = Tr
     except FileError as error:
         raise StoreError(str(error)) from None
     return FileSystemStore(files, prefix.rstrip("/"), is_writer=is_writer)
+
+
+# Retries the operations of a store that is slow or down.
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RetryingStore:
+    """Tries each operation again for `retry_seconds` seconds. A `StoreError` is taken as final."""
+
+    store: RunStore
+    retry_seconds: float
+
+    def __str__(self) -> str:
+        return str(self.store)
+
+    def read(self, name: str) -> bytes | None:
+        return self._retry(lambda: self.store.read(name))
+
+    def write(self, name: str, data: bytes) -> None:
+        self._retry(lambda: self.store.write(name, data))
+
+    def delete(self, name: str) -> None:
+        self._retry(lambda: self.store.delete(name))
+
+    def _retry(self, operation: Callable[[], T]) -> T:
+        try:
+            return with_retries(operation, self.retry_seconds, is_permanent, self._warn)
+        except StoreError:
+            raise
+        except Exception as error:
+            raise unavailable(self.store, _cause_of(error)) from error
+
+    def _warn(self, error: Exception) -> None:
+        log.warning("The store %s failed, and is tried again. %s", self.store, _cause_of(error))
+
+
+def seconds_to_wait_for_answer(retry_seconds: float) -> float:
+    """After this long, an operation that has neither ended nor failed is given up."""
+    return retry_seconds * 1.5 + 1
+
+
+def _cause_of(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def unavailable(store: object, cause: str) -> StoreError:
+    return StoreError(
+        f"The store {store} is not available ({cause}). What it holds is kept: fix it, and "
+        "resume the run."
+    )

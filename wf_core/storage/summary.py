@@ -10,8 +10,7 @@ from typing import Final
 from msgspec import Struct, field
 
 from wf_core.compiler.plan import ForeachStep, InterruptStep, Plan, Step
-from wf_core.journal.causes import cause_key
-from wf_core.journal.progress import FailedItem, HandlerSpending, StepCount
+from wf_core.journal.progress import FailedItem, HandlerSpending, StepCount, cause_key
 from wf_core.journal.trace import Row
 from wf_core.models.steps import ForeachNode, InterruptNode, Node, NodeUse, SubgraphNode
 from wf_core.values import shorten

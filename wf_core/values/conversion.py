@@ -18,9 +18,8 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from wf_core.errors import RuleError
 from wf_core.values import MAX_DEPTH, encode_sorted, foreign
-from wf_core.values.annotations import Classes, OtherKeys, classes_in_record, fields_of
+from wf_core.values.annotations import Classes, OtherKeys, classes_in_record, fields_of, members_of
 from wf_core.values.exact import SECRETS
-from wf_core.values.members import members_of
 from wf_core.values.notes import SCALARS, Noted, noted, without_note
 from wf_core.values.noting import UNCHECKED, add_notes
 from wf_core.values.paths import format_path

@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 import functools
+from collections import deque
+from collections.abc import Mapping, Set
 from contextlib import suppress
-from typing import Any, Final
+from typing import Any, Final, Literal, get_origin
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import BaseModel, PydanticUserError, RootModel, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from pydantic_core import PydanticSerializationError, core_schema
 
-from wf_core.errors import InvalidWorkflowError, RuleError
-from wf_core.errors.reading import type_and_text
-from wf_core.values import Json, copy_json, encode, foreign
-from wf_core.values.annotations import classes_in, fields_of, metadata_in
-from wf_core.values.checked import checked_form
+from wf_core.errors import InvalidWorkflowError, RuleError, type_and_text
+from wf_core.values import MISSING, Json, copy_json, encode, foreign
+from wf_core.values.annotations import (
+    Classes,
+    classes_in,
+    fields_of,
+    is_record,
+    metadata_in,
+    outer_classes,
+    parts_of,
+)
 from wf_core.values.conversion import ANY_STORABLE, Conversion, with_sets_sorted
-from wf_core.values.flat import FlatFields, flat_fields, is_flat
-from wf_core.values.notes import SCALARS, Notes, notes_in, with_notes
-from wf_core.values.noting import FAILED, UNCHECKED, add_notes
+from wf_core.values.exact import is_same
+from wf_core.values.notes import SCALARS, Noted, Notes, notes_in, with_notes
+from wf_core.values.noting import FAILED, UNCHECKED, UNSET, add_notes, restore_unset
 from wf_core.values.paths import format_path
 from wf_core.values.restoring import adapter_with_any_class, honouring_notes
 from wf_core.values.schemas import keyword
-from wf_core.values.unset import UNSET, restore_unset
 
 JSON_CLASSES: Final = SCALARS | {list, dict, object}
 
@@ -218,3 +225,93 @@ def _refusal(name: str, error: ValidationError) -> RuleError:
     keys = [str(key) for key in fault["loc"] if not str(key).startswith("function-")]
     cause = fault["msg"].removeprefix("Value error, ").rstrip(".")
     return RuleError(f"{format_path([name, *keys])} does not fit its type hint: {cause}.")
+
+
+# Finds models whose JSON form is just their fields, so that storing one needs no check.
+
+# The types that each field's value may have.
+FlatFields = dict[str, tuple[type, ...]]
+
+
+def flat_fields(hint: Any) -> FlatFields | None:
+    """None unless the hint is a model of text, numbers and booleans, with no rules of its own."""
+    if get_origin(hint) or not isinstance(hint, type) or not issubclass(hint, BaseModel):
+        return None
+    decorators = hint.__pydantic_decorators__
+    has_code = any(getattr(decorators, name) for name in decorators.__dataclass_fields__)
+    has_hooks = hint.__pydantic_post_init__ or hint.__pydantic_custom_init__
+    if has_code or has_hooks or hint.model_config or hint.__pydantic_root_model__:
+        return None
+    if metadata_in(hint) or any(get_origin(part) is Literal for part in parts_of(hint)):
+        return None
+    if hint.model_dump is not BaseModel.model_dump:
+        return None
+    fields = {field.name: outer_classes(field.hint) for field in fields_of(hint)}
+    has_own_keys = all(f.keys == (f.name,) and not f.is_excluded for f in fields_of(hint))
+    return fields if has_own_keys and all(map(SCALARS.issuperset, fields.values())) else None
+
+
+def is_flat(model: Any, fields: FlatFields) -> bool:
+    """Whether each field was set, to a value of its own type."""
+    values = vars(model)
+    if len(values) != len(fields) or len(model.__pydantic_fields_set__) != len(fields):
+        return False
+    return all(type(values.get(name)) in classes for name, classes in fields.items())
+
+
+# The JSON form of an input or an answer that its model has validated.
+
+
+def checked_form(given: Any, validated: Any, named: Classes) -> Any:
+    """It stays as it was given, keys and spelling, wherever validation changed no meaning."""
+    if isinstance(given, Noted):
+        return given
+    if isinstance(validated, RootModel):
+        validated = validated.root
+    if type(validated) in SCALARS and given == validated:
+        return given
+    if is_record(validated) and (isinstance(given, dict) or given is MISSING):
+        return _record({} if given is MISSING else given, validated, named)
+    if isinstance(given, list) and isinstance(validated, list | tuple | deque):
+        if len(given) == len(validated):
+            return [checked_form(*pair, named) for pair in zip(given, validated, strict=True)]
+    elif isinstance(given, dict) and isinstance(validated, Mapping):
+        if validated.keys() <= given.keys():
+            return given | {
+                key: checked_form(given[key], validated[key], named) for key in validated
+            }
+        if len(given) == len(validated) and not any(isinstance(key, str) for key in validated):
+            pairs = zip(given, validated.values(), strict=True)
+            return {key: checked_form(given[key], member, named) for key, member in pairs}
+    elif given is not MISSING and _means(given, validated):
+        return given
+    return Conversion(named).run(validated, "the value")
+
+
+def _record(given: Json, record: object, named: Classes) -> Json:
+    fields = dict(given)
+    for field in fields_of(type(record)):
+        key = next((key for key in (*field.input_keys, *field.keys) if key in given), None)
+        if key is not None:
+            fields[key] = checked_form(given[key], getattr(record, field.name), named)
+        elif not field.is_excluded:
+            # A default that cannot be stored, such as a client, is made again where it is needed.
+            with suppress(RuleError):
+                default = getattr(record, field.name, None)
+                fields[field.input_keys[0]] = checked_form(MISSING, default, named)
+    return fields
+
+
+def _means(given: Any, validated: object) -> bool:
+    """Whether the value's class alone makes it from the given JSON, as a date from its text."""
+    cls = type(validated)
+    if cls in SCALARS or (isinstance(validated, Set) and len(validated) != len(given)):
+        return False
+    try:
+        if foreign.is_foreign(cls):
+            return is_same(foreign.from_json(cls, cls, given), validated)
+        adapter = foreign.adapter_for(cls)
+        # Without an adapter, only the user's own validator knows the class.
+        return adapter is None or is_same(adapter.validate_python(given), validated)
+    except ValueError:
+        return False

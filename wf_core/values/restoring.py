@@ -23,9 +23,9 @@ from wf_core.values.annotations import (
     outer_classes,
     union_of,
 )
+from wf_core.values.exact import UnknownClassError, rebuild
 from wf_core.values.notes import Noted, NotedObject, notes_in, without_note
-from wf_core.values.rebuilding import UnknownClassError, rebuild
-from wf_core.values.unset import UNSET
+from wf_core.values.noting import UNSET
 
 _NOT_REBUILT = object()
 

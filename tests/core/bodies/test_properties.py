@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import wf_core as wf
 from tests.support.documents import through_json
 from tests.support.generated import examples
-from wf_core.runtime.invocation import Invocation
+from wf_core.runtime.api import Invocation
 
 leaves = st.sampled_from(["call", "call", "fallible", "token", "ask", "wait"]).map(lambda k: [k])
 programs = st.recursive(

@@ -14,7 +14,7 @@ from dev.private_airflow import free_port
 from tests.support.bodies import Service, execute, resume
 from tests.support.live import postgres
 from tests.support.paying import DAY, each_of, results_of, sql
-from wf_core.storage import retrying
+from wf_core import retrying
 
 
 @pytest.fixture

@@ -15,11 +15,10 @@ from tests.support.bodies import Service, execute
 from tests.support.documents import call, document, loop
 from tests.support.paying import DAY, each_of, results_of, sql
 from tests.support.stores import MemoryStore
-from wf_core import testing
+from wf_core import retrying, testing
 from wf_core.errors import InvalidWorkflowError
 from wf_core.journal.records import Called
-from wf_core.runtime.invocation import stores_in
-from wf_core.storage import retrying
+from wf_core.runtime.api import stores_in
 
 
 def timed(starts, **options):

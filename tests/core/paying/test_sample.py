@@ -15,8 +15,8 @@ from wf_core.journal.progress import Progress
 from wf_core.journal.trace import Row
 from wf_core.machine.sampling import HandlerCapacity, Sample, SampledLoop
 from wf_core.machine.stats import Stats
+from wf_core.runtime.api import Invocation, stores_in
 from wf_core.runtime.forecast import forecast_of
-from wf_core.runtime.invocation import Invocation, stores_in
 from wf_core.storage.wording import amount, describe_forecast
 
 

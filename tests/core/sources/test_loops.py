@@ -26,7 +26,7 @@ from wf_core.journal.records import Called
 from wf_core.machine.frames import Frame
 from wf_core.machine.sampling import Sample
 from wf_core.machine.sharding import Shard
-from wf_core.storage import segments
+from wf_core.storage import writer
 from wf_core.storage.background import SaveOptions
 from wf_core.storage.browsing import Filter, Trace
 
@@ -170,7 +170,7 @@ def test_an_item_that_waits_holds_back_no_other_and_its_answer_replays_only_what
 
 
 def test_with_a_version_a_resume_reads_only_the_parts_that_are_unfinished(monkeypatch):
-    monkeypatch.setattr(segments, "FULL_BYTES", 2000)
+    monkeypatch.setattr(writer, "FULL_BYTES", 2000)
 
     class Counting(MemoryStore):
         reads = 0

@@ -9,8 +9,12 @@ from hypothesis import strategies as st
 import wf_core as wf
 from tests.support.sources import Stored
 from tests.support.stores import MemoryStore
-from wf_core.storage.question_pages import OpenQuestions, QuestionSelection, StoredQuestion
-from wf_core.storage.question_writer import QuestionWriter
+from wf_core.storage.question_pages import (
+    OpenQuestions,
+    QuestionSelection,
+    QuestionWriter,
+    StoredQuestion,
+)
 
 
 class Attachments:

@@ -9,8 +9,8 @@ import wf_core as wf
 from tests.support.documents import APPEND, document, loop, typed
 from tests.support.sources import Stored, numbers
 from tests.support.stores import MemoryStore
-from wf_core.journal.causes import cause_key
-from wf_core.runtime.invocation import stores_in
+from wf_core.journal.progress import cause_key
+from wf_core.runtime.api import stores_in
 from wf_core.storage.browsing import Filter, Trace
 
 

@@ -14,12 +14,11 @@ from tests.support.sources import Stored, numbers
 from tests.support.stores import MemoryStore
 from wf_core.errors import DamagedError
 from wf_core.journal.records import Called
-from wf_core.storage import segments, shared_values
+from wf_core.storage import shared_values, writer
 from wf_core.storage.background import SaveOptions
 from wf_core.storage.browsing import Filter, Trace, entry_of
 from wf_core.storage.privacy import Privacy
-from wf_core.storage.shared_values import SharedValues, reference_to
-from wf_core.storage.sharing import Sharing
+from wf_core.storage.shared_values import SharedValues, Sharing, reference_to
 from wf_core.values import decode, encode_lines
 
 
@@ -34,8 +33,8 @@ def vector_of(seed):
 
 @pytest.fixture(autouse=True)
 def _many_segments(monkeypatch):
-    monkeypatch.setattr(segments, "FULL_BYTES", 30_000)
-    monkeypatch.setattr(segments, "INDEX_AFTER", 3)
+    monkeypatch.setattr(writer, "FULL_BYTES", 30_000)
+    monkeypatch.setattr(writer, "INDEX_AFTER", 3)
     monkeypatch.setattr(shared_values, "_SEGMENTS_KEPT", 2)
 
 

@@ -17,9 +17,10 @@ import wf_core as wf
 from tests.support.documents import ASYNC, SYNC, Calls, call, document, echo, loop
 from tests.support.generated import examples
 from tests.support.stores import MemoryStore
+from wf_core import retrying
 from wf_core.errors import StoreError
-from wf_core.runtime.invocation import stores_in
-from wf_core.storage import background, retrying
+from wf_core.runtime.api import stores_in
+from wf_core.storage import background
 
 WORKFLOW = document(loop("each", [call("work", to="state.seen")]))
 ITEMS = {"items": list(range(12))}

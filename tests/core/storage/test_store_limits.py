@@ -10,7 +10,7 @@ import pytest
 import wf_core as wf
 from tests.support.documents import SYNC, Calls, call, document, echo, loop
 from tests.support.stores import MemoryStore
-from wf_core.runtime.invocation import stores_in
+from wf_core.runtime.api import stores_in
 from wf_core.storage import stores, writer
 from wf_core.storage.stores import FileSystemStore
 

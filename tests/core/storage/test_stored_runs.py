@@ -22,8 +22,9 @@ from tests.support.documents import (
     through_json,
 )
 from tests.support.stores import FaultyStore, MemoryStore, check_store_contract
-from wf_core.runtime.invocation import stores_in
-from wf_core.storage import retrying, segments
+from wf_core import retrying
+from wf_core.runtime.api import stores_in
+from wf_core.storage import writer
 from wf_core.storage.question_pages import OpenQuestions
 from wf_core.storage.stores import open_store
 
@@ -167,7 +168,7 @@ def test_what_is_written_grows_with_the_work_and_not_with_the_state(strict):
 
 
 def test_the_head_stays_small_however_many_segments_there_are(monkeypatch):
-    monkeypatch.setattr(segments, "FULL_BYTES", 1000)
+    monkeypatch.setattr(writer, "FULL_BYTES", 1000)
     given, store = {"items": list(range(600))}, MemoryStore()
     SYNC.execute(WORKFLOW, given, {"work": echo}, store=store, strict=True)
     run = SYNC.execute(WORKFLOW, given, {"work": (calls := Calls())}, store=store)

@@ -21,7 +21,7 @@ from pydantic import (
 import wf_core as wf
 from tests.support.bodies import execute, value_of
 from tests.support.documents import call, document
-from wf_core.questions.faults import faults_in
+from wf_core.questions.forms import faults_in
 
 Word = Annotated[str, Field(pattern=r"^\w+$")]
 

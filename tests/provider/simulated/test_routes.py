@@ -9,7 +9,7 @@ import pytest
 from tests.support.simulated import Run
 from wf_airflow.plugin.app import create_app
 from wf_core.errors import StoreError
-from wf_core.runtime.invocation import stores_in
+from wf_core.runtime.api import stores_in
 from wf_core.storage.stores import FolderStore
 
 

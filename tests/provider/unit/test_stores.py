@@ -17,7 +17,7 @@ from wf_airflow.worker.stores import open_to_write
 from wf_core.compiler.compiler import compile_plan
 from wf_core.errors import FencedError, StoreError
 from wf_core.journal.records import Called
-from wf_core.runtime.invocation import Invocation
+from wf_core.runtime.api import Invocation
 from wf_core.storage import background
 from wf_core.storage.reader import RunStores
 

@@ -1,9 +1,10 @@
-"""How long a handler's results are kept across runs, and under which name."""
+"""The two options that a handler shares with other runs: its cache and its rate limit."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
 from hashlib import blake2b
 from typing import Final
 
@@ -49,3 +50,45 @@ def version_label(version: bytes) -> str:
     text = value if isinstance(value, str) else version.decode()
     is_short = len(text) <= _MAX_VERSION_SHOWN and text.isprintable()
     return text if is_short else blake2b(version, digest_size=6).hexdigest()
+
+
+# A limit on requests and tokens, which all tasks and processes share by its name.
+
+_MIN_SECONDS: Final = 0.01
+_MAX_SECONDS: Final = 366 * 86400
+
+
+@dataclass(frozen=True)
+class RateLimit:
+    """No `per` seconds see more than so many requests or tokens, and starts are spread evenly.
+
+    Give it to handlers as `@node(limit=…)`. It holds for everyone who uses the same name and the
+    same database.
+    """
+
+    name: str
+    _: KW_ONLY
+    requests: int | None = None
+    tokens: int | None = None
+    per: float | timedelta = 60
+
+    def __post_init__(self) -> None:
+        try:
+            require_name("Its name", self.name)
+            self._check()
+        except RuleError as error:
+            raise ValueError(f"RateLimit({self.name!r:.80}): {error}") from None
+
+    @property
+    def _seconds(self) -> float:
+        return float(seconds_of(self.per))
+
+    def _check(self) -> None:
+        if self.requests is None and self.tokens is None:
+            raise RuleError("it limits nothing. Give it requests, tokens or both.")
+        for option, count in (("requests", self.requests), ("tokens", self.tokens)):
+            if count is not None and (type(count) is not int or count < 1):
+                raise RuleError(f"{option} is {count!r}. Give a whole number of at least 1.")
+        seconds = seconds_of(self.per)
+        if not isinstance(seconds, int | float) or not _MIN_SECONDS <= seconds <= _MAX_SECONDS:
+            raise RuleError(f"per is {self.per!r}. Give a duration from 0.01 s to a year.")

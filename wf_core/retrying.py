@@ -5,11 +5,13 @@ from __future__ import annotations
 import errno
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Final, TypeVar
 
 from wf_core.errors import StoreError
 
 T = TypeVar("T")
+
+DEFAULT_RETRY_SECONDS: Final = 120.0
 
 
 def with_retries(
