@@ -16,8 +16,8 @@ from typing import Any, Final
 from benchmarks.rows import Row
 from wf_airflow.state.mirror import MirroredStore
 from wf_core import RunState, Workflow, context, execute_workflow_async, foreach, node, workflow
-from wf_core.compiler.compiler import compile_plan
 from wf_core.platform import REWRITE_SECONDS, Json, RunStores, SaveOptions, Session, SessionOptions
+from wf_core.runtime.plans import compile_plan
 
 IN_FLIGHT: Final = 64
 OWN, DEFAULT, OBJECTS = "a `RunStore`", "Airflow's default store", "object storage in Airflow"

@@ -30,8 +30,10 @@ if TYPE_CHECKING:
     from wf_core.authoring.files import load_workflow
     from wf_core.authoring.nodes import node
     from wf_core.bodies.api import ask, call, foreach, read, wait
-    from wf_core.bodies.loop_result import LoopResult
+    from wf_core.bodies.loops.base import LoopResult
     from wf_core.bodies.questions import Reply
+    from wf_core.documents.report import ValidationReport
+    from wf_core.documents.validation import validate_workflow
     from wf_core.errors import PermanentError, RetryAfter, StopRun, WorkflowExecutionError
     from wf_core.handlers.marks import NodeResult, PreparedSubgraph, threaded
     from wf_core.handlers.policies import RateLimit
@@ -80,45 +82,43 @@ if TYPE_CHECKING:
     from wf_core.runtime.context import RuntimeContext, context
     from wf_core.runtime.run_state import RunState, TraceEntry, dump_run_state, load_run_state
     from wf_core.storage.stores import RunStore
-    from wf_core.validation import validate_workflow
-    from wf_core.validation.report import ValidationReport
 else:
     __getattr__ = lazy_exports(
         __name__,
         {
             ".authoring.bodies": "workflow",
-            ".authoring.files": ("load_workflow"),
-            ".authoring.nodes": ("node"),
+            ".authoring.files": "load_workflow",
+            ".authoring.nodes": "node",
             ".bodies.api": "ask call foreach read wait",
-            ".bodies.loop_result": "LoopResult",
+            ".bodies.loops.base": "LoopResult",
             ".bodies.questions": "Reply",
-            ".errors": ("PermanentError RetryAfter StopRun WorkflowExecutionError"),
+            ".documents.report": "ValidationReport",
+            ".documents.validation": "validate_workflow",
+            ".errors": "PermanentError RetryAfter StopRun WorkflowExecutionError",
             ".handlers.marks": "NodeResult PreparedSubgraph threaded",
             ".handlers.policies": "RateLimit",
-            ".journal.progress": ("RunStatus"),
-            ".machine.frames": ("ExecutionFrame"),
-            ".machine.limits": ("RunLimits"),
+            ".journal.progress": "RunStatus",
+            ".machine.frames": "ExecutionFrame",
+            ".machine.limits": "RunLimits",
             ".models.bindings": (
                 "InputExpressionBinding InputPathBinding InputValueBinding OutputBinding"
             ),
-            ".models.reducers": ("ReducerDefinition ReducerRef ReducerSpec SiblingWritePolicy"),
-            ".models.schemas": ("SchemaRef StateField StateSchema"),
+            ".models.reducers": "ReducerDefinition ReducerRef ReducerSpec SiblingWritePolicy",
+            ".models.schemas": "SchemaRef StateField StateSchema",
             ".models.steps": (
-                "AssignNode ConditionNode EndNode ForeachConcurrentPolicy "
-                "ForeachItemErrorPolicy ForeachNode ForkNode GatherNode InterruptNode "
-                "JoinNode NodeUse SubgraphNode WaitNode WorkflowRef"
+                "AssignNode ConditionNode EndNode ForeachConcurrentPolicy ForeachItemErrorPolicy "
+                "ForeachNode ForkNode GatherNode InterruptNode JoinNode NodeUse SubgraphNode "
+                "WaitNode WorkflowRef"
             ),
-            ".models.workflow": ("END Edge NodeDef Workflow"),
-            ".questions.answers": ("Answer InterruptRequest"),
+            ".models.workflow": "END Edge NodeDef Workflow",
+            ".questions.answers": "Answer InterruptRequest",
             ".runtime.api": (
                 "execute_workflow execute_workflow_async execute_workflow_result_async "
                 "resume_workflow resume_workflow_async resume_workflow_result_async"
             ),
             ".runtime.context": "RuntimeContext context",
-            ".runtime.run_state": ("RunState TraceEntry dump_run_state load_run_state"),
-            ".storage.stores": ("RunStore"),
-            ".validation": ("validate_workflow"),
-            ".validation.report": ("ValidationReport"),
+            ".runtime.run_state": "RunState TraceEntry dump_run_state load_run_state",
+            ".storage.stores": "RunStore",
         },
     )
 

@@ -43,10 +43,12 @@ class DatabaseError(StoreError):
 
 
 class RuleError(Exception):
-    """A value broke a rule of the workflow. The machine adds the step and the item."""
+    """A value broke a rule of the workflow. The engine adds the step and the item."""
 
     # The hidden values that its message, or its cause's, may hold.
     hidden_texts: Sequence[str] = ()
+    # If the cause is a type that has no JSON form: that type.
+    refused_class: type | None = None
 
 
 class CallerError(WorkflowExecutionError):

@@ -9,10 +9,6 @@ changed without a look at the provider.
 """
 
 from wf_core.authoring.files import read_answers, read_workflow
-from wf_core.compiler.compiler import compile_plan
-from wf_core.compiler.handler_checks import is_near_miss
-from wf_core.compiler.plan import Plan, escape
-from wf_core.compiler.redaction import hidden_by_schema, without
 from wf_core.data.files import FAILURES, FileError, open_url, url_opener, without_password
 from wf_core.data.writing import as_cell
 from wf_core.database.commands import cache_command, keep_results, remove_expired
@@ -25,21 +21,18 @@ from wf_core.errors import (
     InvalidWorkflowError,
     RuleError,
     StoreError,
-    requested_wait,
     suggest,
 )
-from wf_core.handlers.discovery import handlers_in
+from wf_core.handlers.discovery import handlers_in, is_near_miss
 from wf_core.handlers.marks import Reducers, Registry
-from wf_core.journal.keys import name_of_frame
-from wf_core.journal.progress import CacheEdit, FailedItem, HandlerSpending, Progress
+from wf_core.journal.keys import escape, name_of_frame
+from wf_core.journal.progress import CacheEdit, FailedItem, HandlerSpending, Outline, Progress
 from wf_core.journal.records import RETRY_FAILED, ROOT, Answered, Forgot, Restarted, retry_of
 from wf_core.journal.trace import LIST_CHANGED, Row, moment
-from wf_core.machine.effects import Call
-from wf_core.machine.limits import require_amount, require_count
-from wf_core.machine.monitor import Monitor
-from wf_core.machine.sampling import HandlerCapacity, Sample
-from wf_core.machine.sharding import Shard, obstacle_to_sharding
+from wf_core.machine.limits import HandlerLimit, Sample, Shard, require_amount, require_count
+from wf_core.machine.plan import Plan
 from wf_core.machine.stops import StopReason
+from wf_core.monitor import Monitor
 from wf_core.questions.answers import (
     GivenAnswers,
     already_answered,
@@ -53,14 +46,8 @@ from wf_core.questions.answers import (
 from wf_core.questions.forms import Fault, Field, fault_in_refusal, faults_in, fields_of
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.event_loop import run_on_own_loop
-from wf_core.runtime.rate_limiter import LastWait
-from wf_core.runtime.session import (
-    Session,
-    SessionOptions,
-    checked_input,
-    digest_of_job,
-    shown_input,
-)
+from wf_core.runtime.plans import checked_input, compile_plan, digest_of_job, shown_input
+from wf_core.runtime.session import Session, SessionOptions
 from wf_core.storage.background import PUBLISH_SECONDS, SaveOptions
 from wf_core.storage.browsing import ENTRY_FIELDS, Filter, Page, Trace, entry_of, failures_in
 from wf_core.storage.format import HEAD_SLOTS, VERSION, Head, damaged, parse, unpack_head
@@ -68,7 +55,7 @@ from wf_core.storage.privacy import Privacy
 from wf_core.storage.question_pages import Group, OpenQuestions, QuestionSelection, StoredQuestion
 from wf_core.storage.reader import RunStores, StoredRun
 from wf_core.storage.stores import REWRITE_SECONDS, FileSystemStore, FolderStore, RetryingStore
-from wf_core.storage.summary import Bucket, Outline, Summary, Timeline
+from wf_core.storage.summary import Bucket, Summary, Timeline
 from wf_core.storage.wording import amount, clock, describe_forecast, duration
 from wf_core.values import (
     MISSING,
@@ -82,6 +69,7 @@ from wf_core.values import (
     shorten,
     unpack,
 )
+from wf_core.values.hidden import hidden_by_schema, without
 from wf_core.values.paths import Parts, format_path
 
 __all__ = [
@@ -99,7 +87,6 @@ __all__ = [
     "AsyncDriver",
     "Bucket",
     "CacheEdit",
-    "Call",
     "DamagedError",
     "DatabaseError",
     "DatabaseSettings",
@@ -114,12 +101,11 @@ __all__ = [
     "Forgot",
     "GivenAnswers",
     "Group",
-    "HandlerCapacity",
+    "HandlerLimit",
     "HandlerSpending",
     "Head",
     "InvalidWorkflowError",
     "Json",
-    "LastWait",
     "Monitor",
     "OpenQuestions",
     "Outline",
@@ -181,7 +167,6 @@ __all__ = [
     "look_up",
     "moment",
     "name_of_frame",
-    "obstacle_to_sharding",
     "open_url",
     "over_draft",
     "parse",
@@ -189,7 +174,6 @@ __all__ = [
     "read_workflow",
     "record_of",
     "remove_expired",
-    "requested_wait",
     "require_amount",
     "require_count",
     "retry_of",

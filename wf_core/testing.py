@@ -10,21 +10,22 @@ from datetime import UTC, datetime
 from typing import Any, Final
 
 from wf_core.bodies.functions import signature_of
-from wf_core.bodies.sources import SOURCE_BLOB
-from wf_core.compiler.compiler import compile_plan
-from wf_core.compiler.plan import Plan
+from wf_core.bodies.loops.sources import SOURCE_BLOB
+from wf_core.calls.call import Call
 from wf_core.errors import WorkflowExecutionError
-from wf_core.handlers.marks import handler_of, name_of
+from wf_core.handlers.marks import handler_of
 from wf_core.journal.records import NamedBlob
-from wf_core.machine.effects import Batch, Call
 from wf_core.machine.limits import RunLimits
+from wf_core.machine.plan import Plan
 from wf_core.questions.answers import Answer, InterruptRequest
 from wf_core.runtime.api import checked_answers, result_of
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.event_loop import require_no_running_loop, run_on_own_loop
+from wf_core.runtime.plans import checked_input, compile_plan
 from wf_core.runtime.run_state import RunState
-from wf_core.runtime.session import Session, SessionOptions, checked_input
+from wf_core.runtime.session import Session, SessionOptions
 from wf_core.values import Json
+from wf_core.values.annotations import name_of
 
 __all__ = ["run", "run_async"]
 
@@ -165,7 +166,7 @@ class _Driver(AsyncDriver):
         await super()._back_off(call, 0)
 
     async def _execute(self, call: Call) -> None:
-        calls = call.elements if isinstance(call, Batch) else [call]
+        calls = call.members()
         if self._trial.is_resuming:
             for each in calls:
                 self._repeat_result(each)

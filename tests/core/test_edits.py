@@ -25,8 +25,8 @@ from tests.support.documents import (
 )
 from tests.support.generated import examples
 from wf_core import node
-from wf_core.compiler.compiler import compile_plan
 from wf_core.journal.records import Restarted
+from wf_core.runtime.plans import compile_plan
 from wf_core.runtime.session import Session, SessionOptions
 
 ITEMS = ["a", "b", "a"]

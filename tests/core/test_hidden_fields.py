@@ -47,7 +47,7 @@ def assign(step_id, read, to):
 @pytest.mark.parametrize("error", [ValueError, wf.StopRun])
 @pytest.mark.parametrize("read", ["context.loop_item", None])
 def test_a_failure_does_not_show_it(on_error, error, read, monkeypatch):
-    monkeypatch.setattr("wf_core.runtime.retries.FIRST_BACKOFF", 0)
+    monkeypatch.setattr("wf_core.runtime.attempts.FIRST_BACKOFF", 0)
 
     def work(_payload, ctx):
         raise error(f"cannot find {ctx.foreach['each'].item}")

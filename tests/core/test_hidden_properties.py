@@ -21,11 +21,11 @@ from pydantic import BaseModel, Field, Secret, SecretStr, field_validator
 
 import wf_core as wf
 from tests.support.stores import MemoryStore
-from wf_core.compiler.compiler import compile_plan
 from wf_core.journal.records import RETRY_FAILED
 from wf_core.questions.answers import record_of
-from wf_core.runtime import retries
-from wf_core.runtime.session import Session, SessionOptions, checked_input
+from wf_core.runtime import attempts
+from wf_core.runtime.plans import checked_input, compile_plan
+from wf_core.runtime.session import Session, SessionOptions
 from wf_core.storage.format import ENCRYPTED, FAILURE_LIST
 from wf_core.storage.privacy import Privacy
 from wf_core.storage.reader import RunStores
@@ -356,7 +356,7 @@ def seen_in_sessions(job, rows, given):
 def test_a_secret_is_in_nothing_that_people_see(start, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setattr(retries, "FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr(attempts, "FIRST_BACKOFF", 0.001)
     leaks = {}
     for seed in range(start, COUNT, 4):
         (tmp_path / str(seed)).mkdir()

@@ -7,9 +7,9 @@ import pytest
 
 import wf_core as wf
 from tests.support.bodies import execute, value_of
-from wf_core.compiler.writes import Target
-from wf_core.graph.state import Overlay, State
-from wf_core.state.reducers import SET_UNION
+from wf_core.documents.reducers import SET_UNION
+from wf_core.documents.state import Overlay, State
+from wf_core.documents.writes import Target
 
 
 def test_a_large_result_is_taken_as_it_was_returned():

@@ -49,7 +49,7 @@ def raising(error, style):
 
 @pytest.fixture(autouse=True)
 def _quick_back_off(monkeypatch):
-    monkeypatch.setattr("wf_core.runtime.retries.FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr("wf_core.runtime.attempts.FIRST_BACKOFF", 0.001)
 
 
 @pytest.mark.parametrize("style", ["blocking", "async", "threaded"])

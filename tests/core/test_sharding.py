@@ -6,16 +6,16 @@ from hypothesis import strategies as st
 from tests.support.documents import SYNC, Calls, call, document, loop
 from tests.support.generated import INPUT, World, examples, workflows
 from tests.support.stores import MemoryStore
-from wf_core.compiler.compiler import compile_plan
-from wf_core.machine.sharding import Shard, obstacle_to_sharding
+from wf_core.machine.limits import Shard
 from wf_core.runtime.api import stores_in
+from wf_core.runtime.plans import compile_plan
 from wf_core.runtime.session import Session, SessionOptions
 
 
 def execute(plan, shard, *upstream, store=None, replays_only=False, given=INPUT):
     """A session on a store of its own, and its stored run."""
     stores = stores_in(store or MemoryStore())
-    run = stores.open() or stores.new_run(plan.workflow.name, "run")
+    run = stores.open() or stores.new_run(plan.name, "run")
     options = SessionOptions(shard=shard, replays_only=replays_only)
     session = Session(plan, given, options, run, upstream_runs=upstream)
     session.run_sync()
@@ -27,7 +27,7 @@ def execute(plan, shard, *upstream, store=None, replays_only=False, given=INPUT)
 def test_any_number_of_shards_gives_the_unsharded_output_and_errors(generated, count, data):
     world = World(generated)
     plan = compile_plan(generated.document, world.registry, None, world.options["subgraphs"])
-    loops = [step_id for step_id in plan.steps if not obstacle_to_sharding(plan, step_id)]
+    loops = [step_id for step_id in plan.steps if not plan.obstacle_to_sharding(step_id)]
     assume(loops)
     loop_id, expected = data.draw(st.sampled_from(loops)), World(generated).play(SYNC)
 

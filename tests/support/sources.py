@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import wf_core as wf
-from wf_core.compiler.compiler import compile_plan
 from wf_core.database.settings import DatabaseSettings
 from wf_core.journal.records import RETRY_FAILED, Restarted
 from wf_core.questions.answers import record_of
 from wf_core.runtime.api import stores_in
-from wf_core.runtime.session import Session, SessionOptions, checked_input
+from wf_core.runtime.plans import checked_input, compile_plan
+from wf_core.runtime.session import Session, SessionOptions
 from wf_core.storage.background import SaveOptions
 from wf_core.storage.browsing import Filter, failures_in
 

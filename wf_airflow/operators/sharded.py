@@ -14,7 +14,7 @@ from wf_airflow.options.job import TASK_STATE, XCOM, Job
 from wf_airflow.state.location import Location
 from wf_airflow.state.record import RUN_XCOM
 from wf_airflow.worker.role import Finished, RunRole
-from wf_core.platform import Json, Shard, obstacle_to_sharding, require_count
+from wf_core.platform import Json, Shard, require_count
 
 # Arguments that concern the group's start or its result, and so only its first or last task.
 _PLAN_ONLY: Final = ("workflow_input", "trigger_rule", "inlets")
@@ -64,7 +64,7 @@ class ShardedGroup(TaskGroup):
 
 
 def _check_sharding(job: Job, foreach: str) -> None:
-    obstacle = obstacle_to_sharding(job.plan, foreach)
+    obstacle = job.plan.obstacle_to_sharding(foreach)
     if obstacle:
         raise ValueError(f'"{foreach}" cannot be sharded: {obstacle}')
     if job.store in (TASK_STATE, XCOM) or str(job.store).startswith("memory://"):

@@ -74,7 +74,7 @@ class Job:
 
     def __repr__(self) -> str:
         """Airflow stores this for a mapped task, so it must not vary between parses."""
-        return f"<workflow {self.plan.workflow.name}>"
+        return f"<workflow {self.plan.name}>"
 
     def __deepcopy__(self, _memo: object) -> Job:
         return self
@@ -133,7 +133,7 @@ class Job:
     def _check_node_limits(self) -> None:
         if not self.node_limits:
             return
-        called = [step.handler_name for step in self.plan.calls()]
+        called = self.plan.calls()
         bodies = [plan.body for plan in self.plan.with_subgraphs() if plan.body]
         called += (name for body in bodies for name in handlers_in(body))
         for name, limit in self.node_limits.items():

@@ -67,7 +67,7 @@ def open_run(
             shared.raised_max_cost = start_overs[-1].max_cost
         if upstream is not None:
             shared.notified_until = TaskRecord.of(upstream).shared.notified_until
-        new_run = stores.own.replacing_run(job.plan.workflow.name, run_id)
+        new_run = stores.own.replacing_run(job.plan.name, run_id)
         if facts.is_from_deleted_dag_run:
             new_run.head.earlier_cost = 0.0
         return OpenedRun(new_run, shared, decision, actions)

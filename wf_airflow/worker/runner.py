@@ -20,7 +20,6 @@ from wf_airflow.state.refusal import Refusal, write_refusal
 from wf_airflow.state.supervisor import XComs, sdk_safe_on_event_loop
 from wf_airflow.worker.answers import AnswerService
 from wf_airflow.worker.exceptions import AirflowExceptions
-from wf_airflow.worker.limiter import HandlerLimiter
 from wf_airflow.worker.loop import TaskLoop
 from wf_airflow.worker.opening import open_run
 from wf_airflow.worker.outcome import TaskOutcome
@@ -33,6 +32,7 @@ from wf_airflow.worker.stores import TaskStores
 from wf_airflow.worker.urls import urls_with_connections
 from wf_core import RunLimits, RunStatus, WorkflowExecutionError
 from wf_core.platform import (
+    HandlerLimit,
     Head,
     Json,
     SaveOptions,
@@ -159,6 +159,7 @@ class TaskRunner:
         options = SessionOptions(
             limits=self._limits(),
             saving=SaveOptions(job.strict, self._stores.retry_seconds, label, self._update_head),
+            handler_limits=self._handler_limits(),
             platform=self._context,
             open_resources=job.resources,
             mask=self._stores.privacy.mask,
@@ -201,20 +202,16 @@ class TaskRunner:
         limits = self._job.limits(self._record.settings.budget)
         return replace(limits, max_cost=self._spending.own_max_cost())
 
-    def _limiter(self) -> HandlerLimiter:
+    def _handler_limits(self) -> dict[str, HandlerLimit]:
         shards = self._role.shard_count
-        limits = {
-            name: replace(limit, per_second=limit.per_second and limit.per_second / shards)
+        return {
+            name: HandlerLimit(limit.max_active, limit.per_second and limit.per_second / shards)
             for name, limit in self._job.node_limits.items()
         }
-        limiter = HandlerLimiter(limits, self._limits().max_retry_wait)
-        for name, until in self._record.shared.pauses.items():
-            limiter.pause(name, until - time.time())
-        return limiter
 
     def _drive(self, session: Session, workflow_input: Json) -> AnswerService:
         job, record, head, stores = self._job, self._record, self._run.head, self._stores
-        monitor, privacy, limiter = session.monitor, stores.privacy, self._limiter()
+        monitor, privacy = session.monitor, stores.privacy
         counted = [self._run] if head.progress.items else self._upstream_runs
         counted_progress = [run.head.progress for run in counted]
         self._answers = answers = AnswerService(
@@ -222,7 +219,9 @@ class TaskRunner:
         )
 
         async def drive() -> ProgressReporter:
-            async with session.driving(limiter) as driver:
+            async with session.driving() as driver:
+                for name, until in record.shared.pauses.items():
+                    driver.limiter.pause(name, until - time.time())
                 # A body has been replayed only now.
                 reporter = ProgressReporter(monitor, head, record, privacy, counted_progress)
                 time_slice = seconds(job.time_slice)
@@ -230,7 +229,7 @@ class TaskRunner:
                     session, answers, reporter, record, self._stop, time_slice, stores.address
                 ).run(driver)
                 # What follows goes into the head with the last commit.
-                record.shared.pauses = limiter.pauses()
+                record.shared.pauses = driver.limiter.pauses()
                 reporter.count_cost()
                 if monitor.stop and monitor.stop.reason is StopReason.MAX_REPEATS:
                     record.shared.job_stopped_for_repeats = digest_of_job(job.plan, workflow_input)

@@ -11,7 +11,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from wf_airflow.options.job import Job
 from wf_airflow.state.record import SharedState, TaskRecord
 from wf_airflow.worker.role import RunRole
-from wf_core.platform import HandlerCapacity, Sample, StoredRun
+from wf_core.platform import HandlerLimit, Sample, StoredRun
 
 # The keys of a DAG run's conf.
 _SAMPLE: Final = "wf_sample"
@@ -49,11 +49,11 @@ class SpendingRules:
             return None
         if type(size) is not int or size < 1:
             raise _refusal(_SAMPLE, size, "a whole number of at least 1, or null for all items")
-        capacities = {
-            name: HandlerCapacity(limit.max_active, limit.per_second)
+        limits = {
+            name: HandlerLimit(limit.max_active, limit.per_second)
             for name, limit in self.job.node_limits.items()
         }
-        return Sample(size, self.shared.shards or 1, capacities)
+        return Sample(size, self.shared.shards or 1, limits)
 
     def refreshes_cache(self) -> bool:
         given = self.conf.get(_REFRESH_CACHE, False)

@@ -22,12 +22,12 @@ from pydantic_core import to_jsonable_python
 from wf_core.ai.calls import digest_of_call
 from wf_core.ai.runs import AgentRun
 from wf_core.bodies.questions import BodyQuestion, Form, Reply, form_of
-from wf_core.compiler.plan import Contract, escape
 from wf_core.errors import RuleError
+from wf_core.journal.keys import escape
 from wf_core.journal.trace import Row
 from wf_core.questions.answers import fault_of
 from wf_core.values import Json, encode_sorted
-from wf_core.values.schemas import Schema
+from wf_core.values.schemas import Contract, Schema
 
 APPROVE: Final = "approve"
 DENY: Final = "deny"
@@ -75,7 +75,7 @@ class Approvals:
             question = _ToolQuestion(run, self._ctx, tool, shown, self._assignees)
             reply = await run.perform(question.run)
             failure = run.body.host.context.journal.forgotten_failure_at(
-                self._key_of_execution(call, question.key)
+                self._key_of_execution(call, question.frame.key)
             )
             if failure is None:
                 break
@@ -96,7 +96,7 @@ class Approvals:
         else:
             corrected = question.corrected(reply.payload)
             self._results.approvals[call_id] = ToolApproved(override_args=corrected)
-            self._run.approvals[call_id] = question.key
+            self._run.approvals[call_id] = question.frame.key
 
 
 class _ToolQuestion(BodyQuestion):

@@ -24,11 +24,11 @@ from wf_core.ai.options import AgentOptions, CallOptions
 from wf_core.ai.prices import charge_response, charge_usage, models_in, require_price
 from wf_core.ai.runs import AgentRun, DepsWatch, current_run
 from wf_core.ai.tool_calls import ToolCall
-from wf_core.compiler.redaction import hidden_by_schema
 from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import handler_of
 from wf_core.runtime.context import RuntimeContext
 from wf_core.values import Json, encode_sorted
+from wf_core.values.hidden import hidden_by_schema
 
 Operation = durable.DurableOperation[Any, Any, Any]
 _ToolParams = durable.ToolsetCallToolParams | durable.DynamicToolsetCallToolParams

@@ -13,19 +13,17 @@ from opentelemetry import trace
 from wf_core.ai.options import CallOptions
 from wf_core.ai.runs import AgentRun
 from wf_core.bodies.body import Body
-from wf_core.bodies.calling import step_of
 from wf_core.bodies.calls import BodyCall
 from wf_core.bodies.scope import current
-from wf_core.compiler.redaction import Hidden, masked
 from wf_core.handlers.callees import Callee
 from wf_core.identity.findings import Carried
 from wf_core.journal.keys import digest_of
 from wf_core.journal.trace import Row
-from wf_core.machine.cache_key import CachedCall
-from wf_core.machine.effects import Call
+from wf_core.machine.cache import CachedCall
 from wf_core.runtime.context import RuntimeContext
 from wf_core.runtime.event_loop import with_variables
 from wf_core.values import Json, decode, encode
+from wf_core.values.hidden import Hidden, masked
 
 # Makes one attempt, and gives its result as JSON.
 Attempt = Callable[[RuntimeContext], Coroutine[Any, Any, Any]]
@@ -52,19 +50,17 @@ class AgentCall(BodyCall):
         marked: Hidden = (),
     ) -> None:
         body, callee = run.body, callee_of(run.body, name, options)
-        step = step_of(body.steps, callee, is_threaded=False)
-        super().__init__(body, step, callee, AgentCall, body.line)
+        step = body.steps.of_call(callee)
+        super().__init__(body.new_await(step, body.line), body.context, step)
+        self.body, self.callee, self.function = body, callee, AgentCall
         self.was_made = False
         self._attempt = attempt
         self._variables = contextvars.copy_context()
-        self._identity = identity
-        self._digest = digest_of_call(run, name, options.version, identity)
-        self._carried = Carried(digests=run.deps.digests)
-        self._hidden = body.hiding.learn(shown, shown, marked)
-        self._arguments, self._payload = shown, encode(shown)
-
-    def run(self) -> Coroutine[Any, Any, Any]:
-        return self._run()
+        self.identity = identity
+        self.digest = digest_of_call(run, name, options.version, identity)
+        self.carries, self.carried = Carried(digests=run.deps.digests), run.deps.digests or None
+        self.hidden = body.hiding.learn(shown, shown, marked)
+        self.arguments, self.payload = shown, encode(shown)
 
     def invoke(self, context: Any) -> Awaitable[Any]:
         return with_variables(self._variables_for(context), self._attempt(context))
@@ -78,14 +74,14 @@ class AgentCall(BodyCall):
         return variables
 
     def estimate_tokens(self) -> object:
-        return len(self._identity) // _CHARACTERS_PER_TOKEN
+        return len(self.identity) // _CHARACTERS_PER_TOKEN
 
-    def _is_as_asked(self, asked: CachedCall) -> bool:
+    def is_as_asked(self, asked: CachedCall) -> bool:
         return True
 
     def _without_hidden(self, value: Any) -> Any:
         """A model may repeat a hidden value inside any text."""
-        hiding = self._body.hiding
+        hiding = self.body.hiding
         if not hiding.has_texts:
             return value
         if isinstance(value, str):
@@ -94,15 +90,14 @@ class AgentCall(BodyCall):
             return {name: self._without_hidden(member) for name, member in value.items()}
         return list(map(self._without_hidden, value)) if isinstance(value, list) else value
 
-    def _row(self, call: Call, output: Raw, error: str | None) -> Row:
-        row = super()._row(call, output, error)
+    def trace(self, row: Row) -> None:
         row.role = self.role
-        if self._body.hiding.has_texts:
+        if self.body.hiding.has_texts:
             row.resolved_input, row.output = (
                 Raw(encode(self._without_hidden(decode(each))))
                 for each in (row.resolved_input, row.output)
             )
-        return row
+        super().trace(row)
 
 
 def digest_of_call(run: AgentRun, name: str, version: bytes, identity: bytes) -> str:

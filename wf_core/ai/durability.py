@@ -48,9 +48,8 @@ from wf_core.ai.calls import callee_of
 from wf_core.ai.options import checked_options
 from wf_core.ai.prices import charge_response, require_price
 from wf_core.ai.runs import AgentRun, current_run, new_run, open_run, running_tool
-from wf_core.bodies import waits
-from wf_core.bodies.calling import step_of
 from wf_core.bodies.host import Host
+from wf_core.bodies.questions import wait
 from wf_core.bodies.scope import current
 from wf_core.errors import CallerError, causes_of
 from wf_core.handlers.policies import RateLimit
@@ -138,7 +137,7 @@ class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
         if run is None:
             return await handler()
         requests = callee_of(run.body, f"{self.name}.model", self._options.requests)
-        step = step_of(run.body.steps, requests, is_threaded=False)
+        step = run.body.steps.of_call(requests)
         run.is_open, token = True, open_run.set(run)
         try:
             async with run.running():
@@ -218,7 +217,7 @@ class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
 
     async def durable_sleep(self, seconds: float) -> None:
         run = current_run()
-        await run.perform(lambda: waits.wait(run.body, run.body.line, max(seconds, 0), None))
+        await run.perform(lambda: wait(run.body, run.body.line, max(seconds, 0), None))
 
     async def resolve_model_id(
         self, ctx: ModelResolutionContext[AgentDepsT], *, model_id: str

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,18 +13,16 @@ from pydantic_ai.durable_exec import is_non_retryable
 from pydantic_ai.models import ModelRequestParameters
 
 from wf_core.ai.calls import AgentCall
-from wf_core.bodies.awaits import FailedAwait
 from wf_core.bodies.results import VALUE
-from wf_core.compiler.redaction import Hidden, hidden_by_schema
 from wf_core.errors import PermanentError, RetryAfter, StopRun, members_of
 from wf_core.handlers.policies import CachePolicy
 from wf_core.identity.findings import NO_FINGERPRINT
-from wf_core.journal.records import Keyed
+from wf_core.journal.records import Called
 from wf_core.journal.trace import Row
-from wf_core.machine.cache_key import CachedCall
-from wf_core.machine.effects import Call
+from wf_core.machine.cache import CachedCall
 from wf_core.values import Json, encode, encode_sorted
 from wf_core.values.exact import exact_identity
+from wf_core.values.hidden import hidden_by_schema
 
 
 class _FinalError(PermanentError):
@@ -78,27 +76,27 @@ class ModelCall(AgentCall):
 
     def use_cache(self, policy: CachePolicy, request: object, servers: list[str | None]) -> None:
         """Two servers may use one name for different models, so the cache tells them apart."""
-        name = b"body " + encode_sorted(self._callee.name)
+        name = b"body " + encode_sorted(self.callee.name)
         of_servers = exact_identity({"servers": servers})
-        old, identity = name + self._identity + of_servers, name + encode(request) + of_servers
-        self._asked = CachedCall(
-            self._callee.name, policy, identity, NO_FINGERPRINT, lambda: (old, b"")
+        old, identity = name + self.identity + of_servers, name + encode(request) + of_servers
+        self.asked = CachedCall(
+            self.callee.name, policy, identity, NO_FINGERPRINT, lambda: (old, b"")
         )
 
-    def _may_leave_cache(self) -> bool:
+    def may_leave_cache(self) -> bool:
         return True
 
-    def _perform(self, records: Sequence[Keyed]) -> Awaitable[tuple[Any] | FailedAwait]:
+    async def perform(self) -> None:
         if self.refused is not None:
             self.refused.leave_cache()
             self.refused = None
-        return super()._perform(records)
+        await super().perform()
 
-    def _record_failure(self, call: Call, error: BaseException) -> FailedAwait:
+    def record_failure(self, error: BaseException, refused: Called | None) -> None:
         cause = error.__cause__ if isinstance(error, _FinalError) else None
-        return super()._record_failure(call, cause or error)
+        super().record_failure(cause or error, refused)
 
-    def _take_output(self, output: Json) -> tuple[Any, Hidden]:
+    def take_output(self, output: Json) -> None:
         response = output[VALUE].get("response", output[VALUE])
         self._reply = {
             "model": response.get("model_name"),
@@ -106,7 +104,7 @@ class ModelCall(AgentCall):
             "input_tokens": response["usage"]["input_tokens"],
             "output_tokens": response["usage"]["output_tokens"],
         }
-        return super()._take_output(output)
+        super().take_output(output)
 
     def _shown_part(self, part: Json) -> Iterator[Json]:
         kind, output = part["part_kind"], self.parameters.output_object
@@ -131,13 +129,13 @@ class ModelCall(AgentCall):
             value = msgspec.json.decode(given) if isinstance(given, str) else given
         except msgspec.DecodeError:
             return "(not JSON, and it may hold a hidden value)" if marked else given
-        hiding = self._body.hiding
+        hiding = self.body.hiding
         return hiding.shown(value, hiding.learn(value, value, marked))
 
-    def _row(self, call: Call, output: Raw, error: str | None) -> Row:
-        if error is None:
-            output = Raw(encode(self._reply))
-        return super()._row(call, output, error)
+    def trace(self, row: Row) -> None:
+        if row.error is None:
+            row.output = Raw(encode(self._reply))
+        super().trace(row)
 
 
 def new_messages(history: Sequence[ModelMessage]) -> list[Json]:

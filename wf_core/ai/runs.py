@@ -15,15 +15,14 @@ from pydantic_ai import RunUsage
 from pydantic_ai.models import Model
 
 from wf_core.ai.identity import identity_of
-from wf_core.bodies.awaits import Await
 from wf_core.bodies.body import Body
 from wf_core.bodies.calls import BodyCall
 from wf_core.bodies.scope import current
-from wf_core.compiler.plan import Step
 from wf_core.errors import RuleError
-from wf_core.identity import format_2
 from wf_core.identity.findings import NOTHING_CARRIED, Carried
 from wf_core.journal.keys import digest_of
+from wf_core.machine.frames import Step
+from wf_core.old_formats import fixed_values_of
 
 T = TypeVar("T")
 
@@ -76,18 +75,18 @@ class AgentRun:
         """Its `run_id`. A replay that starts its runs in the same order gets the same."""
         counts, frame = _runs_begun.setdefault(self.body, Counter()), self.body.frame
         counts[self.prefix] += 1
-        place = f"{self.body.host.context.run_id} {frame.id} {self.prefix} {counts[self.prefix]}"
+        place = f"{self.body.context.run_id} {frame.id} {self.prefix} {counts[self.prefix]}"
         return digest_of(place.encode() + frame.salt)
 
     async def take_key(self, step: Step, prompt: object, deps: object) -> None:
         """A run is known by its prompt and its deps. Equal ones are numbered as equal calls are."""
-        body, context = self.body, self.body.host.context
-        if context.journal.first_version < 3:
-            identity = identity_of(prompt, format_2.fixed_values_of(deps))
+        body, context = self.body, self.body.context
+        if context.journal.rules.has_implicit_arguments:
+            identity = identity_of(prompt, fixed_values_of(deps))
         else:
             self.deps = body.host.options.inspector.carried_in("deps", deps)
             identity = identity_of(prompt) + self.deps.identity
-        start = Await(step, body.line)
+        start = body.new_await(step, body.line)
         name = f"{step.label} run {digest_of(identity)}"
         _, first = body.callables.setdefault(self.prefix + name, (AgentRun, self.deps))
         difference = self.deps.uncounted.first_difference(first.uncounted)

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import Any, Final, TypeVar
@@ -24,15 +24,10 @@ from pydantic_ai import RunUsage
 
 from wf_core.ai.calls import AgentCall
 from wf_core.ai.runs import AgentRun, DepsWatch, running_tool
-from wf_core.bodies.awaits import FailedAwait
-from wf_core.bodies.body import Body
 from wf_core.bodies.results import VALUE
 from wf_core.bodies.scope import current
-from wf_core.compiler.redaction import Hidden
 from wf_core.journal.keys import digest_of
-from wf_core.journal.records import Keyed
 from wf_core.journal.trace import Row
-from wf_core.machine.effects import Call
 from wf_core.values import Json, encode
 
 T = TypeVar("T")
@@ -54,10 +49,6 @@ class ToolCall(AgentCall):
     _task: asyncio.Task[Any] | None = None
     _context: object = None
     _is_aside = False
-
-    @property
-    def body(self) -> Body:
-        return self._body
 
     @property
     def prefix(self) -> str:
@@ -97,20 +88,24 @@ class ToolCall(AgentCall):
         self._is_aside = True
         return _ASIDE
 
-    def store(self, returned: Any) -> Json:
-        return _ASIDE if returned is _ASIDE else super().store(returned)
+    def result_of(self, returned: Any) -> tuple[str, Any]:
+        return ("ok", _ASIDE) if returned is _ASIDE else super().result_of(returned)
+
+    def count_if_paid_before(self) -> None:
+        if not self._is_aside:
+            super().count_if_paid_before()
 
     # In the body.
 
-    async def _perform(self, records: Sequence[Keyed]) -> tuple[Any] | FailedAwait:
+    async def perform(self) -> None:
         state = self._state
         try:
-            outcome = await super()._perform(records)
+            await super().perform()
             while self._is_aside and self._task is not None:
                 while state.runs and not self._task.done():
                     await state.change(is_busy=not all(run.awaited for run in state.runs))
-                self._is_new = False
-                outcome = await super()._perform(())
+                self.result = None
+                await super().perform()
         except asyncio.CancelledError:
             state.is_given_up = True
             if self._is_aside and self._task is not None:
@@ -118,31 +113,28 @@ class ToolCall(AgentCall):
                 await asyncio.wait([self._task])
             raise
         if self.is_approved:
-            await self._body.host.on_thread(self._body.host.options.archive.wait_until_stored)
-        return outcome
+            await self.body.host.on_thread(self.body.host.options.archive.wait_until_stored)
 
-    def _take_result(self, call: Call) -> tuple[Any]:
+    def record_result(self, outcome: str, output: Any) -> None:
         if not self._is_aside:
-            return super()._take_result(call)
-        self._state.earlier_turns.append(call)
-        self._body.host.context.stats.calls_made -= 1
+            super().record_result(outcome, output)
+            return
+        # Its next turn goes on with this attempt.
+        self.attempts -= 1
+        self.context.stats.calls_made -= 1
         if self._state.is_given_up and self._task is not None:
             self._task.cancel()
-        return (None,)
 
-    def _take_output(self, output: Json) -> tuple[Any, Hidden]:
+    def take_output(self, output: Json) -> None:
         self._outcome = output[VALUE]["outcome"]
         if "wrote" in output[VALUE]:
             self.deps_watch.refuse(output[VALUE]["wrote"], is_approved=self.is_approved)
-        return super()._take_output(output)
+        super().take_output(output)
 
-    def _row(self, call: Call, output: Raw, error: str | None) -> Row:
-        for turn in reversed(self._state.earlier_turns):
-            call.started, call.attempts = turn.started, call.attempts + turn.attempts - 1
-            call.cost, call.tokens = call.cost + turn.cost, call.tokens + turn.tokens
-        if error is None:
-            output = Raw(encode(_shown_outcome(self._outcome)))
-        return super()._row(call, output, error)
+    def trace(self, row: Row) -> None:
+        if row.error is None:
+            row.output = Raw(encode(_shown_outcome(self._outcome)))
+        super().trace(row)
 
     # In the tool's code.
 
@@ -178,12 +170,12 @@ class ToolCall(AgentCall):
                 await state.has_turn.wait()
 
     async def await_in_body(self, run: AgentRun, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        body, variables = self._body, contextvars.copy_context()
+        body, variables = self.body, contextvars.copy_context()
         if self._state.is_given_up or not body.can_move():
             raise asyncio.CancelledError
         variables.run(current.set, body)
         task = asyncio.Task(work(), context=variables)
-        body.add_task(task, self.branch)
+        body.add_task(task, self.frame.branch)
         body.branches[task].prefix = self.prefix
         run.awaited += 1
         self._state.notify()
@@ -200,7 +192,6 @@ class _Delegation:
     def __init__(self) -> None:
         self.runs: list[AgentRun] = []
         self.has_turn = asyncio.Event()
-        self.earlier_turns: list[Call] = []
         self.is_given_up = False
         self._wake: Callable[[], object] = lambda: None
 

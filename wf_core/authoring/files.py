@@ -15,13 +15,12 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
+from wf_core.documents.report import ValidationReport, read_document
+from wf_core.documents.validation import analyse
 from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers.marks import Registry, by_name
 from wf_core.models.workflow import Origin, Workflow, refuse_oversized
 from wf_core.questions.answers import Answer, GivenAnswers, fault_of
-from wf_core.validation import analyse
-from wf_core.validation.document import read_document
-from wf_core.validation.report import ValidationReport
 from wf_core.values import MAX_DEPTH, Json
 
 # These are checked before a file is parsed. Only a run's input has a reason to be large.

@@ -13,11 +13,11 @@ from types import MethodType
 from typing import Any, Self, TypeVar, cast, overload
 
 from wf_core.bodies.body import Body
-from wf_core.bodies.calling import call_handler, refuse_on_thread_of_body
+from wf_core.bodies.calls import call_handler, refuse_on_thread_of_body
+from wf_core.bodies.loops.items import Codec
+from wf_core.bodies.loops.sources import Source
 from wf_core.bodies.results import VALUE
 from wf_core.bodies.scope import callers_line, current
-from wf_core.bodies.sources import Source
-from wf_core.bodies.stored_items import Codec
 from wf_core.errors import InvalidWorkflowError, RuleError
 from wf_core.handlers.batches import BatchDecorator, for_one_element, hints_of_element
 from wf_core.handlers.callees import Callee
@@ -28,7 +28,6 @@ from wf_core.handlers.marks import (
     handler_of,
     is_async,
     mark,
-    name_of,
     require_blocking,
 )
 from wf_core.handlers.policies import (
@@ -40,21 +39,21 @@ from wf_core.handlers.policies import (
 )
 from wf_core.handlers.signatures import (
     Parameters,
-    as_field,
     as_iterable,
     hints_of,
     named_parameters,
     yielded_by,
 )
-from wf_core.identity import format_2
 from wf_core.identity.code import keep_source
 from wf_core.models.workflow import NodeDef
+from wf_core.old_formats import bound_values
 from wf_core.runtime.context import RuntimeContext
 from wf_core.values import Json, encode_sorted
-from wf_core.values.annotations import read_signature
+from wf_core.values.annotations import name_of, read_signature
 from wf_core.values.conversion import ANY_STORABLE, to_json
 from wf_core.values.hints import Hint
 from wf_core.values.notes import WRAPPED, noted
+from wf_core.values.schemas import as_field
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -325,9 +324,7 @@ def node(
                 is_async_source = inspect.isasyncgenfunction(inspect.unwrap(function))
                 line, codec = callers_line(), Codec(callee.item)
                 return Source(body, callee, handler, args, kwargs, line, is_async_source, codec)
-            return call_handler(
-                body, callee, handler, args, kwargs, callers_line(), is_blocking=is_blocking
-            )
+            return call_handler(body, callee, handler, args, kwargs, callers_line(), is_blocking)
 
         if is_async(function):
             _mark_async(call)
@@ -362,7 +359,7 @@ def cache_policy(
         return None
     if name is not None:
         require_name("cache_name", name)
-    bound = format_2.bound_values(function)
+    bound = bound_values(function)
     return CachePolicy(cache_seconds(cache), name, version_label(version), bound)
 
 

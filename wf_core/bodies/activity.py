@@ -13,10 +13,10 @@ import asyncio
 from collections.abc import Callable, Collection
 from typing import Any, Final
 
-from wf_core.bodies.branches import Branch
+from wf_core.bodies.awaits import Branch
 from wf_core.bodies.tasks import Awaits, TaskOwner, kind_of_wait, waiter_of, when_done
-from wf_core.machine.bridge import Bridge
 from wf_core.machine.frames import Frame, FrameStatus
+from wf_core.machine.scheduler import Scheduler
 
 # A result needs a turn of the event loop for each `gather` that it passes on its way to a task.
 # So a body is looked at only when nothing has happened in it for this many turns.
@@ -59,13 +59,13 @@ class Activity(TaskOwner):
 class Watcher:
     """Knows which bodies are busy. `on_change` is called when some no longer are."""
 
-    def __init__(self, bridge: Bridge, on_change: Callable[[], None]) -> None:
+    def __init__(self, scheduler: Scheduler, on_change: Callable[[], None]) -> None:
         self.busy: dict[Activity, None] = {}
         # Bodies that wait for a lock. They cannot move, but their items stay active.
         self.locked_out: dict[Activity, None] = {}
         # Grows whenever something happens in a body.
         self.events = 0
-        self._bridge = bridge
+        self._scheduler = scheduler
         self._on_change = on_change
         self._turns_left: dict[Activity, int] = {}
         self._is_counting = False
@@ -77,7 +77,7 @@ class Watcher:
             self.busy[body] = None
             self.locked_out.pop(body, None)
             body.frame.status = FrameStatus.RUNNING
-        self._bridge.keep_item_active(body.frame)
+        self._scheduler.keep_item_active(body.frame)
         if (check and len(body.branches) <= _MAX_TASKS_TO_CHECK) or body in self._turns_left:
             self._turns_left[body] = QUIET_TURNS
             self._count_next_turn()
@@ -138,7 +138,7 @@ class Watcher:
         if not body.awaited:
             self.locked_out[body] = None
             return
-        self._bridge.release_item(body.frame)
+        self._scheduler.release_item(body.frame)
         statuses = {frame.status for frame in body.awaited.values()}
         is_asking = FrameStatus.INTERRUPTED in statuses
         body.frame.status = FrameStatus.INTERRUPTED if is_asking else FrameStatus.BLOCKED

@@ -17,16 +17,18 @@ from collections.abc import (
 from datetime import datetime, timedelta
 from typing import Any, Literal, ParamSpec, Protocol, TypeVar, overload
 
-from wf_core.bodies import calling, questions, waits
+from wf_core.bodies import questions
 from wf_core.bodies.body import Body
-from wf_core.bodies.file_source import rows_of_files, source_of_files
-from wf_core.bodies.foreach import LoopOptions, start_loop
-from wf_core.bodies.loop_result import LoopResult
+from wf_core.bodies.calls import call_any, refuse_on_thread_of_body
+from wf_core.bodies.loops.base import LoopResult
+from wf_core.bodies.loops.foreach import LoopOptions, start_loop
+from wf_core.bodies.loops.sources import rows_of_files, source_of_files
 from wf_core.bodies.questions import Reply
 from wf_core.bodies.scope import Line, at_line, callers_line, current
 from wf_core.data.options import FormatName
 from wf_core.errors import CallerError
-from wf_core.handlers.marks import is_async, name_of
+from wf_core.handlers.marks import is_async
+from wf_core.values.annotations import name_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -59,9 +61,9 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutin
     """
     scope = current.get()
     if isinstance(scope, Body):
-        return calling.call_any(scope, function, args, kwargs, callers_line())
+        return call_any(scope, function, args, kwargs, callers_line())
     if scope is None:
-        calling.refuse_on_thread_of_body(name_of(function))
+        refuse_on_thread_of_body(name_of(function))
     return _call_unrecorded(function, args, kwargs)
 
 
@@ -239,7 +241,7 @@ def wait(
     A time without a zone is in UTC.
     """
     line = callers_line()
-    return waits.wait(_current_body("wf.wait", line), line, seconds, until)
+    return questions.wait(_current_body("wf.wait", line), line, seconds, until)
 
 
 def _current_body(what: str, line: Line) -> Body:

@@ -9,12 +9,17 @@ from collections.abc import Callable, Collection, Coroutine
 from typing import Any, TypeVar
 
 from wf_core.bodies.activity import Activity
-from wf_core.bodies.awaits import Await, FailedAwait
-from wf_core.bodies.branches import Branch
+from wf_core.bodies.awaits import (
+    LEFT_RUNNING,
+    SHARED_TASK,
+    TOO_LATE,
+    Await,
+    Branch,
+    FailedAwait,
+    never_awaited,
+)
 from wf_core.bodies.host import Host
-from wf_core.bodies.leftovers import LEFT_RUNNING, SHARED_TASK, TOO_LATE, never_awaited
-from wf_core.bodies.ordering import Ordering, Races
-from wf_core.bodies.samples import Samples, name_of_sample
+from wf_core.bodies.ordering import Ordering, Races, Samples, name_of_sample
 from wf_core.bodies.scope import Line, at_line, users_line
 from wf_core.bodies.steps import StepTable
 from wf_core.bodies.tasks import OwnedTask, has_listener, has_timer, has_unseen_exception, when_done
@@ -22,10 +27,9 @@ from wf_core.bodies.undoing import UndoLog, Visit
 from wf_core.bodies.unrecorded import agent_without_durability
 from wf_core.errors import RuleError
 from wf_core.identity.findings import Carried
-from wf_core.machine.cache_key import CachedCall
-from wf_core.machine.effects import Call, Steps
-from wf_core.machine.failures import AbandonedError
-from wf_core.machine.frames import AWAIT, Frame, FrameStatus
+from wf_core.machine.cache import CachedCall
+from wf_core.machine.frames import AWAIT, Frame, Step, Steps
+from wf_core.machine.groups import abandon, is_in_flight
 
 T = TypeVar("T")
 
@@ -38,6 +42,7 @@ class Body(Activity):
     ) -> None:
         super().__init__(frame)
         self.host = host
+        self.context = host.context
         self.steps = steps
         self.outer = outer
         self.hiding = frame.hiding
@@ -78,6 +83,13 @@ class Body(Activity):
         self._samples: Samples | None = None
         self._failed_tasks: list[asyncio.Future[Any]] = []
 
+    def new_await(self, step: Step, line: Line) -> Await:
+        awaited = self.frame.child(Await, self.frame.id, AWAIT, 0)
+        awaited.step, awaited.line = step, line
+        # The body may catch a failure, so the run must not stop for one.
+        awaited.failure_is_handled = True
+        return awaited
+
     def expect(self, awaited: Await, coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
         """Remember a coroutine that is handed to the user's code, in case it is never awaited."""
         self.not_awaited[awaited] = coroutine
@@ -87,37 +99,37 @@ class Body(Activity):
         self, awaited: Await, name: str, renumber: Callable[[str, int], int] | None = None
     ) -> None:
         """Give an await its key: the frame, `name`, and its number among equal ones."""
-        host, task = self.host, asyncio.current_task()
+        host, context, task = self.host, self.context, asyncio.current_task()
         self.not_awaited.pop(awaited, None)
         branch = self.branches.get(task) if task else None
         if branch is None or self.is_over or host.is_closed:
             branch = await self._unusual_branch(task, awaited.line)
-        if len(self.visits) >= host.context.max_steps:
+        if len(self.visits) >= context.max_steps:
             self._fail_at_max_steps(awaited.line)
-        base = f"{self.frame.id}:{branch.prefix}{name}"
-        number = self._number_if_alone(base, branch) or await self._number(base, branch)
-        number = number if renumber is None else renumber(base, number)
-        suffix = "" if number == 1 else f"#{number}"
-        self.time += 1
-        awaited.key, awaited.branch, awaited.time = base + suffix, branch, self.time
-        self.visits.append((self.time, awaited.key, branch))
+        key = f"{awaited.id}:{branch.prefix}{name}"
+        number = self._number_if_alone(key, branch) or await self._number(key, branch)
+        if renumber is not None:
+            number = renumber(key, number)
+        if number != 1:
+            key, name = f"{key}#{number}", f"{name}#{number}"
+        self.time = now = self.time + 1
+        awaited.key, awaited.branch, awaited.time = key, branch, now
+        if key in context.journal.salts:
+            awaited.salt += context.journal.salts[key]
+        self.visits.append((now, key, branch))
         for source, outcome in branch.joined or branch.ends:
-            host.context.stats.edges[source, outcome, awaited.step] = None
-        branch.begin(name + suffix, awaited.step)
+            context.stats.edges[source, outcome, awaited.step] = None
+        branch.begin(name, awaited.step)
         self._note_move(branch)
         if branch.parent is not None:
             self._require_not_shared(branch)
-
-    @property
-    def may_hold_back(self) -> bool:
-        return bool(self.gates or self.host.context.journal.lost_races)
 
     async def hold_back(self, awaited: Await, *, has_ended: bool) -> None:
         """Hold an await that has begun, if it has lost a race or must wait for the body's gates.
 
         `has_ended` says that an earlier session has taken its result.
         """
-        lost = self.host.context.journal.lost_race(awaited.key)
+        lost = self.context.journal.lost_race(awaited.key)
         try:
             is_new = not has_ended or (lost is not None and lost.moves is None)
             for gate in self.gates if is_new else ():
@@ -142,13 +154,13 @@ class Body(Activity):
         if (
             is_own_doing
             and not self.host.is_closed
-            and (has_started or not self.host.bridge.is_stopped)
+            and (has_started or self.context.scheduler.stopped is None)
         ):
             self.races().give_up(awaited, self.time, error)
 
     def races(self) -> Races:
         if self._races is None:
-            self._races = Races(self.host.context, self._began_at, self._mark_busy)
+            self._races = Races(self.context, self._began_at, self._mark_busy)
         return self._races
 
     @property
@@ -165,7 +177,7 @@ class Body(Activity):
         if branch.parent is not None or len(self.branches) > 1:
             return 0
         ordering = self._ordering
-        if base in self.host.context.journal.claims or (ordering and ordering.has_numbered(base)):
+        if base in self.context.journal.claims or (ordering and ordering.has_numbered(base)):
             return 0
         number = self._counts[base] = self._counts.get(base, 0) + 1
         return number
@@ -188,12 +200,12 @@ class Body(Activity):
 
     def ordering(self) -> Ordering:
         if self._ordering is None:
-            self._ordering = Ordering(self.host.context, self._mark_busy)
+            self._ordering = Ordering(self.context, self._mark_busy)
         return self._ordering
 
     def succeeded(self, awaited: Await) -> None:
         awaited.branch.last_success_at = max(awaited.branch.last_success_at, awaited.time)
-        self.host.context.stats.visits[awaited.step] += 1
+        self.context.stats.visits[awaited.step] += 1
 
     def failed(self, awaited: Await) -> FailedAwait:
         """Note a failure, even one that the body no longer awaits."""
@@ -206,57 +218,48 @@ class Body(Activity):
         awaited.branch.ends = ((awaited.step, "failed"),)
         return error
 
-    def frame_for(self, awaited: Await) -> Frame:
-        frame = self.frame.child(self.frame.id, AWAIT, 0)
-        frame.step = awaited.step
-        # The body may catch a failure, so the machine must not stop the run for one.
-        frame.failure_is_handled = True
-        salts = self.host.context.journal.salts
-        if salts:
-            frame.salt += salts.get(awaited.key, b"")
-        return frame
+    def start(self, awaited: Await, steps: Steps[Any], *, is_long: bool) -> asyncio.Future[None]:
+        """Have the scheduler run these steps. Call `give_up` if the wait for them is cancelled.
 
-    async def perform(self, awaited: Await, frame: Frame, steps: Steps[T], *, is_long: bool) -> T:
-        """Have the machine run these steps. `is_long` says that they may leave the body blocked."""
+        `is_long` says that they may leave the body blocked.
+        """
         host = self.host
-        future: asyncio.Future[T] = asyncio.Future(loop=host.loop)
-        awaited.future, self.awaited[future] = future, frame
+        future: asyncio.Future[None] = asyncio.Future(loop=host.loop)
+        awaited.future = future
+        self.awaited[future] = awaited
+        if awaited.branch.parent is not None:
+            for above in awaited.branch.ancestry()[1:]:
+                above.awaits_below.append(awaited)
+        awaited.steps = host.only_replay(steps, awaited.line) if self.is_outside_shard else steps
+        awaited.on_end = self._deliver
         if is_long:
             self._long_awaits[awaited] = None
-        for above in awaited.branch.ancestry()[1:] if awaited.branch.parent else ():
-            above.awaits_below.append(awaited)
-        if self.is_outside_shard:
-            steps = host.only_replay(steps, awaited.line)
-        frame.steps = self._deliver(awaited, steps)
         if is_long or self.has_returned:
             host.watcher.mark_busy(self, check=True)
-        host.bridge.add(frame)
+        self.context.scheduler.add_frame(awaited)
         host.run_machine()
         if self.on_replayed is not None and not future.done():
             self.end_replay()
-        try:
-            return await future
-        except asyncio.CancelledError as error:
-            self.note_cancelled(
-                awaited, error, has_started=future not in self.awaited or _is_in_flight(frame)
-            )
-            if future in self.awaited and not host.is_closed:
-                self._withdraw(frame)
-                self._mark_busy()
-                host.run_machine()
-            raise
+        return future
 
-    def _deliver(self, awaited: Await, steps: Steps[T]) -> Steps[None]:
-        future = awaited.future
+    async def perform(self, awaited: Await, steps: Steps[T]) -> T:
+        """Run the steps of a question, a wait or a loop, and give what they return."""
         try:
-            result = yield from steps
-        except AbandonedError:
+            await self.start(awaited, steps, is_long=True)
+        except asyncio.CancelledError as error:
+            self.give_up(awaited, error)
+            raise
+        result: T = awaited.result
+        return result
+
+    def _deliver(self, awaited: Await) -> None:
+        future = awaited.future
+        if awaited.is_abandoned:
             future.cancel()
-        else:
-            if not future.cancelled():
-                future.set_result(result)
-                if self._races is not None and awaited not in self._long_awaits:
-                    self._races.note_end(awaited)
+        elif not future.cancelled():
+            future.set_result(None)
+            if self._races is not None and awaited not in self._long_awaits:
+                self._races.note_end(awaited)
         del self.awaited[future]
         self._long_awaits.pop(awaited, None)
         if self.is_over:
@@ -264,10 +267,18 @@ class Body(Activity):
         else:
             self._mark_busy()
 
+    def give_up(self, awaited: Await, error: BaseException) -> None:
+        is_open = awaited.future in self.awaited
+        self.note_cancelled(awaited, error, has_started=not is_open or is_in_flight(awaited))
+        if is_open and not self.host.is_closed:
+            self._withdraw(awaited)
+            self._mark_busy()
+            self.host.run_machine()
+
     def _withdraw(self, frame: Frame) -> None:
         """Give an await up. A call that has started still runs to its end."""
-        if self.frame.is_abandoned or not _is_in_flight(frame):
-            self.host.bridge.abandon(frame)
+        if self.frame.is_abandoned or not is_in_flight(frame):
+            abandon(self.context.scheduler, [frame])
 
     def can_move(self) -> bool:
         return not self.is_over and not self.host.is_closed
@@ -473,9 +484,5 @@ class Body(Activity):
             return False
         if self.awaited:
             return False
-        self.host.bridge.wake(self.frame)
+        self.context.scheduler.wake(self.frame)
         return True
-
-
-def _is_in_flight(frame: Frame) -> bool:
-    return type(frame.waiting_for) is Call and frame.status is FrameStatus.RUNNING

@@ -1,21 +1,28 @@
-"""A body's call: it uses the recorded result or failure, or else has the call made."""
+"""A body's call: how it is known, how the body awaits it, and what the body is given.
+
+`calls/call.py` has what it shares with a document's call: the replay, the cache and the records.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import copy
 import dataclasses
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Sequence
+import functools
+import inspect
+from collections.abc import Callable, Coroutine, Hashable, Sequence
 from contextlib import suppress
-from types import FunctionType, MethodType
+from dataclasses import dataclass
+from types import CoroutineType, FunctionType, MethodType
 from typing import Any, Final
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import asdict
 
-from wf_core.bodies.awaits import Await, FailedAwait
+from wf_core.bodies.awaits import Await
 from wf_core.bodies.body import Body
-from wf_core.bodies.functions import class_of_owner, code_of, name_of_lambda
+from wf_core.bodies.functions import class_of_owner, code_of, name_of_lambda, signature_of
 from wf_core.bodies.results import (
     VALUE,
     StoredException,
@@ -26,121 +33,260 @@ from wf_core.bodies.results import (
     store_result,
 )
 from wf_core.bodies.scope import Line, at_line
-from wf_core.bodies.steps import unbound
 from wf_core.bodies.undoing import Undo, Undoable, UndoLog, values_in
-from wf_core.compiler.plan import CallStep, Link
-from wf_core.compiler.redaction import Hidden
-from wf_core.errors import CallerError, DamagedError, RuleError, StoreError
+from wf_core.bodies.unrecorded import origin_of_thread
+from wf_core.calls.call import Call
+from wf_core.errors import CallerError, DamagedError, InvalidWorkflowError, RuleError, StoreError
+from wf_core.handlers import marks
 from wf_core.handlers.callees import Callee
-from wf_core.handlers.marks import handler_of
-from wf_core.identity import format_2
+from wf_core.handlers.marks import handler_of, is_users_wrapper
 from wf_core.identity.findings import NOTHING_CARRIED, Carried, Fingerprint
-from wf_core.journal.keys import digest_of
-from wf_core.journal.records import Called, Keyed, Postponed, Raised
-from wf_core.journal.trace import NOTHING, Row, shown
-from wf_core.machine.cache_key import CachedCall
-from wf_core.machine.calls import (
-    call_row,
-    continue_attempts,
-    look_in_cache,
-    record_result,
-    without_undone_edits,
-)
-from wf_core.machine.effects import Call, Steps
-from wf_core.machine.failures import AbandonedError, Failure, StepError, describe_error
-from wf_core.machine.frames import Frame
-from wf_core.values import Json, decode, encode, encode_sorted, in_own_order, pack, unpack
-from wf_core.values.conversion import ANY_STORABLE, Conversion, to_json
+from wf_core.journal.keys import digest_of, payload_and_identity
+from wf_core.journal.records import Called, Failed, Raised
+from wf_core.journal.trace import Row, shown
+from wf_core.machine.cache import CachedCall
+from wf_core.machine.stops import Failure, StepError
+from wf_core.old_formats import identity_of_object, implicit_arguments
+from wf_core.values import Json, decode, encode, encode_sorted, in_own_order, unpack
+from wf_core.values.conversion import ANY_STORABLE, Conversion, are_simple, to_json
 from wf_core.values.exact import exact_identity
-from wf_core.values.notes import SCALARS, Noted, distinguishing, notes_in
+from wf_core.values.hidden import Hidden
+from wf_core.values.notes import SCALARS, Noted
 from wf_core.values.noting import UNCHECKED, add_notes
 
-_OK: Final = Link("ok", None)
-_NONE: Final[Sequence[Keyed]] = ()
+# Code in here calls a handler for the user: one that is a loop's body, or one that is `threaded`.
+_CALLS_FOR_USERS: Final = (marks.__file__, __file__.removesuffix("calls.py"))
 
 
-class BodyCall(Await):
-    """One call. It is the machine's `DirectCall` too."""
+def call_handler(
+    body: Body,
+    callee: Callee,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Json,
+    line: Line,
+    is_blocking: bool,
+) -> Coroutine[Any, Any, Any]:
+    """Call a `@node` function that the body has called by its name."""
+    if line[0].startswith(_CALLS_FOR_USERS):
+        line = body.line
+    if is_blocking:
+        refuse_on_thread_of_body(callee.name)
+        name = callee.name
+        cause = f"{name}() is not async, so this call would not be recorded."
+        raise body.host.mistake(line, f"{cause} Write `await wf.call({name}, …)`.")
+    if type(function) is not MethodType:
+        function = callee.function or function
+    step, kind = body.steps.of_call(callee), BatchedCall if callee.batch else BodyCall
+    call = kind(body.new_await(step, line), body.context, step)
+    return call.start(body, callee, function, args, kwargs)
 
-    __slots__ = (
-        "_arguments",
-        "_asked",
-        "_body",
-        "_callee",
-        "_carried",
-        "_digest",
-        "_function",
-        "_hidden",
-        "_identity",
-        "_is_new",
-        "_is_snapshot_fixed",
-        "_payload",
-        "_snapshot",
-        "_undone",
-    )
 
-    step: CallStep
-    # The arguments as JSON, or a deep copy of those that are not JSON. Fixed ones need no copy.
-    _snapshot: Any
+def refuse_on_thread_of_body(name: str) -> None:
+    """Refuse a call of a handler on a thread that a body has started. It cannot be recorded."""
+    origin = origin_of_thread()
+    if origin is not None and isinstance(origin.body, Body):
+        raise origin.body.host.mistake(
+            origin.line or origin.body.line,
+            f"{name}() is called on a thread that the body has started here, so each resume would "
+            f"call it again. Write `await wf.call({name}, …)`.",
+        )
 
-    def __init__(
-        self, body: Body, step: CallStep, callee: Callee, function: Callable[..., Any], line: Line
-    ) -> None:
-        self.step = step
-        self.line = line
-        self._body = body
-        self._callee = callee
-        self._function = function
-        self._carried = NOTHING_CARRIED
-        # What it asks the cache for, if it is cached.
-        self._asked: CachedCall | None = None
-        # For each call that it may have undone: what takes that out of the cache.
-        self._undone: Sequence[Callable[[], None]] = ()
 
-    def start(self, args: tuple[Any, ...], kwargs: Json) -> Coroutine[Any, Any, Any]:
-        """Take the arguments as they are now, and give the coroutine that makes the call."""
-        body, callee = self._body, self._callee
-        conversion = Conversion(callee.classes)
+def call_any(
+    body: Body, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Json, line: Line
+) -> Coroutine[Any, Any, Any]:
+    """Call any function. One that is not known to be async runs on a thread."""
+    while isinstance(function, functools.partial):
+        args, kwargs = function.args + args, function.keywords | kwargs
+        function = function.func
+    if not callable(function):
+        if inspect.iscoroutine(function):
+            function.close()
+        cause = (
+            f"wf.call was given a {type(function).__name__}. Write `wf.call(function, argument)`."
+        )
+        raise body.host.mistake(line, cause)
+    handler = handler_of(function)
+    callee = handler.callee
+    if callee is None:
         try:
-            given = callee.by_name(args, kwargs)
-            arguments = conversion.run(given, "its argument")
-            if conversion.was_json:
-                given = arguments
-                cannot_change = SCALARS.issuperset(map(type, arguments.values()))
-                self._snapshot = (args, kwargs) if cannot_change else encode((args, kwargs))
-                self._is_snapshot_fixed = cannot_change
+            callee = body.steps.callee_of(function, body.context.journal.rules)
+        except InvalidWorkflowError as error:
+            raise body.host.mistake(line, str(error)) from None
+    if callee.is_source:
+        cause = f"{callee.name}() is a source."
+        raise body.host.mistake(line, f"{cause} Write `wf.foreach({callee.name}(…), …)`.")
+    if callee.batch and is_users_wrapper(function):
+        cause = f"wf.call was given a wrapper around {callee.name}(), so no batch could be formed."
+        raise body.host.mistake(line, f"{cause} Put that decorator below @node.")
+    step = body.steps.of_call(callee, not handler.is_async)
+    has_defaults = any(getattr(function, name, None) for name in ("__defaults__", "__kwdefaults__"))
+    if handler.callee is None and callee.signature is not None and has_defaults:
+        # Each closure has defaults of its own.
+        callee = dataclasses.replace(callee, signature=signature_of(function))
+    call = (BatchedCall if callee.batch else BodyCall)(
+        body.new_await(step, line), body.context, step
+    )
+    return call.start(body, callee, function, args, kwargs)
+
+
+_LATER: Final[Any] = None
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class BodyCall(Call):
+    """Its `value` is what the body is given, and its `failure` a `FailedAwait`."""
+
+    frame: Await
+    body: Body = _LATER
+    callee: Callee = _LATER
+    function: Any = None
+    # The arguments as JSON, with the defaults, and what they add to the digest.
+    arguments: Json = _LATER
+    identity: bytes = b""
+    carries: Carried = NOTHING_CARRIED
+    # What each attempt copies its arguments from: JSON, or else a deep copy. Scalars need none.
+    _snapshot: Any = None
+    _is_snapshot_fixed: bool = False
+    _hidden_in_result: Hidden = ()
+    # For each call that it may have undone: what takes that out of the cache.
+    _undone: Sequence[Callable[[], None]] = ()
+
+    def start(
+        self,
+        body: Body,
+        callee: Callee,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: Json,
+    ) -> Coroutine[Any, Any, Any]:
+        """Take the arguments as they are now, and give the coroutine that makes the call."""
+        self.body, self.callee, self.function = body, callee, function
+        context, self.hidden = self.context, self.step.hidden_in_payload
+        try:
+            arguments = callee.by_name(args, kwargs)
+            if self.hidden or not are_simple(arguments.values()):
+                arguments = self._converted(arguments, args, kwargs)
             else:
-                arguments = add_notes(given, arguments, UNCHECKED)
-                self._snapshot, self._is_snapshot_fixed = copy.deepcopy((args, kwargs)), False
+                self._snapshot, self._is_snapshot_fixed = (args, kwargs), True
         except (TypeError, RuleError) as error:
             raise self._refusal(error) from None
-        hiding, self._hidden = body.hiding, self.step.inputs.hidden
-        if self._hidden or not conversion.was_json:
-            self._hidden = hiding.learn(given, arguments, self._hidden)
-        self._arguments = {**callee.defaults, **arguments} if callee.defaults else arguments
-        self._payload, self._identity = _payload_and_identity(self._arguments)
-        if body.host.context.journal.first_version < 3:
-            self._digest = self._digest_in_format_2()
+        self.arguments = {**callee.defaults, **arguments} if callee.defaults else arguments
+        self.payload, self.identity = payload_and_identity(self.arguments)
+        if context.journal.rules.has_implicit_arguments:
+            self.digest = self._digest_in_format_2()
         else:
-            self._digest = self._digest_of(self._identity + self._take_carried())
-        if callee.cache is not None and body.host.context.cache is not None:
-            self._asked = self._for_cache()
-        return body.expect(self, self._run())
+            self.digest = self.digest_of(self.identity + self._take_carried())
+        if callee.cache is not None and context.cache is not None:
+            self.asked = self._for_cache()
+        return body.expect(self.frame, self.run())
+
+    async def run(self) -> Any:
+        body, frame, journal = self.body, self.frame, self.context.journal
+        await body.begin(frame, f"{self.step.label}@{self.digest}")
+        self.key = key = frame.key
+        first = body.callables.setdefault(self.digest, (self.function, self.carries))
+        if first[0] is not self.function or first[1] is not self.carries:
+            self._require_one_callable(*first)
+        if self.asked is not None:
+            await body.number_sample(self.asked, frame.branch)
+        if body.gates or journal.lost_races:
+            has_ended = journal.has_unused(key) and not journal.forgotten_failure_at(key)
+            await body.hold_back(frame, has_ended=has_ended)
+        position = self._replay() if journal.has_records else None
+        if position is None:
+            await self.perform()
+        elif body.has_rivals(frame.branch):
+            await self._wait_for_turn(position)
+        if self.failure is not None:
+            if self.asked is not None:
+                body.samples().give_back(self.asked)
+            raise body.raising(frame, self.failure, self.failure.error)
+        if self.asked is not None and not self.may_leave_cache():
+            self.asked = self.cache_key = (
+                None  # They refer to it, which slows the garbage collector.
+            )
+        return self.value
+
+    def _replay(self) -> int | None:
+        """If a record has ended the call: its position in the journal."""
+        host, journal = self.body.host, self.context.journal
+        position, records = journal.position_of(self.key), journal.recall(self.key, self.digest)
+        if not records:
+            return None
+        host.repeats.uncount(self.key)
+        host.watcher.events += 1
+        try:
+            return position if self.replay(records) else None
+        except StoreError as damage:
+            host.stop_for_crash(damage)
+            raise
+
+    async def _wait_for_turn(self, position: int) -> None:
+        """The body was given this result before. A timer must not beat it now in a slow replay."""
+        body = self.body
+        try:
+            await (body.shared_ordering or body.ordering()).wait_for_turn(self.key, position)
+        except asyncio.CancelledError:
+            if not body.can_move() or self.context.journal.rules.has_no_lost_races:
+                raise
+
+    async def perform(self) -> None:
+        """Have the call made. If this is cancelled, one that has started still runs to its end."""
+        body, frame = self.body, self.frame
+        if body.frame.just_answered:
+            frame.just_answered, body.frame.just_answered = True, False
+        try:
+            await body.start(frame, self.make(), is_long=not self.takes_turn)
+        except asyncio.CancelledError as error:
+            body.give_up(frame, error)
+            raise
 
     # What the call is known by.
 
-    def _digest_of(self, identity: bytes) -> str:
-        return digest_of(self.step.signature + self._body.frame.item_digest + identity)
+    def _converted(self, given: Json, args: tuple[Any, ...], kwargs: Json) -> Json:
+        conversion = Conversion(self.callee.classes)
+        arguments: Json = conversion.run(given, "its argument")
+        if conversion.was_json:
+            given = arguments
+            self._is_snapshot_fixed = SCALARS.issuperset(map(type, arguments.values()))
+            self._snapshot = (args, kwargs) if self._is_snapshot_fixed else encode((args, kwargs))
+        else:
+            arguments = add_notes(given, arguments, UNCHECKED)
+            self._snapshot = copy.deepcopy((args, kwargs))
+        if self.hidden or not conversion.was_json:
+            self.hidden = self.body.hiding.learn(given, arguments, self.hidden)
+        return arguments
+
+    def _refusal(self, error: Exception) -> Exception:
+        """A bad value, such as NaN, fails only its item. A mistake in the code stops the run."""
+        cause = str(error).replace("its argument.", "its argument ").rstrip(".")
+        message, line = f"{self.callee.name}() cannot be called so: {cause}.", self.frame.line
+        if isinstance(error, RuleError):
+            if error.refused_class is None:
+                return RuleError(at_line(line, message))
+            if error.refused_class is CoroutineType:
+                what = message.partition(", which")[0]
+                message = f"{what}. Put `await` before the call that gives it."
+            else:
+                message += (
+                    " Reach a client from inside the function, or through wf.context().resources."
+                )
+        return self.body.host.mistake(line, message)
+
+    def digest_of(self, identity: bytes) -> str:
+        return digest_of(self.step.signature + self.frame.item_digest + identity)
 
     def _take_carried(self) -> bytes:
         """What the callable adds to the call's identity."""
-        function, context = self._function, self._body.host.context
-        self._carried = carried = self._body.host.options.inspector.carried_by(function)
-        identity = carried.identity
+        function = self.function
+        self.carries = carried = self.body.host.options.inspector.carried_by(function)
+        identity, self.carried = carried.identity, carried.digests or None
         if type(function) is not FunctionType:
             identity += class_of_owner(function).encode()
         elif function.__name__ == "<lambda>":
-            identity += name_of_lambda(context, function.__code__).encode()
+            identity += name_of_lambda(self.context, function.__code__).encode()
         if carried.given:
             self._show(carried.given)
         return identity
@@ -155,40 +301,37 @@ class BodyCall(Await):
             with suppress(RuleError):
                 converted |= {} if "." in name else {name: to_json(value, name, ANY_STORABLE)}
         kept = {name: given[name] for name in converted}
-        if hidden := self._body.hiding.learn(kept, converted):
-            self._hidden += hidden
-        self._payload = encode_sorted({**converted, **self._arguments})
+        if hidden := self.body.hiding.learn(kept, converted):
+            self.hidden += hidden
+        self.payload = encode_sorted({**converted, **self.arguments})
 
     def _digest_in_format_2(self) -> str:
         """A lambda may have been recorded by another version of Python, which spelled it so."""
-        body, digests = self._body, []
+        digests = []
         for as_python_3_11 in (False, True):
-            payload, identity = self._in_format_2(as_python_3_11=as_python_3_11)
-            digests.append(digest := self._digest_of(identity))
-            key = f"{body.frame.id}:{self.step.label}@{digest}"
-            if digest in body.callables or body.host.context.journal.has_unused(key):
-                break
-        else:
-            digest = digests[0]
-        self._payload = payload
-        return digest
+            self.payload, identity = self._in_format_2(as_python_3_11=as_python_3_11)
+            digests.append(digest := self.digest_of(identity))
+            key = f"{self.frame.id}:{self.step.label}@{digest}"
+            if digest in self.body.callables or self.context.journal.has_unused(key):
+                return digest
+        return digests[0]
 
     def _in_format_2(self, *, as_python_3_11: bool = False) -> tuple[bytes, bytes]:
-        if self._function is self._callee.function:
-            return _payload_and_identity(self._arguments)
-        implicit = format_2.implicit_arguments(self._function, as_python_3_11=as_python_3_11)
-        return _payload_and_identity({**implicit, **self._arguments})
+        if self.function is self.callee.function:
+            return payload_and_identity(self.arguments)
+        implicit = implicit_arguments(self.function, as_python_3_11=as_python_3_11)
+        return payload_and_identity({**implicit, **self.arguments})
 
     def _require_one_callable(self, first: Callable[..., Any], carried: Carried) -> None:
         """Refuse an equal call of another callable, as a resume could swap their results."""
-        name, host = self._callee.name, self._body.host
-        if code_of(first) != code_of(self._function):
+        name, host = self.callee.name, self.body.host
+        if code_of(first) != code_of(self.function):
             cause = f'two functions named "{name}" are called with the same arguments.'
-            raise host.mistake(self.line, f"{cause} Give one @node(name=…).")
-        difference = self._carried.uncounted.first_difference(carried.uncounted)
+            raise host.mistake(self.frame.line, f"{cause} Give one @node(name=…).")
+        difference = self.carries.uncounted.first_difference(carried.uncounted)
         if difference is not None:
             raise host.mistake(
-                self.line,
+                self.frame.line,
                 f"this call of {name}() differs from an earlier one of its item only in "
                 f"{difference}, which is no part of a recorded call. A resume could swap their "
                 "results. Pass what differs as an argument, or pass a name that stands for it. "
@@ -202,305 +345,95 @@ class BodyCall(Await):
         if callee.cache is None:
             return None
         # A document's results have another form, so its keys must differ.
-        name = b"body " + encode_sorted(self._callee.name) + callee.version
-        owner = class_of_owner(self._function).encode()
-        identity = name + owner + self._identity
-        if not self._is_snapshot_fixed or self._callee.defaults:
-            identity += exact_identity(self._exact_arguments()) + in_own_order(self._arguments)
-        fingerprint = self._body.host.context.fingerprint(function, callee.result)
+        name = b"body " + encode_sorted(self.callee.name) + callee.version
+        owner = class_of_owner(self.function).encode()
+        identity = name + owner + self.identity
+        if not self._is_snapshot_fixed or self.callee.defaults:
+            identity += exact_identity(self._exact_arguments()) + in_own_order(self.arguments)
+        fingerprint = self.context.fingerprint(function, callee.result)
         if fingerprint.uncounted:
             self._require_one_handler(fingerprint)
 
         def in_schema_1() -> tuple[bytes, bytes]:
             of_owner: Json = {}
-            if isinstance(self._function, MethodType):
-                of_owner["self"] = format_2.identity_of_object(self._function.__self__)
+            if isinstance(self.function, MethodType):
+                of_owner["self"] = identity_of_object(self.function.__self__)
             exact = exact_identity(self._exact_arguments() | of_owner)
             return name + self._in_format_2()[1] + exact, exact_identity(of_owner)
 
-        asked = CachedCall(self._callee.name, callee.cache, identity, fingerprint, in_schema_1)
-        if self._body.host.context.journal.first_version < 3:
+        asked = CachedCall(self.callee.name, callee.cache, identity, fingerprint, in_schema_1)
+        if self.context.journal.rules.has_implicit_arguments:
             # The old entry is that of the first object, even if this run only replays its call.
             of_callable = name, in_schema_1()[1], callee.cache.bound_in_schema_1
-            first = self._body.steps.cached(of_callable, lambda: fingerprint)
+            first = self.body.steps.cached(of_callable, lambda: fingerprint)
             if first.carried != fingerprint.carried:
                 asked.in_schema_1 = lambda: (b"", fingerprint.carried.encode())
         return asked
 
     def _cached_handler(self) -> tuple[Callable[..., Any], Callee]:
         """The run's registry may have another handler of this name."""
-        given = self._body.steps.plan.overrides.get(self._callee.name)
-        if given is None or given.callee is None or given.callee is self._callee:
-            return self._function, self._callee
-        return given.callee.function or self._function, given.callee
+        given = self.body.steps.overrides.get(self.callee.name)
+        if given is None or given.callee is None or given.callee is self.callee:
+            return self.function, self.callee
+        return given.callee.function or self.function, given.callee
 
     def _require_one_handler(self, fingerprint: Fingerprint) -> None:
         """Refuse two handlers, or two objects, whose results the cache could not tell apart."""
-        name = self._callee.name
-        known_as = name, self._callee.version, class_of_owner(self._function)
-        first = self._body.host.first_cached(known_as, fingerprint)
+        name = self.callee.name
+        known_as = name, self.callee.version, class_of_owner(self.function)
+        first = self.body.host.first_cached(known_as, fingerprint)
         difference = fingerprint.uncounted.first_difference(first.uncounted)
         if difference is not None:
-            raise self._body.host.mistake(
-                self.line,
+            raise self.body.host.mistake(
+                self.frame.line,
                 f'two cached handlers named "{name}" differ only in {difference}, so the cache '
                 "cannot tell them apart. Use one and pass what differs, or have each hold a name.",
             )
 
     def _exact_arguments(self) -> Json:
         """The arguments as Python values, with the defaults."""
-        signature, found = self._callee.signature, self._by_name()
+        signature, found = self.callee.signature, self._by_name()
         for name, parameter in signature.parameters.items() if signature else ():
-            if name in self._callee.defaults:
+            if name in self.callee.defaults:
                 found.setdefault(name, parameter.default)
         return found
 
-    def _is_as_asked(self, asked: CachedCall) -> bool:
+    def is_as_asked(self, asked: CachedCall) -> bool:
         """Whether the handler still has the values that it had when the body called it."""
         function, callee = self._cached_handler()
-        now = self._body.host.context.fingerprint(function, callee.result)
+        now = self.context.fingerprint(function, callee.result)
         if now != asked.fingerprint:
             cause = f"a value that {callee.name}() reads has changed during its call"
-            self._body.host.warn_once(self.line, f"{cause}, so that result is not cached.")
+            self.body.host.warn_once(self.frame.line, f"{cause}, so that result is not cached.")
         return now == asked.fingerprint
 
     def leave_cache(self) -> None:
         """Take its result out of the cache."""
-        context = self._body.host.context
-        if self._asked is not None and context.cache is not None:
-            context.cache.remove(self.key, self._asked, self._body.host.options.clock())
+        context = self.context
+        if self.asked is not None and context.cache is not None:
+            context.cache.remove(self.key, self.asked, self.body.host.options.clock())
 
-    # Making it.
+    def may_leave_cache(self) -> bool:
+        return self.callee.can_be_undone
 
-    def _refusal(self, error: Exception) -> Exception:
-        """A bad value, such as NaN, fails only its item. A mistake in the code stops the run."""
-        cause = str(error).replace("its argument.", "its argument ").rstrip(".")
-        message = f"{self._callee.name}() cannot be called so: {cause}."
-        if "is a coroutine" in cause:
-            message = (
-                message.partition(", which")[0] + ". Put `await` before the call that gives it."
-            )
-        elif "has no JSON form" in cause:
-            message += (
-                " Reach a client from inside the function, or through wf.context().resources."
-            )
-        elif isinstance(error, RuleError):
-            return RuleError(at_line(self.line, message))
-        return self._body.host.mistake(self.line, message)
-
-    async def _run(self) -> Any:
-        body = self._body
-        await body.begin(self, f"{self.step.label}@{self._digest}")
-        first = body.callables.setdefault(self._digest, (self._function, self._carried))
-        if first[0] is not self._function or first[1] is not self._carried:
-            self._require_one_callable(*first)
-        if self._asked is not None:
-            await body.number_sample(self._asked, self.branch)
-        journal = body.host.context.journal
-        if body.may_hold_back:
-            is_recorded = journal.has_unused(self.key) and not journal.forgotten_failure_at(
-                self.key
-            )
-            await body.hold_back(self, has_ended=is_recorded)
-        position, records = 0, _NONE
-        if journal.has_records:
-            position, records = (
-                journal.position_of(self.key),
-                journal.recall(self.key, self._digest),
-            )
-        if records and self._asked is not None:
-            records = without_undone_edits(records, self._asked)
-        self._is_new = not records
-        outcome = self._replay(records) if records else None
-        if outcome is None:
-            outcome = await self._perform(records)
-        elif body.has_rivals(self.branch):
-            await self._wait_for_turn(position)
-        if isinstance(outcome, FailedAwait):
-            assert outcome.error is not None
-            if self._asked is not None:
-                body.samples().give_back(self._asked)
-            raise body.raising(self, outcome, outcome.error)
-        if not self._may_leave_cache():
-            self._asked = None  # The two refer to each other, which slows the garbage collector.
-        return outcome[0]
-
-    def _may_leave_cache(self) -> bool:
-        return self._callee.can_be_undone
-
-    async def _wait_for_turn(self, position: int) -> None:
-        """The body was given this result before. A timer must not beat it now in a slow replay."""
-        body = self._body
-        try:
-            await (body.shared_ordering or body.ordering()).wait_for_turn(self.key, position)
-        except asyncio.CancelledError:
-            # Earlier formats did not record which awaits were given up.
-            if not body.can_move() or body.host.context.journal.first_version < 3:
-                raise
-
-    def _perform(self, records: Sequence[Keyed]) -> Awaitable[tuple[Any] | FailedAwait]:
-        body = self._body
-        frame = body.frame_for(self)
-        frame.just_answered, body.frame.just_answered = body.frame.just_answered, False
-        steps, may_block = self._make(frame, records), self.step.batch is not None
-        return body.perform(self, frame, steps, is_long=may_block)
-
-    def _replay(self, records: Sequence[Keyed]) -> tuple[Any] | FailedAwait | None:
-        """The newest result that fits the hint, or the failure. None if the call must be made."""
-        host, last = self._body.host, records[-1]
-        host.repeats.uncount(self.key)
-        host.watcher.events += 1
-        try:
-            if type(last) is Raised:
-                host.context.stats.calls_reused += 1
-                return self._take_failure(last, None)
-            for record in reversed(records):
-                if type(record) is Called:
-                    try:
-                        result, _ = self._take_output(unpack(record.output))
-                    except RuleError:
-                        continue
-                    host.context.stats.calls_reused += 1
-                    return (result,)
-        except StoreError as damage:
-            host.stop_for_crash(damage)
-            raise
-        if type(last) is Called:
-            host.context.journal.changed += 1
-        return None
-
-    def _make(self, frame: Frame, records: Sequence[Keyed]) -> Steps[tuple[Any] | FailedAwait]:
-        context, step = self._body.host.context, self.step
-        if self._hidden is not step.inputs.hidden:
-            step = dataclasses.replace(step, **unbound(self._hidden, step.outputs.hidden))
-        call = Call(frame, step, self.key, self._digest, self._payload, [], self)
-        if self._asked is not None and (yield from look_in_cache(context, call, self._asked)):
-            try:
-                return self._take_result(call)
-            except RuleError:  # The handler's hint has changed since, so the call is made.
-                call.hit = call.result = None
-        if records and type(records[-1]) is Postponed:
-            yield from continue_attempts(context, call, records[-1])
-        yield call
-        if call.result is None:
-            if call.error is None:
-                raise AbandonedError
-            return self._record_failure(call, call.error)
-        try:
-            return self._take_result(call)
-        except RuleError as error:
-            # The hint may be what is wrong, so the result is kept.
-            context.log.append(self._record_of(Raw(pack(call.result[1]))))
-            return self._record_failure(call, RuleError(at_line(self.line, str(error))))
-
-    def _take_result(self, call: Call) -> tuple[Any]:
-        """Log a call's result. Raises `RuleError` if it does not fit its hint."""
-        assert call.result is not None
-        context, output = self._body.host.context, call.result[1]
-        stored = Raw(pack(output))
-        result, hidden = self._take_output(
-            output if type(output[VALUE]) in SCALARS else unpack(stored)
-        )
-        for leave_cache in self._undone:
-            leave_cache()
-        if self._asked is not None and call.hit is None:
-            call.is_cacheable = self._is_as_asked(self._asked)
-        is_shown_whole = not hidden and not Noted.any_exists and len(output) == 1
-        traced = stored if is_shown_whole else shown({VALUE: output[VALUE]}, hidden)
-        record_result(context, call, self._row(call, traced, None), self._record_of(stored))
-        return (result,)
-
-    def _record_of(self, stored: Raw) -> Called:
-        item, carried = self._body.frame.item_labels, self._carried.digests or None
-        return Called(self.key, self._digest, "ok", stored, item, carried)
-
-    def _row(self, call: Call, output: Raw, error: str | None) -> Row:
-        row = call_row(self._body.host.context, call, None if error else _OK, error)
-        row.output = output
-        return row
-
-    def _take_output(self, output: Json) -> tuple[Any, Hidden]:
-        """The result, and what is hidden of the output."""
-        body, callee = self._body, self._callee
-        hiding, marked = body.hiding, self.step.outputs.hidden
-        value = output[VALUE]
-        if len(output) > 1:
-            marked += tuple((VALUE, *path) for path in hidden_in(output))
-        values = self._values_with(value) if callee.can_be_undone else None
-        result = restore_result(callee.result, output)
-        hidden: Hidden = ()
-        if marked or callee.result is None:
-            hidden = hiding.learn({VALUE: result}, {VALUE: value}, marked)
-        body.succeeded(self)
-        if values is not None:
-            body.undo_log = body.undo_log or UndoLog(body.visits)
-            call = Undoable(callee, values, self.time, self.branch, self.key, self.leave_cache)
-            body.undo_log.add(call)
-        if callee.undoes is not None:
-            self._note_undoing(callee.undoes)
-        return result, hidden
-
-    def _values_with(self, result: object) -> frozenset[Hashable]:
-        """What an undo and its call are matched by."""
-        return values_in([decode(self._payload), result]).union(self._carried.digests.items())
-
-    def _note_undoing(self, undone: Callee) -> None:
-        body: Body | None = self._body
-        undo = Undo(undone, self._values_with(None), self.key, self.line)
-        while body is not None:
-            meant = body.undo_log.undo(undo) if body.undo_log else None
-            if meant is not None:
-                self._undone = [call.leave_cache for call in meant]
-                return
-            body = body.outer
-
-    def _record_failure(self, call: Call, error: BaseException) -> FailedAwait:
-        context, hidden = self._body.host.context, call.hidden_in(error)
-        error_type, message = describe_error(error, hidden, context.mask)
-        stored = Raw(encode(store_exception(error, hidden)))
-        record = Raised(self.key, self._digest, error_type, message, call.frame.item_labels, stored)
-        context.trace(self._row(call, NOTHING, f"{error_type}: {message}"), call.frame)
-        context.log.append(record)
-        return self._take_failure(record, error, hidden)
-
-    def _take_failure(
-        self, record: Raised, cause: BaseException | None, hidden: Sequence[str] = ()
-    ) -> FailedAwait:
-        body = self._body
-        try:
-            stored = msgspec.json.decode(record.exception, type=StoredException)
-        except ValueError as damage:
-            raise DamagedError(
-                f"A stored failure is damaged: {damage}. Start the run over."
-            ) from None
-        body.hiding.add(stored.hidden)  # The body may put the exception's text into its own.
-        failed = body.failed(self)
-        failed.error = restore_exception(stored)
-        cause = cause or StepError(record.error_type, record.message)
-        failed.failure = Failure(
-            body.frame, self.step.id, record.error_type, record.message, cause, hidden
-        )
-        body.host.context.stats.errors[self.step] += 1
-        return failed
-
-    # What the driver uses.
+    # What its attempts use.
 
     def invoke(self, context: Any) -> Any:
-        args, kwargs = self._copy_arguments()
-        function, callee, body = self._function, self._callee, self._body
-        if body.host.options.fakes or body.steps.plan.overrides:
+        args, kwargs = self._snapshot if self._is_snapshot_fixed else self._copy_arguments()
+        function, callee, body = self.function, self.callee, self.body
+        if body.host.options.fakes or body.steps.overrides:
             function, callee = self._replacement()
         if callee.contexts:
             contexts = dict.fromkeys(callee.contexts, context)
-            return function(**self._callee.by_name(tuple(args), kwargs), **contexts)
+            return function(**self.callee.by_name(tuple(args), kwargs), **contexts)
         return function(*args, **kwargs)
 
     def estimate_tokens(self) -> object:
-        return 0 if self._callee.tokens is None else self._callee.tokens(self._by_name())
+        return 0 if self.callee.tokens is None else self.callee.tokens(self._by_name())
 
     def _by_name(self) -> Json:
         args, kwargs = self._copy_arguments()
-        return self._callee.by_name(tuple(args), kwargs)
+        return self.callee.by_name(tuple(args), kwargs)
 
     def _copy_arguments(self) -> Any:
         snapshot = self._snapshot
@@ -510,37 +443,157 @@ class BodyCall(Await):
 
     def _replacement(self) -> tuple[Callable[..., Any], Callee]:
         """The fake that a test has given, or the handler of this name in the run's registry."""
-        body, callee = self._body, self._callee
+        body, callee = self.body, self.callee
         for original, fake in body.host.options.fakes.items():
-            if original == self._function or handler_of(original).callee is callee:
+            if original == self.function or handler_of(original).callee is callee:
                 return fake, callee
-        given = body.steps.plan.overrides.get(callee.name)
+        given = body.steps.overrides.get(callee.name)
         if given is None or callee.function is None or given.callee is callee:
-            return self._function, callee
+            return self.function, callee
         if given.callee is None or given.callee.function is None:
             cause = f'the registry has a plain function for "{callee.name}".'
-            raise CallerError(at_line(self.line, f"{cause} Mark it @node, or use wf_core.testing."))
+            raise CallerError(
+                at_line(self.frame.line, f"{cause} Mark it @node, or use wf_core.testing.")
+            )
         return given.callee.function, given.callee
 
-    def store(self, returned: Any) -> Json:
-        return store_result(self._callee.result, returned)
+    def result_of(self, returned: Any) -> tuple[str, Any]:
+        return "ok", store_result(self.callee.result, returned)
 
     def is_wanted(self) -> bool:
-        return not self.future.cancelled()
+        return not self.frame.future.cancelled()
 
-    def count_if_repeat(self) -> bool:
-        if not self._is_new:
-            return True
-        what = f"this call of {self._callee.name}()"
-        repeats, carried = self._body.host.repeats, self._carried.digests
-        return repeats.count(self.key, self.line, what, self._shown_arguments, carried)
+    def count_if_paid_before(self) -> None:
+        if self.earlier is not None:
+            return
+        what, repeats = f"this call of {self.callee.name}()", self.body.host.repeats
+        if not repeats.count(self.key, self.frame.line, what, self._shown, self.carries.digests):
+            Call.count_if_paid_before(self)
 
-    def _shown_arguments(self) -> Any:
-        return self._body.hiding.shown(decode(self._payload), self._hidden)
+    def _shown(self) -> Any:
+        return self.body.hiding.shown(decode(self.payload), self.hidden)
+
+    # What the body is given.
+
+    def use(self, outcome: str, output: Any, row: Row) -> None:
+        # The body gets a copy from the stored form, just as it does on a replay.
+        self.take_output(output if type(output[VALUE]) in SCALARS else unpack(row.output))
+        for leave_cache in self._undone:
+            leave_cache()
+        if self.asked is not None and self.hit is None:
+            self.is_cacheable = self.is_as_asked(self.asked)
+        if self._hidden_in_result or Noted.any_exists or len(output) > 1:
+            row.output = shown({VALUE: output[VALUE]}, self._hidden_in_result)
+
+    def reuse(self, record: Called) -> bool:
+        try:
+            self.take_output(unpack(record.output))
+        except RuleError:
+            return False
+        return True
+
+    def take_output(self, output: Json) -> None:
+        """Set `value`. Raises `RuleError` if the output does not fit the handler's hint."""
+        body, callee, frame = self.body, self.callee, self.frame
+        value, marked = output[VALUE], self.step.hidden_in_output
+        if len(output) > 1:
+            marked += tuple((VALUE, *path) for path in hidden_in(output))
+        values = self._values_with(value) if callee.can_be_undone else None
+        self.value = result = restore_result(callee.result, output)
+        if marked or callee.result is None:
+            self._hidden_in_result = body.hiding.learn({VALUE: result}, {VALUE: value}, marked)
+        body.succeeded(frame)
+        if values is not None:
+            body.undo_log = body.undo_log or UndoLog(body.visits)
+            call = Undoable(callee, values, frame.time, frame.branch, self.key, self.leave_cache)
+            body.undo_log.add(call)
+        if callee.undoes is not None:
+            self._note_undoing(callee.undoes)
+
+    def _values_with(self, result: object) -> frozenset[Hashable]:
+        """What an undo and its call are matched by."""
+        return values_in([decode(self.payload), result]).union(self.carries.digests.items())
+
+    def _note_undoing(self, undone: Callee) -> None:
+        body: Body | None = self.body
+        undo = Undo(undone, self._values_with(None), self.key, self.frame.line)
+        while body is not None:
+            meant = body.undo_log.undo(undo) if body.undo_log else None
+            if meant is not None:
+                self._undone = [call.leave_cache for call in meant]
+                return
+            body = body.outer
+
+    def record_failure(self, error: BaseException, refused: Called | None) -> None:
+        if refused is not None:
+            error = RuleError(at_line(self.frame.line, str(error)))
+        Call.record_failure(self, error, refused)
+
+    def record_of_failure(
+        self, failed: Failed, error: BaseException, hidden: Sequence[str]
+    ) -> Failed:
+        return Raised(**asdict(failed), exception=Raw(encode(store_exception(error, hidden))))
+
+    def take_failure(
+        self, record: Failed, cause: BaseException | None, hidden: Sequence[str]
+    ) -> None:
+        assert isinstance(record, Raised)
+        body = self.body
+        try:
+            stored = msgspec.json.decode(record.exception, type=StoredException)
+        except ValueError as damage:
+            raise DamagedError(
+                f"A stored failure is damaged: {damage}. Start the run over."
+            ) from None
+        body.hiding.add(stored.hidden)  # The body may put the exception's text into its own.
+        self.failure = failed = body.failed(self.frame)
+        failed.error = restore_exception(stored)
+        cause = cause or StepError(record.error_type, record.message)
+        failed.failure = Failure(
+            body.frame, self.step.id, record.error_type, record.message, cause, hidden
+        )
+        self.context.stats.errors[self.step] += 1
 
 
-def _payload_and_identity(arguments: Json) -> tuple[bytes, bytes]:
-    """The second has what tells arguments with the same JSON apart, such as a time's zone."""
-    payload = encode_sorted(arguments)
-    extra = Noted.any_exists and distinguishing(notes_in(arguments))
-    return payload, payload + encode_sorted(extra) if extra else payload
+class BatchedCall(BodyCall):
+    """A call of a batch handler, and so an `Element`. It joins a batch instead of the queue."""
+
+    __slots__ = ()
+    takes_turn = False
+
+    def begin(self) -> bool:
+        self.body.host.dispatcher.batches.add(self, self.context.now)
+        return True
+
+    def batch_key(self) -> Hashable:
+        first, owner = self._first(), id(getattr(self.function, "__self__", None))
+        others = {name: value for name, value in self.arguments.items() if name != first}
+        if not others:
+            return self.callee, owner
+        exact = {name: value for name, value in self._exact_arguments().items() if name != first}
+        identity = encode_sorted(others) + exact_identity(exact) + in_own_order(others)
+        return self.callee, owner, identity
+
+    def invoke_batch(self, elements: Sequence[BatchedCall], context: Any) -> Any:
+        function, callee = self._replacement()
+        if function is self.function:
+            function = self._function_of_lists(callee)
+        return function(**self._arguments_of(elements), **dict.fromkeys(callee.contexts, context))
+
+    def estimate_batch(self, elements: Sequence[BatchedCall]) -> object:
+        estimate = self.callee.tokens
+        return 0 if estimate is None else estimate(self._arguments_of(elements))
+
+    def _function_of_lists(self, callee: Callee) -> Callable[..., Any]:
+        assert callee.function is not None
+        if isinstance(self.function, MethodType) and self.function != callee.function:
+            return MethodType(callee.function, self.function.__self__)
+        return callee.function
+
+    def _arguments_of(self, elements: Sequence[BatchedCall]) -> Json:
+        first = self._first()
+        return self._by_name() | {first: [element._by_name()[first] for element in elements]}
+
+    def _first(self) -> str:
+        assert self.callee.signature is not None
+        return next(iter(self.callee.signature.parameters))

@@ -10,16 +10,16 @@ from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any
 
+from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers.callees import Callee
-from wf_core.handlers.marks import name_of
 from wf_core.handlers.signatures import hints_of
-from wf_core.identity import format_2
 from wf_core.identity.code import digest_of_bytecode, reading_of
 from wf_core.identity.forms import digest_of_form
 from wf_core.journal.records import LoopFact
 from wf_core.machine.context import StepContext
+from wf_core.old_formats import Rules, words_of
 from wf_core.values import Json
-from wf_core.values.annotations import UNDEFINED_NAME, classes_in, read_signature
+from wf_core.values.annotations import UNDEFINED_NAME, classes_in, name_of, read_signature
 from wf_core.values.conversion import ANY_STORABLE
 from wf_core.values.hints import Hint
 
@@ -46,11 +46,11 @@ def code_of(function: Callable[..., Any]) -> Hashable:
     return getattr(plain, "__code__", None) or (getattr(plain, "__module__", None), name)
 
 
-def describe(function: Callable[..., Any], *, in_format_2: bool = False) -> Callee:
+def describe(function: Callable[..., Any], rules: Rules) -> Callee:
     """Raises `InvalidWorkflowError` if its return hint names a type that cannot be stored.
 
     The parameters of Python's own functions differ between its versions. So their arguments are
-    taken as they are given, and an upgrade changes no call. A run of format 2 names them.
+    taken as they are given, and an upgrade changes no call.
     """
     package = str(getattr(function, "__module__", None)).partition(".")[0]
     is_pythons = package in sys.stdlib_module_names or getattr(function, "__text_signature__", None)
@@ -62,14 +62,24 @@ def describe(function: Callable[..., Any], *, in_format_2: bool = False) -> Call
     is_open = returned is Any or _gives_awaitable(returned)
     # The closures that one factory makes may differ in their return hints alone.
     is_closure = "<locals>" in getattr(function, "__qualname__", "") and inspect.isclass(returned)
+    if rules.reads_signatures_strictly:
+        is_pythons, is_closure = False, is_closure and _has_readable_hints(function)
     name = name_of(function).strip("<>")
     return Callee(
         name=name,
-        signature=None if is_pythons and not in_format_2 else signature_of(function),
+        signature=None if is_pythons else signature_of(function),
         result=None if is_open else Hint(returned, name, "serialization"),
         classes=ANY_STORABLE.union(*map(classes_in, hints.values())),
         version=returned.__name__.encode() if is_closure and not is_open else b"",
     )
+
+
+def _has_readable_hints(function: Callable[..., Any]) -> bool:
+    try:
+        hints_of(function)
+    except InvalidWorkflowError:
+        return False
+    return True
 
 
 def _gives_awaitable(hint: Any) -> bool:
@@ -99,7 +109,7 @@ def name_of_lambda(context: StepContext, code: CodeType) -> str:
     fact = f"lambda {_digest_of_bytecode(code)}"
     if fact not in context.journal.facts:
         reading = reading_of(code)
-        name = reading.digest if reading.has_source else format_2.words_of(code, True)
+        name = reading.digest if reading.has_source else words_of(code, True)
         context.record(LoopFact(fact, name))
     return context.journal.facts[fact]
 

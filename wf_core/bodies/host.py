@@ -13,22 +13,19 @@ from dataclasses import dataclass, field
 from typing import Any, Final, Protocol, TypeVar
 
 from wf_core.bodies.activity import QUIET_TURNS, Activity, Watcher
-from wf_core.bodies.loop_numbers import LoopNumbers
-from wf_core.bodies.repeats import Repeats
-from wf_core.bodies.replaced_loops import ReplacedLoops
+from wf_core.bodies.repeats import LoopNumbers, Repeats, ReplacedLoops
 from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.tasks import TaskFactory, when_done
 from wf_core.bodies.unrecorded import THREAD_WATCH
+from wf_core.calls.dispatcher import Dispatcher
 from wf_core.errors import CallerError, StoreError
 from wf_core.identity.carried import Inspector
 from wf_core.identity.findings import Fingerprint
 from wf_core.journal.parts import PartArchive
 from wf_core.journal.trace import Row
-from wf_core.machine.bridge import Bridge
 from wf_core.machine.context import StepContext
-from wf_core.machine.effects import Call, External, Lookup, Question, Steps, Turn
-from wf_core.machine.frames import Frame
-from wf_core.machine.sharding import Shard
+from wf_core.machine.frames import Effect, Steps
+from wf_core.machine.groups import Group
 from wf_core.machine.stops import Stop, StopReason
 
 log = logging.getLogger(__name__)
@@ -53,8 +50,6 @@ class HostOptions:
     inspector: Inspector
     # How long a folder that fails is tried.
     retry_seconds: float
-    shard: Shard | None = None
-    is_sample: bool = False
     fakes: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
 
 
@@ -73,16 +68,16 @@ class Host:
 
     loop: asyncio.AbstractEventLoop
 
-    def __init__(self, context: StepContext, bridge: Bridge, options: HostOptions) -> None:
+    def __init__(self, context: StepContext, dispatcher: Dispatcher, options: HostOptions) -> None:
         self.context = context
-        self.bridge = bridge
+        self.dispatcher = dispatcher
         self.options = options
         self.on_change: Callable[[], None] = lambda: None
-        self.watcher = Watcher(bridge, self.run_machine)
+        self.watcher = Watcher(context.scheduler, self.run_machine)
         self.repeats = Repeats(context.journal, options.trace)
         self.replaced_loops = ReplacedLoops(context.journal, options.archive)
         self.open_bodies: dict[Activity, None] = {}
-        self.open_loops: dict[Frame, None] = {}
+        self.open_loops: dict[Group, None] = {}
         # The loops that write to each folder, and those over sources that have not ended.
         self.folders: dict[str, str] = {}
         # By its URL: a digest of the results that a loop has finished a folder with.
@@ -218,9 +213,9 @@ class Host:
             except StopIteration as end:
                 result: T = end.value
                 return result
-            if isinstance(effect, Call | Lookup | Turn | Question):
+            if effect.is_new_work:
                 self._held_outside_shard = line
-                effect = External(effect.frame)
+                effect = Effect(effect.frame)
             yield effect
 
     def run_machine(self) -> None:
@@ -228,7 +223,8 @@ class Host:
         if self.is_closed:
             return
         try:
-            self.bridge.run(self.options.clock())
+            self.context.now = self.options.clock()
+            self.context.scheduler.run_ready()
         except BaseException as error:
             self.stop_for_crash(error)
         self.on_change()
@@ -245,7 +241,7 @@ class Host:
         # The item that holds their lock may itself be waiting for a place in the window.
         locked_out, self.watcher.locked_out = self.watcher.locked_out, {}
         for body in locked_out:
-            self.bridge.release_item(body.frame)
+            self.context.scheduler.release_item(body.frame)
         if self.give_up_failed_loops() or locked_out:
             self.loop.call_soon(self.run_machine)
             return True
@@ -254,12 +250,13 @@ class Host:
             return False
         for feed in list(self.feeds):
             feed.save_before_waiting()
-        return self.is_busy() or not self.bridge.awaits_answer_or_time()
+        is_waiting = self.context.scheduler.questions or self.context.next_due() is not None
+        return self.is_busy() or not is_waiting
 
     def give_up_failed_loops(self) -> bool:
         """Have each loop that has failed stop waiting for its other items, which cannot move."""
-        failed = [frame for frame in list(self.open_loops) if self.bridge.give_up_if_failed(frame)]
-        return bool(failed)
+        waiting = [loop for loop in self.open_loops if loop.frame.waiting_for is loop]
+        return sum(loop.give_up_if_failed() for loop in waiting) > 0
 
     def first_cached(self, known_as: Hashable, fingerprint: Fingerprint) -> Fingerprint:
         """The first of the recent cached handlers that the cache would take for this one."""
@@ -282,7 +279,7 @@ class Host:
         """Stop the run, and leave its bodies where they are. Any thread may call this."""
         if not self.is_closed:
             self.is_closed = True
-            self.bridge.stop(stop)
+            self.context.scheduler.stop(stop)
             self.loop.call_soon_threadsafe(self.on_change)
 
     def stop_for_crash(self, error: BaseException) -> None:

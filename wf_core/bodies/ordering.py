@@ -23,16 +23,17 @@ from dataclasses import dataclass
 from typing import Final
 
 from wf_core.bodies.activity import QUIET_TURNS
-from wf_core.bodies.awaits import Await, FailedAwait
-from wf_core.bodies.branches import Branch
+from wf_core.bodies.awaits import Await, Branch, FailedAwait
+from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Claimed, Keyed, LostRace, Record
+from wf_core.machine.cache import CachedCall
 from wf_core.machine.context import StepContext
 
 # How long a call waits for another branch to take its own number, if the body is never blocked.
 CONTEST_SECONDS: Final = 5.0
 
 
-class Numbers:
+class _CallNumbers:
     """The numbers of one call. `claims` has, by number, the `after` of the branch that took it."""
 
     __slots__ = ("_by_branch", "_claims", "_next", "_taken")
@@ -82,7 +83,7 @@ class Ordering:
         self._context = context
         self._on_move = on_move
         self._loop = asyncio.get_running_loop()
-        self._numbers: dict[str, Numbers] = {}
+        self._numbers: dict[str, _CallNumbers] = {}
         self._results: list[tuple[int, str, asyncio.Future[None]]] = []
         self._positions: dict[str, int] = {}
 
@@ -93,7 +94,9 @@ class Ordering:
         """The number of this call. `taken` is how many the body had made with a single task."""
         numbers = self._numbers.get(key)
         if numbers is None:
-            numbers = self._numbers[key] = Numbers(self._context.journal.claims.get(key, {}), taken)
+            numbers = self._numbers[key] = _CallNumbers(
+                self._context.journal.claims.get(key, {}), taken
+            )
         number = numbers.take_own(branch)
         if number is not None:
             return number
@@ -251,3 +254,32 @@ def _has_been_overtaken(awaited: Await, record: LostRace) -> bool:
 
 def _moves_above(branch: Branch) -> int:
     return sum(each.moves for each in branch.ancestry()[1:])
+
+
+# Numbers the equal cached calls of one item, so that each has its own entry in the cache.
+#
+# Five equal calls may be five samples for a vote, and one entry would make them all the same.
+
+
+class Samples:
+    """Those of one body."""
+
+    __slots__ = ("_free",)
+
+    def __init__(self) -> None:
+        # The numbers that have no entry, as their calls have failed.
+        self._free: dict[str, list[int]] = {}
+
+    def take(self, name: str, number: int) -> int:
+        """The number for a call that is the body's `number`-th of this name."""
+        free = self._free.get(name)
+        return heapq.heappushpop(free, number) if free else number
+
+    def give_back(self, asked: CachedCall) -> None:
+        """The body's next try of a failed call takes its place. So a later run's first finds it."""
+        heapq.heappush(self._free.setdefault(name_of_sample(asked), []), asked.number)
+
+
+def name_of_sample(asked: CachedCall) -> str:
+    fingerprint = asked.fingerprint
+    return f"sample {digest_of(fingerprint.carried.encode() + asked.identity)}"

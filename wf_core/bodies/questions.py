@@ -1,37 +1,40 @@
-"""A body's question."""
+"""A body's questions and waits."""
 
 from __future__ import annotations
 
+import linecache
+import time
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from datetime import UTC, datetime
+from typing import Any, Final, Generic, TypeVar
 
 from msgspec import Raw
 from msgspec.structs import astuple
-from pydantic import ValidationError, create_model
+from pydantic import BaseModel, ValidationError, create_model
 
 from wf_core.bodies.awaits import Await
 from wf_core.bodies.body import Body
 from wf_core.bodies.repeats import Repeats
 from wf_core.bodies.results import VALUE
 from wf_core.bodies.scope import Line, at_line
-from wf_core.bodies.steps import StepTable, unbound
-from wf_core.compiler.plan import Contract, InterruptStep, Link
-from wf_core.compiler.redaction import hidden_by_schema
+from wf_core.bodies.steps import StepTable
 from wf_core.errors import InvalidWorkflowError, RuleError
 from wf_core.handlers.policies import CachePolicy, cache_seconds
-from wf_core.journal.records import Answered, Asked, Failed, Keyed, Raised
+from wf_core.journal.keys import digest_of
+from wf_core.journal.records import Answered, Asked, Failed, Keyed, Raised, Timed
 from wf_core.journal.trace import Row
-from wf_core.machine.effects import Steps
-from wf_core.machine.failures import Failure, StepError
-from wf_core.machine.frames import Frame, PauseScope
-from wf_core.machine.questions import Asking, digest_of_question
-from wf_core.models.steps import InterruptNode
+from wf_core.machine.frames import Link, PauseScope, Steps, Turn, perform
+from wf_core.machine.limits import require_amount
+from wf_core.machine.stops import Failure, StepError
 from wf_core.questions.answers import fault_of
-from wf_core.values import Json, copy_json, copy_with_notes, encode, encode_sorted
+from wf_core.questions.asking import Asking, QuestionStep, digest_of_question
+from wf_core.values import Json, copy_json, copy_with_notes, encode, encode_sorted, seconds_of
 from wf_core.values.conversion import ANY_STORABLE, to_json
+from wf_core.values.hidden import hidden_by_schema
 from wf_core.values.hints import Hint
-from wf_core.values.schemas import Schema
+from wf_core.values.names import Name, Outcomes
+from wf_core.values.schemas import Contract, Schema
 
 T = TypeVar("T")
 
@@ -50,11 +53,17 @@ class AnswerTimeout(TimeoutError):
     """Nobody answered a question before its deadline."""
 
 
+class _Words(BaseModel):
+    kind: Name
+    outcomes: Outcomes
+    assignees: list[Name]
+
+
 @dataclass(frozen=True)
 class Form:
     """What equal kinds of question share. An answer that is no object is in the field `value`."""
 
-    step: InterruptStep
+    step: QuestionStep
     hint: Hint
     is_wrapped: bool
 
@@ -87,10 +96,10 @@ def ask(
     except (InvalidWorkflowError, RuleError, TypeError) as error:
         message = f"wf.ask cannot ask this: {error}"
         # A bad value, such as NaN, fails only its item.
-        if isinstance(error, RuleError) and "has no JSON form" not in message:
+        if isinstance(error, RuleError) and error.refused_class is None:
             raise RuleError(at_line(line, message)) from None
         raise body.host.mistake(line, message) from None
-    return body.expect(question, question.run())
+    return body.expect(question.frame, question.run())
 
 
 def form_of(
@@ -109,29 +118,24 @@ def form_of(
         hint = Hint(create_model("Answer", value=(answer, ...)), owner)
     overrules = hint.overrules_schema if schema is None else None
     schema = schema or hint.schema
-    model = InterruptNode.model_validate(
-        {
-            "kind": kind,
-            "id": kind,
-            "outcomes": outcomes,
-            "assignees": assignees,
-            "resume_schema": schema,
-        }
-    )
+    words = _Words(kind=kind, outcomes=list(outcomes), assignees=list(assignees))
     hidden = hidden_by_schema(schema)
-    result = Contract("payload", Schema(schema, (), hidden), overrules)
-    step = InterruptStep(
+    step = QuestionStep(
         **steps.fields(kind, "interrupt"),
-        **unbound((), hidden, result),
-        links={outcome: Link(outcome, None) for outcome in model.outcomes},
-        model=model,
+        **dict(words),
+        links={outcome: Link(outcome) for outcome in words.outcomes},
+        signature=encode_sorted([kind, sorted(words.outcomes), hint.schema]),
+        request_schema={"type": "object"},
+        resume_schema=schema,
+        result=Contract("payload", Schema(schema, (), hidden), overrules),
         answer=hint,
-        signature=encode_sorted([kind, sorted(model.outcomes), hint.schema]),
+        hidden_in_payload=(),
+        hidden_in_output=hidden,
     )
     return Form(step, hint, is_wrapped)
 
 
-class BodyQuestion(Await):
+class BodyQuestion:
     """One question. A change to what it shows, or to its draft, makes it another."""
 
     def __init__(
@@ -143,7 +147,7 @@ class BodyQuestion(Await):
         cache: CachePolicy | None,
         line: Line,
     ) -> None:
-        super().__init__(form.step, line)
+        self.frame = body.new_await(form.step, line)
         self._body = body
         self._form = form
         self._cache = cache
@@ -154,7 +158,7 @@ class BodyQuestion(Await):
         self._shown: Json = copy_json(converted)
         self._draft: Json | None = None
         hiding, step = body.hiding, form.step
-        hidden_in_draft = step.outputs.hidden
+        hidden_in_draft = step.hidden_in_output
         if draft is not None:
             whole = {VALUE: draft} if form.is_wrapped else draft
             self._draft = to_json(whole, "its draft", form.hint.classes | ANY_STORABLE)
@@ -162,45 +166,43 @@ class BodyQuestion(Await):
             hidden_in_draft = hiding.learn(whole, self._draft, hidden_in_draft)
         self._asked_step = replace(
             step,
-            **unbound(hiding.learn(shown, converted), hidden_in_draft, step.result),
+            hidden_in_payload=hiding.learn(shown, converted),
+            hidden_in_output=hidden_in_draft,
             signature=step.signature + encode_sorted(self._draft),
         )
 
     async def run(self) -> Reply[Any]:
-        body, step = self._body, self._asked_step
-        digest = digest_of_question(step, body.frame, self._shown)
-        await body.begin(self, f"?{step.label}@{digest}")
-        if body.may_hold_back:
-            await body.hold_back(self, has_ended=self.key in body.host.context.traced)
-        frame = body.frame_for(self)
+        body, frame, step = self._body, self.frame, self._asked_step
+        await body.begin(frame, f"?{step.label}@{digest_of_question(step, frame, self._shown)}")
+        await body.hold_back(frame, has_ended=frame.key in body.context.traced)
         # The question holds up only the task that awaits it.
         frame.pause_scope = PauseScope(frame.pause_scope)
-        answered = await body.perform(self, frame, self._steps(frame), is_long=True)
+        answered = await body.perform(frame, self._steps(frame))
         if isinstance(answered, StepError):
-            failed = body.failed(self)
+            failed = body.failed(frame)
             failed.failure = Failure.of(frame, answered, str)
             failed.failure.frame = body.frame
-            body.host.context.stats.errors[self.step] += 1
-            raise body.raising(self, failed, AnswerTimeout(str(answered)))
+            body.context.stats.errors[frame.step] += 1
+            raise body.raising(frame, failed, AnswerTimeout(str(answered)))
         outcome = answered.outcome or ""
-        body.succeeded(self)
+        body.succeeded(frame)
         body.frame.just_answered = frame.just_answered
-        self.branch.ends = ((self.step, outcome),)
+        frame.branch.ends = ((frame.step, outcome),)
         return Reply(self._answer, outcome, answered.by, answered.at)
 
-    def _steps(self, frame: Frame) -> Steps[Answered | StepError]:
+    def _steps(self, frame: Await) -> Steps[Answered | StepError]:
         asking = _BodyAsking(
-            self._body.host.context,
+            self._body.context,
             frame,
             self._asked_step,
-            self.key,
+            frame.key,
             self._shown,
             self._use_answer,
             self._draft,
             self._cache,
         )
-        asking.repeats, asking.line = self._body.host.repeats, self.line
-        asking.check_limits = self._body.host.bridge.check_repeats
+        asking.repeats, asking.line = self._body.host.repeats, frame.line
+        asking.check_limits = self._body.host.dispatcher.check_repeats
         try:
             return (yield from asking.run())
         except StepError as expired:
@@ -208,7 +210,7 @@ class BodyQuestion(Await):
 
     def _use_answer(self, payload: Json, _row: Row) -> None:
         restored = self._form.hint.restore(copy_with_notes(payload), "payload")
-        self._body.hiding.learn(restored, payload, self._form.step.outputs.hidden)
+        self._body.hiding.learn(restored, payload, self._form.step.hidden_in_output)
         self._answer = restored.value if self._form.is_wrapped else restored
 
 
@@ -231,13 +233,68 @@ class _BodyAsking(Asking):
             self.context.log.append(Raised(*astuple(record)))
             return
         hiding = self.frame.hiding
-        shown = hiding.shown(self.payload, self.step.inputs.hidden) or {}
+        shown = hiding.shown(self.payload, self.step.hidden_in_payload) or {}
         if self.draft is not None:
-            shown = {**shown, "draft": hiding.shown(self.draft, self.step.outputs.hidden)}
+            shown = {**shown, "draft": hiding.shown(self.draft, self.step.hidden_in_output)}
         record.shown = Raw(encode(shown))
         self.context.log.append(record)
         is_new, self._is_new = self._is_new, False
         if is_new and self.context.journal.has_records:
-            what = f'the question "{self.step.model.kind}"'
+            what = f'the question "{self.step.kind}"'
             self.repeats.count(self.key, self.line, what, lambda: copy_json(shown), {})
             self.check_limits()
+
+
+# A body's wait. It is known by its length or its end.
+#
+# That may differ on each resume, as with random jitter or `now + delay`, and the wait would then
+# never end. So a wait with no record goes on with an unused one that the same line of code began.
+
+_SAME_LENGTH_SECONDS: Final = 0.25
+
+
+def wait(body: Body, line: Line, duration: Any, until: Any) -> Coroutine[Any, Any, None]:
+    try:
+        if (duration is None) == (until is None):
+            raise ValueError("give it either seconds or until=.")
+        if until is None:
+            require_amount("seconds", seconds_of(duration))
+        elif not isinstance(until, datetime):
+            raise ValueError(f"until is a {type(until).__name__}. Give a datetime.")
+    except ValueError as error:
+        raise body.host.mistake(line, f"wf.wait cannot wait so: {error}") from None
+    awaited = body.new_await(body.steps.plain("wait", "wait"), line)
+    due = None if until is None else until.replace(tzinfo=until.tzinfo or UTC).timestamp()
+    return body.expect(awaited, _wait(body, awaited, float(seconds_of(duration or 0)), due))
+
+
+async def _wait(body: Body, frame: Await, seconds: float, until: float | None) -> None:
+    await body.begin(frame, f"+wait@{digest_of(encode([seconds, until]))}")
+    await body.hold_back(frame, has_ended=frame.key in body.context.traced)
+    await body.perform(frame, _steps_of_wait(body, frame, seconds, until))
+    body.context.stats.visits[frame.step] += 1
+
+
+def _steps_of_wait(body: Body, frame: Await, seconds: float, until: float | None) -> Steps[None]:
+    context, key, digest = body.context, frame.key, digest_of(frame.item_digest)
+    code = digest_of(linecache.getline(*frame.line).strip().encode())
+    length = seconds if until is None else until - time.time()
+
+    def is_same_wait(earlier: Timed) -> bool:
+        # Another fixed time is another wait, and a time as far ahead as before is `now + delay`.
+        is_as_long = until is None or abs(earlier.seconds - length) < _SAME_LENGTH_SECONDS
+        return earlier.code == code and earlier.digest == digest and is_as_long
+
+    records = context.journal.recall(key, digest)
+    if not records and context.journal.has_records:
+        key = body.host.repeats.similar_wait(key, is_same_wait) or key
+        records = context.journal.recall(key, digest)
+    timed = records[-1] if records else None
+    if not isinstance(timed, Timed):
+        yield from perform(Turn(frame))
+        due = context.now + seconds if until is None else until
+        timed = Timed(key, digest, due, frame.item_labels, length, code)
+        context.log.append(timed)
+    yield from context.sleep_until(frame, timed.due)
+    started = min(timed.due - timed.seconds, context.now)
+    context.trace_once(context.row(key, frame, frame.step, Link("done"), started), frame)

@@ -7,17 +7,21 @@ later after all, the call was only inserted, and it is no longer counted.
 
 from __future__ import annotations
 
+import itertools
 import logging
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final
 
 from wf_core.bodies.scope import Line, at_line
-from wf_core.errors import StoreError
+from wf_core.errors import RuleError, StoreError
 from wf_core.identity.forms import secret_names
+from wf_core.journal.keys import digest_of
 from wf_core.journal.lookup import Journal
-from wf_core.journal.records import Asked, Called, Timed
+from wf_core.journal.parts import PartArchive
+from wf_core.journal.records import Asked, Called, LoopFact, Timed
 from wf_core.journal.trace import Row
+from wf_core.machine.context import StepContext
 from wf_core.values import MISSING, Json, decode, encode, shorten
 from wf_core.values.paths import Parts, format_path
 
@@ -154,3 +158,104 @@ def _first_difference(before: Any, now: Any, path: Parts) -> str | None:
 
 def _text(value: Any) -> str:
     return "not given" if value is MISSING else shorten(encode(value).decode(), 200)
+
+
+# Notices a new loop that pays again for the calls of an earlier loop over a source.
+#
+# That happens when a loop is renamed, or is given a list. The earlier loop's records are in its
+# parts, which nothing would load any more, so `max_repeats` would not see them.
+
+_FACT: Final = "loop "
+# So many calls of an earlier loop are looked for, from its first part on.
+_MAX_CALLS: Final = 100_000
+
+
+def id_of_loop(journal: Journal, key: str) -> str:
+    """What names a loop in the store. It changes when something around the loop is restarted."""
+    return digest_of(key.encode() + journal.restarts_of(key))[:12]
+
+
+def fact_of_loop(loop_id: str, key: str) -> LoopFact:
+    return LoopFact(_FACT + loop_id, key)
+
+
+class ReplacedLoops:
+    def __init__(self, journal: Journal, archive: PartArchive) -> None:
+        self._journal = journal
+        self._archive = archive
+        # By the frame of their body: the keys of the loops that this session has not begun.
+        self._not_begun = defaultdict[str, set[str]](set)
+        for name, key in journal.facts.items():
+            if name.startswith(_FACT):
+                self._not_begun[_frame_of(key)].add(key)
+
+    def note_begun(self, key: str) -> None:
+        self._not_begun.get(_frame_of(key), set()).discard(key)
+
+    def take_others(self, key: str) -> list[str]:
+        """The ids of the loops that a new one with this key may have replaced."""
+        return [id_of_loop(self._journal, each) for each in self._not_begun.pop(_frame_of(key), ())]
+
+    def digests_of_calls(self, loop_id: str) -> list[str]:
+        """This reads the store."""
+        digests: list[str] = []
+        number = 0
+        while len(digests) < _MAX_CALLS and self._archive.has_begun(f"{loop_id}.{number}"):
+            records = self._archive.records(f"{loop_id}.{number}")
+            if not records:
+                break
+            digests += [record.digest for record in records if type(record) is Called]
+            number += 1
+        return digests
+
+
+def _frame_of(key: str) -> str:
+    return key.rpartition(":")[0]
+
+
+# Numbers the loops of one name in a workflow's own body, so that each keeps its records.
+#
+# A body may run one loop for each file or language, and a resume may come to them in another order.
+# So each loop's number is recorded with a digest of its items and of what its body carries. A loop
+# that matches one takes that number again. Any other loop takes the number of its place.
+
+
+class LoopNumbers:
+    """`base` is a loop's key without its number."""
+
+    def __init__(self, context: StepContext) -> None:
+        self._context = context
+        self._equal = Counter[str]()
+        # For each number that is in use: the fact of its loop, if that loop may have let the
+        # results of another one stand.
+        self._taken = defaultdict[str, dict[int, str | None]](dict)
+
+    def are_several(self, base: str) -> bool:
+        return self._highest(base) > 1
+
+    def take(self, base: str, place: int, digest: str, *, has_version: bool) -> int:
+        self._equal[f"{base} {digest}"] += 1
+        fact = f"{base} is {digest} {self._equal[f'{base} {digest}']}"
+        taken, own = self._taken[base], int(self._context.journal.facts.get(fact, 0))
+        if not own:
+            number = next(n for n in itertools.chain([place], itertools.count(1)) if n not in taken)
+        else:
+            number = max(self._highest(base), *taken) + 1 if own in taken else own
+        if (other := taken.get(own)) is not None:
+            self._record(base, other, number)
+            raise RuleError(
+                "an earlier loop of this name is new, and version= may have given it this loop's "
+                "results. The two are now told apart. Resume the run, or clear its task."
+            )
+        taken[number] = fact if has_version and not own and not self.are_several(base) else None
+        if number != own:
+            self._record(base, fact, number)
+        return number
+
+    def _highest(self, base: str) -> int:
+        return int(self._context.journal.facts.get(f"{base} loops", 1))
+
+    def _record(self, base: str, fact: str, number: int) -> None:
+        self._context.record(LoopFact(fact, str(number)))
+        if number > self._highest(base):
+            self._context.record(LoopFact(f"{base} loops", str(number)))

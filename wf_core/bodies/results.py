@@ -19,12 +19,12 @@ from msgspec import Struct
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticCustomError
 
-from wf_core.compiler.redaction import Hidden
 from wf_core.errors import RuleError, text_of
-from wf_core.machine.hiding import Hiding
 from wf_core.values import MISSING, Json, shorten
-from wf_core.values.conversion import ANY_STORABLE, Conversion
+from wf_core.values.conversion import ANY_STORABLE, Conversion, are_simple
 from wf_core.values.exact import UnknownClassError, exact_form, rebuild
+from wf_core.values.hidden import Hidden
+from wf_core.values.hiding import Hiding
 from wf_core.values.hints import Hint
 from wf_core.values.notes import SCALARS
 
@@ -37,6 +37,8 @@ _LOOSE: Final = (object, BaseModel)
 
 
 def store_result(hint: Hint | None, returned: object) -> Json:
+    if (hint is None or type(returned) is hint.hint) and are_simple((returned,)):
+        return {VALUE: returned}
     if hint is not None:
         return _by_hint(hint, returned)
     conversion = Conversion(ANY_STORABLE)
@@ -291,7 +293,9 @@ def find_classes(name: ClassName, base: type) -> list[type]:
         classes.update(dict.fromkeys(new))
         pending += new
     named = [c for c in classes if c.__qualname__ == qualified and STAND_IN not in vars(c)]
-    same = [cls for cls in named if cls.__module__ == module]
+    # Our own classes may move from one module to another between releases.
+    ours = module.startswith("wf_core.") and "wf_core."
+    same = [c for c in named if (c.__module__.startswith(ours) if ours else c.__module__ == module)]
     return same or [
         c for c in named if module.startswith(_MADE_UP) or c.__module__.startswith(_MADE_UP)
     ]

@@ -1,4 +1,4 @@
-"""Starts a body's task, and turns its end into its frame's result or failure."""
+"""Starts a body's task, turns its end into its frame's result, and resets it for a retry."""
 
 from __future__ import annotations
 
@@ -7,36 +7,40 @@ import contextvars
 import functools
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Final
 
+from wf_core.bodies.awaits import Branch, FailedAwait, never_started
 from wf_core.bodies.body import Body
-from wf_core.bodies.branches import Branch
 from wf_core.bodies.host import Host
-from wf_core.bodies.leftovers import never_started
 from wf_core.bodies.results import VALUE
-from wf_core.bodies.retrying import record_end, retry_if_due
 from wf_core.bodies.scope import at_line, current
 from wf_core.bodies.steps import StepTable
-from wf_core.compiler.plan import Plan
-from wf_core.compiler.redaction import masked
 from wf_core.errors import (
     CallerError,
     RuleError,
     StopRun,
+    causes_of,
     deciding,
     interrupts_process,
     members_of,
     text_of,
 )
-from wf_core.machine.effects import External, Steps, WorkflowResult
-from wf_core.machine.failures import Failure, describe_error, describe_step
-from wf_core.machine.frames import Frame
-from wf_core.machine.hiding import may_hide
-from wf_core.machine.stops import Stop, StopReason
+from wf_core.handlers.marks import Handler
+from wf_core.journal.keys import digest_of
+from wf_core.journal.progress import Outline
+from wf_core.journal.records import BodyFailed, Forgot, Restarted
+from wf_core.machine.context import StepContext
+from wf_core.machine.frames import Effect, Frame, Step, Steps
+from wf_core.machine.plan import Plan, WorkflowResult
+from wf_core.machine.stops import Failure, Stop, StopReason, describe_error, describe_step
 from wf_core.values import Json, copy_json, copy_with_notes
 from wf_core.values.annotations import read_signature
 from wf_core.values.conversion import ANY_STORABLE, to_json
+from wf_core.values.hidden import masked
+from wf_core.values.hiding import may_hide
+from wf_core.values.hints import Hint
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +50,31 @@ _NO_CALLS: Final = (
 )
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class BodyPlan(Plan):
+    """A body that is ready to run. `overrides` replace its own handlers of the same name."""
+
+    body: Callable[..., Any]
+    input_hint: Hint
+    overrides: Mapping[str, Handler]
+
+    def start(self, context: StepContext, frame: Frame, given: Json) -> Json:
+        assert context.run_body is not None
+        self.check_input(given)
+        names = self.input_hint.schema["properties"]
+        checked = context.checker.input(self.input_hint, names, frame.id, given)
+        frame.steps = context.run_body(frame, self, checked)
+        return checked
+
+    def outline(self, edges: Sequence[tuple[Step, str, Step]]) -> Outline:
+        own = [edge for edge in edges if edge[0].subgraph == self.subgraph]
+        steps = {self.name: (self.name, "body", "")}
+        for _, _, step in own:
+            steps.setdefault(step.id, (step.id, step.type, step.detail))
+        arrows = dict.fromkeys((source.id, outcome, target.id) for source, outcome, target in own)
+        return Outline(self.subgraph, self.name, list(steps.values()), list(arrows))
+
+
 class WorkflowBodies:
     """Runs the workflows of a session that are bodies: the run's own, and its subgraphs."""
 
@@ -53,15 +82,16 @@ class WorkflowBodies:
         self._host = host
         self._steps: dict[Plan, StepTable] = {}
 
-    def run(self, frame: Frame, plan: Plan, given: Json) -> Steps[WorkflowResult | Failure | None]:
-        host, function, hint = self._host, plan.body, plan.workflow._origin.input
-        assert function is not None
-        assert hint is not None
-        steps = self._steps[plan] = self._steps.get(plan) or StepTable(plan)
+    def run(
+        self, frame: Frame, plan: BodyPlan, given: Json
+    ) -> Steps[WorkflowResult | Failure | None]:
+        host, function, hint = self._host, plan.body, plan.input_hint
+        steps = self._steps.get(plan) or StepTable(plan.name, plan.subgraph, plan.overrides)
+        self._steps[plan] = steps
         code = inspect.unwrap(function).__code__
         line = code.co_filename, code.co_firstlineno
         body, frame.step = Body(host, steps, frame, None, line), steps.start
-        shard = host.options.shard
+        shard = host.context.shard
         body.is_outside_shard = frame.parent is None and shard is not None and shard.count > 0
         body.hiding.learn(given, given, plan.hidden)
 
@@ -105,17 +135,17 @@ def run_body(body: Body, start: Callable[[], None]) -> Steps[Failure | None]:
         return _failure_of(body, body.error)
     host.open_bodies[body] = None
     start()
-    yield External(frame)
+    yield Effect(frame)
     if not body.is_over:
         body.cancel()
     while body.awaited:
-        yield External(frame)
+        yield Effect(frame)
     del host.open_bodies[body]
     body.end_replay()
     if body.error is None and not frame.is_abandoned:
         body.error = body.unseen_exception()
     if not frame.is_abandoned and _stops_run(body):
-        yield External(frame)
+        yield Effect(frame)
     record_end(body, earlier)
     return None if frame.is_abandoned or body.error is None else _failure_of(body, body.error)
 
@@ -186,7 +216,7 @@ def _stops_run(body: Body) -> bool:
 
 def _failure_of(body: Body, error: BaseException) -> Failure:
     """The failure of the await that the body's exception came from, or else a new one."""
-    context, frame = body.host.context, body.frame
+    context, frame = body.context, body.frame
     members = set(map(id, [error, *members_of(error)]))
     for failed in body.failures:
         if id(failed.error) in members and failed.failure is not None:
@@ -203,3 +233,84 @@ def _failure_of(body: Body, error: BaseException) -> Failure:
     row.error = f"{failure.error_type}: {failure.message}"
     context.trace_once(row, frame)
     return failure
+
+
+# What is made again when a body that has failed is retried.
+#
+# A recorded failure always replays, so one that a body has caught stands. When a body fails, a
+# `BodyFailed` record lists the failures to forget, and the undone calls to go back on.
+
+
+def retry_if_due(body: Body) -> BodyFailed | None:
+    """Call this as a body starts. Gives its earlier failure, if that still stands.
+
+    If the body cannot be retried, this sets its `error`, and it must not run.
+    """
+    frame, context = body.frame, body.context
+    journal = context.journal
+    failure = journal.failure_of_body(frame.id)
+    if failure is None:
+        return None
+    fails_run = frame.kind == "item" and not frame.failure_is_handled
+    is_due = journal.is_retry_wanted(failure) or (fails_run and not journal.keeps_failures)
+    if failure.refusal and (is_due or not frame.failure_is_handled):
+        body.error = RuleError(failure.refusal)
+    if not is_due or failure.refusal:
+        return failure
+    _reset(body, failure.failed, failure.undone)
+    context.record(BodyFailed(frame.id, [], []))
+    return None
+
+
+def record_end(body: Body, earlier: BodyFailed | None) -> None:
+    """Call this when a body has ended, or was abandoned."""
+    frame, context = body.frame, body.context
+    failed: list[str] = []
+    undone: list[str] = []
+    refusal = ""
+    if body.undo_log and (body.error is not None or frame.is_abandoned):
+        undone, refusal = _once(body.undo_log.keys_to_redo()), body.undo_log.refusal()
+    if body.refused_results:
+        causes = set(map(id, causes_of(body.error)))
+        undone = _once([*undone, *(key for key, e in body.refused_results if id(e) in causes)])
+    if frame.is_abandoned:
+        failed = _not_dealt_with(body, [*body.failures, *body.given_up])
+        if earlier is not None:
+            failed, undone = _once(earlier.failed + failed), _once(earlier.undone + undone)
+            refusal = refusal or earlier.refusal
+    elif body.error is not None:
+        # The frame's own id has the failed items of its inner loops retried with it.
+        failed = _once([frame.id, *(each.key for each in body.failures)])
+        failed = _once([*failed, *_not_dealt_with(body, body.given_up)])
+        if (
+            frame.kind != "item"
+            and not frame.failure_is_handled
+            and not context.journal.keeps_failures
+            and not refusal
+        ):
+            # The run fails, and any resume retries it. A fallback that worked is kept, as all
+            # that the run has paid for since may depend on it.
+            _reset(body, _not_dealt_with(body, [*body.failures, *body.given_up]), undone)
+            undone = []
+    record = BodyFailed(frame.id, failed, undone, refusal)
+    if record != earlier and (failed or undone or refusal or earlier):
+        context.record(record)
+
+
+def _not_dealt_with(body: Body, failures: list[FailedAwait]) -> list[str]:
+    """The keys of the failures that led to the body's exception, or that nothing has followed."""
+    causes = set(map(id, causes_of(body.error)))
+    return _once(f.key for f in failures if id(f.error) in causes or not f.is_dealt_with())
+
+
+def _reset(body: Body, failed: list[str], undone: list[str]) -> None:
+    context = body.context
+    if failed:
+        context.record(Forgot(failed))
+    if undone:
+        earlier_salts = b" ".join(context.journal.salts.get(key, b"") for key in undone)
+        context.record(Restarted(undone, digest_of(earlier_salts)))
+
+
+def _once(keys: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(keys))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from wf_core.bodies.branches import Branch
+from wf_core.bodies.awaits import Branch
 from wf_core.bodies.scope import Line, at_line
 from wf_core.handlers.callees import Callee
 

@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Source = Annotated[
+WorkflowName = Annotated[
     str, typer.Argument(metavar="WORKFLOW", help="A JSON or YAML file, or FILE.py[:NAME].")
 ]
 Handlers = Annotated[Path | None, typer.Option(help="The Python file that has the handlers.")]
@@ -40,7 +40,7 @@ SampleSize = Annotated[
 
 
 @app.command()
-def validate(workflow: Source, handlers: Handlers = None) -> None:
+def validate(workflow: WorkflowName, handlers: Handlers = None) -> None:
     """Report every fault of a workflow."""
     from wf_core.cli.sources import load
 
@@ -49,7 +49,7 @@ def validate(workflow: Source, handlers: Handlers = None) -> None:
 
 @app.command()
 def run(
-    workflow: Source,
+    workflow: WorkflowName,
     handlers: Handlers = None,
     input: Annotated[str, typer.Option(help="A JSON or YAML file, or a JSON object.")] = "{}",
     store: Store = None,
@@ -73,7 +73,7 @@ def run(
 
 @app.command()
 def resume(
-    workflow: Source,
+    workflow: WorkflowName,
     handlers: Handlers = None,
     store: Store = None,
     answers: Annotated[Path | None, typer.Option(help="A file of answers.")] = None,
@@ -144,7 +144,7 @@ def cache(
 
 
 @app.command()
-def graph(workflow: Source) -> None:
+def graph(workflow: WorkflowName) -> None:
     """Print a workflow as a Mermaid flowchart."""
     from wf_core.cli.mermaid import flowchart
     from wf_core.cli.sources import load

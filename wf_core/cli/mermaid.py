@@ -8,9 +8,9 @@ from itertools import chain
 from typing import Any, Final
 
 from wf_core.handlers.discovery import functions_in
-from wf_core.handlers.marks import name_of
+from wf_core.models.steps import ForeachNode, InterruptNode, Node, NodeUse, SubgraphNode
 from wf_core.models.workflow import END, Workflow
-from wf_core.storage.summary import detail_of
+from wf_core.values.annotations import name_of
 
 _SHAPES: Final = {
     "condition": "{%s}",
@@ -32,7 +32,7 @@ def flowchart(workflow: Workflow) -> str:
     names = {step.id: f"s{number}" for number, step in enumerate(workflow.nodes)} | {END: "done"}
     lines = ["flowchart TD", f"  start(( )) --> {names[workflow.start]}"]
     for step in workflow.nodes:
-        detail = detail_of(step)
+        detail = _detail_of(step)
         label = _text(step.id) + (f"<br>{_text(detail)}" if detail not in ("", step.id) else "")
         lines.append(f"  {names[step.id]}" + _SHAPES.get(step.type, "[%s]") % f'"{label}"')
     if any(edge.to == END for edge in workflow.edges):
@@ -57,3 +57,17 @@ def _flowchart_of_body(body: Callable[..., Any]) -> str:
 
 def _text(words: str) -> str:
     return re.sub(r"[^\w .,-]", lambda match: f"#{ord(match[0])};", words)
+
+
+def _detail_of(step: Node) -> str:
+    match step:
+        case NodeUse():
+            return step.node
+        case ForeachNode():
+            return f"{step.concurrent.max_active} at a time" if step.concurrent else "serial"
+        case InterruptNode():
+            return step.kind
+        case SubgraphNode():
+            return step.workflow.name
+        case _:
+            return ""

@@ -26,14 +26,14 @@ from wf_core.database.settings import RUNS_FOLDER
 from wf_core.errors import DamagedError, InvalidWorkflowError, StoreError
 from wf_core.journal.progress import RunStatus
 from wf_core.journal.records import Refreshed
-from wf_core.machine.limits import RunLimits
-from wf_core.machine.monitor import Monitor
-from wf_core.machine.sampling import Sample
+from wf_core.machine.limits import RunLimits, Sample
 from wf_core.machine.stops import StopReason
+from wf_core.monitor import Monitor
 from wf_core.runtime.api import Invocation, RunOptions, checked_answers, stores_in
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.event_loop import run_on_own_loop
-from wf_core.runtime.session import Session, checked_input
+from wf_core.runtime.plans import checked_input
+from wf_core.runtime.session import Session
 from wf_core.storage.question_pages import OpenQuestions
 from wf_core.storage.reader import StoredRun
 from wf_core.storage.stores import open_store
@@ -66,7 +66,7 @@ class Runner:
         self._flags = flags
         self._source = load(spec, flags.handlers)
         self._plan = self._source.plan()
-        self._folder = RUNS_FOLDER / re.sub(r"[^\w-]", "_", self._plan.workflow.name)[:100]
+        self._folder = RUNS_FOLDER / re.sub(r"[^\w-]", "_", self._plan.name)[:100]
 
     def start(self, given: str, store: str | None) -> int:
         workflow_input = checked_input(self._plan, _read_input(given))

@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from wf_core.authoring.files import read_workflow
-from wf_core.compiler.compiler import compile_plan
-from wf_core.compiler.plan import Plan
+from wf_core.documents.report import ValidationReport
+from wf_core.documents.validation import analyse
 from wf_core.errors import InvalidWorkflowError, suggest
 from wf_core.handlers.marks import Registry, by_name, handler_of
+from wf_core.machine.plan import Plan
 from wf_core.models.workflow import Workflow
-from wf_core.validation import analyse
-from wf_core.validation.report import ValidationReport
+from wf_core.runtime.plans import compile_plan
 from wf_core.values import Json
 
 
 @dataclass(frozen=True)
-class Source:
+class LoadedWorkflow:
     """A workflow that a command has loaded.
 
     `code` is a Python file's top-level names, or None where no such file was given.
@@ -72,7 +72,7 @@ class Source:
         }
 
 
-def load(spec: str, handlers: Path | None) -> Source:
+def load(spec: str, handlers: Path | None) -> LoadedWorkflow:
     file, colon, name = spec.rpartition(":")
     path, name = (Path(file), name) if colon and file.lower().endswith(".py") else (Path(spec), "")
     code = None if handlers is None else _run_file(handlers)
@@ -80,7 +80,7 @@ def load(spec: str, handlers: Path | None) -> Source:
         workflow, report = read_workflow(path)
         if workflow is None:
             raise report.as_error()
-        return Source(workflow, report, code)
+        return LoadedWorkflow(workflow, report, code)
     own = _run_file(path)
     candidates = {
         key: getattr(value, "workflow", value)
@@ -97,8 +97,8 @@ def load(spec: str, handlers: Path | None) -> Source:
     workflow = found[name or next(iter(found))]
     report = ValidationReport(locate=workflow._origin.locate)
     if code is not None:
-        return Source(workflow, report, code)
-    return Source(workflow, report, own, has_own_handlers=workflow._origin.body is not None)
+        return LoadedWorkflow(workflow, report, code)
+    return LoadedWorkflow(workflow, report, own, has_own_handlers=workflow._origin.body is not None)
 
 
 def _run_file(path: Path) -> Json:

@@ -18,7 +18,7 @@ from wf_core.database.hashing import Hashing, hashing_of
 from wf_core.errors import DatabaseError, StoreError
 from wf_core.journal.progress import CacheEdit
 from wf_core.journal.records import CacheEntry, Uncached
-from wf_core.machine.cache_key import CacheKey
+from wf_core.machine.cache import CacheKey
 from wf_core.storage.privacy import Privacy
 from wf_core.values import Json, encode
 

@@ -25,7 +25,7 @@ from wf_core.database.upkeep import Selection
 from wf_core.errors import DatabaseError
 from wf_core.identity.findings import CARRIED_NAMES
 from wf_core.journal.progress import CacheEdit
-from wf_core.machine.cache_key import CacheKey
+from wf_core.machine.cache import CacheKey
 from wf_core.machine.limits import MAX_REPEATS_OF_BODY
 from wf_core.values import decode, encode
 

@@ -21,7 +21,7 @@ _UPDATE = tables.rate_limits.update().where(_IS_WANTED)
 
 
 @dataclass(frozen=True)
-class Reply:
+class Granted:
     """Its times are those of `time.monotonic` in this process, so machines may disagree on time.
 
     `other_definition` is set if the name was last used with other numbers.
@@ -42,14 +42,14 @@ def reserve(
     lead: float,
     corrections: list[tuple[int, int]],
     paused_until: float,
-) -> Reply:
+) -> Granted:
     """Report corrections and a pause, and reserve as `Schedule.reserve` does.
 
     No start is sooner than `lead` seconds from now, which the reply may need to arrive.
     """
     definition = f"requests={limit.requests}, tokens={limit.tokens}, per={limit._seconds:g}"
 
-    def work(connection: Connection) -> Reply:
+    def work(connection: Connection) -> Granted:
         with transaction(connection):
             schedule = _locked_schedule(database, connection, limit.name)
             now, local_now = _clocks(connection)
@@ -62,7 +62,7 @@ def reserve(
             earlier, schedule.definition = schedule.definition, definition
             stored = encode(schedule).decode()
             connection.execute(_UPDATE, {"wanted": limit.name, "schedule": stored})
-        return Reply(
+        return Granted(
             [Reservation(each.start - now + local_now, each.bucket) for each in reserved],
             schedule.paused_until - now + local_now,
             local_now,

@@ -7,11 +7,14 @@ reached in another way, such as through an object. Nothing that a run does depen
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from difflib import SequenceMatcher
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, Final
 
+from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers.marks import handler_of
 
 Function = Callable[..., Any]
@@ -59,3 +62,33 @@ def names_in(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from names_in(constant)
+
+
+# Mistakes in the handlers that a caller passes, which are found before any call is made.
+
+_FAKE_AFFIX: Final = re.compile(r"^_*(fake|mock|stub)_|_(fake|mock|stub)$")
+
+
+def refuse_misspelt(given: Collection[str], built_in: Collection[str], called: set[str]) -> None:
+    """Refuse a handler whose name nearly matches one that the workflow has.
+
+    A fake that misses its name would let the real, paid handler run instead.
+    """
+    not_replaced = [name for name in built_in if name not in given]
+    for name in given:
+        for real in () if name in called else not_replaced:
+            if is_near_miss(name, real):
+                raise InvalidWorkflowError(
+                    f'No step calls the handler "{name}", so the workflow\'s own "{real}" would '
+                    f'run. Pass it as "{real}" to replace that one, or leave it out.'
+                )
+
+
+def is_near_miss(name: str, real: str) -> bool:
+    """One slip of the keyboard apart, whatever the letter case and the separators."""
+    one = re.sub(r"[\W_]", "", _FAKE_AFFIX.sub("", name.lower()))
+    other = re.sub(r"[\W_]", "", real.lower())
+    if abs(len(one) - len(other)) > 1:
+        return False
+    shared = sum(block.size for block in SequenceMatcher(None, one, other).get_matching_blocks())
+    return one == other or (shared >= 2 and max(len(one), len(other)) - shared <= 1)

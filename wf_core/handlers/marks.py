@@ -17,6 +17,7 @@ from wf_core.handlers.policies import CachePolicy
 from wf_core.models.reducers import ReducerDefinition
 from wf_core.models.workflow import NodeDef, Workflow
 from wf_core.values import Json
+from wf_core.values.annotations import name_of
 
 Registry = Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any]]
 Reducers = Mapping[str, ReducerDefinition]
@@ -123,13 +124,6 @@ def is_async(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
         type(function).__call__
     )
-
-
-def name_of(function: Callable[..., Any]) -> str:
-    """A function's name, that of a partial's function, or that of a callable object's class."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    return str(getattr(function, "__name__", type(function).__name__))
 
 
 def require_blocking(function: Callable[..., Any]) -> None:

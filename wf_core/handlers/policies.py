@@ -55,7 +55,7 @@ def version_label(version: bytes) -> str:
 # A limit on requests and tokens, which all tasks and processes share by its name.
 
 _MIN_SECONDS: Final = 0.01
-_MAX_SECONDS: Final = 366 * 86400
+MAX_PERIOD_SECONDS: Final = 366 * 86400
 
 
 @dataclass(frozen=True)
@@ -90,5 +90,8 @@ class RateLimit:
             if count is not None and (type(count) is not int or count < 1):
                 raise RuleError(f"{option} is {count!r}. Give a whole number of at least 1.")
         seconds = seconds_of(self.per)
-        if not isinstance(seconds, int | float) or not _MIN_SECONDS <= seconds <= _MAX_SECONDS:
+        if (
+            not isinstance(seconds, int | float)
+            or not _MIN_SECONDS <= seconds <= MAX_PERIOD_SECONDS
+        ):
             raise RuleError(f"per is {self.per!r}. Give a duration from 0.01 s to a year.")

@@ -13,12 +13,12 @@ from pydantic import ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
 
 from wf_core.errors import InvalidWorkflowError
-from wf_core.handlers.marks import name_of
 from wf_core.values import Json, foreign
 from wf_core.values.annotations import (
     UNDEFINED_NAME,
     classes_in,
     metadata_in,
+    name_of,
     read_signature,
     readable_hints,
 )
@@ -103,10 +103,3 @@ class Parameters(Hint):
         }
         config = ConfigDict(defer_build=True, arbitrary_types_allowed=any_class)
         return create_model(self._owner, __config__=config, **fields)
-
-
-def as_field(schema: Json, name: str) -> Json:
-    """The schema of an object whose one field has this schema."""
-    inner = {key: value for key, value in schema.items() if key != "$defs"}
-    outer: Json = {"type": "object", "properties": {name: inner}, "required": [name]}
-    return outer | ({"$defs": schema["$defs"]} if "$defs" in schema else {})

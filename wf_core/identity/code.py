@@ -23,8 +23,8 @@ from typing import Any, Final
 from wf_core.identity.forms import digest_of_form
 
 # An attribute's name, or a key in a tuple of one, or `ANY_KEY` for a key that is worked out.
-Step = str | tuple[Any, ...]
-ANY_KEY: Final[Step] = ()
+PathStep = str | tuple[Any, ...]
+ANY_KEY: Final[PathStep] = ()
 # A variable's name and the steps from it: `self.limits["a"]` is `("self", "limits", ("a",))`.
 Path = tuple[Any, ...]
 
@@ -185,7 +185,7 @@ class _Reader(ast.NodeVisitor):
                 return self._aliases.get(name, (name,))
             case ast.Attribute(value=inner, attr=name):
                 is_private = name.startswith("__") and not name.endswith("__") and self._class
-                step: Step = f"_{self._class.lstrip('_')}{name}" if is_private else name
+                step: PathStep = f"_{self._class.lstrip('_')}{name}" if is_private else name
             case ast.Subscript(value=inner, slice=key):
                 step = (key.value,) if isinstance(key, ast.Constant) else ANY_KEY
             case ast.Call(func=ast.Name(id="type"), args=[inner]):

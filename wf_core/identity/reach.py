@@ -24,7 +24,7 @@ from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers.marks import handler_of
 from wf_core.handlers.signatures import hints_of
 from wf_core.identity import libraries
-from wf_core.identity.code import ANY_KEY, Path, Reading, Step, reading_of
+from wf_core.identity.code import ANY_KEY, Path, PathStep, Reading, reading_of
 from wf_core.identity.forms import (
     CHANGEABLE,
     COLLECTIONS,
@@ -359,7 +359,7 @@ class Reach:
             found = inner
         return None if found.value is MISSING else found
 
-    def _note_write(self, found: Found, steps: list[Step]) -> None:
+    def _note_write(self, found: Found, steps: list[PathStep]) -> None:
         for step in steps[:-1]:
             inner = self._step(found, step)
             if inner is None:
@@ -383,7 +383,7 @@ class Reach:
         is_whole = is_value(value) or isinstance(value, (*CHANGEABLE, frozenset))
         return not is_whole and (libraries.is_plain_data(value) or self._is_users(type(value)))
 
-    def _step(self, found: Found, step: Step) -> Found | None:
+    def _step(self, found: Found, step: PathStep) -> Found | None:
         value = found.value
         if value is MISSING:
             return _NOTHING

@@ -7,12 +7,11 @@ value once, and what it made of the value is recorded.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Final
 
 from msgspec import Raw
 
-from wf_core.compiler.plan import Plan
 from wf_core.journal.keys import digest_of
 from wf_core.journal.lookup import Journal
 from wf_core.journal.records import Checked
@@ -46,27 +45,20 @@ class Checker:
         self._record(question_id, None if checked is payload else checked)
         return checked
 
-    def input(self, plan: Plan, frame_id: str, given: Json) -> Json:
-        """Check a workflow's input, and give it with its model's defaults and changes.
+    def input(self, hint: Hint | None, names: Iterable[str], frame_id: str, given: Json) -> Json:
+        """A workflow's input, with its model's defaults and changes. `names` are its fields.
 
         Each field, and each element of a list, is recorded alone, so that others may change.
+        A document has no model. But if the builder began its run, a model has had its say.
         """
-        plan.check_input(given)
-        hint = plan.workflow._origin.input
-        if hint is None:
-            return (
-                self._input_as_recorded(plan, frame_id, given) if self._journal.checked else given
-            )
-        if hint.is_plain:
+        if hint.is_plain if hint else not self._journal.checked:
             return given
         whole = f"{frame_id} {_digest(given)}"
-        is_new = self._recorded(whole) is MISSING
-        checked = hint.check(given, "input") if is_new else given
+        is_new = hint is not None and self._recorded(whole) is MISSING
+        checked = hint.check(given, "input") if hint and is_new else given
         taken = dict(given)
-        for name in hint.schema["properties"]:
+        for name in names:
             value, made = given.get(name, MISSING), checked.get(name, MISSING)
-            if value is MISSING and name in plan.defaults and not notes_in(made):
-                made = MISSING  # The state's own default holds, so an edit to it takes effect.
             field = self._field(f"{frame_id} {name}", value, made)
             if field is not MISSING:
                 taken[name] = field
@@ -74,17 +66,6 @@ class Checker:
             if self._newly_kept:
                 self._record(whole + _KEPT, self._newly_kept)
             self._record(whole, None)
-        self._newly_kept = []
-        return taken
-
-    def _input_as_recorded(self, plan: Plan, frame_id: str, given: Json) -> Json:
-        """A document has no model. But in a run that the builder began, a model has had its say."""
-        taken = dict(given)
-        for name in plan.workflow.input_schema.model_dump().get("properties", ()):
-            value = given.get(name, MISSING)
-            field = self._field(f"{frame_id} {name}", value, value)
-            if field is not MISSING:
-                taken[name] = field
         self._newly_kept = []
         return taken
 

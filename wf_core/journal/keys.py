@@ -7,46 +7,30 @@ step's. A digest is a hash of what was asked for at that key.
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Callable, Container
+from collections.abc import Container
 from hashlib import blake2b
 from typing import Any, Final
 from urllib.parse import unquote
 
-from wf_core.compiler.plan import ForeachStep, Plan, escape
-from wf_core.compiler.redaction import below
 from wf_core.errors import RuleError
-from wf_core.journal.records import Began
-from wf_core.values import MISSING, encode_sorted, look_up, shorten
-from wf_core.values.paths import Parts, format_path
+from wf_core.values import Json, encode_sorted, shorten
+from wf_core.values.notes import Noted, distinguishing, notes_in
 
 _MAX_LABEL: Final = 80
+_RESERVED: Final = re.compile(r"[%:#+\x00-\x1f]")
 _WITH_DIGEST: Final = re.compile(r"(.*)~([0-9a-f]{24})")
 
 
-def labels_by_key(
-    step: ForeachStep, path: Parts, values: list[Any], is_traced: Callable[[str], bool]
-) -> list[str]:
-    """The last part of each item's frame id, in a loop whose key is at `path`.
+def escape(name: str) -> str:
+    """A name as one part of a frame's id, without the characters that join such parts."""
+    return _RESERVED.sub(lambda match: f"%{ord(match[0]):02X}", name)
 
-    A hidden key is replaced by its digest, unless the run began before the key was hidden.
-    """
-    keys = [look_up(value, path) for value in values]
-    secret = bool(below(step.hidden, path)) and not any(
-        is_traced(label_of(key, secret=False)) for key in keys if key is not MISSING
-    )
-    first_with: dict[str, int] = {}
-    for index, key in enumerate(keys):
-        if key is MISSING or key is None:
-            raise RuleError(
-                f"item {index} has no {format_path(path)}, which is the loop's key. "
-                "Give every item one, or choose another key."
-            )
-        label = label_of(key, secret=secret)
-        first = first_with.setdefault(label, index)
-        if first != index:
-            raise same_key(f"items {first} and {index}", label if secret else str(key))
-    return list(first_with)
+
+def payload_and_identity(arguments: Json) -> tuple[bytes, bytes]:
+    """The second also has what tells arguments with the same JSON apart, such as a time's zone."""
+    payload = encode_sorted(arguments)
+    extra = Noted.any_exists and distinguishing(notes_in(arguments))
+    return payload, payload + encode_sorted(extra) if extra else payload
 
 
 def same_key(items: str, key: str) -> RuleError:
@@ -92,13 +76,3 @@ def enclosing(key: str, frames: Container[str]) -> str:
     while key and key not in frames:
         key = key.rpartition(":")[0]
     return key
-
-
-def revision_of(plan: Plan) -> Began:
-    """The record with which a session begins. It tells later ones whether the steps were edited."""
-    graphs = (
-        inner.workflow.model_dump_json(include={"start", "nodes", "edges"})
-        for inner in plan.with_subgraphs()
-    )
-    uses = Counter(step.handler_name for step in plan.calls())
-    return Began(digest_of("".join(graphs).encode()), dict(uses))

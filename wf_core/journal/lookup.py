@@ -52,6 +52,7 @@ from wf_core.journal.records import (
     Timed,
     Uncached,
 )
+from wf_core.old_formats import Rules
 
 
 class ForgottenFailure(Failed):
@@ -76,7 +77,7 @@ class Journal:
     ) -> None:
         self.keeps_failures = keeps_failures
         self.first_version = first_version
-        self.began_in_format_1 = first_version == 1
+        self.rules = Rules(first_version)
         self.spending = Spending()
         self.refreshes_cache = False
         # The entries that the cache had not taken when their session ended.

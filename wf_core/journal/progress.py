@@ -179,3 +179,12 @@ class CacheEdit(Struct, frozen=True):
                 "handler as an argument."
             )
         return remedy
+
+
+class Outline(Struct):
+    """A workflow's graph. A step is its id, type and detail; an edge is from, outcome and to."""
+
+    subgraph: str | None
+    start: str
+    steps: list[tuple[str, str, str]]
+    edges: list[tuple[str, str, str]]

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Final
 
 from msgspec import Meta, Raw, Struct
 
-from wf_core.compiler.redaction import Hidden, without
 from wf_core.values import encode
+from wf_core.values.hidden import Hidden, without
 
 NOTHING: Final = Raw(b"{}")
 MICROS: Final = 1e6

@@ -1,91 +1,198 @@
-"""What a step may use besides effects: the time, the journal and the trace."""
+"""What the frames of one session share: the time, the journal, the log, and the counts."""
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from traceback import walk_tb
+from typing import Any, Final
 from zlib import crc32
 
-from wf_core.compiler.plan import Link, Plan, Step
 from wf_core.errors import RuleError
 from wf_core.identity.findings import Fingerprint
 from wf_core.journal.checked import Checker
 from wf_core.journal.lookup import Journal
 from wf_core.journal.parts import Entry
-from wf_core.journal.records import Failed, Keyed, Moved, Raised, Record
+from wf_core.journal.progress import FailedItem, LoopCount, cause_key
+from wf_core.journal.records import Answered, Failed, Keyed, Moved, Raised, Record
 from wf_core.journal.trace import MICROS, Row
-from wf_core.machine.cache_key import CacheKey
-from wf_core.machine.caching import RunCache
-from wf_core.machine.effects import Lookup, Steps, perform
-from wf_core.machine.failures import Failure, StepError
-from wf_core.machine.frames import Frame
-from wf_core.machine.moves import earlier_key
-from wf_core.machine.stats import Stats
+from wf_core.machine.cache import RunCache
+from wf_core.machine.frames import (
+    ExecutionFrame,
+    Frame,
+    FrameStatus,
+    Link,
+    Step,
+    Steps,
+    Timer,
+    perform,
+)
+from wf_core.machine.limits import Sample, SampledLoop, Shard
+from wf_core.machine.scheduler import Scheduler
+from wf_core.machine.stops import Failure, StepError, Stop
+from wf_core.old_formats import is_key_of_items
 from wf_core.values import Json
 from wf_core.values.hints import Hint
 
+MAX_EXAMPLES: Final = 50
 
+
+@dataclass(slots=True)
+class Stats:
+    """A session's counts, replayed steps included. The items are those of the outermost loops."""
+
+    items: int = 0
+    items_done: int = 0
+    items_failed: int = 0
+    loops: defaultdict[str, LoopCount] = field(default_factory=lambda: defaultdict(LoopCount))
+    calls_made: int = 0
+    calls_reused: int = 0
+    visits: defaultdict[Step, int] = field(default_factory=lambda: defaultdict(int))
+    errors: defaultdict[Step, int] = field(default_factory=lambda: defaultdict(int))
+    # For each loop, by its subgraph and id: how many items have succeeded, and how many failed.
+    outcomes: dict[tuple[str | None, str], tuple[int, int]] = field(default_factory=dict)
+    # The graph that bodies have made so far: from a step, by an outcome, to a step.
+    edges: dict[tuple[Step, str, Step], None] = field(default_factory=dict)
+    failures: list[FailedItem] = field(default_factory=list)
+    # The first live failure of each cause, for each line that raised it. These have tracebacks.
+    examples: dict[tuple[str, object], Failure] = field(default_factory=dict)
+    open_frames: dict[Frame, None] = field(default_factory=dict)
+    ended_frames: list[ExecutionFrame] = field(default_factory=list)
+    sampled_loops: list[SampledLoop] = field(default_factory=list)
+    # The items that were traced before, and have started anew or have left their list.
+    readmitted: set[str] = field(default_factory=set)
+    # Whether an item that was traced before has now returned something else.
+    has_revised_result: bool = False
+    # For loops over sources: each one's number of parts, and the failures that those list.
+    stored_loops: dict[str, int] = field(default_factory=dict)
+    failures_in_parts: int = 0
+    # The folders that loops have finished writing.
+    outputs: list[str] = field(default_factory=list)
+
+    def add_items(self, loop: str, count: int) -> None:
+        self.items += count
+        self.loops[loop].items += count
+
+    def end_items(self, loop: Step, succeeded: int, failed: int, *, is_outermost: bool) -> None:
+        before = self.outcomes.get(name := (loop.subgraph, loop.id), (0, 0))
+        self.outcomes[name] = before[0] + succeeded, before[1] + failed
+        if is_outermost:
+            self.items_done += succeeded + failed
+            self.items_failed += failed
+            self.loops[loop.id].done += succeeded + failed
+
+    def add_example(self, failure: Failure) -> None:
+        cause = failure.cause
+        if cause is None or isinstance(cause, RuleError | StepError):
+            return
+        if len(self.examples) < MAX_EXAMPLES:
+            lines = tuple((frame.f_code, line) for frame, line in walk_tb(cause.__traceback__))
+            key = cause_key(failure.node_id, failure.error_type, failure.message)
+            self.examples.setdefault((key, lines), failure)
+
+
+@dataclass(eq=False, kw_only=True)
 class StepContext:
     """Lets steps read what earlier sessions recorded, and record what they learn.
-
-    It knows nothing of the scheduler, so a step cannot make any frame move.
 
     :param traced: The mark of each step without a call that earlier sessions have traced.
     :param mask: Takes a platform's secrets out of a failure's message or item.
     :param fingerprint: Gives what the cache binds a handler's entries to.
     """
 
-    def __init__(
-        self,
-        run_id: str,
-        journal: Journal,
-        traced: dict[str, int],
-        max_steps: int,
-        mask: Callable[[Any], Any],
-        fingerprint: Callable[[Callable[..., Any], Hint | None], Fingerprint],
-    ) -> None:
-        self.run_id = run_id
-        self.journal = journal
-        self.traced = traced
-        self.max_steps = max_steps
-        self.mask = mask
+    run_id: str
+    journal: Journal
+    traced: dict[str, int]
+    max_steps: int
+    mask: Callable[[Any], Any]
+    fingerprint: Callable[[Callable[..., Any], Hint | None], Fingerprint]
+    shard: Shard | None
+    sample: Sample | None
+
+    def __post_init__(self) -> None:
         self.now = 0.0
+        self.scheduler = Scheduler(self._end_frame)
         # New journal records and trace rows, in order, until they are stored.
         self.log: deque[Entry] = deque()
         self.stats = Stats()
-        self.checker = Checker(journal, self.log.append)
-        self.fingerprint = fingerprint
+        self.checker = Checker(self.journal, self.log.append)
         # None where there is no database, as in a unit test.
         self.cache: RunCache | None = None
         # For documents: how many cached calls of each kind each item has made.
         self.equal_cached_calls: dict[str, int] = {}
         # Why an answer could not be used, by its question's id.
         self.refusals: dict[str, str] = {}
-        # Gives the steps of a frame that runs a body on this input. A session with bodies sets it.
-        self.run_body: Callable[[Frame, Plan, Json], Steps[Any]] | None = None
+        # Gives the steps of a frame that runs a body's plan on this input. A session sets it.
+        self.run_body: Callable[[Frame, Any, Json], Steps[Any]] | None = None
+        self.on_frame_end: Callable[[Frame], None] | None = None
+
+    # What moves the run from outside.
+
+    def start(self, root: Frame, now: float) -> None:
+        """Replay the journal. Live work is then queued, and no call has been made."""
+        self.now = now
+        self.stats.open_frames[root] = None
+        self.scheduler.add_frame(root)
+        self.scheduler.run_ready()
+
+    def answer(self, answer: Answered, now: float) -> None:
+        """Record an answer. It moves its frame now if the question is open, or else when it is."""
+        if answer.id in self.journal.answers:
+            return
+        self.now = now
+        self.record(answer)
+        if answer.id in self.scheduler.questions:
+            self.scheduler.wake_askers(answer.id)
+            self.scheduler.run_ready()
+
+    def tick(self, now: float) -> None:
+        self.now = now
+        self.scheduler.end_waits(now)
+
+    def next_due(self) -> float | None:
+        """When the first wait ends."""
+        timer = self.scheduler.next_timer()
+        return None if timer is None else timer.due
+
+    def _end_frame(self, frame: Frame) -> None:
+        has_failed, stats = isinstance(frame.result, Failure), self.stats
+        is_complete = not has_failed and not frame.is_abandoned
+        frame.status = FrameStatus.COMPLETED if is_complete else FrameStatus.FAILED
+        del stats.open_frames[frame]
+        if self.on_frame_end is not None:
+            self.on_frame_end(frame)
+        if frame.group is not None:
+            frame.group.child_ended(frame)
+        elif has_failed:
+            self.fail_run(frame.result)
+        if frame.part is None:
+            stats.ended_frames.append(frame.snapshot())
+
+    def fail_run(self, failure: Failure) -> None:
+        """Stop the run for a failure that nothing will handle."""
+        for frame in failure.frame.ancestry():
+            frame.status = FrameStatus.FAILED
+        self.stats.failures.append(failure.as_item(failure.frame, handled=False))
+        self.scheduler.stop(Stop.at_failure(failure))
+
+    # What steps use.
 
     def record(self, record: Record) -> None:
         """Log a record that this session must act on too."""
         self.journal.add(record)
         self.log.append(record)
 
-    def look_up(self, frame: Frame, key: CacheKey) -> Steps[Lookup]:
-        """What the cache has for a call or a question."""
-        lookup = Lookup(frame, key)
-        if key.new_entry is not None and not key.takes(key.new_entry, self.now):
-            key.new_entry = None
-        if key.new_entry is None:
-            yield from perform(lookup)
-        lookup.entry = key.new_entry or lookup.entry
-        return lookup
+    def sleep_until(self, frame: Frame, due: float) -> Steps[None]:
+        if due > self.now:
+            yield from perform(Timer(frame, due))
 
     def recall(self, frame: Frame, key: str, digest: str) -> Sequence[Keyed]:
         """All that is recorded for this visit to a step, oldest first."""
         records = self.journal.recall(key, digest)
         if records or not self.journal.has_other_revisions:
             return records
-        earlier = earlier_key(self.journal, frame, digest)
+        earlier = _earlier_key(self.journal, frame, digest)
         if earlier is None:
             return records
         move = Moved(earlier, digest, key, frame.item_labels)
@@ -141,3 +248,15 @@ class StepContext:
             if row.question is not None:
                 row.question.draft = shown(row.question.draft)
         self.log.append(row)
+
+
+def _earlier_key(journal: Journal, frame: Frame, digest: str) -> str | None:
+    """Where an earlier revision recorded what this frame now asks for, if an edit has moved it."""
+    items = [around for around in frame.ancestry() if around.kind == "item"]
+    # The loop may have been given a key since.
+    by_index = "".join(f":{item.position}" for item in items)
+    for labels in dict.fromkeys((frame.item_labels, by_index)):
+        for key in journal.keys_to_move(digest, labels):
+            return key
+    unlabelled = journal.keys_to_move(digest, None)
+    return next((k for k in unlabelled if is_key_of_items(k, (item.id for item in items))), None)

@@ -1,23 +1,28 @@
-"""Frames, and the data by which the scheduler tracks them. `scheduler.py` has the rules.
+"""Frames, their effects, and the data by which the scheduler tracks them. It has the rules.
 
 A frame is one thread of control. A run has one for the workflow, and one for each item, branch and
-subgraph. These classes refer to one another, so they share a file.
+subgraph, and for each thing that a body awaits. A frame's code is a generator. It yields an effect,
+and is resumed once that has happened. These classes refer to one another, so they share a file.
 """
 
 from __future__ import annotations
 
+import dataclasses
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Final, Protocol, Self
+from typing import Any, ClassVar, Final, Protocol, TypeVar
 
 from msgspec import Struct, field
 
-from wf_core.compiler.plan import Step
-from wf_core.compiler.reads import Item
 from wf_core.errors import RuleError
 from wf_core.journal.progress import FailedItem
-from wf_core.machine.hiding import Hiding
+from wf_core.values.hidden import Hidden
+from wf_core.values.hiding import Hiding
+
+T = TypeVar("T")
+F = TypeVar("F", bound="Frame")
 
 # The kind of a frame that carries out one `await` of a body. It has that body's id.
 AWAIT: Final = "await"
@@ -44,10 +49,94 @@ class ExecutionFrame(Struct, frozen=True, gc=False):
     status: FrameStatus
 
 
-class Effect(Struct, eq=False):
-    """Something that a frame asks the machine to do. `effects.py` has the kinds."""
+@dataclass(frozen=True, slots=True)
+class Link:
+    """An edge of the graph. A body's edges lead to no fixed step, so they have only an outcome."""
+
+    outcome: str
+    to: str | None = None
+    step: Step | None = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Step:
+    """A step of the graph that people see. `label` is its part of a key, and `detail` is shown."""
+
+    id: str
+    type: str
+    label: str
+    subgraph: str | None
+    detail: str = ""
+    links: dict[str, Link] = dataclasses.field(default_factory=dict)
+
+
+class Item(Struct, gc=False):
+    """One element of a loop's list, and the item of the loop around it."""
+
+    loop_id: str
+    index: int
+    value: Any
+    outer: Item | None
+    # The paths in the value that people are not shown.
+    hidden: Hidden = ()
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Effect:
+    """Something that a frame waits for. This base waits until other code wakes the frame."""
+
+    # Whether it starts something that no earlier session has started.
+    is_new_work: ClassVar[bool] = False
+    # Whether it is live work, which is queued. A call stays in the queue until a driver takes it.
+    takes_turn: ClassVar[bool] = False
+    is_call: ClassVar[bool] = False
 
     frame: Frame
+
+    def begin(self) -> bool:
+        """Start an effect that is not queued. Says whether its frame has to wait for it."""
+        return True
+
+
+class Turn(Effect):
+    """Wait until this frame may start something new, such as a question or a wait."""
+
+    __slots__ = ()
+    is_new_work = takes_turn = True
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Question(Effect):
+    """Wait for the answer to the question with this id."""
+
+    is_new_work = True
+
+    id: str
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Timer(Effect):
+    """Wait until a time."""
+
+    due: float
+
+    def __lt__(self, other: Timer) -> bool:
+        return (self.due, self.frame.id) < (other.due, other.frame.id)
+
+
+# The code of a step, or of a whole frame.
+Steps = Generator[Effect, None, T]
+
+
+class AbandonedError(Exception):
+    """Unwinds a frame whose result no longer matters, as when an earlier sibling has failed."""
+
+
+def perform(effect: Effect) -> Steps[None]:
+    """Wait for an effect. Raises if the frame was abandoned meanwhile."""
+    yield effect
+    if effect.frame.is_abandoned:
+        raise AbandonedError
 
 
 class FrameGroup(Protocol):
@@ -171,12 +260,14 @@ class Frame(Struct, eq=False):
     result: Any = None
     # The group that it is a child of.
     group: FrameGroup | None = None
-    waiting_for: Effect | FrameGroup | None = None
+    waiting_for: Effect | None = None
     # Whether the effect that it waits for is one of its entry's `users`.
     keeps_item_active: bool = False
     # From a new answer until its next call starts. That call goes before all others.
     just_answered: bool = False
     is_abandoned: bool = False
+    # Takes the place of what the scheduler does when a frame ends.
+    on_end: Callable[[Any], None] | None = None
 
     def __repr__(self) -> str:
         return f"<frame {self.id}>"
@@ -185,8 +276,8 @@ class Frame(Struct, eq=False):
     def node_id(self) -> str:
         return self.step.id if self.step else ""
 
-    def child(self, frame_id: str, kind: str, position: int) -> Self:
-        return type(self)(
+    def child(self, cls: type[F], frame_id: str, kind: str, position: int) -> F:
+        return cls(
             frame_id,
             kind,
             self,

@@ -3,40 +3,48 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from wf_core.errors import RuleError
 from wf_core.machine.context import StepContext
-from wf_core.machine.effects import Call, Children, Spawn
-from wf_core.machine.failures import Failure
-from wf_core.machine.frames import Frame, FrameStatus
+from wf_core.machine.frames import Effect, Frame, FrameStatus, Steps, perform
 from wf_core.machine.scheduler import Scheduler
-from wf_core.machine.stops import Stop
+from wf_core.machine.stops import Failure
 
 
-class Group:
-    """Runs child frames, and wakes their parent when they are done.
+class Group(Effect):
+    """Runs child frames, and wakes their parent when they are done. `failure` is then set, or None.
 
     A failure that no loop will handle stops the run at once. Any other must not depend on timing.
     So the children before the failed one run to their end, those after it are abandoned, and the
     first failure in order counts.
     """
 
-    def __init__(self, scheduler: Scheduler, context: StepContext, effect: Children) -> None:
-        self._scheduler = scheduler
+    def __init__(self, context: StepContext, frame: Frame) -> None:
+        super().__init__(frame)
+        self.failure: Failure | None = None
         self._context = context
-        self._effect = effect
-        self._frame = effect.frame
+        self._scheduler = context.scheduler
         self._children: dict[Frame, None] = {}
         # Children past this position are abandoned, or never start.
         self._cutoff = sys.maxsize
 
-    def block_parent(self) -> bool:
-        """Have the parent wait for the children. False if there is nothing to wait for."""
-        self._frame.waiting_for = self
-        self._frame.status = FrameStatus.BLOCKED
-        if self._may_wake_parent():
-            self._frame.waiting_for = None
-        return self._frame.waiting_for is self
+    def run(self) -> Steps[None]:
+        """Wait for the children. Raises the failure of one, or if the parent was abandoned."""
+        yield from perform(self)
+        if self.failure is not None:
+            raise self.failure
+
+    def begin(self) -> bool:
+        # So that nothing can wake the parent before it is known whether it has to wait.
+        self.frame.waiting_for = None
+        self._start()
+        self.frame.waiting_for, self.frame.status = self, FrameStatus.BLOCKED
+        return not self._may_wake_parent()
+
+    def _start(self) -> None:
+        raise NotImplementedError
 
     def child_ended(self, child: Frame) -> None:
         del self._children[child]
@@ -46,12 +54,12 @@ class Group:
 
     def fail_step(self, position: int, error: RuleError) -> None:
         """Fail the parent's own step, because of what the child at `position` did."""
-        if self._effect.failure is None or self._frame.failure_is_handled:
-            self._fail(position, self._context.failure_of(self._frame, error, position))
+        if self.failure is None or self.frame.failure_is_handled:
+            self._fail(position, self._context.failure_of(self.frame, error, position))
 
     def give_up_if_failed(self) -> bool:
         """Stop waiting for the children before a failed one. Says whether there were any."""
-        if self._effect.failure is None or self._cutoff < 0:
+        if self.failure is None or self._cutoff < 0:
             return False
         self._abandon_after(-1)
         return True
@@ -65,19 +73,19 @@ class Group:
         self._scheduler.add_frame(child)
 
     def _may_wake_parent(self) -> bool:
-        has_failed_run = self._effect.failure is not None and not self._frame.failure_is_handled
+        has_failed_run = self.failure is not None and not self.frame.failure_is_handled
         return not self._children and not has_failed_run
 
     def _wake_parent_if_done(self) -> None:
-        if self._frame.waiting_for is self and self._may_wake_parent():
-            self._scheduler.wake(self._frame)
+        if self.frame.waiting_for is self and self._may_wake_parent():
+            self._scheduler.wake(self.frame)
 
     def _fail(self, position: int, failure: Failure) -> None:
-        if not self._frame.failure_is_handled:
-            self._effect.failure = failure
-            fail_run(self._scheduler, self._context, failure)
+        if not self.frame.failure_is_handled:
+            self.failure = failure
+            self._context.fail_run(failure)
         elif position <= self._cutoff:
-            self._effect.failure = failure
+            self.failure = failure
             self._abandon_after(position)
 
     def _abandon_after(self, position: int) -> None:
@@ -96,19 +104,36 @@ def abandon(scheduler: Scheduler, frames: list[Frame]) -> None:
             inner._cutoff = -1
             frames += inner._children
             inner._wake_parent_if_done()
-        elif inner is not None and not (
-            type(inner) is Call and frame.status is FrameStatus.RUNNING
-        ):
+        elif inner is not None and not is_in_flight(frame):
             scheduler.wake(frame)
 
 
-class SpawnGroup(Group):
-    """Carries out a `Spawn` effect."""
+def is_in_flight(frame: Frame) -> bool:
+    """Whether a frame waits for a call that has started."""
+    effect = frame.waiting_for
+    return effect is not None and effect.is_call and frame.status is FrameStatus.RUNNING
 
-    def __init__(self, scheduler: Scheduler, context: StepContext, effect: Spawn) -> None:
-        super().__init__(scheduler, context, effect)
-        self._on_completed = effect.on_completed
-        for child in effect.children:
+
+class Spawn(Group):
+    """Runs these frames.
+
+    `on_completed` gets each child that completes, and the last position that may still run. It
+    may return one more child to run, or raise a `Failure`.
+    """
+
+    def __init__(
+        self,
+        context: StepContext,
+        frame: Frame,
+        children: Sequence[Frame],
+        on_completed: Callable[[Any, int], Frame | None] | None = None,
+    ) -> None:
+        super().__init__(context, frame)
+        self._first_children = children
+        self._on_completed = on_completed
+
+    def _start(self) -> None:
+        for child in self._first_children:
             self._spawn(child)
 
     def _take_result(self, child: Frame) -> None:
@@ -124,11 +149,3 @@ class SpawnGroup(Group):
             else:
                 if another is not None:
                     self._spawn(another)
-
-
-def fail_run(scheduler: Scheduler, context: StepContext, failure: Failure) -> None:
-    """Stop the run for a failure that nothing will handle."""
-    for frame in failure.frame.ancestry():
-        frame.status = FrameStatus.FAILED
-    context.stats.failures.append(failure.as_item(failure.frame, handled=False))
-    scheduler.stop(Stop.at_failure(failure))

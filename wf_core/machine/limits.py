@@ -1,11 +1,14 @@
-"""The limits of a run."""
+"""What bounds a session: the limits of its run, and the sample or the shard that it runs."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Final
 
+from wf_core.journal.keys import escape
+from wf_core.journal.records import ROOT
 from wf_core.values import seconds_of
 
 MAX_REPEATS_OF_BODY: Final = 100
@@ -48,3 +51,59 @@ def require_count(name: str, given: object) -> None:
 def require_amount(name: str, given: object) -> None:
     if not isinstance(given, int | float) or not 0 <= given < math.inf:
         raise ValueError(f"{name} is {given!r}. Give a finite number of at least 0.")
+
+
+# Running a few items of a long loop, to forecast what all of them would cost.
+
+
+@dataclass(frozen=True)
+class HandlerLimit:
+    """A platform's own limit on one handler."""
+
+    max_active: int | None
+    per_second: float | None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Run `size` items of each loop that has more, and then stop.
+
+    The other fields describe the full run, for the forecast of its time.
+    """
+
+    size: int
+    shards: int = 1
+    handler_limits: Mapping[str, HandlerLimit] = field(default_factory=dict)
+
+    def of(self, length: int, *, is_serial: bool) -> Sequence[int]:
+        """The indices to run. A serial loop runs its first, as an item may need the one before."""
+        if is_serial:
+            return range(self.size)
+        return [(2 * number + 1) * length // (2 * self.size) for number in range(self.size)]
+
+
+@dataclass
+class SampledLoop:
+    """A loop of which only the items with these frame ids run."""
+
+    key: str
+    length: int
+    max_active: int
+    frame_ids: list[str]
+    has_ended: bool = False
+
+
+# Running part of one loop's items, so that several processes can share the loop.
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The part of a top-level loop that one shard runs. With no `count`, it is none of it."""
+
+    loop_id: str
+    number: int = 0
+    count: int = 0
+
+    @property
+    def loop_key(self) -> str:
+        return f"{ROOT}:{escape(self.loop_id)}"

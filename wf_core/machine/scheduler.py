@@ -3,7 +3,7 @@
 How it works
 ------------
 
-A frame is a generator. The machine runs it until it yields an effect, and runs it again when that
+A frame is a generator. The scheduler runs it until it yields an effect, and runs it again when that
 effect has happened. Moving from step to step costs nothing, and neither does replaying a recorded
 call, so those always go ahead. The rules below hold only for *live work*: a call, a new question
 or a new wait.
@@ -29,14 +29,13 @@ or a new wait.
 Other rules of concurrent loops
 -------------------------------
 
-- Results are combined in item order, whatever order items end in: `list_loop.py`.
+- Results are combined in item order, whatever order items end in, and how many items may fail:
+  `loops/loop.py`.
 - Which failure counts when several items fail, and which items are abandoned: `groups.py`.
 - When a body counts as live work: `bodies/activity.py`.
-- Equal calls of a cached handler: `equal_calls.py`. Batches: `batches.py`.
-- How many items may fail: `failure_limit.py`.
-- What an item sees of the state: `graph/state.py`. Which writes conflict: `graph/barrier.py`.
+- Batches, equal calls of a cached handler, `max_cost` and `max_repeats`: `calls/dispatcher.py`.
 - How many calls may be in flight over all loops (the budget): `runtime/async_driver.py`.
-- When `max_cost` and `max_repeats` stop a run: `Machine.may_pay`.
+- What an item of a document sees of the state, and which writes conflict: `documents/state.py`.
 """
 
 from __future__ import annotations
@@ -44,24 +43,34 @@ from __future__ import annotations
 import heapq
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
-from wf_core.machine.effects import Call, Question, Timer
-from wf_core.machine.frames import Effect, Frame, FrameStatus, Window, WindowEntry
+from wf_core.machine.frames import (
+    AbandonedError,
+    Effect,
+    Frame,
+    FrameStatus,
+    Question,
+    Timer,
+    Window,
+    WindowEntry,
+)
 from wf_core.machine.stops import Stop
 
 
 class Scheduler:
-    """Keeps the queues of frames and of live work. `advance` runs a frame to its next effect."""
+    """Keeps the queues of frames and of live work. `on_end` is told of each frame that ends."""
 
-    def __init__(self, advance: Callable[[Frame], None]) -> None:
+    def __init__(self, on_end: Callable[[Frame], None]) -> None:
         self.stopped: Stop | None = None
         self.questions: dict[str, Question] = {}
+        # Others only read these two. Each may hold effects that their frames no longer wait for.
+        self.live: deque[Effect] = deque()
+        self.timers: list[Timer] = []
         # The further frames that wait for an open question, as they ask an equal, cached one.
         self._other_askers: dict[str, dict[Question, None]] = {}
-        self._advance = advance
+        self._on_end = on_end
         self._ready: deque[Frame] = deque()
-        self._live: deque[Effect] = deque()
-        self._timers: list[Timer] = []
         # Each admits, one at a time, the items of a loop that an earlier session had started.
         self._replays: list[Iterator[bool]] = []
         self._to_refill: dict[Window, None] = {}
@@ -90,8 +99,28 @@ class Scheduler:
                 entry = self._maybe_idle.pop()
                 if entry.is_active and not entry.users:
                     self._deactivate(entry)
-            elif not self._live or not self._take_turn(self._live[0]):
+            elif not self.live or not self._take_turn(self.live[0]):
                 return
+
+    def _advance(self, frame: Frame) -> None:
+        """Run a frame until it has to wait, or ends."""
+        while True:
+            try:
+                effect = next(frame.steps)
+            except StopIteration as end:
+                frame.result = end.value
+                break
+            except AbandonedError:
+                break
+            if effect.takes_turn:
+                return self.enqueue(effect)
+            if isinstance(effect, (Question, Timer)):
+                return self.block(effect)
+            frame.waiting_for = effect
+            if effect.begin():
+                return None
+            frame.waiting_for = None
+        return (frame.on_end or self._on_end)(frame)
 
     def stop(self, stop: Stop) -> None:
         if self.stopped is None or stop.replaces(self.stopped):
@@ -114,9 +143,9 @@ class Scheduler:
             entry.users += 1
             frame.keeps_item_active = True
         if frame.just_answered:
-            self._live.appendleft(effect)
+            self.live.appendleft(effect)
         else:
-            self._live.append(effect)
+            self.live.append(effect)
 
     def _take_turn(self, effect: Effect) -> bool:
         """Deal with the first live work. False if it is a call, which only a driver can start."""
@@ -127,40 +156,39 @@ class Scheduler:
                 self.release_item(frame)
                 frame.status = FrameStatus.BLOCKED
                 paused_by.held[effect] = None
-            elif type(effect) is Call:
+            elif effect.is_call:
                 return False
             else:
                 self.wake(frame)
-        self._live.popleft()
+        self.live.popleft()
         return True
 
-    def first_call(self) -> Call | None:
-        effect = self._live[0] if self._live and self.stopped is None else None
-        return effect if type(effect) is Call else None
+    def first_call(self) -> Any:
+        """The call whose turn it is, or None."""
+        effect = self.live[0] if self.live and self.stopped is None else None
+        return effect if effect is not None and effect.is_call else None
 
     def start_first_call(self) -> None:
-        frame = self._live.popleft().frame
+        frame = self.live.popleft().frame
         frame.status = FrameStatus.RUNNING
         frame.just_answered = False
-        if self._live:
+        if self.live:
             self.run_ready()
 
-    def block(self, effect: Question | Timer | Call) -> None:
+    def block(self, effect: Effect) -> None:
         """Have a frame wait for an answer, for a time, or for its call's batch to fill."""
         frame = effect.frame
         frame.waiting_for = effect
         frame.just_answered = False
         _mark_outstanding(frame.entry)
-        if isinstance(effect, Call):
-            frame.status = FrameStatus.BLOCKED
-        elif isinstance(effect, Timer):
-            frame.status = FrameStatus.BLOCKED
-            heapq.heappush(self._timers, effect)
-        else:
+        frame.status = FrameStatus.BLOCKED
+        if isinstance(effect, Timer):
+            heapq.heappush(self.timers, effect)
+        elif isinstance(effect, Question):
             frame.status = FrameStatus.INTERRUPTED
             frame.pause_scope.open_questions += 1
-            if self.questions.setdefault(effect.request.id, effect) is not effect:
-                self._other_askers.setdefault(effect.request.id, {})[effect] = None
+            if self.questions.setdefault(effect.id, effect) is not effect:
+                self._other_askers.setdefault(effect.id, {})[effect] = None
 
     def keep_item_active(self, frame: Frame) -> None:
         """Count a running body, or a look-up in the cache, as live work if its item is active."""
@@ -173,7 +201,7 @@ class Scheduler:
         """End a frame's wait. Its effect may stay in a queue, where it is skipped."""
         effect, frame.waiting_for = frame.waiting_for, None
         self._ready.append(frame)
-        if type(effect) is not Question:
+        if not isinstance(effect, Question):
             self.release_item(frame)
             return
         self._remove_question(effect)
@@ -189,26 +217,32 @@ class Scheduler:
 
     def _remove_question(self, question: Question) -> None:
         """The question stays open for as long as some frame waits for it."""
-        others = self._other_askers.get(question.request.id)
+        others = self._other_askers.get(question.id)
         if not others:
-            del self.questions[question.request.id]
-            self._other_askers.pop(question.request.id, None)
+            del self.questions[question.id]
+            self._other_askers.pop(question.id, None)
         elif question in others:
             del others[question]
         else:
-            self.questions[question.request.id] = others.popitem()[0]
+            self.questions[question.id] = others.popitem()[0]
 
     def next_timer(self) -> Timer | None:
         """The first wait that would move the run when it is due."""
-        while self._timers and self.stopped is None:
-            timer = self._timers[0]
+        while self.timers and self.stopped is None:
+            timer = self.timers[0]
             if timer.frame.waiting_for is timer:
                 paused_by = timer.frame.pause_scope.paused_by()
                 if paused_by is None:
                     return timer
                 paused_by.held[timer] = None
-            heapq.heappop(self._timers)
+            heapq.heappop(self.timers)
         return None
+
+    def end_waits(self, now: float) -> None:
+        """End the waits that are due."""
+        while (timer := self.next_timer()) is not None and timer.due <= now:
+            self.wake(timer.frame)
+            self.run_ready()
 
     def _resume(self, held: Iterable[Effect | Window]) -> None:
         for waiter in held:
@@ -217,7 +251,7 @@ class Scheduler:
             elif waiter.frame.waiting_for is not waiter:
                 continue
             elif isinstance(waiter, Timer):
-                heapq.heappush(self._timers, waiter)
+                heapq.heappush(self.timers, waiter)
             else:
                 self.enqueue(waiter)
 

@@ -9,7 +9,6 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
-    Field,
     ModelWrapValidatorHandler,
     ValidationError,
     model_validator,
@@ -92,11 +91,6 @@ def _dotted(value: Any, *, local: bool) -> Any:
     return value
 
 
-def _outcome(value: Any) -> Any:
-    """YAML reads a condition's `true` and `false` as booleans."""
-    return str(value).lower() if isinstance(value, bool) else value
-
-
 def json_form(value: Any) -> Any:
     try:
         return to_json(value, "the value")
@@ -104,9 +98,6 @@ def json_form(value: Any) -> Any:
         raise ValueError(str(error)) from None
 
 
-Name = Annotated[str, Field(min_length=1, max_length=250)]
-Outcome = Annotated[Name, BeforeValidator(_outcome, json_schema_input_type=str | bool)]
-Outcomes = Annotated[list[Outcome], Field(min_length=1)]
 Value = Annotated[Any, BeforeValidator(json_form)]
 GraphPath = Annotated[
     str,

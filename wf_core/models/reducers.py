@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from wf_core.models.base import DocumentModel, Name, Value
+from wf_core.models.base import DocumentModel, Value
+from wf_core.values.names import Name
 
 
 class SiblingWritePolicy(StrEnum):

@@ -13,9 +13,10 @@ from pydantic import (
     model_validator,
 )
 
-from wf_core.models.base import DocumentModel, Name, json_form
+from wf_core.models.base import DocumentModel, json_form
 from wf_core.models.reducers import ReducerRef
 from wf_core.values import Json
+from wf_core.values.names import Name
 from wf_core.values.paths import parse_path
 
 

@@ -6,11 +6,12 @@ from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from wf_core.models.base import DocumentModel, GraphPath, LocalPath, Name, Outcome, Outcomes
+from wf_core.models.base import DocumentModel, GraphPath, LocalPath
 from wf_core.models.bindings import InputBinding, OutputBinding
 from wf_core.models.conditions import Check
 from wf_core.models.schemas import SchemaRef
 from wf_core.values import seconds_of
+from wf_core.values.names import Name, Outcome, Outcomes
 
 MAX_SECONDS: Final = 10 * 365 * 24 * 3600
 

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any, Final
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from wf_core.models.base import DocumentModel, Name, Outcome, Outcomes
+from wf_core.models.base import DocumentModel
 from wf_core.models.bindings import InputBinding
 from wf_core.models.schemas import SchemaRef, StateSchema
 from wf_core.models.steps import Node, Retries, Timeout
 from wf_core.values import MAX_DEPTH
 from wf_core.values.hints import Hint
+from wf_core.values.names import Name, Outcome, Outcomes
 
 if TYPE_CHECKING:
-    from wf_core.validation.report import ValidationReport
+    from wf_core.documents.report import ValidationReport
 
 END: Final = "__end__"
 
@@ -87,7 +88,7 @@ class Workflow(DocumentModel):
 
     def validate_structure(self) -> ValidationReport:
         """Every fault that can be found without the handlers."""
-        from wf_core.validation import validate_workflow
+        from wf_core.documents.validation import validate_workflow
 
         return validate_workflow(self)
 

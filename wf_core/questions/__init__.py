@@ -1,1 +1,1 @@
-"""Questions and answers as data. Checking an answer, or drawing its form, needs no workflow."""
+"""Questions and answers: as data, as forms, and how a run asks one."""

@@ -10,11 +10,8 @@ from typing import Any
 from msgspec import Raw, Struct
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from wf_core.compiler.plan import Contract
-from wf_core.compiler.redaction import hidden_by_schema
 from wf_core.errors import RuleError, suggest
 from wf_core.journal.records import Answered
-from wf_core.models.base import Outcome
 from wf_core.values import (
     MISSING,
     Json,
@@ -27,9 +24,11 @@ from wf_core.values import (
     unpack,
 )
 from wf_core.values.conversion import ANY_STORABLE, to_json
+from wf_core.values.hidden import hidden_by_schema
 from wf_core.values.leniency import is_taken_by_pydantic
+from wf_core.values.names import Outcome
 from wf_core.values.paths import parse_path
-from wf_core.values.schemas import Schema, refusal_of
+from wf_core.values.schemas import Contract, Schema, refusal_of
 
 # A question, and an answer to it.
 

@@ -10,19 +10,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypedDict, Unpack
 
 from wf_core import retrying
-from wf_core.compiler.compiler import compile_plan
-from wf_core.compiler.plan import Plan
 from wf_core.database.settings import DatabaseSettings
 from wf_core.errors import RuleError, StoreError, WorkflowExecutionError, suggest
 from wf_core.handlers.marks import PreparedSubgraph, Reducers, Registry
 from wf_core.journal.records import RETRY_FAILED, Answered, Record
-from wf_core.machine.limits import MAX_REPEATS_OF_BODY, RunLimits
-from wf_core.machine.sampling import Sample
+from wf_core.machine.limits import MAX_REPEATS_OF_BODY, RunLimits, Sample
+from wf_core.machine.plan import Plan
 from wf_core.models.workflow import Workflow
 from wf_core.questions.answers import Answer, InterruptRequest, check_answer, record_of
 from wf_core.runtime.event_loop import require_no_running_loop, run_on_own_loop
+from wf_core.runtime.plans import checked_input, compile_plan, require_fits_model
 from wf_core.runtime.run_state import History, RunState
-from wf_core.runtime.session import Session, SessionOptions, checked_input, require_fits_model
+from wf_core.runtime.session import Session, SessionOptions
 from wf_core.storage.background import SaveOptions
 from wf_core.storage.reader import RunStores, StoredRun
 from wf_core.storage.stores import RetryingStore, RunStore, open_store
@@ -166,13 +165,12 @@ class Invocation:
 
     def run_sync(self) -> RunState:
         if self.plan.has_bodies():
-            require_no_running_loop(f'The workflow "{self.plan.workflow.name}"')
+            require_no_running_loop(f'The workflow "{self.plan.name}"')
             limits = replace(self.options.get("limits") or RunLimits(), max_active_calls=1)
             self.options = {**self.options, "limits": limits}
             return run_on_own_loop(self.run_async(raising=True))
-        for step in self.plan.calls():
-            if step.handler.is_async:
-                require_no_running_loop(f'The handler "{step.handler_name}"')
+        for name in (name for plan in self.plan.with_subgraphs() for name in plan.async_handlers()):
+            require_no_running_loop(f'The handler "{name}"')
         session = self.open()
         session.run_sync()
         return result_of(session, raising=True)
@@ -225,7 +223,7 @@ class Invocation:
 
     def _stored_run(self, stores: RunStores) -> StoredRun:
         if self.earlier is None:
-            run = stores.open() or stores.new_run(self.plan.workflow.name)
+            run = stores.open() or stores.new_run(self.plan.name)
         else:
             run = stores.reopen()
             if run.head.run_id != self.earlier._history.run_id:
@@ -261,9 +259,9 @@ def _plan(workflow: Workflow | Json, registry: Registry, options: RunOptions, ki
 
 
 def _require_same_workflow(name: str, plan: Plan) -> None:
-    if name != plan.workflow.name:
+    if name != plan.name:
         raise WorkflowExecutionError(
-            f'This is a run of "{name}", not of "{plan.workflow.name}". '
+            f'This is a run of "{name}", not of "{plan.name}". '
             "Resume it with its own workflow, or start a new run elsewhere."
         )
 

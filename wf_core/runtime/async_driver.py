@@ -1,9 +1,15 @@
-"""The async driver: it overlaps calls, and keeps the number in flight within the budget."""
+"""The async driver: it overlaps calls, and keeps the number in flight within the budget.
+
+A handler runs in one of the driver's own tasks, a *worker*, and not in the task of the body that
+awaits it. So a call that has started runs to its end and is recorded, even if that body is
+cancelled. A worker that has no call waits for the next, which costs less than a new task.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
+import gc
 import inspect
 import logging
 import math
@@ -14,23 +20,14 @@ from collections.abc import Awaitable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from types import CoroutineType
-from typing import Any, Final, Protocol
+from typing import Any, Final
 
-from wf_core.bodies.scope import current
-from wf_core.handlers.policies import RateLimit
+from wf_core.calls.call import Call
 from wf_core.journal.records import Answered
-from wf_core.machine.effects import Batch, Call
 from wf_core.machine.stops import Stop, StopReason
-from wf_core.runtime.collecting import MANY_CALLS, Collector
+from wf_core.runtime.attempts import CallExecutor, await_within_timeout, timed_out
 from wf_core.runtime.context import Environment, RuntimeContext
 from wf_core.runtime.event_loop import CallThreads, with_variables
-from wf_core.runtime.executor import (
-    CallExecutor,
-    await_within_timeout,
-    timed_out,
-)
-from wf_core.runtime.payloads import call_handler, read_result
-from wf_core.runtime.rate_limiter import LastWait
 from wf_core.storage.background import BackgroundWriter
 
 log = logging.getLogger(__name__)
@@ -42,35 +39,21 @@ BATCH_PATIENCE_SECONDS: Final = 1.0
 _THREAD_POLL_SECONDS: Final = 0.005
 
 
-class Limiter(Protocol):
-    """Lets a platform delay each attempt. A call that waits here counts against the budget."""
-
-    async def enter(self, call: Call, last_wait: LastWait) -> None:
-        """If the call has had to wait, await `last_wait` before it starts."""
-
-    def leave(self, call: Call, error: BaseException | None) -> None: ...
-
-    def paused_until(self, call: Call) -> float:
-        """The time before which the call's handler has asked not to be called."""
-
-
 class AsyncDriver(CallExecutor):
-    """Runs an asyncio task for each call in flight. A call in back-off is not in flight."""
+    """A call in back-off keeps its worker, but is not in flight."""
 
-    def __init__(
-        self, environment: Environment, writer: BackgroundWriter | None, limiter: Limiter | None
-    ) -> None:
+    def __init__(self, environment: Environment, writer: BackgroundWriter | None) -> None:
         super().__init__(environment, writer)
         self.in_flight = 0
         self.peak = 0
         self.is_running = False
         self._budget = environment.limits.max_active_calls or sys.maxsize
-        self._limiter = limiter
         self._last_wait = self._wait_until_saved if writer and writer.is_strict else None
-        self._may_have_to_wait |= limiter is not None
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
         self._tasks: dict[Call, asyncio.Task[None]] = {}
+        # The workers that have no call, each with the future that will give it one.
+        self._spare: list[tuple[asyncio.Task[None], asyncio.Future[Call]]] = []
         # Calls that are between attempts, which a run that is ending need not wait for.
         self._idle: set[Call] = set()
         self._returning: deque[asyncio.Future[None]] = deque()
@@ -93,22 +76,22 @@ class AsyncDriver(CallExecutor):
             self._bodies.on_change = self._fill
 
     async def run(self, max_sleep: float = math.inf) -> None:
-        """Drive the machine until nothing can move, or only after more than `max_sleep` seconds."""
-        machine = self._machine
+        """Drive the run until nothing can move, or only after more than `max_sleep` seconds."""
+        context, scheduler = self._context, self._scheduler
         self.is_running = True
         try:
             while not self._aborted:
                 self._raise_crash()
-                machine.tick(self._now())
+                context.tick(self._now())
                 self._fill()
-                due = machine.next_due()
+                due = context.next_due()
                 send_at = self._time_to_send_batches(due)
                 if send_at is not None and send_at <= self._now():
-                    machine.send_batches()
+                    self._dispatcher.batches.send_all()
                     continue
-                if send_at is None and machine.has_run_sample() and not self._has_live_work():
+                if send_at is None and self._has_run_sample() and not self._has_live_work():
                     if self._bodies is None or not await self._bodies.settle():
-                        machine.stop(Stop(StopReason.SAMPLE))
+                        scheduler.stop(Stop(StopReason.SAMPLE))
                     continue
                 is_idle = not self._has_live_work() and not self._bodies_may_move()
                 if send_at is not None:
@@ -121,7 +104,7 @@ class AsyncDriver(CallExecutor):
                 with suppress(TimeoutError):
                     async with asyncio.timeout(None if due is None else delay):
                         await self._changed.wait()
-            if self._bodies is not None and machine.is_stopped:
+            if self._bodies is not None and scheduler.stopped:
                 await self._bodies.settle()  # They take the results of the last calls.
             self._raise_crash()
             await self._finish_in_database()
@@ -130,8 +113,13 @@ class AsyncDriver(CallExecutor):
             self._collector.restore()
             await self._cancel_calls()
 
+    def _has_run_sample(self) -> bool:
+        """Whether the sampled loops have ended. Work that is under way may still reach more."""
+        loops = self._context.stats.sampled_loops
+        return bool(loops) and not self._scheduler.stopped and all(each.has_ended for each in loops)
+
     def _has_live_work(self) -> bool:
-        return bool(self._tasks) or self._machine.has_call() or self._is_reading_cache()
+        return bool(self._tasks or self._scheduler.first_call() or self._is_reading_cache())
 
     def _time_to_send_batches(self, next_due: float | None) -> float | None:
         """When the batches that are filling should start, if no call in flight can add to them.
@@ -140,7 +128,7 @@ class AsyncDriver(CallExecutor):
         """
         if self.in_flight or self._is_reading_cache():
             return None
-        grew_at = self._machine.batch_grew_at()
+        grew_at = self._dispatcher.batches.grew_at()
         if grew_at is None:
             return None
         latest = grew_at + BATCH_PATIENCE_SECONDS
@@ -167,8 +155,7 @@ class AsyncDriver(CallExecutor):
         self._raise_crash()
 
     def _bodies_may_move(self) -> bool:
-        bodies, machine = self._bodies, self._machine
-        return bodies is not None and not machine.is_stopped and bodies.find_work()
+        return self._bodies is not None and not self._scheduler.stopped and self._bodies.find_work()
 
     def _raise_crash(self) -> None:
         if self._crash is not None:
@@ -180,7 +167,7 @@ class AsyncDriver(CallExecutor):
 
     def answer(self, answers: Iterable[Answered]) -> None:
         for answer in answers:
-            self._machine.answer(answer, self._now())
+            self._context.answer(answer, self._now())
         self._changed.set()
 
     def held_back_by(self) -> list[str]:
@@ -189,35 +176,26 @@ class AsyncDriver(CallExecutor):
 
     def idle_until(self) -> float | None:
         """If all that the run does is wait for times, the first of those. Otherwise None."""
-        machine = self._machine
-        if not self.is_running or machine.is_stopped or len(self._idle) < len(self._tasks):
+        if not self.is_running or self._scheduler.stopped or len(self._idle) < len(self._tasks):
             return None
         if self._is_reading_cache() or (self._bodies is not None and self._bodies.is_busy()):
             return None
-        if machine.batch_grew_at() is not None:
+        if self._dispatcher.batches.grew_at() is not None:
             return None
-        dues = list(map(self._next_attempt_at, self._tasks))
-        due = machine.next_due()
+        dues = [max(call.due, self.limiter.paused_until(call)) for call in self._tasks]
+        due = self._context.next_due()
         if due is not None:
             dues.append(due)
         return min(dues) if dues and min(dues) > time.time() and not self._timed_out else None
 
-    def _next_attempt_at(self, call: Call) -> float:
-        own, shared = self._limiter, self._rate_limiter
-        return max(
-            call.due,
-            own.paused_until(call) if own else 0,
-            shared.paused_until(call.step.limit) if shared else 0,
-        )
-
     def suspend(self, until: float) -> None:
         """Stop, as nothing can move before this time. Calls between attempts go on after it."""
-        self._machine.stop(Stop(StopReason.IDLE, until=until))
+        self._scheduler.stop(Stop(StopReason.IDLE, until=until))
         self._changed.set()
 
     def stop(self) -> None:
         """Start nothing more, and let the calls in flight finish."""
-        self._machine.stop(Stop(StopReason.REQUESTED))
+        self._scheduler.stop(Stop(StopReason.REQUESTED))
         self._changed.set()
 
     def drain(self) -> None:
@@ -232,10 +210,13 @@ class AsyncDriver(CallExecutor):
 
     async def _cancel_calls(self) -> None:
         if self._tasks:
-            self._machine.stop(Stop(StopReason.REQUESTED))
+            self._scheduler.stop(Stop(StopReason.REQUESTED))
             for task in self._tasks.values():
                 task.cancel()
             await asyncio.wait(list(self._tasks.values()))
+        spare, self._spare = [task for task, turn in self._spare if turn.cancel()], []
+        if spare:
+            await asyncio.wait(spare)
         if self._database is not None:
             await self._database.cancel()
         for thread in self._timed_out:
@@ -245,16 +226,14 @@ class AsyncDriver(CallExecutor):
 
     def _fill(self) -> None:
         """Start calls up to the budget: first those that come back from back-off."""
-        machine = self._machine
+        scheduler = self._scheduler
         while self.in_flight < self._budget:
             if self._returning:
                 if (turn := self._returning.popleft()).done():
                     continue
                 turn.set_result(None)
-            elif self._admits and self.is_running and (call := machine.next_call()) is not None:
-                self._tasks[call] = asyncio.Task(
-                    self._work(call), loop=self._loop, context=self._variables.copy()
-                )
+            elif scheduler.live and (call := self._next_call()) is not None:
+                self._hand_to_worker(call)
             else:
                 break
             self.in_flight += 1
@@ -262,50 +241,80 @@ class AsyncDriver(CallExecutor):
             self.peak = self.in_flight
             if self.peak > MANY_CALLS:
                 self._collector.slow_down()
-        if self._cache is not None and self.is_running:
+        if self._cache is not None and self._cache.run.is_used and self.is_running:
             self._cache.serve(is_last=False)
         if not self._admits and not self._tasks:
-            machine.stop(Stop(StopReason.REQUESTED))
-        while self._idle and machine.is_stopped:
+            scheduler.stop(Stop(StopReason.REQUESTED))
+        while self._idle and scheduler.stopped is not None:
             self._tasks[self._idle.pop()].cancel()
-        if (
-            not self.in_flight
-            or not self._tasks
-            or (machine.next_due() or math.inf) < self._wakes_at
-        ):
+        has_earlier_wait = (
+            scheduler.timers and (self._context.next_due() or math.inf) < self._wakes_at
+        )
+        if not self.in_flight or not self._tasks or has_earlier_wait:
             self._changed.set()
 
-    async def _work(self, call: Call) -> None:
-        """Make this call, and then further ones, which so start with no delay."""
-        task, machine = self._tasks[call], self._machine
-        await self._make(call, yields=False)
-        while True:
-            del self._tasks[call]
-            may_go_on = self._admits and self.in_flight <= self._budget and not self._returning
-            if task.cancelling() or not may_go_on or (following := machine.next_call()) is None:
-                return self._leave_budget()
-            # If no call has begun since the last one here, that may never have let the loop run.
-            yields, call = self._last_begun is call, following
-            self._tasks[call] = task
-            self._fill()
-            await self._make(call, yields=yields)
+    def _next_call(self) -> Call | None:
+        return self._dispatcher.next_call() if self._admits and self.is_running else None
 
-    async def _make(self, call: Call, *, yields: bool) -> None:
-        try:
-            if yields:
-                await asyncio.sleep(0)
-            self._last_begun = call
-            await self._execute(call)
-        except asyncio.CancelledError:
-            if not self._machine.is_stopped:
-                for each in call.elements if isinstance(call, Batch) else [call]:
+    def _hand_to_worker(self, call: Call) -> None:
+        while self._spare:
+            task, turn = self._spare.pop()
+            if not turn.done():
+                turn.set_result(call)
+                break
+        else:
+            task = asyncio.Task(self._work(call), loop=self._loop, context=self._variables.copy())
+        self._tasks[call] = task
+
+    async def _work(self, call: Call) -> None:
+        """A worker. It takes its next call itself if it can, which so starts with no delay."""
+        task, yields = self._tasks[call], False
+        while True:
+            try:
+                if yields:
+                    await asyncio.sleep(0)
+                self._last_begun = call
+                await self._execute(call)
+            except asyncio.CancelledError:
+                for each in call.members() if self._scheduler.stopped is None else ():
                     each.error = RuntimeError("the handler was cancelled. Let it finish, or raise.")
-        except BaseException as crash:
-            self._stop_for_crash(crash)
-        try:
-            self._machine.end_call(call, self._now())
-        except BaseException as crash:
-            self._stop_for_crash(crash)
+            except BaseException as crash:
+                self._stop_for_crash(crash)
+            try:
+                self._end_call(call)
+            except BaseException as crash:
+                self._stop_for_crash(crash)
+            del self._tasks[call]
+            if task.cancelling():
+                return self._leave_budget()
+            may_go_on = (
+                self._scheduler.live and self.in_flight <= self._budget and not self._returning
+            )
+            following = self._next_call() if may_go_on else None
+            # If no call has begun since the last one here, that may never have let the loop run.
+            yields = following is not None and self._last_begun is call
+            if following is not None:
+                self._tasks[following] = task
+                self._fill()
+            else:
+                del call  # A spare worker must not keep its last call's values in memory.
+                turn: asyncio.Future[Call] = asyncio.Future(loop=self._loop)
+                self._spare.append((task, turn))
+                self._leave_budget()
+                try:
+                    following = await turn
+                except asyncio.CancelledError:
+                    if turn.cancelled():
+                        return None
+                    following, yields = turn.result(), True
+                    self._pass_on_cancellation(task)
+            call = following
+
+    def _pass_on_cancellation(self, task: asyncio.Task[None]) -> None:
+        """A worker was cancelled just as it was given a call."""
+        task.uncancel()
+        if self._scheduler.stopped is not None:  # Otherwise, an earlier handler has done that.
+            task.cancel()
 
     def _stop_for_crash(self, crash: BaseException) -> None:
         self._crash = crash if self._crash is None else self._crash
@@ -315,21 +324,27 @@ class AsyncDriver(CallExecutor):
         self.in_flight -= 1
         self._fill()
 
+    def _may_have_to_wait(self, call: Call) -> bool:
+        step, writer = call.step, self._writer
+        if step.is_threaded or step.limit is not None or step.handler_name in self.limiter.own:
+            return True
+        if writer is None:
+            return False
+        return writer.commit_to_wait_for(self.peak) is not None or not self._dispatcher.may_pay()
+
     async def _may_start(self, call: Call) -> bool:
-        machine, writer, limiter = self._machine, self._writer, self._limiter
+        dispatcher, writer = self._dispatcher, self._writer
         while True:
             commit = None if writer is None else writer.commit_to_wait_for(self.peak)
             if commit is not None:
                 await self._wait_as_idle(call, self._wait_for(commit))
-                if not machine.may_pay():
+                if not dispatcher.may_pay():
                     return False
-            if limiter is not None:
-                await self._wait_as_idle(call, limiter.enter(call, self._last_wait))
-            if call.step.limit is not None:  # It comes last, as it gives an exact time to start.
-                await self._wait_for_rate_limit(call, call.step.limit)
-            has_thread = not call.step.handler.threaded or self._threads.has_free_thread()
+            if call.step.limit is not None or call.step.handler_name in self.limiter.own:
+                await self._wait_as_idle(call, self.limiter.enter(call, self._last_wait))
+            has_thread = not call.step.is_threaded or self._threads.has_free_thread()
             is_stalled = writer is not None and writer.is_stalled
-            is_wanted = machine.may_pay()
+            is_wanted = dispatcher.may_pay()
             if is_wanted and has_thread and not is_stalled:
                 return True
             self._attempt_ended(call, None)
@@ -337,16 +352,6 @@ class AsyncDriver(CallExecutor):
                 return False
             if not has_thread:
                 await self._wait_as_idle(call, self._wait_for_thread())
-
-    async def _wait_for_rate_limit(self, call: Call, limit: RateLimit) -> None:
-        try:
-            if self._rate_limiter is not None and self._machine.may_pay():
-                await self._wait_as_idle(
-                    call, self._rate_limiter.enter(call, limit, self._last_wait)
-                )
-        except asyncio.CancelledError:
-            self._attempt_ended(call, None)
-            raise
 
     async def _wait_until_saved(self) -> None:
         """Other calls may have ended while this one waited for a limit."""
@@ -359,12 +364,6 @@ class AsyncDriver(CallExecutor):
         async with self._line_for_thread:
             while not self._threads.has_free_thread():
                 await asyncio.sleep(_THREAD_POLL_SECONDS)
-
-    def _attempt_ended(self, call: Call, error: BaseException | None) -> None:
-        if self._limiter is not None:
-            self._limiter.leave(call, error)
-        if call.step.limit is not None and self._rate_limiter is not None:
-            self._rate_limiter.leave(call, call.step.limit, error)
 
     async def flush(self) -> None:
         """Wait until all that has happened so far is stored, and readers see it."""
@@ -380,7 +379,7 @@ class AsyncDriver(CallExecutor):
 
     async def _wait_as_idle(self, call: Call, awaitable: Awaitable[None]) -> None:
         self._idle.add(call)
-        if self._machine.is_stopped:
+        if self._scheduler.stopped:
             self._changed.set()
         try:
             await awaitable
@@ -418,14 +417,16 @@ class AsyncDriver(CallExecutor):
         self, call: Call, context: RuntimeContext, started: float
     ) -> BaseException | None:
         def work() -> tuple[str, Any] | Awaitable[Any] | BaseException:
-            current.set(context)
             try:
-                returned = call_handler(call, context)
-                return returned if inspect.isawaitable(returned) else read_result(call, returned)
+                returned = call.invoke(context)
+                return returned if inspect.isawaitable(returned) else call.result_of(returned)
             except BaseException as error:  # An asyncio future cannot carry every kind.
                 return error
 
-        timeout, job = call.step.timeout, self._threads.submit(self._variables_for(call).run, work)
+        timeout, job = (
+            call.step.timeout,
+            self._threads.submit(self._variables_for(call, context).run, work),
+        )
         ended = asyncio.wrap_future(job)
         try:
             await asyncio.wait([ended], timeout=timeout)
@@ -469,3 +470,28 @@ class AsyncDriver(CallExecutor):
         grace = max(call.step.timeout or 0, MIN_THREAD_GRACE_SECONDS)
         timer = self._loop.call_later(grace, thread.cancel)
         thread.add_done_callback(release)
+
+
+# Makes Python's garbage collector run less often while very many calls are in flight.
+#
+# It would otherwise take a third of the time, going through their objects again and again. With few
+# calls it stays as it is, since a handler's garbage would pile up for no gain.
+
+MANY_CALLS: Final = 500
+_THRESHOLDS: Final = (10_000, 5, 3)
+
+
+class Collector:
+    def __init__(self) -> None:
+        self._before: tuple[int, int, int] | None = None
+
+    def slow_down(self) -> None:
+        """A threshold that is high already, such as that of another run, stays as it is."""
+        if 0 < gc.get_threshold()[0] < _THRESHOLDS[0]:
+            self._before = gc.get_threshold()
+            gc.set_threshold(*_THRESHOLDS)
+
+    def restore(self) -> None:
+        if self._before is not None:
+            gc.set_threshold(*self._before)
+            self._before = None

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from wf_core.bodies.host import Host
 from wf_core.bodies.scope import at_line, callers_line, current
+from wf_core.calls.call import Batch, Call
+from wf_core.calls.dispatcher import Dispatcher
 from wf_core.errors import CallerError
-from wf_core.machine.effects import Batch, Call
-from wf_core.machine.limits import RunLimits, require_amount
-from wf_core.machine.machine import Machine
+from wf_core.machine.context import StepContext
+from wf_core.machine.limits import HandlerLimit, RunLimits, require_amount
 from wf_core.machine.stops import Stop, StopReason
 from wf_core.runtime.database_client import CacheClient, DatabaseClient
 from wf_core.values import copy_json
@@ -35,7 +36,9 @@ class LoopContext:
 class Environment:
     """What all the calls of one session share. `SessionOptions` describes the fields."""
 
-    machine: Machine
+    context: StepContext
+    dispatcher: Dispatcher
+    handler_limits: Mapping[str, HandlerLimit] | None
     limits: RunLimits
     platform: Any
     resources: Mapping[str, Any]
@@ -88,13 +91,12 @@ class RuntimeContext:
     @property
     def idempotency_key(self) -> str:
         """The same for every attempt and resume of this call, and different for any other."""
-        return self._environment.machine.idempotency_key(self._call)
+        return self._call.idempotency_key()
 
     @property
     def idempotency_keys(self) -> list[str]:
         """In a batch, a key for each element. It stays the same in whichever batch that is sent."""
-        calls = self._call.elements if isinstance(self._call, Batch) else [self._call]
-        return list(map(self._environment.machine.idempotency_key, calls))
+        return [call.idempotency_key() for call in self._call.members()]
 
     def charge(self, amount: float | Decimal = 0, *, tokens: int | None = None) -> None:
         """Report what this attempt has spent. It counts even if the attempt then fails.
@@ -107,7 +109,7 @@ class RuntimeContext:
             require_amount("tokens", tokens)
             self._call.has_reported_tokens = True
         with self._environment.charging:
-            self._environment.machine.charge(self._call, float(spent), math.ceil(tokens or 0))
+            self._call.charge(float(spent), math.ceil(tokens or 0))
 
 
 def context() -> RuntimeContext:
@@ -127,4 +129,4 @@ def has_max_cost(context: RuntimeContext) -> bool:
 
 def stop_after_call(context: RuntimeContext, reason: str) -> None:
     """Fail the run as `StopRun` does, but let this call return, so that its result is kept."""
-    context._environment.machine.stop(Stop(StopReason.STOP_RUN, reason))
+    context._environment.context.scheduler.stop(Stop(StopReason.STOP_RUN, reason))

@@ -1,4 +1,4 @@
-"""Lets a session use the database without blocking its event loop."""
+"""Lets a session use the database and its cache without blocking its event loop."""
 
 from __future__ import annotations
 
@@ -13,16 +13,15 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 from wf_core.database.settings import DatabaseSettings
 from wf_core.errors import DatabaseError
 from wf_core.journal.progress import CacheEdit, RunStatus
-from wf_core.machine.cache_key import CacheKey
-from wf_core.machine.caching import CacheWork, RunCache
-from wf_core.machine.machine import Machine
+from wf_core.machine.cache import CacheKey, CacheWork, RunCache
+from wf_core.machine.context import StepContext
+from wf_core.machine.scheduler import Scheduler
 from wf_core.machine.stops import Stop, StopReason
+from wf_core.monitor import Monitor
 from wf_core.runtime.event_loop import CallThreads
 from wf_core.storage.privacy import Privacy
 from wf_core.storage.stores import seconds_to_wait_for_answer
 
-if TYPE_CHECKING:
-    from wf_core.database.connection import Database
 if TYPE_CHECKING:
     from wf_core.database.cache import Cache, Finding
     from wf_core.database.connection import Database
@@ -33,7 +32,7 @@ T = TypeVar("T")
 class DatabaseClient:
     """Opens the database when it is first needed, and does all work there on threads."""
 
-    def __init__(self, settings: DatabaseSettings, machine: Machine) -> None:
+    def __init__(self, settings: DatabaseSettings, scheduler: Scheduler) -> None:
         self.error: DatabaseError | None = None
         # What one of its tasks has raised, which is a fault of the engine.
         self.crash: BaseException | None = None
@@ -41,7 +40,7 @@ class DatabaseClient:
         self.on_change: Callable[[], None] = lambda: None
         self._tasks: set[asyncio.Task[None]] = set()
         self._settings = settings
-        self._machine = machine
+        self._scheduler = scheduler
         self._threads = CallThreads()
         self._variables = contextvars.copy_context()
         self._opening = threading.Lock()
@@ -65,7 +64,7 @@ class DatabaseClient:
             self.error = error
         finally:
             waiter.cancel()
-        self._machine.stop(Stop(StopReason.DATABASE_FAILED, str(self.error), self.error))
+        self._scheduler.stop(Stop(StopReason.DATABASE_FAILED, str(self.error), self.error))
         return None
 
     @property
@@ -121,20 +120,24 @@ _MAX_ENTRIES_AT_ONCE: Final = 5000
 
 
 class CacheClient:
-    """A driver calls `serve` whenever the machine has moved."""
+    """A driver calls `serve` whenever the run has moved."""
 
     def __init__(
         self,
         database: DatabaseClient,
-        machine: Machine,
+        context: StepContext,
         cache: RunCache,
+        monitor: Monitor,
+        max_repeats: int | None,
         privacy: Privacy,
         clock: Callable[[], float],
         paid_codes: Collection[str],
     ) -> None:
         self._database = database
-        self._machine = machine
-        self._cache = cache
+        self._context = context
+        self._monitor = monitor
+        self._max_repeats = max_repeats
+        self.run = cache
         self._privacy = privacy
         self._clock = clock
         self._paid_codes = paid_codes
@@ -150,9 +153,9 @@ class CacheClient:
 
     def has_work(self, *, is_last: bool) -> bool:
         """After a stop, results are still written, but nothing is looked up."""
-        work = self._cache.work
-        has_lookups = work.lookups and not self._machine.is_stopped
-        has_last_work = is_last and (work.hits or self._cache.edits != self._edits_noted)
+        work = self.run.work
+        has_lookups = work.lookups and not self._context.scheduler.stopped
+        has_last_work = is_last and (work.hits or self.run.edits != self._edits_noted)
         is_wanted = work.entries or work.removals or has_lookups or has_last_work
         return bool(is_wanted) and self._database.error is None
 
@@ -173,22 +176,23 @@ class CacheClient:
         counts = self._is_last or time.monotonic() > self._counted_at + _COUNT_SECONDS
         if counts:
             self._counted_at = time.monotonic()
-        work = self._cache.take_work(_MAX_ENTRIES_AT_ONCE, with_hits=counts)
-        if self._machine.is_stopped:
+        work = self.run.take_work(_MAX_ENTRIES_AT_ONCE, with_hits=counts)
+        if self._context.scheduler.stopped:
             work.lookups.clear()
-        edits = self._cache.edits.copy() if self._is_last else Counter()
+        edits = self.run.edits.copy() if self._is_last else Counter()
         found = await self._database.run(lambda database: self._carry_out(database, work, edits))
         if found is not None:
             self._edits_noted = edits or self._edits_noted
-            self._cache.note_saved(work)
-            self._machine.end_lookups(work.lookups, found, self._clock())
+            self.run.note_saved(work)
+            self._context.now = self._clock()
+            self.run.end_lookups(work.lookups, found)
 
     def _carry_out(
         self, database: Database, work: CacheWork, edits: Counter[CacheEdit]
     ) -> dict[CacheKey, Finding]:
         from wf_core.database.cache import Cache
 
-        run = self._cache
+        run = self.run
         self._opened = cache = self._opened or Cache(
             database, self._privacy, run.run_id, self._paid_codes, refreshes=run.refreshes
         )
@@ -204,7 +208,7 @@ class CacheClient:
         """Note that these edits wait for a decision, or that someone has agreed to pay."""
         from wf_core.database import codes
 
-        limit, monitor = self._machine.max_repeats, self._machine.monitor
+        limit, monitor = self._max_repeats, self._monitor
         if limit is not None and monitor.stop and monitor.stop.reason is StopReason.MAX_REPEATS:
             codes.note_stop(database, edits, limit)
         elif limit is None or monitor.status is RunStatus.COMPLETED:

@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Final
 
-from wf_core.compiler.plan import CallStep
+from wf_core.calls.call import CallStep
 from wf_core.journal.keys import enclosing
 from wf_core.journal.progress import Forecast, Progress
 from wf_core.journal.trace import MICROS, Row
-from wf_core.machine.sampling import Sample, SampledLoop
-from wf_core.machine.stats import Stats
+from wf_core.machine.context import Stats
+from wf_core.machine.limits import Sample, SampledLoop
 
 _STANDARD_ERRORS: Final = 1.96
 
@@ -119,7 +119,7 @@ class _TimeBounds:
             yield f'the requests of "{limit.name}"', requests * limit._seconds / limit.requests
         if limit and limit.tokens:
             yield f'the tokens of "{limit.name}"', row.tokens * limit._seconds / limit.tokens
-        own = self._sample.capacities.get(step.handler_name)
+        own = self._sample.handler_limits.get(step.handler_name)
         if own and own.max_active:
             yield f'max_active of "{step.handler_name}"', seconds / (own.max_active * shards)
         if own and own.per_second:

@@ -18,7 +18,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -26,33 +26,37 @@ from typing import Any
 
 from wf_core.bodies.host import Host, HostOptions
 from wf_core.bodies.running import WorkflowBodies
-from wf_core.compiler.plan import Plan
-from wf_core.compiler.redaction import hidden_texts, masked, without
+from wf_core.calls.dispatcher import Dispatcher
 from wf_core.database.settings import DatabaseSettings
-from wf_core.errors import RuleError, WorkflowExecutionError
-from wf_core.graph.state import State
-from wf_core.graph.walk import root_frame
+from wf_core.errors import WorkflowExecutionError
 from wf_core.identity.carried import Inspector
-from wf_core.journal.keys import digest_of, revision_of
 from wf_core.journal.lookup import Journal
 from wf_core.journal.parts import Notice
-from wf_core.journal.progress import Forecast, RunStatus
-from wf_core.journal.records import RETRY_FAILED, Answered, Forgot, Record, Refreshed, Restarted
+from wf_core.journal.progress import Forecast, Outline, RunStatus
+from wf_core.journal.records import (
+    RETRY_FAILED,
+    ROOT,
+    Answered,
+    Forgot,
+    Record,
+    Refreshed,
+    Restarted,
+)
 from wf_core.journal.trace import Row
-from wf_core.machine.caching import RunCache
+from wf_core.machine.cache import RunCache
 from wf_core.machine.context import StepContext
-from wf_core.machine.failures import traceback_of
-from wf_core.machine.limits import RunLimits
-from wf_core.machine.machine import Machine
-from wf_core.machine.sampling import Sample
-from wf_core.machine.sharding import Shard
-from wf_core.machine.stops import Stop, StopReason
+from wf_core.machine.frames import PauseScope
+from wf_core.machine.limits import HandlerLimit, RunLimits, Sample, Shard
+from wf_core.machine.plan import Plan
+from wf_core.machine.stops import Stop, StopReason, traceback_of
+from wf_core.monitor import Monitor
 from wf_core.questions.answers import already_answered, says_the_same
-from wf_core.runtime.async_driver import AsyncDriver, Limiter
+from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.context import Environment
 from wf_core.runtime.database_client import CacheClient, DatabaseClient
 from wf_core.runtime.event_loop import OwnLoop
 from wf_core.runtime.forecast import forecast_of
+from wf_core.runtime.plans import refusing_input
 from wf_core.runtime.resources import Resources
 from wf_core.runtime.run_state import History, RunState
 from wf_core.runtime.sync_driver import SyncDriver
@@ -63,16 +67,18 @@ from wf_core.storage.display import Display
 from wf_core.storage.format import VERSION, Head
 from wf_core.storage.privacy import Privacy
 from wf_core.storage.reader import StoredRun
-from wf_core.storage.summary import MAX_SESSIONS, Outline, outlines, with_earlier
+from wf_core.storage.summary import MAX_SESSIONS, with_earlier
 from wf_core.storage.writer import RunWriter
 from wf_core.values import Json, as_plain, encode, pack
-from wf_core.values.conversion import to_json
+from wf_core.values.hiding import Hiding
 
 
 @dataclass(frozen=True, kw_only=True)
 class SessionOptions:
     """How a session runs.
 
+    :param handler_limits: A platform's limits, by handler. If they are given, even with no entry,
+        a `RetryAfter` pauses the other calls of its handler too.
     :param platform: What handlers get as `ctx.platform`.
     :param resources: Clients that are open already.
     :param open_resources: Clients that are opened for this session, and closed after it.
@@ -92,6 +98,7 @@ class SessionOptions:
 
     limits: RunLimits = field(default_factory=RunLimits)
     saving: SaveOptions = field(default_factory=SaveOptions)
+    handler_limits: Mapping[str, HandlerLimit] | None = None
     platform: Any = None
     resources: Mapping[str, Any] | None = None
     open_resources: Mapping[str, Any] = field(default_factory=dict)
@@ -146,14 +153,13 @@ class Session:
         if options.refresh_cache and not context.journal.refreshes_cache:
             context.record(Refreshed())
         if options.database is not None:
-            scope = options.cache_scope or plan.workflow.name
-            context.cache = RunCache(scope, context.run_id, context.journal, context.log.append)
-        with refusing_input(plan, workflow_input):
-            self._root = root_frame(context, plan, workflow_input)
-        self._machine = Machine(
-            context, self._root, options.limits, options.shard, options.max_repeats, options.sample
-        )
-        self.monitor = self._machine.monitor
+            scope = options.cache_scope or plan.name
+            context.cache = RunCache(
+                scope, context.run_id, context.journal, context.log.append, context.scheduler
+            )
+        self._root = plan.frame_class(ROOT, "workflow", None, 0, PauseScope(None), Hiding())
+        self._dispatcher = Dispatcher(context, options.limits.max_cost, options.max_repeats)
+        self.monitor = Monitor(context, self._root)
         self._answers = list(answers)
         self._upstream_runs = upstream_runs
         self._archive = None
@@ -168,14 +174,14 @@ class Session:
                 archive=self._archive or MemoryArchive(context.journal, context.log),
                 inspector=inspector,
                 retry_seconds=options.saving.retry_seconds,
-                shard=options.shard,
-                is_sample=options.sample is not None,
                 fakes=options.fakes,
             )
-            self._bodies = Host(context, self._machine.bridge, hosting)
+            self._bodies = Host(context, self._dispatcher, hosting)
             context.run_body = WorkflowBodies(self._bodies).run
 
-        context.record(revision_of(plan))
+        with refusing_input(plan, workflow_input):
+            self._state = plan.start(context, self._root, workflow_input)
+        context.record(plan.revision())
         was_sampled = isinstance(run, StoredRun) and run.head.stopped_by == StopReason.SAMPLE
         if was_sampled and options.sample is None:
             resets = [*resets, RETRY_FAILED]
@@ -183,10 +189,10 @@ class Session:
             context.journal.retries_failures |= reset == RETRY_FAILED
             context.record(reset)
         for answer in self._answers:
-            self._machine.answer(answer, time.time())
+            context.answer(answer, time.time())
         if options.replays_only:
-            self._machine.stop(Stop(StopReason.REQUESTED))
-        self._machine.start(time.time())
+            context.scheduler.stop(Stop(StopReason.REQUESTED))
+        context.start(self._root, time.time())
         if self._bodies is None:
             self._refuse_unused_answers()
 
@@ -200,7 +206,7 @@ class Session:
 
     @asynccontextmanager
     async def driving(
-        self, limiter: Limiter | None = None, make_driver: Callable[..., AsyncDriver] = AsyncDriver
+        self, make_driver: Callable[..., AsyncDriver] = AsyncDriver
     ) -> AsyncIterator[AsyncDriver]:
         """Give a driver to run, once or more. However the block ends, the run is stored."""
         loop = asyncio.get_running_loop()
@@ -219,7 +225,7 @@ class Session:
             self._start_saving(on_error=lambda: loop.call_soon_threadsafe(stop_driver))
             if self._background is not None:
                 stack.push_async_callback(asyncio.to_thread, self._finish_saving)
-            driver = make_driver(self._environment(stack), self._background, limiter)
+            driver = make_driver(self._environment(stack), self._background)
             if self._bodies is not None:
                 self._bodies.go_live()
             yield driver
@@ -239,14 +245,14 @@ class Session:
     def wake_at(self) -> float | None:
         """When the run can move again without an answer."""
         stop = self.monitor.stop
-        return self._machine.next_due() if stop is None else stop.until
+        return self._context.next_due() if stop is None else stop.until
 
     def error(self) -> WorkflowExecutionError | None:
         stop = self.monitor.stop
         if stop is None or not stop.fails_run:
             return None
         verb = "stopped:" if stop.failure is None else "failed at"
-        name = self._plan.workflow.name
+        name = self._plan.name
         error = WorkflowExecutionError(f'Workflow "{name}" {verb} {stop.message}')
         error.__cause__ = stop.cause
         return error
@@ -271,11 +277,10 @@ class Session:
     def run_state(self) -> RunState:
         """The run as the Python API returns it."""
         monitor, error = self.monitor, self.error()
-        assert isinstance(self._root.state, State)
         return RunState(
-            workflow_name=self._plan.workflow.name,
+            workflow_name=self._plan.name,
             status=monitor.status,
-            state=as_plain(self._root.state.values),
+            state=as_plain(self._state),
             output=monitor.result.output if monitor.result else {},
             outcome=monitor.result.outcome if monitor.result else None,
             error=str(error) if error else None,
@@ -297,7 +302,9 @@ class Session:
         if options.open_resources or resources is None:
             resources = self._opened_resources
         environment = Environment(
-            self._machine,
+            self._context,
+            self._dispatcher,
+            options.handler_limits,
             options.limits,
             options.platform,
             resources,
@@ -311,15 +318,22 @@ class Session:
 
             spans = Spans(options.mask)
             stack.callback(spans.close)
-            self._machine.on_frame_end = spans.end_frame
+            self._context.on_frame_end = spans.end_frame
             environment = replace(environment, spans=spans)
         if options.database is None or self._context.cache is None:
             return environment
-        database = DatabaseClient(options.database, self._machine)
+        database = DatabaseClient(options.database, self._context.scheduler)
         stack.callback(database.close)
         privacy = self._writer.stores.privacy if self._writer else Privacy()
         cache = CacheClient(
-            database, self._machine, self._context.cache, privacy, options.clock, options.paid_codes
+            database,
+            self._context,
+            self._context.cache,
+            self.monitor,
+            options.max_repeats,
+            privacy,
+            options.clock,
+            options.paid_codes,
         )
         return replace(environment, database=database, cache=cache)
 
@@ -343,7 +357,7 @@ class Session:
             uncounted = [row for _, row in Trace([run]).rows(Filter(), counted)]
             self._display.count_drafts(uncounted)
             self._display.count_steps(uncounted if head.has_parts else ())
-        head.status, head.workflow_name = RunStatus.RUNNING, self._plan.workflow.name
+        head.status, head.workflow_name = RunStatus.RUNNING, self._plan.name
         head.outcome = head.error = head.stopped_by = head.wake_at = head.forecast = None
         head.edits = []
         spending = self._context.journal.spending
@@ -356,7 +370,7 @@ class Session:
             attachments["input"] = self._input
 
         def stop() -> None:
-            self._machine.stop(Stop(StopReason.STORE_FAILED))
+            self._context.scheduler.stop(Stop(StopReason.STORE_FAILED))
             on_error()
 
         self._background = BackgroundWriter(
@@ -365,8 +379,9 @@ class Session:
         archive.wait_until_stored = self._background.wait_until_stored
 
     def _outlines(self) -> list[Outline]:
-        current = outlines(self._plan, list(self._context.stats.edges))
-        return [with_earlier(outline, self._earlier_graphs) for outline in current]
+        plans = {plan.subgraph: plan for plan in self._plan.with_subgraphs()}.values()
+        edges = list(self._context.stats.edges)
+        return [with_earlier(plan.outline(edges), self._earlier_graphs) for plan in plans]
 
     def _finish_saving(self) -> None:
         if self._background is not None:
@@ -429,7 +444,14 @@ def _read_past(
         first_version=first_version,
     )
     return StepContext(
-        run_id, journal, traced, options.limits.max_steps, options.mask, inspector.fingerprint
+        run_id=run_id,
+        journal=journal,
+        traced=traced,
+        max_steps=options.limits.max_steps,
+        mask=options.mask,
+        fingerprint=inspector.fingerprint,
+        shard=options.shard,
+        sample=options.sample,
     )
 
 
@@ -437,48 +459,3 @@ def _is_tracing() -> bool:
     """Whether a span is being recorded, as Airflow's is around a task. This imports nothing."""
     trace = sys.modules.get("opentelemetry.trace")
     return trace is not None and bool(trace.get_current_span().is_recording())
-
-
-# Checks a workflow's input before anything is stored or paid for.
-
-
-def checked_input(plan: Plan, given: object) -> Json:
-    """A private copy of the input, in its JSON form. It fits the workflow's schemas."""
-    hint = plan.workflow._origin.input
-    with refusing_input(plan, given):
-        named = hint.classes if hint else frozenset()
-        workflow_input: Json = to_json({} if given is None else given, "input", named)
-        plan.check_input(workflow_input)
-    return workflow_input
-
-
-def require_fits_model(plan: Plan, workflow_input: Json) -> None:
-    """Check the input by its model. A new run does so early, so that it stores no bad input."""
-    hint = plan.workflow._origin.input
-    if hint is not None and not hint.is_plain:
-        with refusing_input(plan, workflow_input):
-            hint.check(workflow_input, "input")
-
-
-@contextmanager
-def refusing_input(plan: Plan, given: object) -> Iterator[None]:
-    try:
-        yield
-    except RuleError as error:
-        cause = masked(str(error), hidden_texts(given, plan.hidden))
-        raise WorkflowExecutionError(f'Workflow "{plan.workflow.name}": {cause}') from None
-
-
-def shown_input(plan: Plan, given: object) -> Any:
-    """The input without its hidden fields. It is empty if a run would refuse it."""
-    hint = plan.workflow._origin.input
-    try:
-        return without(to_json(given, "input", hint.classes if hint else frozenset()), plan.hidden)
-    except RuleError:
-        return {}
-
-
-def digest_of_job(plan: Plan, workflow_input: Json) -> str:
-    """A digest that changes when the workflow or its input does."""
-    workflows = (inner.workflow.model_dump_json() for inner in plan.with_subgraphs())
-    return digest_of("".join(workflows).encode() + pack(workflow_input))

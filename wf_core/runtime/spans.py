@@ -9,10 +9,10 @@ from typing import Final
 from opentelemetry import context as tracing
 from opentelemetry import trace
 
+from wf_core.calls.call import Batch, Call
 from wf_core.errors import type_and_text
-from wf_core.machine.effects import Batch, Call
-from wf_core.machine.failures import Failure
 from wf_core.machine.frames import Frame
+from wf_core.machine.stops import Failure
 
 _TRACER: Final = "wf_core"
 

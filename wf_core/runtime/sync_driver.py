@@ -8,10 +8,10 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from wf_core.machine.effects import Call
+from wf_core.calls.call import Call
+from wf_core.runtime.attempts import CallExecutor, await_within_timeout
 from wf_core.runtime.context import Environment
 from wf_core.runtime.event_loop import OwnLoop, require_no_running_loop
-from wf_core.runtime.executor import CallExecutor, await_within_timeout
 from wf_core.storage.background import BackgroundWriter
 
 
@@ -25,17 +25,17 @@ class SyncDriver(CallExecutor):
         self._loop = loop
 
     def run(self) -> None:
-        """Drive the machine until nothing can move."""
-        machine = self._machine
+        """Drive the run until nothing can move."""
+        context = self._context
         while True:
-            machine.tick(time.time())
+            context.tick(time.time())
             self._serve_cache(is_last=False)
-            call = machine.next_call()
+            call = self._dispatcher.next_call()
             if call is not None:
                 next(self._execute(call).__await__(), None)
-                machine.end_call(call, time.time())
+                self._end_call(call)
             elif not self._serve_cache(is_last=False):
-                due = machine.next_due()
+                due = context.next_due()
                 if due is None:
                     break
                 time.sleep(min(max(due - time.time(), 0), 3600))
@@ -64,18 +64,17 @@ class SyncDriver(CallExecutor):
         self._loop.run(work())
 
     async def _may_start(self, call: Call) -> bool:
-        writer, limiter, limit = self._writer, self._rate_limiter, call.step.limit
+        writer = self._writer
         commit = None if writer is None else writer.commit_to_wait_for(peak_calls=1)
         if commit is not None:
             commit.result()
-        if limiter is not None and limit is not None:
-            self._use_database(lambda: limiter.enter(call, limit))
-        return not self._machine.is_stopped
+        if call.step.limit is not None and self._environment.database is not None:
+            self._use_database(lambda: self.limiter.enter(call))
+        return self._scheduler.stopped is None
 
     def _attempt_ended(self, call: Call, error: BaseException | None) -> None:
-        limiter, limit = self._rate_limiter, call.step.limit
-        if limiter is not None and limit is not None:
-            self._use_database(lambda: limiter.leave(call, limit, error))
+        if call.step.limit is not None and self._environment.database is not None:
+            self._use_database(lambda: self.limiter.leave(call, error))
 
     async def _back_off(self, call: Call, delay: float) -> None:
         time.sleep(delay)

@@ -11,13 +11,20 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from wf_core.journal.keys import is_inside
-from wf_core.journal.progress import FailedItem, HandlerSpending, Progress, StepCount, Traceback
+from wf_core.journal.progress import (
+    FailedItem,
+    HandlerSpending,
+    Outline,
+    Progress,
+    StepCount,
+    Traceback,
+)
 from wf_core.journal.trace import REMOVED, RESULT, Row
 from wf_core.questions.answers import InterruptRequest
 from wf_core.storage.archive import StoredArchive
 from wf_core.storage.format import FAILURE_LIST, parse
 from wf_core.storage.question_pages import QuestionWriter, StoredQuestion
-from wf_core.storage.summary import Outline, Summary
+from wf_core.storage.summary import Summary
 from wf_core.storage.writer import RunWriter
 from wf_core.values import Json, decode, encode, encode_lines
 

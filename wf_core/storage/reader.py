@@ -16,6 +16,7 @@ import msgspec
 
 from wf_core.errors import DamagedError, FencedError, StoreError
 from wf_core.journal.lookup import Journal
+from wf_core.journal.progress import Outline
 from wf_core.journal.records import Cacheable, CacheEntry, Record
 from wf_core.journal.trace import Row
 from wf_core.storage import format as stored
@@ -37,7 +38,7 @@ from wf_core.storage.format import (
 from wf_core.storage.privacy import Privacy
 from wf_core.storage.shared_values import SharedValues, ValueList, has_reference
 from wf_core.storage.stores import RunStore
-from wf_core.storage.summary import Outline, Summary
+from wf_core.storage.summary import Summary
 from wf_core.values import Json, encode, unpack
 
 T = TypeVar("T")

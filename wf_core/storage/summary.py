@@ -9,10 +9,8 @@ from typing import Final
 
 from msgspec import Struct, field
 
-from wf_core.compiler.plan import ForeachStep, InterruptStep, Plan, Step
-from wf_core.journal.progress import FailedItem, HandlerSpending, StepCount, cause_key
+from wf_core.journal.progress import FailedItem, HandlerSpending, Outline, StepCount, cause_key
 from wf_core.journal.trace import Row
-from wf_core.models.steps import ForeachNode, InterruptNode, Node, NodeUse, SubgraphNode
 from wf_core.values import shorten
 
 MAX_BUCKETS: Final = 240
@@ -145,24 +143,6 @@ class Summary(Struct):
         return key
 
 
-class Outline(Struct):
-    """A workflow's graph. A step is its id, type and detail; an edge is from, outcome and to."""
-
-    subgraph: str | None
-    start: str
-    steps: list[tuple[str, str, str]]
-    edges: list[tuple[str, str, str]]
-
-
-def outlines(plan: Plan, edges: Sequence[tuple[Step, str, Step]] = ()) -> list[Outline]:
-    """The graph of each workflow. That of a body is made of the `edges` that it has taken."""
-    plans = {inner.subgraph: inner for inner in plan.with_subgraphs()}
-    return [
-        _outline_of_document(inner) if inner.body is None else _outline_of_body(inner, edges)
-        for inner in plans.values()
-    ]
-
-
 def with_earlier(outline: Outline, earlier: Iterable[Outline]) -> Outline:
     """Add the steps that other sessions have taken, in items that this one does not replay."""
     alike = [outline, *(each for each in earlier if each.subgraph == outline.subgraph)]
@@ -171,37 +151,3 @@ def with_earlier(outline: Outline, earlier: Iterable[Outline]) -> Outline:
         steps.setdefault(step[0], step)
     edges = dict.fromkeys(edge for each in alike for edge in each.edges)
     return Outline(outline.subgraph, outline.start, list(steps.values()), list(edges))
-
-
-def _outline_of_document(plan: Plan) -> Outline:
-    workflow = plan.workflow
-    return Outline(
-        plan.subgraph,
-        workflow.start,
-        [(step.id, step.type, detail_of(step)) for step in workflow.nodes],
-        [(edge.from_, edge.outcome, edge.to) for edge in workflow.edges],
-    )
-
-
-def _outline_of_body(plan: Plan, edges: Sequence[tuple[Step, str, Step]]) -> Outline:
-    own = [edge for edge in edges if edge[0].subgraph == plan.subgraph]
-    steps = {plan.workflow.start: (plan.workflow.start, "body", "")}
-    for _, _, step in own:
-        detail = detail_of(step.model) if isinstance(step, ForeachStep | InterruptStep) else ""
-        steps.setdefault(step.id, (step.id, step.type, detail))
-    arrows = dict.fromkeys((source.id, outcome, target.id) for source, outcome, target in own)
-    return Outline(plan.subgraph, plan.workflow.start, list(steps.values()), list(arrows))
-
-
-def detail_of(step: Node) -> str:
-    match step:
-        case NodeUse():
-            return step.node
-        case ForeachNode():
-            return f"{step.concurrent.max_active} at a time" if step.concurrent else "serial"
-        case InterruptNode():
-            return step.kind
-        case SubgraphNode():
-            return step.workflow.name
-        case _:
-            return ""

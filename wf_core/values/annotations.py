@@ -320,3 +320,10 @@ def _times_in_set(value: Set[Any], converted: list[Any]) -> dict[int, Any]:
             )
     texts = ((index, text) for index, text in enumerate(converted) if isinstance(text, str))
     return {index: by_text[text] for index, text in texts if text in by_text}
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """A function's name, that of a partial's function, or that of a callable object's class."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))

@@ -7,7 +7,7 @@ import dataclasses
 import datetime
 import enum
 import math
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from decimal import Decimal
 from pathlib import PurePath
 from typing import Any, Final
@@ -36,8 +36,9 @@ _SHORT_LIST: Final = 16
 
 
 class _NotJsonError(Exception):
-    def __init__(self, cause: str) -> None:
+    def __init__(self, cause: str, refused_class: type | None = None) -> None:
         self.cause = cause
+        self.refused_class = refused_class
         self.parts: list[str] = []
 
 
@@ -49,6 +50,21 @@ def to_json(value: object, name: str, named: Classes = frozenset()) -> Any:
     conversion = Conversion(named)
     converted = conversion.run(value, name)
     return converted if conversion.was_json else add_notes(value, converted, UNCHECKED)
+
+
+def are_simple(values: Iterable[Any]) -> bool:
+    """A quick test for scalars that are their own JSON form. It may miss some."""
+    for value in values:
+        kind = type(value)
+        if kind is str:
+            if not value.isascii():
+                return False
+        elif kind is int:
+            if not _MIN_INTEGER < value < _MAX_INTEGER:
+                return False
+        elif not (value is None or kind is bool or (kind is float and math.isfinite(value))):
+            return False
+    return True
 
 
 class Conversion:
@@ -65,7 +81,9 @@ class Conversion:
             return self._convert(value, MAX_DEPTH)
         except _NotJsonError as refusal:
             path = format_path(refusal.parts[::-1][:12]) if refusal.parts else ""
-            raise RuleError(f"{name}{'.' if path else ''}{path} {refusal.cause}") from None
+            error = RuleError(f"{name}{'.' if path else ''}{path} {refusal.cause}")
+            error.refused_class = refusal.refused_class
+            raise error from None
 
     def _convert(self, value: Any, room: int) -> Any:
         kind = type(value)
@@ -172,7 +190,8 @@ class Conversion:
             return simpler
         raise _NotJsonError(
             f"is a {type(value).__name__}, which has no JSON form. Name its type in a hint, or "
-            "turn it into text, a number, a list or a dict."
+            "turn it into text, a number, a list or a dict.",
+            type(value),
         )
 
     def _simpler_if_named(self, value: Any) -> object:

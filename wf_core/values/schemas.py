@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, Final, NoReturn
 from urllib.parse import quote, unquote, urldefrag, urljoin
 
 import jsonschema_rs
 
 from wf_core.errors import RuleError
-from wf_core.values import MISSING, Json, as_plain, copy_json, look_up, shorten
+from wf_core.values import MISSING, Json, as_plain, copy_json, kind_of, look_up, shorten
 from wf_core.values.notes import Noted
 from wf_core.values.paths import Parts, format_path
 
@@ -54,6 +55,40 @@ class Schema:
         if self._validator.is_valid(value):
             return
         raise refusal_of(next(self._validator.iter_errors(value)), name, self._hidden)
+
+
+@dataclass(frozen=True, slots=True)
+class Contract:
+    """An object that passes into or out of a step. An open one has no schema to check.
+
+    `is_left_to_hint` says of a value that a type hint will judge it, whatever the schema says.
+    """
+
+    name: str
+    schema: Schema | None
+    is_left_to_hint: Callable[[Json], bool] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        schema: Json,
+        hidden: tuple[Parts, ...],
+        judge: Callable[[Json], bool] | None,
+    ) -> Contract:
+        is_open = schema in ({}, {"type": "object"})
+        return cls(name, None if is_open else Schema(schema, (), hidden), judge)
+
+    def check(self, value: Any) -> None:
+        if not isinstance(value, dict):
+            raise RuleError(f"{self.name} is {kind_of(value)}. It must be an object with fields.")
+        if self.schema is None:
+            return
+        try:
+            self.schema.check(value, self.name)
+        except RuleError:
+            if self.is_left_to_hint is None or not self.is_left_to_hint(value):
+                raise
 
 
 def refusal_of(
@@ -236,3 +271,10 @@ def with_fields_anchored(document: Json) -> Json:
                 schema["$ref"] = fragment_of(target)
                 break
     return document
+
+
+def as_field(schema: Json, name: str) -> Json:
+    """The schema of an object whose one field has this schema."""
+    inner = {key: value for key, value in schema.items() if key != "$defs"}
+    outer: Json = {"type": "object", "properties": {name: inner}, "required": [name]}
+    return outer | ({"$defs": schema["$defs"]} if "$defs" in schema else {})

@@ -19,7 +19,7 @@ from tests.support.sources import Stored
 from tests.support.stores import MemoryStore
 from tests.support.tracing import recording, tracer
 from wf_core.ai import Durability
-from wf_core.machine.sampling import Sample
+from wf_core.machine.limits import Sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::pydantic_ai.exceptions.DeprecatedModelWarning")
 

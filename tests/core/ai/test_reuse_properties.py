@@ -29,7 +29,7 @@ from tests.support.generated import examples
 from tests.support.sources import Stored
 from tests.support.stores import MemoryStore
 from wf_core.ai import Durability
-from wf_core.bodies import feeding, sources
+from wf_core.bodies.loops import feeding, sources
 from wf_core.database.settings import DatabaseSettings
 
 PROMPT = "p0"

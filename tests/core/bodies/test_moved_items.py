@@ -6,7 +6,7 @@ import wf_core as wf
 from tests.support.bodies import Service, execute, resume, value_of
 from tests.support.sources import Stored, numbers
 from tests.support.stores import MemoryStore
-from wf_core.machine.sharding import Shard
+from wf_core.machine.limits import Shard
 from wf_core.storage.browsing import Filter, Trace
 
 

@@ -9,14 +9,14 @@ from tests.support.bodies import Service
 from tests.support.documents import Calls, call, document, loop
 from tests.support.paying import DAY, each_of
 from tests.support.stores import MemoryStore
-from wf_core.compiler.compiler import compile_plan
-from wf_core.compiler.plan import CallStep
+from wf_core.calls.call import CallStep
 from wf_core.journal.progress import Progress
 from wf_core.journal.trace import Row
-from wf_core.machine.sampling import HandlerCapacity, Sample, SampledLoop
-from wf_core.machine.stats import Stats
+from wf_core.machine.context import Stats
+from wf_core.machine.limits import HandlerLimit, Sample, SampledLoop
 from wf_core.runtime.api import Invocation, stores_in
 from wf_core.runtime.forecast import forecast_of
+from wf_core.runtime.plans import compile_plan
 from wf_core.storage.wording import amount, describe_forecast
 
 
@@ -127,13 +127,15 @@ def test_a_sample_that_the_cache_answered_says_what_the_rest_may_cost():
         ({"budget": 2}, 1000 * 4 / 2, "the call budget"),
         ({"limit": wf.RateLimit("a", requests=60)}, 2000, 'the requests of "a"'),
         ({"limit": wf.RateLimit("a", tokens=600)}, 20_000, 'the tokens of "a"'),
-        ({"own": HandlerCapacity(1, None)}, 4000, 'max_active of "work"'),
-        ({"own": HandlerCapacity(None, 0.5)}, 4000, 'per_second of "work"'),
+        ({"own": HandlerLimit(1, None)}, 4000, 'max_active of "work"'),
+        ({"own": HandlerLimit(None, 0.5)}, 4000, 'per_second of "work"'),
     ],
 )
 def test_the_time_is_set_by_the_tightest_limit(given, seconds, limited_by):
     """Each item makes two calls of 2 s, which overlap by 1 s."""
-    unused = dict.fromkeys(["inputs", "result", "outputs", "handler", "timeout", "subgraph"])
+    unused = dict.fromkeys(
+        ["hidden_in_payload", "hidden_in_output", "is_threaded", "timeout", "subgraph"]
+    )
     step = CallStep(
         **dict.fromkeys(["id", "label", "handler_name"], "work"),
         **unused,

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.sources import Stored
 from tests.support.stores import MemoryStore
-from wf_core.bodies import feeding, list_loop, sources
+from wf_core.bodies.loops import feeding, lists, sources
 
 
 @pytest.fixture(autouse=True)
@@ -10,7 +10,7 @@ def _small_parts(tmp_path, monkeypatch):
     """Each test works in a folder of its own, and a part has four items."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sources, "PART_ITEMS", 4)
-    monkeypatch.setattr(list_loop, "PART_ITEMS", 4)
+    monkeypatch.setattr(lists, "PART_ITEMS", 4)
     monkeypatch.setattr(feeding, "_FEW_WAITING", 2)
     monkeypatch.setattr(feeding, "_MAX_UNSAVED", 8)
     monkeypatch.setattr(feeding, "_MAX_UNSAVED_WHILE_WAITING", 1)

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 import wf_core as wf
 from tests.support.bodies import Service, value_of
 from tests.support.sources import lines_of, numbers
-from wf_core.bodies import feeding, output, overflow, stored_items
+from wf_core.bodies.loops import feeding, items, output, parts
 from wf_core.bodies.scope import current
 
 
@@ -26,9 +26,9 @@ def page_of(number, letter="x"):
 @pytest.fixture(autouse=True)
 def opened(monkeypatch):
     """One large value fills what memory may hold, and two fill a chunk. Gives the overflows."""
-    for module in (feeding, overflow):
+    for module in (feeding, parts):
         monkeypatch.setattr(module, "PART_BYTES", 5000)
-    for module in (stored_items, output):
+    for module in (items, output):
         monkeypatch.setattr(module, "CHUNK_BYTES", 10_000)
     files, make = [], tempfile.TemporaryFile
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda: files.append(make()) or files[-1])
@@ -135,7 +135,7 @@ def test_the_overflow_is_encrypted_as_the_run_is(opened):
     class Reversing:
         encrypt = decrypt = staticmethod(lambda data: data[::-1])
 
-    kept, value = overflow.Overflow(Reversing()), Raw(b'"' + b"ab" * 3000 + b'c"')
+    kept, value = parts.Overflow(Reversing()), Raw(b'"' + b"ab" * 3000 + b'c"')
     held = [kept.put(value), kept.put(value)]
     opened[0].seek(0)
     assert opened[0].read() == bytes(value)[::-1]

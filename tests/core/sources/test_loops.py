@@ -18,14 +18,13 @@ from tests.support.paying import DAY, sql
 from tests.support.sources import Stored, numbers, values_in
 from tests.support.stores import MemoryStore
 from wf_core import testing
-from wf_core.bodies import sources
-from wf_core.bodies.stored_items import StoredItem
+from wf_core.bodies.loops import sources
+from wf_core.bodies.loops.items import StoredItem
 from wf_core.database.cache import Cache
 from wf_core.errors import DatabaseError, InvalidWorkflowError
 from wf_core.journal.records import Called
 from wf_core.machine.frames import Frame
-from wf_core.machine.sampling import Sample
-from wf_core.machine.sharding import Shard
+from wf_core.machine.limits import Sample, Shard
 from wf_core.storage import writer
 from wf_core.storage.background import SaveOptions
 from wf_core.storage.browsing import Filter, Trace

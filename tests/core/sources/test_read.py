@@ -22,7 +22,7 @@ from pydantic import BaseModel, Field
 import wf_core as wf
 from tests.support.bodies import Service, execute, value_of
 from tests.support.files import items_of, parquet, read, save
-from wf_core.bodies import sources
+from wf_core.bodies.loops import sources
 from wf_core.data import json_rows, lines, reading
 from wf_core.journal.keys import name_of_frame
 

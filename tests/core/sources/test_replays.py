@@ -11,8 +11,8 @@ import wf_core as wf
 from tests.support.bodies import Service, value_of
 from tests.support.sources import Stored, numbers, values_in
 from tests.support.stores import MemoryStore
-from wf_core.bodies import feeding
-from wf_core.machine.sharding import Shard
+from wf_core.bodies.loops import feeding
+from wf_core.machine.limits import Shard
 
 log = logging.getLogger(__name__)
 

@@ -16,10 +16,10 @@ from tests.support.documents import ask, call, document, loop
 from tests.support.stores import MemoryStore
 from wf_airflow.state.mirror import MirroredStore
 from wf_core import Answer
-from wf_core.compiler.compiler import compile_plan
 from wf_core.journal.records import Called
 from wf_core.platform import record_of
-from wf_core.runtime import executor
+from wf_core.runtime import attempts
+from wf_core.runtime.plans import compile_plan
 from wf_core.runtime.session import Session, SessionOptions
 from wf_core.storage import background, display, writer
 from wf_core.storage.background import SaveOptions
@@ -176,7 +176,7 @@ def clock(monkeypatch):
     fake = SimpleNamespace(monotonic=lambda: clock.now, time=lambda: clock.now)
     for module in (background, display, writer):
         monkeypatch.setattr(module, "time", fake)
-    monkeypatch.setattr(executor, "time", SimpleNamespace(monotonic=fake.monotonic, time=time.time))
+    monkeypatch.setattr(attempts, "time", SimpleNamespace(monotonic=fake.monotonic, time=time.time))
     monkeypatch.setattr(background, "GATHER_SECONDS", 0)
     monkeypatch.setattr(writer.RunWriter, "remove_some_unlisted", remove_and_rest)
     return clock

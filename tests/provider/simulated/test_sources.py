@@ -5,7 +5,7 @@ from airflow.sdk.execution_time import comms
 
 import wf_core as wf
 from tests.support.simulated import Run
-from wf_core.bodies import feeding, sources
+from wf_core.bodies.loops import feeding, sources
 
 
 @pytest.fixture

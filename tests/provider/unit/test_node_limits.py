@@ -7,20 +7,39 @@ import pytest
 
 from tests.support.documents import Gauge, call, document, loop
 from wf_airflow import NodeLimit
-from wf_airflow.worker.limiter import HandlerLimiter
 from wf_core import RetryAfter, RunLimits
-from wf_core.compiler.compiler import compile_plan
+from wf_core.machine.limits import HandlerLimit
+from wf_core.runtime.limiter import Limiter
+from wf_core.runtime.plans import compile_plan
 from wf_core.runtime.session import Session, SessionOptions
+
+
+def limits_of(limit):
+    return {"work": HandlerLimit(limit.max_active, limit.per_second)} if limit else {}
+
+
+def new_limiter(limit=None):
+    environment = SimpleNamespace(
+        handler_limits=limits_of(limit), limits=RunLimits(), database=None
+    )
+    return Limiter(environment)
+
+
+class Attempt:
+    step = SimpleNamespace(handler_name="work", limit=None)
+    tokens = 0
 
 
 def execute(work, limit, count, max_cost=None, begin=lambda driver: None, **step):
     workflow = document(loop("each", [call("work", **step)], active=16))
     plan = compile_plan(workflow, {"work": work}, None, None)
-    options = SessionOptions(limits=RunLimits(12, max_cost=max_cost))
+    options = SessionOptions(
+        limits=RunLimits(12, max_cost=max_cost), handler_limits=limits_of(limit)
+    )
     session = Session(plan, {"items": list(range(count))}, options)
 
     async def drive():
-        async with session.driving(HandlerLimiter({"work": limit} if limit else {}, 60)) as driver:
+        async with session.driving() as driver:
             begin(driver)
             await driver.run()
         return driver.peak
@@ -90,8 +109,8 @@ def test_the_end_of_a_time_slice_lets_a_call_have_its_retries():
 
 
 def test_a_pause_can_be_carried_over_to_the_next_limiter():
-    first, second, before = HandlerLimiter({}, 600), HandlerLimiter({}, 600), time.time()
-    call = SimpleNamespace(step=SimpleNamespace(handler_name="work"))
+    first, second, before = new_limiter(), new_limiter(), time.time()
+    call = Attempt()
     first.leave(call, RetryAfter(300))
     for name, until in first.pauses().items():
         second.pause(name, until - time.time())
@@ -100,15 +119,15 @@ def test_a_pause_can_be_carried_over_to_the_next_limiter():
 
 @pytest.mark.parametrize("limit", [NodeLimit(max_active=1), NodeLimit(per_second=50)])
 def test_a_call_that_has_waited_for_its_turn_waits_for_the_store_last(limit):
-    limiter, events = HandlerLimiter({"work": limit}, 60), []
-    attempt = SimpleNamespace(step=SimpleNamespace(handler_name="work"))
+    limiter, events = new_limiter(limit), []
+    attempt = Attempt()
 
     async def saved():
         events.append("saved")
 
     async def two_calls():
         await limiter.enter(attempt)
-        second = asyncio.create_task(limiter.enter(attempt, saved))
+        second = asyncio.create_task(limiter.enter(Attempt(), saved))
         await asyncio.sleep(0)
         events.append("the first ends")
         limiter.leave(attempt, None)

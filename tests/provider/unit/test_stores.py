@@ -14,10 +14,10 @@ from wf_airflow import compat
 from wf_airflow.state.mirror import MirroredStore
 from wf_airflow.worker.privacy import AirflowPrivacy
 from wf_airflow.worker.stores import open_to_write
-from wf_core.compiler.compiler import compile_plan
 from wf_core.errors import FencedError, StoreError
 from wf_core.journal.records import Called
 from wf_core.runtime.api import Invocation
+from wf_core.runtime.plans import compile_plan
 from wf_core.storage import background
 from wf_core.storage.reader import RunStores
 

@@ -1,0 +1,368 @@
+"""One call of a handler: it uses what is recorded, or else is made and then recorded.
+
+How it works
+------------
+1. A body or a document's step makes a `Call`, with its key and the digest of its arguments.
+2. `replay` is given what the journal has under that key and digest. If a result there still fits
+   the handler, or a failure stands, the call ends at once.
+3. Otherwise its frame runs `make`. That looks in the cache, and then waits in the scheduler's
+   queue until a driver has made the attempts.
+4. `make` logs a trace row and a journal record. Only then does the caller get the `value`.
+
+A subclass says how its handler is invoked, and what a result or a failure means to its caller.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any, Protocol, cast
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from wf_core.errors import RuleError
+from wf_core.handlers.batches import elements_of
+from wf_core.handlers.policies import RateLimit
+from wf_core.journal.progress import CacheEdit
+from wf_core.journal.records import CacheEntry, Called, Charged, Failed, Keyed, Postponed, Raised
+from wf_core.journal.trace import Row, shown
+from wf_core.machine.cache import CachedCall, CacheKey
+from wf_core.machine.context import StepContext
+from wf_core.machine.frames import Effect, Step, Steps
+from wf_core.machine.stops import describe_error
+from wf_core.values import MISSING, Json, decode, pack, unpack
+from wf_core.values.hidden import Hidden, hidden_texts
+from wf_core.values.hiding import Hiding
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CallStep(Step):
+    """A step that calls a handler. `signature` is the handler's part of each call's digest."""
+
+    handler_name: str
+    signature: bytes
+    is_threaded: bool
+    retries: int
+    timeout: float | None
+    limit: RateLimit | None
+    batch: int | None = None
+    hidden_in_payload: Hidden
+    hidden_in_output: Hidden
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Call(Effect):
+    """It ends with a `value` or a `failure`, or with neither if its frame was abandoned."""
+
+    is_new_work = takes_turn = is_call = True
+
+    context: StepContext
+    step: CallStep
+
+    # What is asked for. `payload` has the arguments as JSON, and `hidden` their hidden paths.
+    key: str = ""
+    digest: str = ""
+    payload: bytes = b""
+    hidden: Hidden = ()
+    # A digest of each value that its callable carries.
+    carried: dict[str, str] | None = None
+    # The newest record that earlier sessions made for it.
+    earlier: Keyed | None = None
+
+    # For a cached handler: what it asks for, its key, and the entry that stands in for the call.
+    asked: CachedCall | None = None
+    cache_key: CacheKey | None = None
+    hit: CacheEntry | None = None
+    # If it has missed the cache: the edit that is the cause, and whether its result may go there.
+    edit: CacheEdit | None = None
+    is_cacheable: bool = True
+
+    # The driver fills these in. `result` is the outcome, and the output in its JSON form.
+    result: tuple[str, Any] | None = None
+    error: BaseException | None = None
+    # What its latest attempt raised, which need not be the end of it.
+    last_error: BaseException | None = None
+    earlier_errors: tuple[str, ...] = ()
+    started: float | None = None
+    attempts: int = 0
+    retries_used: int = 0
+    # The seconds that it has waited on `RetryAfter`, and when its next attempt is due.
+    waited: float = 0.0
+    due: float = 0.0
+    # What its attempts have charged.
+    cost: float = 0.0
+    tokens: int = 0
+    # For its rate limit: what an attempt should use, and whether this one has said what it did.
+    estimated_tokens: int = 0
+    has_reported_tokens: bool = False
+    # The hidden values of the other calls of its batch, which its error may hold too.
+    hidden_in_batch: Sequence[str] = ()
+
+    # What its caller goes on with.
+    value: Any = MISSING
+    failure: Any = None
+
+    # Replaying it.
+
+    def replay(self, records: Sequence[Keyed]) -> bool:
+        """Take the newest result that fits, or the failure. False if the call must be made."""
+        if self.asked is not None:
+            # A run pays for a few calls before it stops at an edit. Undoing the edit drops those.
+            codes = "", self.asked.fingerprint.code
+            records = [each for each in records if type(each) is not Called or each.code in codes]
+        if not records:
+            return False
+        context = self.context
+        self.earlier = last = records[-1]
+        # A failure that a body has been given stands, as the body may have acted on it.
+        for record in () if type(last) is Raised else reversed(records):
+            if type(record) is Called and self.reuse(record):
+                context.stats.calls_reused += 1
+                return True
+        if context.recorded_failure(self.frame, last) is not None:
+            context.stats.calls_reused += 1
+            self.take_failure(cast("Failed", last), None, ())
+            return True
+        if type(last) is Called:
+            self.count_repeat()
+        return False
+
+    # Making it.
+
+    def make(self) -> Steps[None]:
+        """The steps of a call that `replay` could not end."""
+        if self.asked is not None and (yield from self._take_from_cache(self.asked)):
+            return
+        if self.earlier is None:
+            if self.edit is None and self.context.journal.has_records:
+                self.note_no_record()
+        elif type(self.earlier) is Postponed:  # An earlier session left it between two attempts.
+            self.retries_used, self.waited = self.earlier.retries_used, self.earlier.waited
+            yield from self.context.sleep_until(self.frame, self.earlier.due)
+        yield self
+        if self.result is not None:
+            try:
+                self.record_result(*self.result)
+            except RuleError as error:
+                # The rule that the result broke may be what is wrong, so the result is kept too.
+                outcome, output = self.result
+                self.record_failure(error, self._record_of(outcome, Raw(pack(output))))
+        elif self.error is not None:
+            self.record_failure(self.error, None)
+
+    def _take_from_cache(self, asked: CachedCall) -> Steps[bool]:
+        cache = self.context.cache
+        assert cache is not None
+        self.cache_key = cache.key_of(self.key, asked)
+        lookup = yield from cache.look_up(self.frame, self.cache_key, self.context.now)
+        self.edit = lookup.edit
+        if lookup.entry is not None:
+            try:
+                self.record_result(*self.use_entry(lookup.entry))
+            except RuleError:  # The handler or its step has changed since, so the call is made.
+                self.hit = self.result = None
+        return self.hit is not None
+
+    def use_entry(self, entry: CacheEntry) -> tuple[str, Json]:
+        self.hit, self.result = entry, (entry.outcome, unpack(entry.value))
+        return self.result
+
+    # Recording it.
+
+    def record_result(self, outcome: str, output: Any) -> None:
+        """Give the caller a result, and log it. Raises `RuleError` if the caller cannot use it."""
+        context, key = self.context, self.cache_key
+        stored, row = Raw(pack(output)), self._row()
+        row.outcome, row.output = outcome, stored
+        self.use(outcome, output, row)
+        # The row goes first: a result that is stored is then always traced.
+        self.trace(row)
+        record = self._record_of(outcome, stored)
+        if key is not None and self.edit is not None:
+            record = replace(record, code=key.asked.fingerprint.code)
+        context.log.append(record)
+        if key is None or context.cache is None:
+            return
+        if self.hit is not None:
+            context.cache.count_hit(key, self.hit)
+        elif self.is_cacheable:
+            context.cache.keep(key, outcome, stored, self.cost, context.now, self.key)
+
+    def record_failure(self, error: BaseException, refused: Called | None) -> None:
+        hidden = self.hidden_in(error)
+        error_type, message = describe_error(error, hidden, self.context.mask)
+        self._trace_error(f"{error_type}: {message}")
+        failed = Failed(self.key, self.digest, error_type, message, self.frame.item_labels)
+        record = self.record_of_failure(failed, error, hidden)
+        self.context.log.extend([record] if refused is None else [refused, record])
+        self.take_failure(record, error, hidden)
+
+    def record_unfinished(self, *, is_postponed: bool) -> None:
+        """Log a call that a stop has left without a result."""
+        if self.last_error is not None:
+            hidden = self.hidden_in(self.last_error)
+            self._trace_error(": ".join(describe_error(self.last_error, hidden, self.context.mask)))
+        if is_postponed and self.due:
+            progress = self.due, self.retries_used, self.waited
+            self.context.log.append(
+                Postponed(self.key, self.digest, *progress, self.frame.item_labels)
+            )
+
+    def _record_of(self, outcome: str, stored: Raw) -> Called:
+        return Called(self.key, self.digest, outcome, stored, self.frame.item_labels, self.carried)
+
+    def _row(self) -> Row:
+        context = self.context
+        row = context.row(self.key, self.frame, self.step, None, self.started or context.now)
+        row.resolved_input = (
+            shown(decode(self.payload), self.hidden) if self.hidden else Raw(self.payload)
+        )
+        row.attempts, row.earlier_errors = self.attempts, self.earlier_errors
+        row.cost, row.tokens = self.cost, self.tokens
+        if self.hit is not None:
+            row.saved = self.hit.cost
+        return row
+
+    def _trace_error(self, text: str) -> None:
+        row = self._row()
+        row.error = text
+        self.trace(row)
+
+    def trace(self, row: Row) -> None:
+        self.context.trace(row, self.frame)
+
+    def given_texts(self) -> list[str]:
+        """The hidden values that its handler was given, or that only its own item knows."""
+        texts = hidden_texts(decode(self.payload), self.hidden) if self.hidden else []
+        for frame in self.frame.ancestry():
+            if frame.kind == "item" and frame.item is not None:
+                texts += hidden_texts(frame.item.value, frame.item.hidden)
+        return [*texts, *self.frame.hiding.texts_of_items()]
+
+    def hidden_in(self, error: BaseException) -> list[str]:
+        """The hidden texts that its error would show."""
+        hiding = Hiding(self.frame.hiding)
+        hiding.add([*self.given_texts(), *self.hidden_in_batch])
+        return hiding.texts_in(error)
+
+    # What its handler may ask for.
+
+    def members(self) -> list[Call]:
+        """The calls that one attempt makes. Only a batch has several."""
+        return [self]
+
+    def idempotency_key(self) -> str:
+        first_key = self.context.journal.first_key(self.key, self.digest)
+        identity = f"{self.context.run_id} {first_key} {self.digest}".encode()
+        return blake2b(identity + self.frame.salt, digest_size=16).hexdigest()
+
+    def charge(self, amount: float, tokens: int) -> None:
+        """The members of a batch share its charges evenly."""
+        calls = self.members()
+        for position, each in enumerate(calls):
+            each.cost += amount / len(calls)
+            each.tokens += (tokens + position) // len(calls)
+        items = [item.id for each in calls if (item := each.frame.outermost_item())]
+        self.context.record(Charged(amount, tokens, self.step.handler_name, items))
+
+    # What a subclass says.
+
+    def invoke(self, context: Any) -> Any:
+        """Call the handler, with a fresh copy of its arguments. It may give an awaitable."""
+        raise NotImplementedError
+
+    def result_of(self, returned: Any) -> tuple[str, Any]:
+        """The `result` that stands for what the handler returned."""
+        raise NotImplementedError
+
+    def estimate_tokens(self) -> object:
+        """What the handler's `tokens` function gives for these arguments, or 0."""
+        raise NotImplementedError
+
+    def use(self, outcome: str, output: Any, row: Row) -> None:
+        """Set `value` from a new result, and take what is hidden out of `row.output`."""
+        raise NotImplementedError
+
+    def reuse(self, record: Called) -> bool:
+        """Set `value` from a recorded result. False if that no longer fits."""
+        raise NotImplementedError
+
+    def take_failure(
+        self, record: Failed, cause: BaseException | None, hidden: Sequence[str]
+    ) -> None:
+        """Set `failure`. A replay has no `cause`."""
+        raise NotImplementedError
+
+    def record_of_failure(
+        self, failed: Failed, error: BaseException, hidden: Sequence[str]
+    ) -> Failed:
+        return failed
+
+    def is_wanted(self) -> bool:
+        """Whether its caller still waits for it."""
+        return True
+
+    # How it counts against `max_repeats`.
+
+    def count_repeat(self) -> None:
+        """It has a recorded result, which no longer fits."""
+        self.context.journal.changed += 1
+
+    def note_no_record(self) -> None:
+        """It has no record, in a run that has some, and is about to be queued."""
+
+    def count_if_paid_before(self) -> None:
+        """It is about to start, in a run that has records."""
+        self.context.journal.count_if_paid_before(self.key, self.digest)
+
+
+class Element(Protocol):
+    """A call of a batch handler. It is recorded alone, and made together with others."""
+
+    def batch_key(self) -> Hashable:
+        """The same for calls that may go together: they differ only in their first argument."""
+
+    def invoke_batch(self, elements: Sequence[Any], context: Any) -> Any:
+        """Call the function once, for all these elements."""
+
+    def estimate_batch(self, elements: Sequence[Any]) -> object: ...
+
+
+class Batch(Call):
+    """Calls that a driver makes as one. `elements` has those that have no result or error yet."""
+
+    def __init__(self, elements: list[Call]) -> None:
+        first = elements[0]
+        super().__init__(first.frame, first.context, first.step, first.key, first.digest)
+        self.elements = elements
+
+    def members(self) -> list[Call]:
+        return self.elements
+
+    def invoke(self, context: Any) -> Any:
+        return cast("Element", self.elements[0]).invoke_batch(self.elements, context)
+
+    def estimate_tokens(self) -> object:
+        return cast("Element", self.elements[0]).estimate_batch(self.elements)
+
+    def result_of(self, returned: Any) -> tuple[str, Any]:
+        """Its output has each element's output, or its error."""
+        results = elements_of(returned, len(self.elements))
+        return "ok", list(map(_output_of_element, self.elements, results))
+
+    def idempotency_key(self) -> str:
+        keys = " ".join(call.idempotency_key() for call in self.elements)
+        return blake2b(keys.encode(), digest_size=16).hexdigest()
+
+    def charge(self, amount: float, tokens: int) -> None:
+        self.tokens += tokens
+        super().charge(amount, tokens)
+
+
+def _output_of_element(call: Call, returned: Any) -> Any:
+    try:
+        return returned if isinstance(returned, BaseException) else call.result_of(returned)[1]
+    except Exception as error:
+        return error

@@ -1,0 +1,220 @@
+"""Hands the scheduler's calls to a driver, and takes them back.
+
+On the way, it applies three rules:
+
+- **No call starts once `max_cost` or `max_repeats` is reached** (`may_pay`).
+- **Calls of a batch handler go together** (`Batches`). A call that joins a batch is blocked, so its
+  item is outstanding and not active. When the batch is full, its first call is queued as any call
+  is, and stands for them all. So a batch takes one place in its window, and one in the budget.
+- **Equal calls of a cached handler are made once** while they are in flight together. The first
+  is made. The others wait, and get its result or its error.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+from numbers import Real
+from typing import cast
+
+from wf_core.calls.call import Batch, Call, Element
+from wf_core.machine.cache import CacheKey
+from wf_core.machine.context import StepContext
+from wf_core.machine.frames import FrameStatus
+from wf_core.machine.scheduler import Scheduler
+from wf_core.machine.stops import Stop, StopReason
+from wf_core.values import copy_with_notes
+
+
+class Dispatcher:
+    def __init__(
+        self, context: StepContext, max_cost: float | None, max_repeats: int | None
+    ) -> None:
+        self.max_repeats = max_repeats
+        self.batches = Batches(context.scheduler)
+        self._context = context
+        self._scheduler = context.scheduler
+        self._journal = context.journal
+        self._max_cost = max_cost
+        # For each cached call in flight: the equal ones that wait for it.
+        self._equal_calls: dict[CacheKey, list[Call]] = {}
+
+    def next_call(self) -> Call | None:
+        """Take the call to start now, if there is one."""
+        while (call := self._scheduler.first_call()) is not None:
+            made: Call | None = call
+            if call.cache_key is not None or call.step.batch is not None:
+                made = self._start_together(call)
+            elif self._may_make(call):
+                self._scheduler.start_first_call()
+            else:
+                return None
+            if made is not None:
+                self._context.stats.calls_made += 1
+                return made
+        return None
+
+    def _may_make(self, call: Call) -> bool:
+        if call.edit is not None and self._context.cache is not None:
+            self._context.cache.count_edit(call.edit)
+        elif self._journal.has_records:
+            call.count_if_paid_before()
+        return self.may_pay()
+
+    def may_pay(self) -> bool:
+        """Whether a call or a further attempt may start. Stops the run if a limit forbids it."""
+        if self._max_cost is not None and float(self._journal.spending.cost) >= self._max_cost:
+            self._scheduler.stop(Stop.at_max_cost(self._max_cost))
+        elif self._journal.changed:
+            self.check_repeats()
+        return self._scheduler.stopped is None
+
+    def check_repeats(self) -> None:
+        changed, limit = self._journal.changed, self.max_repeats
+        if limit is not None and changed > limit:
+            edits = self._context.cache.edits if self._context.cache else Counter()
+            example = self._journal.example_change
+            self._scheduler.stop(Stop.at_max_repeats(changed, limit, example, edits))
+
+    def end_call(self, call: Call, now: float) -> None:
+        """Take back what `next_call` gave. Without a `result` or an `error`, a resume makes it."""
+        self._context.now = now
+        if not call.attempts and call.result is None and call.error is None:
+            self._context.stats.calls_made -= 1
+        if type(call) is Batch:
+            self.end_elements(call.elements, now)
+        else:
+            self._take_back(call)
+
+    def end_elements(self, calls: list[Call], now: float) -> None:
+        """Take back some calls of a batch. The others may have further attempts."""
+        self._context.now = now
+        for call in calls:
+            self._take_back(call)
+
+    def _take_back(self, call: Call) -> None:
+        scheduler = self._scheduler
+        has_ended = call.result is not None or call.error is not None
+        if not has_ended:
+            stop = scheduler.stopped
+            call.record_unfinished(is_postponed=stop is not None and stop.reason is StopReason.IDLE)
+            call.frame.status = FrameStatus.PENDING
+        if has_ended or call.frame.is_abandoned:
+            scheduler.wake(call.frame)
+            scheduler.run_ready()
+        if call.cache_key is not None:
+            for equal in self._equal_calls.pop(call.cache_key):
+                self._serve(equal, call)
+            scheduler.run_ready()
+
+    def _start_together(self, first: Call) -> Call | None:
+        """Start a call with its batch. Gives what must be made of that, as some may be shared."""
+        calls = self.batches.take(first)
+        to_make, to_share, seen = [], [], set()
+        for call in calls:
+            key = call.cache_key
+            if key is not None and (key.new_entry or key in self._equal_calls or key in seen):
+                to_share.append((key, call))
+            else:
+                to_make.append(call)
+                seen.add(key)
+        if not all(map(self._may_make, to_make)):
+            return None
+        for call in calls:
+            call.frame.status = FrameStatus.RUNNING
+        self._scheduler.start_first_call()
+        self._equal_calls.update((key, []) for key in seen if key is not None)
+        for key, call in to_share:
+            if key.new_entry is None:
+                self._equal_calls[key].append(call)
+            else:
+                self._serve(call, None)
+        self._scheduler.run_ready()
+        if not to_make:
+            return None
+        return first if first.step.batch is None else Batch(to_make)
+
+    def _serve(self, call: Call, made: Call | None) -> None:
+        """Give a call what an equal one has got."""
+        assert call.cache_key is not None
+        entry = call.cache_key.new_entry
+        if entry is not None:
+            call.use_entry(entry)
+        elif made is not None and made.error is not None:
+            call.error = made.error
+        elif made is not None and made.result is not None:  # Its own step has refused that.
+            call.result = made.result[0], copy_with_notes(made.result[1])
+        elif not call.frame.is_abandoned:  # The other call was given up, so this one is needed.
+            self._scheduler.release_item(call.frame)
+            self._scheduler.enqueue(call)
+            return
+        self._scheduler.wake(call.frame)
+
+
+class Batches:
+    """The batches that are filling, and those that wait for their turn."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._grown_at = 0.0
+        self._filling: dict[Hashable, list[Call]] = {}
+        # By their first call.
+        self._queued: dict[Call, list[Call]] = {}
+
+    def add(self, call: Call, now: float) -> None:
+        self._grown_at = now
+        self._scheduler.block(call)
+        key = cast("Element", call).batch_key()
+        calls = self._filling.setdefault(key, [])
+        calls.append(call)
+        if len(calls) == call.step.batch:
+            calls[:] = _still_wanted(calls)
+            if len(calls) == call.step.batch:
+                self._queue(self._filling.pop(key))
+
+    def grew_at(self) -> float | None:
+        """When a call last joined a batch. None unless some will start only after `send_all`."""
+        has_unsent = self._filling or not all(map(_is_wanted, self._queued))
+        return self._grown_at if has_unsent and self._scheduler.stopped is None else None
+
+    def send_all(self) -> None:
+        """Queue the batches that are filling, and again those whose first call was given up."""
+        lost = [first for first in self._queued if not _is_wanted(first)]
+        filling, self._filling = self._filling, {}
+        for calls in (*map(self._queued.pop, lost), *filling.values()):
+            if wanted := _still_wanted(calls):
+                self._queue(wanted)
+        self._scheduler.run_ready()
+
+    def take(self, first: Call) -> list[Call]:
+        """The calls that go with this one, and itself."""
+        calls = _still_wanted(self._queued.pop(first, [first]))
+        count = len(calls)
+        while count > 1 and _needs_too_many_tokens(calls[:count]):
+            count = (count + 1) // 2
+        if calls[count:]:
+            self._queue(calls[count:])
+        return calls[:count]
+
+    def _queue(self, calls: list[Call]) -> None:
+        self._queued[calls[0]] = calls
+        self._scheduler.enqueue(calls[0])
+
+
+def _needs_too_many_tokens(calls: list[Call]) -> bool:
+    limit = calls[0].step.limit
+    if limit is None or limit.tokens is None:
+        return False
+    try:
+        estimate = Batch(calls).estimate_tokens()
+    except Exception:  # The driver asks again, and fails the calls with this error.
+        return False
+    return isinstance(estimate, Real) and float(estimate) > limit.tokens
+
+
+def _is_wanted(call: Call) -> bool:
+    return call.frame.waiting_for is call
+
+
+def _still_wanted(calls: list[Call]) -> list[Call]:
+    return list(filter(_is_wanted, calls))

@@ -1,1 +1,0 @@
-"""From a valid document to a plan: paths, bindings, conditions and schemas, compiled once."""

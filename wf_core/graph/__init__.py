@@ -1,1 +1,0 @@
-"""Runs the steps of a document. Each step is a generator that yields the machine's effects."""

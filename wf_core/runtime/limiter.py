@@ -1,0 +1,297 @@
+"""Delays attempts, so that each keeps to its limits. `database/schedule.py` has the rules.
+
+A `RateLimit` is shared with other processes, so its schedule is in the database. A platform may
+also give a handler a limit of its own, whose schedule is in memory. When a handler raises
+`RetryAfter`, all the calls under its limits pause.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, Final
+
+from wf_core.calls.call import Call
+from wf_core.database.schedule import HORIZON_SECONDS, Reservation, Schedule, margin_of
+from wf_core.errors import requested_wait
+from wf_core.handlers.policies import MAX_PERIOD_SECONDS, RateLimit
+from wf_core.machine.limits import HandlerLimit
+from wf_core.runtime.context import Environment
+from wf_core.runtime.database_client import DatabaseClient
+
+if TYPE_CHECKING:
+    from wf_core.database.connection import Database
+    from wf_core.database.limits import Granted
+
+log = logging.getLogger(__name__)
+
+# How often a process whose calls wait asks again. It also hears of a pause within this time.
+POLL_SECONDS: Final = 0.1
+_MAX_ASKED_AT_ONCE: Final = 2000
+
+LastWait = Callable[[], Awaitable[None]] | None
+
+
+class Limiter:
+    """All the limits of one session. A call that waits here counts against the budget."""
+
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        limits = environment.handler_limits or {}
+        self.own = {name: _OwnLimit(limit) for name, limit in limits.items()}
+        # The attempts that hold a place, each with its reservation and its earlier tokens.
+        self.entered: dict[Call, tuple[Reservation | None, int]] = {}
+        self._shared: dict[RateLimit, _SharedLimit] = {}
+
+    async def enter(self, call: Call, last_wait: LastWait = None) -> None:
+        """Wait until an attempt may start. It returns early if the database has failed.
+
+        `last_wait` is awaited when its time has come. If that takes too long, it gets another time.
+        """
+        own, limit = self.own.get(call.step.handler_name), call.step.limit
+        if own is not None and own.places is not None:
+            await own.places.acquire()
+        self.entered[call] = None, call.tokens
+        try:
+            if own is not None:
+                await own.wait_for_turn(last_wait)
+            # This comes last, as it gives an exact time to start.
+            database = self._environment.database
+            if (
+                limit is not None
+                and database is not None
+                and self._environment.dispatcher.may_pay()
+            ):
+                if limit not in self._shared:
+                    self._shared[limit] = _SharedLimit(database, limit)
+                reservation = await self._shared[limit].wait_for_turn(
+                    call.estimated_tokens, last_wait
+                )
+                self.entered[call], call.has_reported_tokens = (reservation, call.tokens), False
+        except asyncio.CancelledError:
+            self.leave(call, None)
+            raise
+
+    def leave(self, call: Call, error: BaseException | None) -> None:
+        name, limit = call.step.handler_name, call.step.limit
+        if call in self.entered:
+            reservation, tokens_before = self.entered.pop(call)
+            if name in self.own and (places := self.own[name].places) is not None:
+                places.release()
+            if limit is not None and reservation is not None and call.has_reported_tokens:
+                used = call.tokens - tokens_before
+                self._shared[limit].correct(reservation, used - call.estimated_tokens)
+        if error is not None:
+            self.pause_shared_limit(call, error)
+            if self._environment.handler_limits is not None and (seconds := self._pause_in(error)):
+                self.pause(name, seconds)
+
+    def _pause_in(self, error: BaseException) -> float:
+        """A `RetryAfter` that is too long to wait for pauses nobody."""
+        seconds = requested_wait(error)
+        return seconds if 0 < seconds <= self._environment.limits.max_retry_wait else 0
+
+    def pause_shared_limit(self, call: Call, error: BaseException) -> None:
+        if call.step.limit in self._shared and (seconds := self._pause_in(error)):
+            self._shared[call.step.limit].pause(seconds)
+
+    def pause(self, handler_name: str, seconds: float) -> None:
+        self.own.setdefault(handler_name, _OwnLimit(HandlerLimit(None, None))).pause(seconds)
+
+    def paused_until(self, call: Call) -> float:
+        """The Unix time before which its handler, or its limit, has asked not to be called."""
+        step = call.step
+        limits = self.own.get(step.handler_name), step.limit and self._shared.get(step.limit)
+        return max((each.paused_until_unix_time() for each in limits if each), default=0.0)
+
+    def pauses(self) -> dict[str, float]:
+        """The Unix time at which each paused handler may be called again."""
+        times = {name: own.paused_until_unix_time() for name, own in self.own.items()}
+        return {name: until for name, until in times.items() if until > time.time()}
+
+
+class _Limit:
+    """One limit. Its times are those of `time.monotonic`."""
+
+    def __init__(self, rate: RateLimit | None) -> None:
+        self.paused_until = 0.0
+        self._tolerance = math.inf if rate is None else margin_of(rate) / 2
+
+    def pause(self, seconds: float) -> None:
+        self.paused_until = max(self.paused_until, time.monotonic() + seconds)
+
+    def paused_until_unix_time(self) -> float:
+        return self.paused_until - time.monotonic() + time.time()
+
+    async def _is_reached_in_time(self, start: float, last_wait: LastWait) -> bool:
+        while (early := start - time.monotonic()) > 0:
+            await asyncio.sleep(early)
+        if last_wait is not None:
+            await last_wait()
+        return time.monotonic() - start <= self._tolerance and self.paused_until <= start
+
+
+class _OwnLimit(_Limit):
+    """The limit of one handler, in this process. Its calls start in the order that they came."""
+
+    def __init__(self, limit: HandlerLimit) -> None:
+        self._rate = None
+        if limit.per_second is not None:
+            requests = max(1, math.floor(limit.per_second))
+            per = min(requests / limit.per_second, MAX_PERIOD_SECONDS)
+            self._rate = RateLimit("per_second", requests=requests, per=per)
+        super().__init__(self._rate)
+        self.places = asyncio.Semaphore(limit.max_active) if limit.max_active else None
+        self._schedule = Schedule()
+        self._line = asyncio.Lock()
+
+    async def wait_for_turn(self, last_wait: LastWait) -> None:
+        async with self._line:
+            while not await self._is_reached_in_time(self._reserve(), last_wait):
+                pass
+
+    def _reserve(self) -> float:
+        now = time.monotonic()
+        if self._rate is None:
+            return max(now, self.paused_until)
+        # A busy event loop may fall a little behind the even spacing, and still catch up.
+        earliest = max(now - self._tolerance / 2, self.paused_until)
+        return self._schedule.reserve(self._rate, now, earliest, [0], has_one=False)[0].start
+
+
+@dataclass(eq=False)
+class _Waiter:
+    tokens: int
+    reservation: asyncio.Future[Reservation | None]
+
+
+class _SharedLimit(_Limit):
+    """The calls that wait for one limit. One task asks the database for them all, in order."""
+
+    def __init__(self, database: DatabaseClient, limit: RateLimit) -> None:
+        super().__init__(limit)
+        self._database = database
+        self._limit = limit
+        self._waiting: deque[_Waiter] = deque()
+        # The start times that calls hold, and have not reached.
+        self._reserved: dict[_Waiter, float] = {}
+        self._corrections: list[tuple[int, int]] = []
+        self._has_new_pause = False
+        self._lead = 0.0
+        self._has_warned = False
+        self._serving: asyncio.Task[None] | None = None
+        self._visit_at = math.inf
+        self._is_hurried = asyncio.Event()
+
+    async def wait_for_turn(self, tokens: int, last_wait: LastWait) -> Reservation | None:
+        join = self._waiting.append
+        while self._database.error is None:
+            waiter = _Waiter(tokens, asyncio.get_running_loop().create_future())
+            if not self._waiting:
+                self._visit_within(0)
+            join(waiter)
+            try:
+                reservation = await waiter.reservation
+                if reservation is None or await self._is_reached_in_time(
+                    reservation.start, last_wait
+                ):
+                    return reservation
+            finally:
+                self._reserved.pop(waiter, None)
+                if not self._reserved:
+                    self._visit_within(0)
+            self.correct(reservation, -tokens)
+            join = self._waiting.appendleft
+        return None
+
+    def correct(self, reservation: Reservation, tokens: int) -> None:
+        if tokens and self._limit.tokens is not None:
+            self._corrections.append((reservation.bucket, tokens))
+            self._visit_within(POLL_SECONDS if self._reserved else 0)
+
+    def pause(self, seconds: float) -> None:
+        super().pause(seconds)
+        self._has_new_pause = True
+        self._visit_within(0)
+
+    def _visit_within(self, seconds: float) -> None:
+        if time.monotonic() + seconds < self._visit_at:
+            self._visit_at = time.monotonic() + seconds
+            self._is_hurried.set()
+        if self._serving is None or self._serving.done():
+            self._serving = self._database.start_task(self._serve())
+
+    def _has_work(self) -> bool:
+        while self._waiting and self._waiting[0].reservation.done():
+            self._waiting.popleft()
+        return bool(self._waiting or self._reserved or self._corrections or self._has_new_pause)
+
+    async def _serve(self) -> None:
+        try:
+            while self._has_work() and self._database.error is None:
+                delay = self._visit_at - time.monotonic()
+                if delay <= 0:
+                    await self._visit()
+                    continue
+                self._is_hurried.clear()
+                timer = asyncio.get_running_loop().call_later(delay, self._is_hurried.set)
+                await self._is_hurried.wait()
+                timer.cancel()
+        finally:
+            while self._waiting:
+                waiter = self._waiting.popleft()
+                if not waiter.reservation.done():
+                    waiter.reservation.set_result(None)
+
+    async def _visit(self) -> None:
+        asked = list(islice(self._waiting, _MAX_ASKED_AT_ONCE))
+        corrections, self._corrections = self._corrections, []
+        paused_until = self.paused_until if self._has_new_pause else 0.0
+        self._has_new_pause, self._visit_at = False, math.inf
+        has_one = bool(self._reserved)
+
+        def reserve(database: Database) -> Granted:
+            from wf_core.database import limits
+
+            return limits.reserve(
+                database,
+                self._limit,
+                tokens=[waiter.tokens for waiter in asked],
+                has_one=has_one,
+                lead=self._lead,
+                corrections=corrections,
+                paused_until=paused_until,
+            )
+
+        reply = await self._database.run(reserve)
+        if reply is not None:
+            self._take(asked, reply)
+
+    def _take(self, asked: list[_Waiter], reply: Granted) -> None:
+        now = time.monotonic()
+        self.paused_until = max(self.paused_until, reply.paused_until)
+        # A reply that takes long to arrive must bring times that have not passed by then.
+        self._lead = min(max(2 * (now - reply.decided_at) - self._tolerance, 0.0), HORIZON_SECONDS)
+        for waiter, reservation in zip(asked, reply.reservations, strict=False):
+            self._waiting.remove(waiter)
+            if not waiter.reservation.done():
+                self._reserved[waiter] = reservation.start
+                waiter.reservation.set_result(reservation)
+        if self._reserved:
+            first = min(self._reserved.values())
+            self._visit_within(max(POLL_SECONDS, first - now - POLL_SECONDS))
+        else:
+            self._visit_within(max(self.paused_until - now, 0))
+        if reply.other_definition is not None and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                'The rate limit "%s" was last used with other numbers (%s). It holds only if all '
+                "who use that name give it the same ones.",
+                *(self._limit.name, reply.other_definition),
+            )
