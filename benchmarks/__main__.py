@@ -5,12 +5,13 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from benchmarks import cache, engine, live, payloads, peers, slow_store, sources
+from benchmarks import cache, engine, live, payloads, peers, releases, slow_store, sources
 from benchmarks.chart import chart
 
 SECTIONS = {
     section.__name__: section
     for section in (
+        releases.releases,
         peers.durable_peers,
         peers.langgraph_on_disk,
         payloads.payloads,

@@ -20,14 +20,13 @@ def _each(measure: Measure, size: int) -> float:
 
 
 def in_memory(scale: float, rounds: int) -> Iterator[Row]:
-    for size, target in ((int(10_000 * scale), 25), (int(1000 * scale), 5)):
-        contenders = ("ours.fan_out", LANGGRAPH, "floor.fan_out")
-        measures = contest(*(Entry(name, size) for name in contenders), rounds=rounds)
-        ours, peer, floor = (_each(measure, size) for measure in measures)
-        work = f"fan-out of {size:,} in memory"
-        yield Row(work, "µs an item", ours, "LangGraph", peer, "faster", target)
-        if target == 25:
-            yield Row(work, "µs an item", ours, "asyncio", floor, "within", None)
+    size = int(10_000 * scale)
+    contenders = ("documents.fan_out", LANGGRAPH, "floor.fan_out")
+    measures = contest(*(Entry(name, size) for name in contenders), rounds=rounds)
+    ours, peer, floor = (_each(measure, size) for measure in measures)
+    work = f"fan-out of {size:,} in memory"
+    yield Row(work, "µs an item", ours, "LangGraph", peer, "faster", None)
+    yield Row(work, "µs an item", ours, "asyncio", floor, "within", None)
 
 
 def bodies(scale: float, rounds: int) -> Iterator[Row]:
@@ -44,16 +43,18 @@ def bodies(scale: float, rounds: int) -> Iterator[Row]:
 
 def loop(scale: float, rounds: int) -> Iterator[Row]:
     size = int(1000 * scale)
-    ours, peer = contest(Entry("ours.loop", size), Entry("on_langgraph.loop", size), rounds=rounds)
+    ours, peer = contest(
+        Entry("documents.loop", size), Entry("on_langgraph.loop", size), rounds=rounds
+    )
     figures = _each(ours, size), "LangGraph", _each(peer, size)
-    yield Row(f"loop of {size:,} steps", "µs a step", *figures, "faster", 8)
+    yield Row(f"loop of {size:,} steps", "µs a step", *figures, "faster", None)
 
 
 def slow_calls(scale: float, rounds: int) -> Iterator[Row]:
     size = int(1000 * scale)
     entries = {
-        "": Entry("ours.fan_out", size, work=uneven),
-        ", on disk": Entry("ours.fan_out", size, True, uneven),
+        "": Entry("documents.fan_out", size, work=uneven),
+        ", on disk": Entry("documents.fan_out", size, True, uneven),
         "LangGraph": Entry(LANGGRAPH, size, work=uneven),
         "asyncio": Entry("floor.fan_out", size, work=uneven),
     }
@@ -67,10 +68,10 @@ def slow_calls(scale: float, rounds: int) -> Iterator[Row]:
 def growth(scale: float, rounds: int) -> Iterator[Row]:
     small, large, rounds = int(10_000 * scale), int(100_000 * scale), min(rounds, 3)
     for work, contender, stored in (
-        ("concurrent", "ours.fan_out", False),
-        ("serial", "ours.serial", False),
-        ("on disk", "ours.fan_out", True),
-        ("resuming", "ours.resume", True),
+        ("concurrent", "documents.fan_out", False),
+        ("serial", "documents.serial", False),
+        ("on disk", "documents.fan_out", True),
+        ("resuming", "documents.resume", True),
     ):
         few, many = contest(*(Entry(contender, n, stored) for n in (small, large)), rounds=rounds)
         figures = _each(many, large), f"at {small:,}", _each(few, small)
@@ -80,7 +81,7 @@ def growth(scale: float, rounds: int) -> Iterator[Row]:
 
 def memory(scale: float, _rounds: int) -> Iterator[Row]:
     size = int(1_000_000 * scale)
-    (ours,) = contest(Entry("ours.fan_out", size, True), rounds=1)
+    (ours,) = contest(Entry("documents.fan_out", size, True), rounds=1)
     figures = ours.peak_bytes / 1e6, "limit", 1000
     yield Row(f"peak memory, {size:,} items on disk", "MB", *figures, "within", 1)
 

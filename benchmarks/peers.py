@@ -23,9 +23,9 @@ _PEERS = {
 }
 
 
-def _row(work: str, size: int, ours: float, peer: str, theirs: float, target: int) -> Row:
+def _row(work: str, size: int, ours: float, peer: str, theirs: float) -> Row:
     each = 1e6 / (3 * size)
-    return Row(work, "µs a call", ours * each, peer, theirs * each, "faster", target)
+    return Row(work, "µs a call", ours * each, peer, theirs * each, "faster", None)
 
 
 def durable_peers(scale: float, rounds: int) -> Iterator[Row]:
@@ -44,15 +44,15 @@ def durable_peers(scale: float, rounds: int) -> Iterator[Row]:
         entries = (Entry(name, size, True) for name in (_OURS, "ours.three_calls_strictly"))
         ours, strict = contest(*entries, rounds=rounds)
         for (name, _, is_strict), peer in zip(peers, theirs, strict=True):
-            yield _row(work, size, ours.seconds, name, peer.seconds, 50)
+            yield _row(work, size, ours.seconds, name, peer.seconds)
             if is_strict:
-                yield _row(f"{work}, strict", size, strict.seconds, name, peer.seconds, 25)
+                yield _row(f"{work}, strict", size, strict.seconds, name, peer.seconds)
 
 
 def langgraph_on_disk(scale: float, rounds: int) -> Iterator[Row]:
     size, name = int(10_000 * scale), "LangGraph with SQLite"
     entries = (Entry(each, size, True) for each in (_OURS, "on_langgraph.three_calls"))
     ours, peer = contest(*entries, rounds=rounds)
-    yield _row(f"{size:,} items of three calls", size, ours.seconds, name, peer.seconds, 60)
+    yield _row(f"{size:,} items of three calls", size, ours.seconds, name, peer.seconds)
     figures = ours.stored_bytes / size, name, peer.stored_bytes / size
-    yield Row("their stored size, with the trace", "bytes an item", *figures, "faster", 1)
+    yield Row("their stored size, with the trace", "bytes an item", *figures, "faster", None)

@@ -29,7 +29,7 @@ class Row:
             verdict = f"≥ {self.target:g}, {'met' if self.ratio >= self.target else '**missed**'}"
         else:
             verdict = f"≤ {self.target:g}, {'met' if self.ratio <= self.target else '**missed**'}"
-        ratio = f"{self.ratio:.1f}× better" if self.goal == "faster" else f"{self.ratio:.2f}×"
+        ratio = f"{self.ratio:.2f}× better" if self.goal == "faster" else f"{self.ratio:.2f}×"
         theirs = f"{self.peer}: {self._figure(self.theirs)}"
         return self.work, self._figure(self.ours), theirs, ratio, verdict
 

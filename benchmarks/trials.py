@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import importlib
 import multiprocessing
+import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -19,15 +20,25 @@ ENOUGH_SECONDS = 10
 
 @dataclass(frozen=True)
 class Entry:
-    """`contender` is a module of `contenders` and a function in it, such as `ours.fan_out`."""
+    """`contender` is a module of `contenders` and a function in it, such as `floor.fan_out`.
+
+    With `source`, it runs the `wf_core` of that folder.
+    """
 
     contender: str
     size: int
     stored: bool = False
     work: work.Work = work.instant
     server: str | None = None
+    source: Path | None = None
 
     def run_here(self) -> Measure:
+        if self.source is not None:
+            for name in [name for name in sys.modules if name.partition(".")[0] == "wf_core"]:
+                del sys.modules[name]
+            sys.path.insert(0, str(self.source))
+            found = Path(importlib.import_module("wf_core").__file__ or "")
+            assert found.is_relative_to(self.source), f"{found} is not the code to measure."
         module, function = self.contender.split(".")
         contend = getattr(importlib.import_module(f"benchmarks.contenders.{module}"), function)
         with tempfile.TemporaryDirectory(prefix="wf-bench-") as folder:

@@ -52,6 +52,8 @@ class Measure:
     # What the payloads take, each counted once, and all that was written to the store.
     data_bytes: int = 0
     written_bytes: int = 0
+    # Of all the process's threads.
+    cpu_seconds: float = 0.0
 
 
 @dataclass
@@ -68,7 +70,7 @@ class Trial:
 
     def __post_init__(self) -> None:
         self.numbers = list(range(self.size))
-        self._began = self._ended = 0.0
+        self._seconds = self._cpu_seconds = 0.0
 
     def forbid_calls(self) -> None:
         """For a contender that is to reuse every result."""
@@ -79,10 +81,11 @@ class Trial:
         self.work = refuse
 
     def __enter__(self) -> None:
-        self._began = time.perf_counter()
+        self._began = time.perf_counter(), time.process_time()
 
     def __exit__(self, *_: object) -> None:
-        self._ended = time.perf_counter()
+        self._seconds = time.perf_counter() - self._began[0]
+        self._cpu_seconds = time.process_time() - self._began[1]
 
     def measure(self, result: list[int] | int) -> Measure:
         """A fan-out gives each number plus one, in order. A loop counts up to the size."""
@@ -90,4 +93,5 @@ class Trial:
         if result not in (self.size, list(range(1, self.size + 1))):
             raise AssertionError(f"The result is wrong: {str(result)[:200]}")
         files = self.folder.rglob("*") if self.folder else ()
-        return Measure(self._ended - self._began, sum(f.stat().st_size for f in files), peak)
+        stored = sum(file.stat().st_size for file in files)
+        return Measure(self._seconds, stored, peak, cpu_seconds=self._cpu_seconds)

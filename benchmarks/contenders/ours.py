@@ -2,92 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
 from itertools import pairwise
 from typing import Any
 
+from benchmarks.contenders.documents import call_step, document, fan_out_workflow
 from benchmarks.work import WIDTH, Measure, Trial
 from wf_core import END, Workflow, context, execute_workflow_async, foreach, node, workflow
 
-
-def document(
-    field: str, schema: dict[str, Any], nodes: list[Any], *edges: str, per_item: Sequence[str] = ()
-) -> Workflow:
-    fields = {field: schema} | {name: {"scope": "item"} for name in per_item}
-    return Workflow.model_validate(
-        {
-            "name": "benchmark",
-            "state_schema": {"type": "object", "properties": fields},
-            "output_schema": {"type": "object", "properties": {field: {}}},
-            "start": nodes[0]["id"],
-            "nodes": nodes,
-            "edges": [dict(zip(("from", "outcome", "to"), e.split(), strict=True)) for e in edges],
-        }
-    )
+_TRIAL = ContextVar[Trial]("trial")
 
 
-def call_step(source: str, target: str) -> dict[str, Any]:
-    return {
-        "id": "work",
-        "type": "node",
-        "node": "work",
-        "input": [{"target": "number", "path": source}],
-        "output": [{"source": "number", "target": target}],
-    }
+@node
+async def first(number: int) -> int:
+    return await _TRIAL.get().work(number)
 
 
-def fan_out_workflow(mode: str = "concurrent") -> Workflow:
-    each = {"id": "each", "type": "foreach", "over": "input.numbers", "as": "number", "mode": mode}
-    if mode == "concurrent":
-        each["concurrent"] = {"max_active": WIDTH, "max_outstanding": WIDTH}
-    return document(
-        "results",
-        {"type": "array", "reducer": "wf.std.append"},
-        [each, call_step("context.number", "state.results")],
-        *("each loop work", "work ok each", f"each done {END}"),
-    )
+@node
+async def second(number: int) -> int:
+    return await _TRIAL.get().work(number)
 
 
-async def _run(trial: Trial, made: Workflow, **options: Any) -> Any:
-    async def work(payload: dict[str, int], _ctx: object) -> dict[str, int]:
-        return {"number": await trial.work(payload["number"])}
-
-    with trial:
-        run = await execute_workflow_async(
-            made, {"numbers": trial.numbers}, {"work": work}, store=trial.folder, **options
-        )
-    return run.output
-
-
-async def fan_out(trial: Trial) -> Measure:
-    return trial.measure((await _run(trial, fan_out_workflow()))["results"])
-
-
-async def serial(trial: Trial) -> Measure:
-    return trial.measure((await _run(trial, fan_out_workflow("serial")))["results"])
-
-
-async def resume(trial: Trial) -> Measure:
-    """Opens a stored run and replays all of it. A call would give a wrong result."""
-    await fan_out(trial)
-    trial.forbid_calls()
-    return await fan_out(trial)
-
-
-def _three_handlers(trial: Trial) -> list[Callable[[int], Awaitable[int]]]:
-    @node
-    async def first(number: int) -> int:
-        return await trial.work(number)
-
-    @node
-    async def second(number: int) -> int:
-        return await trial.work(number)
-
-    @node
-    async def third(number: int) -> int:
-        return await trial.work(number) - 2
-
-    return [first, second, third]
+@node
+async def third(number: int) -> int:
+    return await _TRIAL.get().work(number) - 2
 
 
 async def _run_three(trial: Trial, made: Workflow, handlers: list[Any], **options: Any) -> Measure:
@@ -131,7 +69,7 @@ async def cache_hits(trial: Trial) -> Measure:
 
 
 def three_calls_workflow(trial: Trial) -> Workflow:
-    first, second, third = _three_handlers(trial)
+    _TRIAL.set(trial)
 
     async def each(number: int) -> int:
         return await third(await second(await first(number)))
@@ -145,6 +83,12 @@ def three_calls_workflow(trial: Trial) -> Workflow:
 
 async def three_calls_in_body(trial: Trial) -> Measure:
     return await _run_three(trial, three_calls_workflow(trial), [])
+
+
+async def three_calls_replayed(trial: Trial) -> Measure:
+    await three_calls_in_body(trial)
+    trial.forbid_calls()
+    return await three_calls_in_body(trial)
 
 
 async def three_calls_strictly(trial: Trial) -> Measure:
@@ -170,19 +114,5 @@ async def three_calls_in_document(trial: Trial) -> Measure:
         f"each done {END}",
         per_item=("one", "two"),
     )
-    return await _run_three(trial, made, _three_handlers(trial))
-
-
-async def loop(trial: Trial) -> Measure:
-    """A step is a call and the test of whether to go round again, as it is for LangGraph."""
-    check = {"op": "lt", "left": {"path": "state.count"}, "right": {"value": trial.size}}
-    made = document(
-        "count",
-        {"type": "integer", "default": 0},
-        [
-            call_step("state.count", "state.count"),
-            {"id": "more", "type": "condition", "check": check},
-        ],
-        *("work ok more", "more true work", f"more false {END}"),
-    )
-    return trial.measure((await _run(trial, made))["count"])
+    _TRIAL.set(trial)
+    return await _run_three(trial, made, [first, second, third])

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import wf_core as wf
-from benchmarks.contenders.ours import call_step, document, fan_out_workflow
+from benchmarks.contenders.documents import call_step, document, fan_out_workflow
 from benchmarks.work import Measure, Trial
 
 

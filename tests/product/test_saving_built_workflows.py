@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from dev.private_airflow import ROOT
+from dev.releases import LATEST, extract
 
-LAST_WITH_BUILDER = "a409fdc"
 TOP = """
 from pydantic import BaseModel, SecretStr, field_validator
 from wf_core import flow, node
@@ -32,9 +32,7 @@ def work(text: str = "", data: bytes = b"", key: SecretStr = None, given: Double
 
 @pytest.fixture(scope="module")
 def save(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.check_output(["git", "archive", LAST_WITH_BUILDER, "wf_core"], cwd=ROOT)
-    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+    folder = extract(LATEST, tmp_path_factory.mktemp("release"))
 
     def save(source):
         (folder / "dag.py").write_text(TOP + source)

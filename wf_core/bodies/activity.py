@@ -77,7 +77,8 @@ class Watcher:
             self.busy[body] = None
             self.locked_out.pop(body, None)
             body.frame.status = FrameStatus.RUNNING
-        self._scheduler.keep_item_active(body.frame)
+        if not body.frame.keeps_item_active:
+            self._scheduler.keep_item_active(body.frame)
         if (check and len(body.branches) <= _MAX_TASKS_TO_CHECK) or body in self._turns_left:
             self._turns_left[body] = QUIET_TURNS
             self._count_next_turn()

@@ -20,7 +20,7 @@ from wf_core.machine.stops import Failure
 # A step, and the outcome by which it was left.
 End = tuple[Step, str]
 
-_RECENT: Final = 8
+RECENT_AWAITS: Final = 8
 
 
 class Branch(Struct, eq=False):
@@ -49,11 +49,6 @@ class Branch(Struct, eq=False):
         self.children_since += 1
         recent = (f"{self.recent[-1]}/{self.children_since}",)
         return Branch(self.joined or self.ends, self, now, recent, prefix=self.prefix)
-
-    def begin(self, name: str, step: Step) -> None:
-        """Note that it has begun an await."""
-        self.recent, self.children_since = (*self.recent[-_RECENT:], name), 0
-        self.ends, self.joined, self.has_awaited = ((step, "ok"),), (), True
 
     def join_parent(self) -> None:
         parent = self.parent

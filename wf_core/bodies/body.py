@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from wf_core.bodies.activity import Activity
 from wf_core.bodies.awaits import (
     LEFT_RUNNING,
+    RECENT_AWAITS,
     SHARED_TASK,
     TOO_LATE,
     Await,
@@ -25,6 +26,7 @@ from wf_core.bodies.steps import StepTable
 from wf_core.bodies.tasks import OwnedTask, has_listener, has_timer, has_unseen_exception, when_done
 from wf_core.bodies.undoing import UndoLog, Visit
 from wf_core.bodies.unrecorded import agent_without_durability
+from wf_core.calls.call import Call
 from wf_core.errors import RuleError
 from wf_core.identity.findings import Carried
 from wf_core.machine.cache import CachedCall
@@ -77,6 +79,8 @@ class Body(Activity):
         self._began_at = time.monotonic()
         self._races: Races | None = None
         self._long_awaits: dict[Await, None] = {}
+        # Whether it has only ever had one task, and no number of an await was claimed before.
+        self._is_alone = True
         # How many equal awaits it has begun, for as long as it had only one task.
         self._counts: dict[str, int] = {}
         self._ordering: Ordering | None = None
@@ -84,10 +88,13 @@ class Body(Activity):
         self._failed_tasks: list[asyncio.Future[Any]] = []
 
     def new_await(self, step: Step, line: Line) -> Await:
-        awaited = self.frame.child(Await, self.frame.id, AWAIT, 0)
-        awaited.step, awaited.line = step, line
-        # The body may catch a failure, so the run must not stop for one.
-        awaited.failure_is_handled = True
+        # The body may catch a failure, so it counts as handled, and the run does not stop for it.
+        own = self.frame
+        awaited = Await(
+            own.id, AWAIT, own, 0, own.pause_scope, own.hiding, own.item, own.item_digest,
+            own.item_labels, own.salt, own.entry, True, own.part, step,
+        )  # fmt: skip
+        awaited.line = line
         return awaited
 
     def expect(self, awaited: Await, coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
@@ -107,7 +114,10 @@ class Body(Activity):
         if len(self.visits) >= context.max_steps:
             self._fail_at_max_steps(awaited.line)
         key = f"{awaited.id}:{branch.prefix}{name}"
-        number = self._number_if_alone(key, branch) or await self._number(key, branch)
+        if self._is_alone and key not in context.journal.claims:
+            number = self._counts[key] = self._counts.get(key, 0) + 1
+        else:
+            number = await self._number(key, branch)
         if renumber is not None:
             number = renumber(key, number)
         if number != 1:
@@ -117,9 +127,11 @@ class Body(Activity):
         if key in context.journal.salts:
             awaited.salt += context.journal.salts[key]
         self.visits.append((now, key, branch))
+        step = awaited.step
         for source, outcome in branch.joined or branch.ends:
-            context.stats.edges[source, outcome, awaited.step] = None
-        branch.begin(name, awaited.step)
+            context.stats.edges[source, outcome, step] = None
+        branch.recent, branch.children_since = (*branch.recent[-RECENT_AWAITS:], name), 0
+        branch.ends, branch.joined, branch.has_awaited = ((step, "ok"),), (), True
         self._note_move(branch)
         if branch.parent is not None:
             self._require_not_shared(branch)
@@ -172,25 +184,23 @@ class Body(Activity):
         if branch.awaits_below or self._races is not None:
             self.races().note_move(branch, self.awaited)
 
-    def _number_if_alone(self, base: str, branch: Branch) -> int:
-        """The usual case, which needs no `await`. Otherwise this gives 0."""
-        if branch.parent is not None or len(self.branches) > 1:
-            return 0
-        ordering = self._ordering
-        if base in self.context.journal.claims or (ordering and ordering.has_numbered(base)):
-            return 0
-        number = self._counts[base] = self._counts.get(base, 0) + 1
-        return number
-
     async def _number(self, base: str, branch: Branch) -> int:
+        """An await's number among equal ones. While several tasks run, `Ordering` gives it."""
         is_alone = branch.parent is None and len(self.branches) == 1
-        taken = self._counts.get(base, 0)
+        ordering, taken = self._ordering, self._counts.get(base, 0)
+        is_claimed = base in self.context.journal.claims or (
+            ordering and ordering.has_numbered(base)
+        )
+        if is_alone and not is_claimed:
+            self._counts[base] = taken + 1
+            return taken + 1
+        self._is_alone = False
         return await self.ordering().number(base, taken, branch, is_alone=is_alone)
 
     async def number_sample(self, asked: CachedCall, branch: Branch) -> None:
         """Count a cached call among equal ones. A replay gives each task the same numbers."""
         base = f"{self.frame.id}:{branch.prefix}{(name := name_of_sample(asked))}"
-        number = self._number_if_alone(base, branch) or await self._number(base, branch)
+        number = await self._number(base, branch)
         asked.number = number if self._samples is None else self._samples.take(name, number)
 
     def samples(self) -> Samples:
@@ -204,7 +214,8 @@ class Body(Activity):
         return self._ordering
 
     def succeeded(self, awaited: Await) -> None:
-        awaited.branch.last_success_at = max(awaited.branch.last_success_at, awaited.time)
+        if awaited.time > awaited.branch.last_success_at:
+            awaited.branch.last_success_at = awaited.time
         self.context.stats.visits[awaited.step] += 1
 
     def failed(self, awaited: Await) -> FailedAwait:
@@ -218,26 +229,31 @@ class Body(Activity):
         awaited.branch.ends = ((awaited.step, "failed"),)
         return error
 
-    def start(self, awaited: Await, steps: Steps[Any], *, is_long: bool) -> asyncio.Future[None]:
-        """Have the scheduler run these steps. Call `give_up` if the wait for them is cancelled.
+    def start(
+        self, awaited: Await, steps: Steps[Any] | Call, is_long: bool
+    ) -> asyncio.Future[None]:
+        """Run an await's steps, or make its call. Call `give_up` if the wait for it is cancelled.
 
-        `is_long` says that they may leave the body blocked.
+        `is_long` says that it may leave the body blocked.
         """
         host = self.host
         future: asyncio.Future[None] = asyncio.Future(loop=host.loop)
-        awaited.future = future
+        awaited.future, awaited.on_end = future, self._deliver
         self.awaited[future] = awaited
         if awaited.branch.parent is not None:
             for above in awaited.branch.ancestry()[1:]:
                 above.awaits_below.append(awaited)
-        awaited.steps = host.only_replay(steps, awaited.line) if self.is_outside_shard else steps
-        awaited.on_end = self._deliver
         if is_long:
             self._long_awaits[awaited] = None
         if is_long or self.has_returned:
             host.watcher.mark_busy(self, check=True)
-        self.context.scheduler.add_frame(awaited)
-        host.run_machine()
+        if not isinstance(steps, Call) or self.is_outside_shard or not host.start_now(steps):
+            steps = steps.make() if isinstance(steps, Call) else steps
+            awaited.steps = (
+                host.only_replay(steps, awaited.line) if self.is_outside_shard else steps
+            )
+            self.context.scheduler.add_frame(awaited)
+            host.run_machine()
         if self.on_replayed is not None and not future.done():
             self.end_replay()
         return future
@@ -261,7 +277,8 @@ class Body(Activity):
             if self._races is not None and awaited not in self._long_awaits:
                 self._races.note_end(awaited)
         del self.awaited[future]
-        self._long_awaits.pop(awaited, None)
+        if self._long_awaits:
+            self._long_awaits.pop(awaited, None)
         if self.is_over:
             self._end_if_done()
         else:
@@ -287,12 +304,13 @@ class Body(Activity):
         if self.is_over or self.host.is_closed:
             return
         check = False
-        is_held = (self._ordering and self._ordering.contests) or (
-            self._races and self._races.holds
-        )
-        if self._long_awaits or self.has_returned or is_held:
+        if self._long_awaits or self.has_returned or self._ordering or self._races:
+            is_held = (self._ordering and self._ordering.contests) or (
+                self._races and self._races.holds
+            )
             # While it has calls to wait for, its item is active whether it is busy or not.
-            check = len(self.awaited) == len(self._long_awaits)
+            has_no_calls = len(self.awaited) == len(self._long_awaits)
+            check = has_no_calls and bool(self._long_awaits or self.has_returned or is_held)
         self.host.watcher.mark_busy(self, check=check)
 
     def wake(self, _waiter: object) -> None:
@@ -329,7 +347,7 @@ class Body(Activity):
         if parent is None and running is not None:
             parent = self.branches.get(running)
         parent = parent or Branch(((self.steps.start, "ok"),))
-        self.time += 1
+        self.time, self._is_alone = self.time + 1, False
         self._note_move(parent)
         self.branches[task] = branch = parent.child(self.time)
         if isinstance(task, OwnedTask):

@@ -40,6 +40,7 @@ from wf_core.errors import CallerError, DamagedError, InvalidWorkflowError, Rule
 from wf_core.handlers import marks
 from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import handler_of, is_users_wrapper
+from wf_core.identity.carried import is_bare
 from wf_core.identity.findings import NOTHING_CARRIED, Carried, Fingerprint
 from wf_core.journal.keys import digest_of, payload_and_identity
 from wf_core.journal.records import Called, Failed, Raised
@@ -142,9 +143,11 @@ class BodyCall(Call):
     body: Body = _LATER
     callee: Callee = _LATER
     function: Any = None
-    # The arguments as JSON, with the defaults, and what they add to the digest.
+    # The arguments as JSON, with the defaults, and what they add to the digest. A source that must
+    # be read again adds a `salt`.
     arguments: Json = _LATER
     identity: bytes = b""
+    salt: bytes = b""
     carries: Carried = NOTHING_CARRIED
     # What each attempt copies its arguments from: JSON, or else a deep copy. Scalars need none.
     _snapshot: Any = None
@@ -177,17 +180,21 @@ class BodyCall(Call):
         if context.journal.rules.has_implicit_arguments:
             self.digest = self._digest_in_format_2()
         else:
-            self.digest = self.digest_of(self.identity + self._take_carried())
+            carried = b"" if is_bare(function) else self._take_carried()
+            self.digest = digest_of(
+                self.step.signature + self.frame.item_digest + self.identity + carried + self.salt
+            )
         if callee.cache is not None and context.cache is not None:
             self.asked = self._for_cache()
-        return body.expect(self.frame, self.run())
+        body.not_awaited[self.frame] = coroutine = self.run()
+        return coroutine
 
     async def run(self) -> Any:
         body, frame, journal = self.body, self.frame, self.context.journal
         await body.begin(frame, f"{self.step.label}@{self.digest}")
         self.key = key = frame.key
-        first = body.callables.setdefault(self.digest, (self.function, self.carries))
-        if first[0] is not self.function or first[1] is not self.carries:
+        first = body.callables.setdefault(self.digest, own := (self.function, self.carries))
+        if first is not own and (first[0] is not self.function or first[1] is not self.carries):
             self._require_one_callable(*first)
         if self.asked is not None:
             await body.number_sample(self.asked, frame.branch)
@@ -238,7 +245,8 @@ class BodyCall(Call):
         if body.frame.just_answered:
             frame.just_answered, body.frame.just_answered = True, False
         try:
-            await body.start(frame, self.make(), is_long=not self.takes_turn)
+            is_plain = self.takes_turn and self.asked is None and self.earlier is None
+            await body.start(frame, self if is_plain else self.make(), not self.takes_turn)
         except asyncio.CancelledError as error:
             body.give_up(frame, error)
             raise
@@ -275,9 +283,6 @@ class BodyCall(Call):
                 )
         return self.body.host.mistake(line, message)
 
-    def digest_of(self, identity: bytes) -> str:
-        return digest_of(self.step.signature + self.frame.item_digest + identity)
-
     def _take_carried(self) -> bytes:
         """What the callable adds to the call's identity."""
         function = self.function
@@ -307,10 +312,10 @@ class BodyCall(Call):
 
     def _digest_in_format_2(self) -> str:
         """A lambda may have been recorded by another version of Python, which spelled it so."""
-        digests = []
+        digests, start = [], self.step.signature + self.frame.item_digest
         for as_python_3_11 in (False, True):
             self.payload, identity = self._in_format_2(as_python_3_11=as_python_3_11)
-            digests.append(digest := self.digest_of(identity))
+            digests.append(digest := digest_of(start + identity + self.salt))
             key = f"{self.frame.id}:{self.step.label}@{digest}"
             if digest in self.body.callables or self.context.journal.has_unused(key):
                 return digest

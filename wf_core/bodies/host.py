@@ -17,6 +17,7 @@ from wf_core.bodies.repeats import LoopNumbers, Repeats, ReplacedLoops
 from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.tasks import TaskFactory, when_done
 from wf_core.bodies.unrecorded import THREAD_WATCH
+from wf_core.calls.call import Call
 from wf_core.calls.dispatcher import Dispatcher
 from wf_core.errors import CallerError, StoreError
 from wf_core.identity.carried import Inspector
@@ -64,7 +65,10 @@ class BackgroundWork(Protocol):
 
 
 class Host:
-    """What the bodies of one session share. The driver sets `on_change`, to hear of new calls."""
+    """What the bodies of one session share.
+
+    The driver sets `on_change`, to hear of queued calls, and `start_now`, to take one at once.
+    """
 
     loop: asyncio.AbstractEventLoop
 
@@ -73,6 +77,7 @@ class Host:
         self.dispatcher = dispatcher
         self.options = options
         self.on_change: Callable[[], None] = lambda: None
+        self.start_now: Callable[[Call], bool] = lambda _call: False
         self.watcher = Watcher(context.scheduler, self.run_machine)
         self.repeats = Repeats(context.journal, options.trace)
         self.replaced_loops = ReplacedLoops(context.journal, options.archive)

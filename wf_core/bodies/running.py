@@ -144,9 +144,11 @@ def run_body(body: Body, start: Callable[[], None]) -> Steps[Failure | None]:
     body.end_replay()
     if body.error is None and not frame.is_abandoned:
         body.error = body.unseen_exception()
-    if not frame.is_abandoned and _stops_run(body):
+    is_clean = body.error is None and not body.not_awaited and not host.is_closed
+    if not frame.is_abandoned and not is_clean and _stops_run(body):
         yield Effect(frame)
-    record_end(body, earlier)
+    if earlier is not None or body.error is not None or frame.is_abandoned:
+        record_end(body, earlier)
     return None if frame.is_abandoned or body.error is None else _failure_of(body, body.error)
 
 
@@ -263,7 +265,7 @@ def retry_if_due(body: Body) -> BodyFailed | None:
 
 
 def record_end(body: Body, earlier: BodyFailed | None) -> None:
-    """Call this when a body has ended, or was abandoned."""
+    """Call this when a body has failed or was abandoned, or has ended after an earlier failure."""
     frame, context = body.frame, body.context
     failed: list[str] = []
     undone: list[str] = []

@@ -6,8 +6,9 @@ How it works
 2. `replay` is given what the journal has under that key and digest. If a result there still fits
    the handler, or a failure stands, the call ends at once.
 3. Otherwise its frame runs `make`. That looks in the cache, and then waits in the scheduler's
-   queue until a driver has made the attempts.
-4. `make` logs a trace row and a journal record. Only then does the caller get the `value`.
+   queue until a driver has made the attempts. A body's call with nothing to look up and nothing to
+   wait for goes straight to the driver.
+4. `record` logs a trace row and a journal record. Only then does the caller get the `value`.
 
 A subclass says how its handler is invoked, and what a result or a failure means to its caller.
 """
@@ -27,7 +28,7 @@ from wf_core.handlers.batches import elements_of
 from wf_core.handlers.policies import RateLimit
 from wf_core.journal.progress import CacheEdit
 from wf_core.journal.records import CacheEntry, Called, Charged, Failed, Keyed, Postponed, Raised
-from wf_core.journal.trace import Row, shown
+from wf_core.journal.trace import MICROS, NOTHING, Row, shown
 from wf_core.machine.cache import CachedCall, CacheKey
 from wf_core.machine.context import StepContext
 from wf_core.machine.frames import Effect, Step, Steps
@@ -79,6 +80,7 @@ class Call(Effect):
     edit: CacheEdit | None = None
     is_cacheable: bool = True
 
+    was_queued: bool = True
     # The driver fills these in. `result` is the outcome, and the output in its JSON form.
     result: tuple[str, Any] | None = None
     error: BaseException | None = None
@@ -141,16 +143,9 @@ class Call(Effect):
         elif type(self.earlier) is Postponed:  # An earlier session left it between two attempts.
             self.retries_used, self.waited = self.earlier.retries_used, self.earlier.waited
             yield from self.context.sleep_until(self.frame, self.earlier.due)
+        self.was_queued = True
         yield self
-        if self.result is not None:
-            try:
-                self.record_result(*self.result)
-            except RuleError as error:
-                # The rule that the result broke may be what is wrong, so the result is kept too.
-                outcome, output = self.result
-                self.record_failure(error, self._record_of(outcome, Raw(pack(output))))
-        elif self.error is not None:
-            self.record_failure(self.error, None)
+        self.record()
 
     def _take_from_cache(self, asked: CachedCall) -> Steps[bool]:
         cache = self.context.cache
@@ -171,11 +166,23 @@ class Call(Effect):
 
     # Recording it.
 
+    def record(self) -> None:
+        """Log what its attempts have given, and pass that on to its caller."""
+        if self.result is not None:
+            try:
+                self.record_result(*self.result)
+            except RuleError as error:
+                # The rule that the result broke may be what is wrong, so the result is kept too.
+                outcome, output = self.result
+                self.record_failure(error, self._record_of(outcome, Raw(pack(output))))
+        elif self.error is not None:
+            self.record_failure(self.error, None)
+
     def record_result(self, outcome: str, output: Any) -> None:
         """Give the caller a result, and log it. Raises `RuleError` if the caller cannot use it."""
         context, key = self.context, self.cache_key
-        stored, row = Raw(pack(output)), self._row()
-        row.outcome, row.output = outcome, stored
+        stored = Raw(pack(output))
+        row = self._row(outcome, stored)
         self.use(outcome, output, row)
         # The row goes first: a result that is stored is then always traced.
         self.trace(row)
@@ -213,20 +220,23 @@ class Call(Effect):
     def _record_of(self, outcome: str, stored: Raw) -> Called:
         return Called(self.key, self.digest, outcome, stored, self.frame.item_labels, self.carried)
 
-    def _row(self) -> Row:
-        context = self.context
-        row = context.row(self.key, self.frame, self.step, None, self.started or context.now)
-        row.resolved_input = (
-            shown(decode(self.payload), self.hidden) if self.hidden else Raw(self.payload)
-        )
-        row.attempts, row.earlier_errors = self.attempts, self.earlier_errors
-        row.cost, row.tokens = self.cost, self.tokens
+    def _row(self, outcome: str | None, output: Raw) -> Row:
+        frame, step, now = self.frame, self.step, self.context.now
+        started = self.started or now
+        given = shown(decode(self.payload), self.hidden) if self.hidden else Raw(self.payload)
+        row = Row(
+            self.key, 0, frame.id, step.id, step.type, step.subgraph, outcome, None,
+            int(started * MICROS), int((now - started) * MICROS) if now > started else 0,
+            given, output, NOTHING, (), self.attempts, self.earlier_errors,
+        )  # fmt: skip
+        if self.cost or self.tokens:
+            row.cost, row.tokens = self.cost, self.tokens
         if self.hit is not None:
             row.saved = self.hit.cost
         return row
 
     def _trace_error(self, text: str) -> None:
-        row = self._row()
+        row = self._row(None, NOTHING)
         row.error = text
         self.trace(row)
 

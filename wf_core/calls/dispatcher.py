@@ -54,6 +54,18 @@ class Dispatcher:
                 return made
         return None
 
+    def start_now(self, call: Call) -> bool:
+        """Start a call that needs no cache and no batch, if nothing holds it back."""
+        scheduler = self._scheduler
+        if scheduler.stopped is not None or not scheduler.start_now(call):
+            return False
+        if not self._may_make(call):
+            scheduler.release_item(call.frame)
+            return False
+        self._context.stats.calls_made += 1
+        call.was_queued = False
+        return True
+
     def _may_make(self, call: Call) -> bool:
         if call.edit is not None and self._context.cache is not None:
             self._context.cache.count_edit(call.edit)
@@ -77,14 +89,15 @@ class Dispatcher:
             self._scheduler.stop(Stop.at_max_repeats(changed, limit, example, edits))
 
     def end_call(self, call: Call, now: float) -> None:
-        """Take back what `next_call` gave. Without a `result` or an `error`, a resume makes it."""
+        """Take back a call that was started. With no `result` or `error`, a resume makes it."""
         self._context.now = now
-        if not call.attempts and call.result is None and call.error is None:
+        if call.result is None and call.error is None and not call.attempts:
             self._context.stats.calls_made -= 1
-        if type(call) is Batch:
-            self.end_elements(call.elements, now)
+        if call.was_queued or (call.result is None and call.error is None):
+            self.end_elements(call.members(), now)
         else:
-            self._take_back(call)
+            call.record()
+            self._scheduler.end_now(call.frame)
 
     def end_elements(self, calls: list[Call], now: float) -> None:
         """Take back some calls of a batch. The others may have further attempts."""

@@ -60,6 +60,16 @@ _MAX_REMEMBERED: Final = 256
 _DECIDE_NO_RESULT: Final = ("asyncio", "anyio", "threading", "_thread", "logging", "structlog")
 
 
+def is_bare(function: Any) -> bool:
+    """Whether it is a function with a name, which can carry nothing."""
+    return (
+        type(function) is FunctionType
+        and not (function.__closure__ or function.__dict__)
+        and not (function.__defaults__ or function.__kwdefaults__)
+        and function.__name__ != "<lambda>"
+    )
+
+
 class Inspector:
     """Looks at the callables of one session. A look stands until one of its values changes."""
 
@@ -68,10 +78,7 @@ class Inspector:
         self._looks: dict[object, _Look[Any]] = {}
 
     def carried_by(self, function: Callable[..., Any]) -> Carried:
-        plain: Any = function
-        if type(plain) is FunctionType and not (
-            plain.__closure__ or vars(plain) or _defaults(plain)
-        ):
+        if is_bare(function):
             return NOTHING_CARRIED
         return self._look(
             function, Purpose.CARRIED, lambda reach: reach.add_callable(function), self._carried
@@ -193,10 +200,6 @@ def _numbered(pairs: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:
     for name, value in pairs:
         counts[name] += 1
         yield name if counts[name] == 1 else f"{name} ({counts[name]})", value
-
-
-def _defaults(function: FunctionType) -> bool:
-    return bool(function.__defaults__ or function.__kwdefaults__)
 
 
 class _Look(Generic[T]):

@@ -22,7 +22,8 @@ or a new wait.
 6. **An open question pauses its scope** (`block`): the whole run, or only its item if the loop has
    `interrupt: park`. There, no live work starts (`_take_turn`), no item is admitted (`_refill`)
    and no wait ends (`next_timer`).
-7. **Live work starts in the order that it was asked for** (`_take_turn`).
+7. **Live work starts in the order that it was asked for** (`_take_turn`). A call with
+   nothing before it skips the queue (`start_now`).
 8. **After a stop, nothing new starts** (`run_ready`, `first_call`). Calls in flight still end, and
    their results are recorded.
 
@@ -147,6 +148,27 @@ class Scheduler:
         else:
             self.live.append(effect)
 
+    def start_now(self, call: Effect) -> bool:
+        """Start a call without queueing it, if it would be the first there. Says whether it is."""
+        frame, entry = call.frame, call.frame.entry
+        if self.live or (self.questions and frame.pause_scope.paused_by()):
+            return False
+        if entry is not None:
+            if not entry.is_active:
+                return False
+            entry.users += 1
+            frame.keeps_item_active = True
+        frame.waiting_for, frame.status = call, FrameStatus.RUNNING
+        return True
+
+    def end_now(self, frame: Frame) -> None:
+        """End the frame of such a call. It has no steps to run."""
+        frame.waiting_for = None
+        (frame.on_end or self._on_end)(frame)
+        self.release_item(frame)
+        if self._ready or self._maybe_idle:
+            self.run_ready()
+
     def _take_turn(self, effect: Effect) -> bool:
         """Deal with the first live work. False if it is a call, which only a driver can start."""
         frame = effect.frame
@@ -256,10 +278,11 @@ class Scheduler:
                 self.enqueue(waiter)
 
     def release_item(self, frame: Frame) -> None:
-        if frame.keeps_item_active and frame.entry is not None:
+        if frame.keeps_item_active and (entry := frame.entry) is not None:
             frame.keeps_item_active = False
-            frame.entry.users -= 1
-            self._maybe_idle.append(frame.entry)
+            entry.users -= 1
+            if not entry.users:
+                self._maybe_idle.append(entry)
 
     # Windows.
 

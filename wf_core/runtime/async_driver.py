@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import gc
 import inspect
 import logging
 import math
@@ -27,7 +26,7 @@ from wf_core.journal.records import Answered
 from wf_core.machine.stops import Stop, StopReason
 from wf_core.runtime.attempts import CallExecutor, await_within_timeout, timed_out
 from wf_core.runtime.context import Environment, RuntimeContext
-from wf_core.runtime.event_loop import CallThreads, with_variables
+from wf_core.runtime.event_loop import CallThreads, Collector, with_variables
 from wf_core.storage.background import BackgroundWriter
 
 log = logging.getLogger(__name__)
@@ -37,6 +36,7 @@ MIN_THREAD_GRACE_SECONDS: Final = 2.0
 # How long a batch that has stopped growing waits for anything but a call in flight.
 BATCH_PATIENCE_SECONDS: Final = 1.0
 _THREAD_POLL_SECONDS: Final = 0.005
+MANY_CALLS: Final = 500
 
 
 class AsyncDriver(CallExecutor):
@@ -73,7 +73,7 @@ class AsyncDriver(CallExecutor):
             self._database.on_change = self._database_has_answered
         self._bodies = environment.bodies
         if self._bodies is not None:
-            self._bodies.on_change = self._fill
+            self._bodies.on_change, self._bodies.start_now = self._fill, self._start_now
 
     async def run(self, max_sleep: float = math.inf) -> None:
         """Drive the run until nothing can move, or only after more than `max_sleep` seconds."""
@@ -229,18 +229,14 @@ class AsyncDriver(CallExecutor):
         scheduler = self._scheduler
         while self.in_flight < self._budget:
             if self._returning:
-                if (turn := self._returning.popleft()).done():
-                    continue
-                turn.set_result(None)
+                if not (turn := self._returning.popleft()).done():
+                    turn.set_result(None)
+                    self.in_flight += 1
+                    self.peak = max(self.peak, self.in_flight)
             elif scheduler.live and (call := self._next_call()) is not None:
                 self._hand_to_worker(call)
             else:
                 break
-            self.in_flight += 1
-        if self.in_flight > self.peak:
-            self.peak = self.in_flight
-            if self.peak > MANY_CALLS:
-                self._collector.slow_down()
         if self._cache is not None and self._cache.run.is_used and self.is_running:
             self._cache.serve(is_last=False)
         if not self._admits and not self._tasks:
@@ -252,6 +248,13 @@ class AsyncDriver(CallExecutor):
         )
         if not self.in_flight or not self._tasks or has_earlier_wait:
             self._changed.set()
+
+    def _start_now(self, call: Call) -> bool:
+        has_room = self.in_flight < self._budget and not self._returning
+        if has_room and self._admits and self.is_running and self._dispatcher.start_now(call):
+            self._hand_to_worker(call)
+            return True
+        return False
 
     def _next_call(self) -> Call | None:
         return self._dispatcher.next_call() if self._admits and self.is_running else None
@@ -265,6 +268,11 @@ class AsyncDriver(CallExecutor):
         else:
             task = asyncio.Task(self._work(call), loop=self._loop, context=self._variables.copy())
         self._tasks[call] = task
+        self.in_flight += 1
+        if self.in_flight > self.peak:
+            self.peak = self.in_flight
+            if self.peak > MANY_CALLS:
+                self._collector.slow_down()
 
     async def _work(self, call: Call) -> None:
         """A worker. It takes its next call itself if it can, which so starts with no delay."""
@@ -281,7 +289,9 @@ class AsyncDriver(CallExecutor):
             except BaseException as crash:
                 self._stop_for_crash(crash)
             try:
-                self._end_call(call)
+                if self._spans is not None:
+                    self._spans.end_call(call)
+                self._dispatcher.end_call(call, self._now())
             except BaseException as crash:
                 self._stop_for_crash(crash)
             del self._tasks[call]
@@ -470,28 +480,3 @@ class AsyncDriver(CallExecutor):
         grace = max(call.step.timeout or 0, MIN_THREAD_GRACE_SECONDS)
         timer = self._loop.call_later(grace, thread.cancel)
         thread.add_done_callback(release)
-
-
-# Makes Python's garbage collector run less often while very many calls are in flight.
-#
-# It would otherwise take a third of the time, going through their objects again and again. With few
-# calls it stays as it is, since a handler's garbage would pile up for no gain.
-
-MANY_CALLS: Final = 500
-_THRESHOLDS: Final = (10_000, 5, 3)
-
-
-class Collector:
-    def __init__(self) -> None:
-        self._before: tuple[int, int, int] | None = None
-
-    def slow_down(self) -> None:
-        """A threshold that is high already, such as that of another run, stays as it is."""
-        if 0 < gc.get_threshold()[0] < _THRESHOLDS[0]:
-            self._before = gc.get_threshold()
-            gc.set_threshold(*_THRESHOLDS)
-
-    def restore(self) -> None:
-        if self._before is not None:
-            gc.set_threshold(*self._before)
-            self._before = None

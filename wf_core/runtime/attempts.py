@@ -153,11 +153,6 @@ class CallExecutor(ABC):
         batch.elements = [call for call in batch.elements if call not in ended]
         self._dispatcher.end_elements(list(ended), self._environment.clock())
 
-    def _end_call(self, call: Call) -> None:
-        if self._spans is not None:
-            self._spans.end_call(call)
-        self._dispatcher.end_call(call, self._environment.clock())
-
     # What a driver supplies.
 
     def _may_have_to_wait(self, call: Call) -> bool:

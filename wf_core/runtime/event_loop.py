@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import gc
 import inspect
 import threading
 import types
@@ -11,7 +12,7 @@ from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, Self, TypeVar
+from typing import Any, Final, Self, TypeVar
 
 from wf_core.bodies.unrecorded import with_origin
 from wf_core.errors import CallerError
@@ -157,3 +158,28 @@ def _run(future: Future[T], function: Callable[[], T]) -> Callable[[], None]:
         return partial(future.set_result, function())
     except BaseException as error:
         return partial(future.set_exception, error)
+
+
+_RARELY: Final = (10_000, 5, 3)
+
+
+class Collector:
+    """Makes Python's garbage collector run less often, in a replay or with very many calls.
+
+    It would otherwise take a third of the time, going through their objects again and again. With
+    few calls it stays as it is, since a handler's garbage would pile up for no gain.
+    """
+
+    def __init__(self) -> None:
+        self._before: tuple[int, int, int] | None = None
+
+    def slow_down(self) -> None:
+        """A threshold that is high already, such as that of another run, stays as it is."""
+        if 0 < gc.get_threshold()[0] < _RARELY[0]:
+            self._before = gc.get_threshold()
+            gc.set_threshold(*_RARELY)
+
+    def restore(self) -> None:
+        if self._before is not None:
+            gc.set_threshold(*self._before)
+            self._before = None

@@ -54,7 +54,7 @@ from wf_core.questions.answers import already_answered, says_the_same
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.context import Environment
 from wf_core.runtime.database_client import CacheClient, DatabaseClient
-from wf_core.runtime.event_loop import OwnLoop
+from wf_core.runtime.event_loop import Collector, OwnLoop
 from wf_core.runtime.forecast import forecast_of
 from wf_core.runtime.plans import refusing_input
 from wf_core.runtime.resources import Resources
@@ -219,7 +219,12 @@ class Session:
                 self._bodies.open()
                 stack.push_async_callback(self._bodies.close)
                 if self._context.journal.has_records:
-                    await self._bodies.replay()
+                    collector = Collector()
+                    collector.slow_down()
+                    try:
+                        await self._bodies.replay()
+                    finally:
+                        collector.restore()
                 self._refuse_unused_answers()
             await self._opened_resources.open(self._options.open_resources, stack)
             self._start_saving(on_error=lambda: loop.call_soon_threadsafe(stop_driver))

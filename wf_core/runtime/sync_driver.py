@@ -33,7 +33,9 @@ class SyncDriver(CallExecutor):
             call = self._dispatcher.next_call()
             if call is not None:
                 next(self._execute(call).__await__(), None)
-                self._end_call(call)
+                if self._spans is not None:
+                    self._spans.end_call(call)
+                self._dispatcher.end_call(call, time.time())
             elif not self._serve_cache(is_last=False):
                 due = context.next_due()
                 if due is None:

@@ -393,7 +393,8 @@ def _take_some(log: deque[Entry], count: int) -> tuple[list[Entry], int]:
     """So many entries, or fewer if they are large, and their size. Storing makes several copies."""
     taken, size = [], 0
     for _ in range(count):
-        taken.append(entry := log.popleft())
+        entry = log.popleft()
+        taken.append(entry)
         if type(entry) is Row:
             size += len(entry.resolved_input) + len(entry.output)
         elif type(entry) is Called:

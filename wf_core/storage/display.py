@@ -123,8 +123,8 @@ class Display:
         self._summary.rows += len(rows)
         lines = encode_lines(rows)
         is_suspect = self._privacy.may_hold_secret(lines)
-        if is_suspect or len(lines) > MAX_SHOWN_BYTES:
-            each = lines.splitlines(keepends=True)
+        each = lines.splitlines(keepends=True) if is_suspect or len(lines) > MAX_SHOWN_BYTES else []
+        if is_suspect or max(map(len, each), default=0) > MAX_SHOWN_BYTES:
             return b"".join(
                 encode_lines([self._shown_row(row)])
                 if len(line) > MAX_SHOWN_BYTES

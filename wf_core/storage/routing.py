@@ -42,7 +42,7 @@ class LogRouter:
     def store(self, entries: Sequence[Entry]) -> None:
         kinds, writer = set(map(type, entries)), self._writer
         rows = [entry for entry in entries if type(entry) is Row]
-        errors = sum(row.error is not None for row in rows)
+        errors = len([row for row in rows if row.error is not None])
         if not writer.head.has_parts and kinds.isdisjoint((NamedBlob, ItemsOpened)):
             journal = self._lines([entry for entry in entries if type(entry) is not Row])
             trace = self._display.trace_lines(rows)

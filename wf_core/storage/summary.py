@@ -40,7 +40,7 @@ class Timeline(Struct):
 
     def add_rows(self, rows: Sequence[Row]) -> None:
         calls = [row for row in rows if row.attempts]
-        self._coarsen_to(max((row.duration for row in calls), default=0) // MAX_BUCKETS)
+        self._coarsen_to(max([row.duration for row in calls], default=0) // MAX_BUCKETS)
         self._add_calls(calls)
         for row in rows:
             if not row.attempts and row.step_type in ("wait", "interrupt"):
@@ -60,7 +60,7 @@ class Timeline(Struct):
         changes = Counter[int]()
         for row in calls:
             start, end = row.started, row.started + row.duration
-            last = self._at(end)
+            last = self.buckets.get(end // width) or self._at(end)
             last.calls += 1
             last.retries += row.attempts - 1
             last.failures += row.error is not None

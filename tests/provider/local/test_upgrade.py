@@ -1,10 +1,7 @@
 import base64
-import subprocess
 
-from dev.private_airflow import ROOT
+from dev.releases import FIRST, extract
 from tests.support.live import Run
-
-RELEASED_COMMIT = "3c64eef"
 
 
 def restart(airflow, python_path):
@@ -14,8 +11,7 @@ def restart(airflow, python_path):
 
 
 def test_tasks_that_the_first_release_deferred_finish_after_an_upgrade(airflow, tmp_path):
-    command = ["git", "archive", RELEASED_COMMIT, "wf_core", "wf_airflow"]
-    subprocess.run(["tar", "-x"], input=subprocess.check_output(command, cwd=ROOT), cwd=tmp_path)
+    extract(FIRST, tmp_path)
     current = airflow.env["PYTHONPATH"]
     try:
         restart(airflow, f"{tmp_path}:{current}")

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Final, Generic, TypedDict, TypeVar
 from zlib import crc32
 
+from msgspec import Raw
 from pydantic import BaseModel
 
 from wf_core.bodies.awaits import Branch
@@ -39,7 +40,7 @@ from wf_core.machine.frames import Frame, Link, Step, Steps
 from wf_core.machine.stops import Failure
 from wf_core.values import Json, encode
 from wf_core.values.annotations import fields_of, is_record
-from wf_core.values.conversion import ANY_STORABLE, Conversion
+from wf_core.values.conversion import ANY_STORABLE, Conversion, are_simple
 from wf_core.values.hidden import Hidden
 from wf_core.values.notes import SCALARS
 
@@ -383,7 +384,9 @@ def _trace_result(body: Body, step: Step, result: Any, stored: StoredItem | None
     context, frame = body.context, body.frame
     row = context.row(f"{frame.id}:=", frame, step, None, context.now)
     row.step_type = RESULT
-    if stored is None:
+    if stored is None and are_simple((result,)):
+        row.output = Raw(encode({VALUE: result}))
+    elif stored is None:
         row.output = shown(*_as_json(body, result))
     elif stored.hidden or type(result) not in SCALARS:
         hidden = tuple((VALUE, *path) for path in stored.hidden)

@@ -165,16 +165,12 @@ def _as_corrected(part: PartRef, facts: dict[str, str]) -> PartRef:
 
 
 class _SourceCall(BodyCall):
-    __slots__ = ("attempt", "codec", "salt", "sizes")
+    __slots__ = ("attempt", "codec", "sizes")
 
     codec: Codec
-    salt: bytes
     sizes: list[int]
     # A thread that has timed out goes on, and must not write over a later attempt.
     attempt: _Reading
-
-    def digest_of(self, identity: bytes) -> str:
-        return super().digest_of(identity + self.salt)
 
     def invoke(self, context: Any) -> Any:
         self.attempt = _Reading(self, self.body)
