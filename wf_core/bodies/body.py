@@ -67,7 +67,7 @@ class Body(Activity):
         # It starts nothing more: it has finished, or was abandoned.
         self.is_over = False
         # Called once it has nothing left to replay.
-        self.on_replayed: Callable[[], None] | None = None
+        self.on_replayed: Callable[[Frame], None] | None = None
         # In a shard, only the items of the sharded loop start anything new.
         self.is_outside_shard = False
         # Until these are done, the body only replays. See `hold_back`.
@@ -335,7 +335,8 @@ class Body(Activity):
     def end_replay(self) -> None:
         on_replayed, self.on_replayed = self.on_replayed, None
         if on_replayed is not None:
-            on_replayed()
+            on_replayed(self.frame)
+            self.host.run_machine()
 
     # Tasks.
 

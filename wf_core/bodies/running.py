@@ -95,7 +95,7 @@ class WorkflowBodies:
         body.is_outside_shard = frame.parent is None and shard is not None and shard.count > 0
         body.hiding.learn(given, given, plan.hidden)
 
-        async def call_function() -> Json:
+        async def call_function(_body: Body) -> Json:
             restored = hint.restore(copy_with_notes(given), "input")
             if may_hide(hint.classes):
                 body.hiding.learn(restored, given)
@@ -141,7 +141,6 @@ def run_body(body: Body, start: Callable[[], None]) -> Steps[Failure | None]:
     while body.awaited:
         yield Effect(frame)
     del host.open_bodies[body]
-    body.end_replay()
     if body.error is None and not frame.is_abandoned:
         body.error = body.unseen_exception()
     is_clean = body.error is None and not body.not_awaited and not host.is_closed
@@ -153,7 +152,7 @@ def run_body(body: Body, start: Callable[[], None]) -> Steps[Failure | None]:
 
 
 def start_task(
-    body: Body, branch: Branch, function: Callable[[], Any], variables: contextvars.Context
+    body: Body, branch: Branch, function: Callable[[Body], Any], variables: contextvars.Context
 ) -> None:
     if not body.can_move():
         return
@@ -163,12 +162,12 @@ def start_task(
     body.host.watcher.mark_busy(body, check=False)
 
 
-async def _call(body: Body, function: Callable[[], Any]) -> None:
+async def _call(body: Body, function: Callable[[Body], Any]) -> None:
     current.set(body)
     task = asyncio.current_task()
     assert task is not None
     try:
-        body.result = await require_awaitable(function())
+        body.result = await require_awaitable(function(body))
     except BaseException as error:
         if isinstance(error, GeneratorExit):
             raise

@@ -22,7 +22,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, get_args
 
 from wf_core.bodies.host import Host, HostOptions
 from wf_core.bodies.running import WorkflowBodies
@@ -54,7 +54,7 @@ from wf_core.questions.answers import already_answered, says_the_same
 from wf_core.runtime.async_driver import AsyncDriver
 from wf_core.runtime.context import Environment
 from wf_core.runtime.database_client import CacheClient, DatabaseClient
-from wf_core.runtime.event_loop import Collector, OwnLoop
+from wf_core.runtime.event_loop import OwnLoop
 from wf_core.runtime.forecast import forecast_of
 from wf_core.runtime.plans import refusing_input
 from wf_core.runtime.resources import Resources
@@ -219,12 +219,7 @@ class Session:
                 self._bodies.open()
                 stack.push_async_callback(self._bodies.close)
                 if self._context.journal.has_records:
-                    collector = Collector()
-                    collector.slow_down()
-                    try:
-                        await self._bodies.replay()
-                    finally:
-                        collector.restore()
+                    await self._bodies.replay()
                 self._refuse_unused_answers()
             await self._opened_resources.open(self._options.open_resources, stack)
             self._start_saving(on_error=lambda: loop.call_soon_threadsafe(stop_driver))
@@ -297,7 +292,8 @@ class Session:
     def _history(self) -> History:
         context, run = self._context, self._run
         first_version = context.journal.first_version
-        logged = (entry for entry in context.log if not isinstance(entry, Notice))
+        notices = get_args(Notice)
+        logged: list[Any] = [entry for entry in context.log if type(entry) not in notices]
         entries = run.stores if isinstance(run, StoredRun) else [*_entries_of(run), *logged]
         return History(context.run_id, first_version, self._input, self.monitor.frames(), entries)
 

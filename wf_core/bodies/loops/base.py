@@ -36,7 +36,7 @@ from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Succeeded
 from wf_core.journal.trace import RESULT, shown
 from wf_core.loops.loop import FailureLimit, Loop, LoopStep
-from wf_core.machine.frames import Frame, Link, Step, Steps
+from wf_core.machine.frames import Effect, Frame, Link, Step, Steps
 from wf_core.machine.stops import Failure
 from wf_core.values import Json, encode
 from wf_core.values.annotations import fields_of, is_record
@@ -133,8 +133,9 @@ class BodyLoop:
         # What the failed items raised, if the loop may pass that on.
         self._raised: dict[Failure, BaseException] = {}
         self._is_sharded = False
-        self._replaying = 0
-        self._to_replay: deque[Callable[[], None]] = deque()
+        self._start_of_item = ((plan.step, "loop"),)
+        self._replaying: set[Frame] = set()
+        self._to_replay: deque[Frame] = deque()
 
     async def _count_items(self) -> int:
         raise NotImplementedError
@@ -273,7 +274,7 @@ class BodyLoop:
     @property
     def items_replaying(self) -> int:
         """How many items have yet to reach the end of their records."""
-        return self._replaying + len(self._to_replay)
+        return len(self._replaying) + len(self._to_replay)
 
     async def _watch_for_repeats(self) -> None:
         """Call this if the loop is new in this run."""
@@ -300,19 +301,23 @@ class BodyLoop:
 
     def run_item(self, frame: Frame, call: Callable[[Body], Any]) -> Steps[Any]:
         """The steps of an item. They give its failure, or else its result in a tuple of one."""
-        outer = self.body
+        outer, entry = self.body, frame.entry
+        frame.step = self.step
+        only_replays = (
+            self.step.max_active is not None and entry is not None and not entry.is_active
+        )
+        if only_replays and not self._take_turn(frame):
+            yield Effect(frame)
         body = Body(outer.host, outer.steps, frame, outer, self.line)
         body.is_outside_shard = outer.is_outside_shard and not self._is_sharded
         body.shared_ordering = self.ordering
         body.gates, body.is_given_up = self.gates, self._is_given_up
-        frame.step = self.step
-        branch = Branch(((self.step, "loop"),))
-        function = functools.partial(call, body)
-        start = functools.partial(start_task, body, branch, function, self._variables.copy())
-        entry = frame.entry
-        if self.step.max_active is not None and entry is not None and not entry.is_active:
-            start = functools.partial(self._replay_in_turn, body, start, entry.window.max_active)
+        body.on_replayed = self._end_turn if only_replays else None
+        branch = Branch(self._start_of_item)
+        start = functools.partial(start_task, body, branch, call, self._variables.copy())
         failure = yield from run_body(body, start)
+        if body.on_replayed is not None:
+            self._end_turn(frame)
         if frame.is_abandoned:
             return None
         if body.undo_log is not None and frame.part is outer.frame.part:
@@ -337,24 +342,21 @@ class BodyLoop:
         if self._length > FAILURES_IN_A_ROW:
             self.body.context.record(Succeeded(self.key))
 
-    def _replay_in_turn(self, body: Body, start: Callable[[], None], max_active: int) -> None:
+    def _take_turn(self, frame: Frame) -> bool:
         """Items that only replay are outside the window. Their own code is held to it here."""
+        if len(self._replaying) < (self.step.max_active or 1):
+            self._replaying.add(frame)
+            return True
+        self._to_replay.append(frame)
+        return False
 
-        def take_turn() -> None:
-            if not body.is_over:
-                self._replaying += 1
-                body.on_replayed = end_turn
-                start()
-
-        def end_turn() -> None:
-            self._replaying -= 1
-            while self._to_replay and self._replaying < max_active:
-                self._to_replay.popleft()()
-
-        if self._replaying < max_active:
-            take_turn()
-        else:
-            self._to_replay.append(take_turn)
+    def _end_turn(self, frame: Frame) -> None:
+        self._replaying.discard(frame)
+        while self._to_replay and len(self._replaying) < (self.step.max_active or 1):
+            following = self._to_replay.popleft()
+            if not following.is_abandoned:
+                self._replaying.add(following)
+                self.body.context.scheduler.wake(following)
 
     async def stored_result(self, body: Body, item: Any) -> tuple[Any, StoredItem]:
         """Run the loop's body, and store what it returns. One that cannot be stored fails."""
