@@ -9,5 +9,6 @@ apart. It turns a reuse into a new call or a stop, and is never the reason for a
   `agents.py` does that for an agent of pydantic-ai.
 - `carried.py` says which of the values count within a run, and which for the cache.
   `findings.py` has what that gives.
-- `format_2.py` has the earlier rules, for runs and cache entries that were stored under them.
+
+`wf_core/old_formats.py` has the earlier rules, for runs and cache entries stored under them.
 """

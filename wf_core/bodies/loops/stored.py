@@ -17,7 +17,8 @@ How it works
 7. **If an item may depend on those before it, the saved ones are replayed first.** That is so in a
    serial loop, and once items were seen to change a variable around them (`variables.py`).
 8. **A retry takes bad rows from their files again** (`corrections.py`).
-9. **A shard takes every n-th part.** The merge finds them all saved, and replays none.
+9. **A shard takes every n-th part.** The merge finds them all saved, and replays them only
+   under rule 7.
 """
 
 from __future__ import annotations
