@@ -1,7 +1,7 @@
 """What the journal, the store and a loop over a source say to each other about parts.
 
 A part is some thousand items of such a loop. Their records are stored apart from the run's own, and
-are loaded only for the items that run again. `bodies/stored_loop.py` has the whole design.
+are loaded only for the items that run again. `bodies/loops/stored.py` has the whole design.
 """
 
 from __future__ import annotations
