@@ -14,7 +14,7 @@ from typing import Any, Final, Protocol, TypeVar
 
 from wf_core.bodies.activity import QUIET_TURNS, Activity, Watcher
 from wf_core.bodies.repeats import LoopNumbers, Repeats, ReplacedLoops
-from wf_core.bodies.scope import Line, at_line
+from wf_core.bodies.scope import Line, at_line, current
 from wf_core.bodies.tasks import TaskFactory, when_done
 from wf_core.bodies.unrecorded import THREAD_WATCH
 from wf_core.calls.call import Call
@@ -28,6 +28,7 @@ from wf_core.machine.context import StepContext
 from wf_core.machine.frames import Effect, Steps
 from wf_core.machine.groups import Group
 from wf_core.machine.stops import Stop, StopReason
+from wf_core.values.hidden import masked
 
 log = logging.getLogger(__name__)
 
@@ -276,6 +277,8 @@ class Host:
 
     def mistake(self, line: Line, message: str) -> CallerError:
         """Stop the run for a mistake in a body's code, even if the body catches the error."""
+        if isinstance(body := current.get(), Activity):
+            message = masked(message, body.frame.hiding.texts_within(message))
         error = CallerError(at_line(line, message))
         self.stop(Stop(StopReason.STOP_RUN, str(error), error))
         return error

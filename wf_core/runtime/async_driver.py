@@ -1,8 +1,8 @@
 """The async driver: it overlaps calls, and keeps the number in flight within the budget.
 
-A handler runs in one of the driver's own tasks, a *worker*, and not in the task of the body that
-awaits it. So a call that has started runs to its end and is recorded, even if that body is
-cancelled. A worker that has no call waits for the next, which costs less than a new task.
+Each call runs in an asyncio task of its own. It is not the task of the body that awaits the call,
+so a call that has started runs to its end and is recorded, even if that body is cancelled. No task
+is used for a second call: handlers tie things to their task, such as a timeout or a session.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ MANY_CALLS: Final = 500
 
 
 class AsyncDriver(CallExecutor):
-    """A call in back-off keeps its worker, but is not in flight."""
+    """A call in back-off keeps its task, but is not in flight."""
 
     def __init__(self, environment: Environment, writer: BackgroundWriter | None) -> None:
         super().__init__(environment, writer)
@@ -52,8 +52,6 @@ class AsyncDriver(CallExecutor):
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
         self._tasks: dict[Call, asyncio.Task[None]] = {}
-        # The workers that have no call, each with the future that will give it one.
-        self._spare: list[tuple[asyncio.Task[None], asyncio.Future[Call]]] = []
         # Calls that are between attempts, which a run that is ending need not wait for.
         self._idle: set[Call] = set()
         self._returning: deque[asyncio.Future[None]] = deque()
@@ -61,7 +59,6 @@ class AsyncDriver(CallExecutor):
         self._line_for_thread = asyncio.Lock()
         self._timed_out: set[asyncio.Future[Any]] = set()
         self._commits: dict[Future[None], asyncio.Event] = {}
-        self._last_begun: Call | None = None
         self._wakes_at = math.inf
         self._crash: BaseException | None = None
         self._admits = True
@@ -214,9 +211,6 @@ class AsyncDriver(CallExecutor):
             for task in self._tasks.values():
                 task.cancel()
             await asyncio.wait(list(self._tasks.values()))
-        spare, self._spare = [task for task, turn in self._spare if turn.cancel()], []
-        if spare:
-            await asyncio.wait(spare)
         if self._database is not None:
             await self._database.cancel()
         for thread in self._timed_out:
@@ -226,15 +220,17 @@ class AsyncDriver(CallExecutor):
 
     def _fill(self) -> None:
         """Start calls up to the budget: first those that come back from back-off."""
-        scheduler = self._scheduler
+        scheduler, may_admit = self._scheduler, self._admits and self.is_running
         while self.in_flight < self._budget:
             if self._returning:
                 if not (turn := self._returning.popleft()).done():
                     turn.set_result(None)
                     self.in_flight += 1
                     self.peak = max(self.peak, self.in_flight)
-            elif scheduler.live and (call := self._next_call()) is not None:
-                self._hand_to_worker(call)
+            elif (
+                may_admit and scheduler.live and (call := self._dispatcher.next_call()) is not None
+            ):
+                self._start_task(call)
             else:
                 break
         if self._cache is not None and self._cache.run.is_used and self.is_running:
@@ -252,79 +248,35 @@ class AsyncDriver(CallExecutor):
     def _start_now(self, call: Call) -> bool:
         has_room = self.in_flight < self._budget and not self._returning
         if has_room and self._admits and self.is_running and self._dispatcher.start_now(call):
-            self._hand_to_worker(call)
+            self._start_task(call)
             return True
         return False
 
-    def _next_call(self) -> Call | None:
-        return self._dispatcher.next_call() if self._admits and self.is_running else None
-
-    def _hand_to_worker(self, call: Call) -> None:
-        while self._spare:
-            task, turn = self._spare.pop()
-            if not turn.done():
-                turn.set_result(call)
-                break
-        else:
-            task = asyncio.Task(self._work(call), loop=self._loop, context=self._variables.copy())
-        self._tasks[call] = task
+    def _start_task(self, call: Call) -> None:
+        variables = self._variables.copy()
+        self._tasks[call] = asyncio.Task(self._make(call), loop=self._loop, context=variables)
         self.in_flight += 1
         if self.in_flight > self.peak:
             self.peak = self.in_flight
             if self.peak > MANY_CALLS:
                 self._collector.slow_down()
 
-    async def _work(self, call: Call) -> None:
-        """A worker. It takes its next call itself if it can, which so starts with no delay."""
-        task, yields = self._tasks[call], False
-        while True:
-            try:
-                if yields:
-                    await asyncio.sleep(0)
-                self._last_begun = call
-                await self._execute(call)
-            except asyncio.CancelledError:
-                for each in call.members() if self._scheduler.stopped is None else ():
-                    each.error = RuntimeError("the handler was cancelled. Let it finish, or raise.")
-            except BaseException as crash:
-                self._stop_for_crash(crash)
-            try:
-                if self._spans is not None:
-                    self._spans.end_call(call)
-                self._dispatcher.end_call(call, self._now())
-            except BaseException as crash:
-                self._stop_for_crash(crash)
-            del self._tasks[call]
-            if task.cancelling():
-                return self._leave_budget()
-            may_go_on = (
-                self._scheduler.live and self.in_flight <= self._budget and not self._returning
-            )
-            following = self._next_call() if may_go_on else None
-            # If no call has begun since the last one here, that may never have let the loop run.
-            yields = following is not None and self._last_begun is call
-            if following is not None:
-                self._tasks[following] = task
-                self._fill()
-            else:
-                del call  # A spare worker must not keep its last call's values in memory.
-                turn: asyncio.Future[Call] = asyncio.Future(loop=self._loop)
-                self._spare.append((task, turn))
-                self._leave_budget()
-                try:
-                    following = await turn
-                except asyncio.CancelledError:
-                    if turn.cancelled():
-                        return None
-                    following, yields = turn.result(), True
-                    self._pass_on_cancellation(task)
-            call = following
-
-    def _pass_on_cancellation(self, task: asyncio.Task[None]) -> None:
-        """A worker was cancelled just as it was given a call."""
-        task.uncancel()
-        if self._scheduler.stopped is not None:  # Otherwise, an earlier handler has done that.
-            task.cancel()
+    async def _make(self, call: Call) -> None:
+        try:
+            await self._execute(call)
+        except asyncio.CancelledError:
+            for each in call.members() if self._scheduler.stopped is None else ():
+                each.error = RuntimeError("the handler was cancelled. Let it finish, or raise.")
+        except BaseException as crash:
+            self._stop_for_crash(crash)
+        try:
+            if self._spans is not None:
+                self._spans.end_call(call)
+            self._dispatcher.end_call(call, self._now())
+        except BaseException as crash:
+            self._stop_for_crash(crash)
+        del self._tasks[call]
+        self._leave_budget()
 
     def _stop_for_crash(self, crash: BaseException) -> None:
         self._crash = crash if self._crash is None else self._crash

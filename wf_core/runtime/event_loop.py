@@ -68,7 +68,7 @@ def run_on_own_loop(coroutine: Coroutine[Any, Any, T]) -> T:
 def with_variables(
     variables: contextvars.Context, coroutine: Coroutine[Any, Any, Any]
 ) -> Generator[Any, Any, Any]:
-    """Await a coroutine with its own context variables. A task for each would cost more."""
+    """Await a coroutine with its own context variables, which the awaiting task does not see."""
     resume: Callable[[Any], Any] = coroutine.send
     given: Any = None
     while True:

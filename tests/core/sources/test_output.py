@@ -23,6 +23,7 @@ from tests.support.files import save
 from tests.support.sources import Stored, lines_of, names_in, numbers, values_in
 from tests.support.stores import MemoryStore
 from wf_core.data import folder
+from wf_core.storage.background import SaveOptions
 
 OURS = ["_SUCCESS", "_failures.jsonl", "_wf_owner"]
 
@@ -310,7 +311,10 @@ def test_a_folder_that_fails_loses_nothing_and_the_body_cannot_catch_that(items,
 
     with monkeypatch.context() as patch:
         patch.setattr(folder.OutputFolder, "write_part", refuse)
-        assert "out.jsonl cannot be written: OSError('No space" in stored.run(job).error
+        assert (
+            "out.jsonl cannot be written: OSError('No space"
+            in stored.run(job, saving=SaveOptions(retry_seconds=0.2)).error
+        )
     assert (value_of(stored.run(job)), sorted(service.calls)) == (9, list(range(10)))
     assert values_in("out.jsonl") == [0, *range(2, 10)]
 
