@@ -58,7 +58,10 @@ class AgentCall(BodyCall):
         self._variables = contextvars.copy_context()
         self.identity = identity
         self.digest = digest_of_call(run, name, options.version, identity)
-        self.carries, self.carried = Carried(digests=run.deps.digests), run.deps.digests or None
+        self.carried, self.carried_digests = (
+            Carried(digests=run.deps.digests),
+            run.deps.digests or None,
+        )
         self.hidden = body.hiding.learn(shown, shown, marked)
         self.arguments, self.payload = shown, encode(shown)
 

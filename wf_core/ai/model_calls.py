@@ -86,11 +86,11 @@ class ModelCall(AgentCall):
     def may_leave_cache(self) -> bool:
         return True
 
-    async def perform(self) -> None:
+    async def wait_until_made(self) -> None:
         if self.refused is not None:
             self.refused.leave_cache()
             self.refused = None
-        await super().perform()
+        await super().wait_until_made()
 
     def record_failure(self, error: BaseException, refused: Called | None) -> None:
         cause = error.__cause__ if isinstance(error, _FinalError) else None

@@ -97,7 +97,7 @@ class AgentRun:
                 "a recorded call. A resume could swap their results and approvals. Put a name "
                 "that tells them apart into deps. If the two mean the same, use one object.",
             )
-        await self.perform(lambda: body.begin(start, name))
+        await self.perform(lambda: body.assign_key(start, name))
         self.key = start.key
 
     def running(self) -> AbstractAsyncContextManager[None]:

@@ -97,15 +97,15 @@ class ToolCall(AgentCall):
 
     # In the body.
 
-    async def perform(self) -> None:
+    async def wait_until_made(self) -> None:
         state = self._state
         try:
-            await super().perform()
+            await super().wait_until_made()
             while self._is_aside and self._task is not None:
                 while state.runs and not self._task.done():
                     await state.change(is_busy=not all(run.awaited for run in state.runs))
                 self.result = None
-                await super().perform()
+                await super().wait_until_made()
         except asyncio.CancelledError:
             state.is_given_up = True
             if self._is_aside and self._task is not None:

@@ -15,8 +15,6 @@ from wf_core.bodies.tasks import has_listener
 from wf_core.machine.frames import Frame, Step
 from wf_core.machine.stops import Failure
 
-# A branch: one asyncio task of a body, such as one argument of `asyncio.gather`.
-
 # A step, and the outcome by which it was left.
 End = tuple[Step, str]
 
@@ -24,7 +22,10 @@ RECENT_AWAITS: Final = 8
 
 
 class Branch(Struct, eq=False):
-    """What one task of a body has done. Its times are counts of the body's awaits and new tasks."""
+    """One asyncio task of a body, such as one argument of `asyncio.gather`, and what it has done.
+
+    Its times are counts of the body's awaits and new tasks.
+    """
 
     # Where the next edges of the graph start.
     ends: tuple[End, ...]

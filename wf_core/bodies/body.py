@@ -31,7 +31,7 @@ from wf_core.errors import RuleError
 from wf_core.identity.findings import Carried
 from wf_core.machine.cache import CachedCall
 from wf_core.machine.frames import AWAIT, Frame, Step, Steps
-from wf_core.machine.groups import abandon, is_in_flight
+from wf_core.machine.groups import abandon, is_with_driver
 
 T = TypeVar("T")
 
@@ -102,10 +102,10 @@ class Body(Activity):
         self.not_awaited[awaited] = coroutine
         return coroutine
 
-    async def begin(
+    async def assign_key(
         self, awaited: Await, name: str, renumber: Callable[[str, int], int] | None = None
     ) -> None:
-        """Give an await its key: the frame, `name`, and its number among equal ones."""
+        """Begin an await. Its key is the frame, `name`, and its number among equal ones."""
         host, context, task = self.host, self.context, asyncio.current_task()
         self.not_awaited.pop(awaited, None)
         branch = self.branches.get(task) if task else None
@@ -286,7 +286,7 @@ class Body(Activity):
 
     def give_up(self, awaited: Await, error: BaseException) -> None:
         is_open = awaited.future in self.awaited
-        self.note_cancelled(awaited, error, has_started=not is_open or is_in_flight(awaited))
+        self.note_cancelled(awaited, error, has_started=not is_open or is_with_driver(awaited))
         if is_open and not self.host.is_closed:
             self._withdraw(awaited)
             self._mark_busy()
@@ -294,7 +294,7 @@ class Body(Activity):
 
     def _withdraw(self, frame: Frame) -> None:
         """Give an await up. A call that has started still runs to its end."""
-        if self.frame.is_abandoned or not is_in_flight(frame):
+        if self.frame.is_abandoned or not is_with_driver(frame):
             abandon(self.context.scheduler, [frame])
 
     def can_move(self) -> bool:

@@ -36,7 +36,15 @@ from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.undoing import Undo, Undoable, UndoLog, values_in
 from wf_core.bodies.unrecorded import origin_of_thread
 from wf_core.calls.call import Call
-from wf_core.errors import CallerError, DamagedError, InvalidWorkflowError, RuleError, StoreError
+from wf_core.errors import (
+    CallerError,
+    DamagedError,
+    InvalidWorkflowError,
+    RuleError,
+    StoreError,
+    WorkflowExecutionError,
+    type_and_text,
+)
 from wf_core.handlers import marks
 from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import handler_of, is_users_wrapper
@@ -55,7 +63,8 @@ from wf_core.values.hidden import Hidden
 from wf_core.values.notes import SCALARS, Noted
 from wf_core.values.noting import UNCHECKED, add_notes
 
-# Code in here calls a handler for the user: one that is a loop's body, or one that is `threaded`.
+# The code at these paths calls a handler for the user, as a loop's body or through `threaded`.
+# Messages then name the body's line instead.
 _CALLS_FOR_USERS: Final = (marks.__file__, __file__.removesuffix("calls.py"))
 
 
@@ -80,7 +89,7 @@ def call_handler(
         function = callee.function or function
     step, kind = body.steps.of_call(callee), BatchedCall if callee.batch else BodyCall
     call = kind(body.new_await(step, line), body.context, step)
-    return call.start(body, callee, function, args, kwargs)
+    return call.prepare(body, callee, function, args, kwargs)
 
 
 def refuse_on_thread_of_body(name: str) -> None:
@@ -129,7 +138,7 @@ def call_any(
     call = (BatchedCall if callee.batch else BodyCall)(
         body.new_await(step, line), body.context, step
     )
-    return call.start(body, callee, function, args, kwargs)
+    return call.prepare(body, callee, function, args, kwargs)
 
 
 _LATER: Final[Any] = None
@@ -144,11 +153,11 @@ class BodyCall(Call):
     callee: Callee = _LATER
     function: Any = None
     # The arguments as JSON, with the defaults, and what they add to the digest. A source that must
-    # be read again adds a `salt`.
+    # be read again also adds `rereading`.
     arguments: Json = _LATER
     identity: bytes = b""
-    salt: bytes = b""
-    carries: Carried = NOTHING_CARRIED
+    rereading: bytes = b""
+    carried: Carried = NOTHING_CARRIED
     # What each attempt copies its arguments from: JSON, or else a deep copy. Scalars need none.
     _snapshot: Any = None
     _is_snapshot_fixed: bool = False
@@ -156,7 +165,7 @@ class BodyCall(Call):
     # For each call that it may have undone: what takes that out of the cache.
     _undone: Sequence[Callable[[], None]] = ()
 
-    def start(
+    def prepare(
         self,
         body: Body,
         callee: Callee,
@@ -182,7 +191,11 @@ class BodyCall(Call):
         else:
             carried = b"" if is_bare(function) else self._take_carried()
             self.digest = digest_of(
-                self.step.signature + self.frame.item_digest + self.identity + carried + self.salt
+                self.step.signature
+                + self.frame.item_digest
+                + self.identity
+                + carried
+                + self.rereading
             )
         if callee.cache is not None and context.cache is not None:
             self.asked = self._for_cache()
@@ -191,10 +204,10 @@ class BodyCall(Call):
 
     async def run(self) -> Any:
         body, frame, journal = self.body, self.frame, self.context.journal
-        await body.begin(frame, f"{self.step.label}@{self.digest}")
+        await body.assign_key(frame, f"{self.step.label}@{self.digest}")
         self.key = key = frame.key
-        first = body.callables.setdefault(self.digest, own := (self.function, self.carries))
-        if first is not own and (first[0] is not self.function or first[1] is not self.carries):
+        first = body.callables.setdefault(self.digest, own := (self.function, self.carried))
+        if first is not own and (first[0] is not self.function or first[1] is not self.carried):
             self._require_one_callable(*first)
         if self.asked is not None:
             await body.number_sample(self.asked, frame.branch)
@@ -203,7 +216,7 @@ class BodyCall(Call):
             await body.hold_back(frame, has_ended=has_ended)
         position = self._replay() if journal.has_records else None
         if position is None:
-            await self.perform()
+            await self.wait_until_made()
         elif body.has_rivals(frame.branch):
             await self._wait_for_turn(position)
         if self.failure is not None:
@@ -239,7 +252,7 @@ class BodyCall(Call):
             if not body.can_move() or self.context.journal.rules.has_no_lost_races:
                 raise
 
-    async def perform(self) -> None:
+    async def wait_until_made(self) -> None:
         """Have the call made. If this is cancelled, one that has started still runs to its end."""
         body, frame = self.body, self.frame
         if body.frame.just_answered:
@@ -286,8 +299,8 @@ class BodyCall(Call):
     def _take_carried(self) -> bytes:
         """What the callable adds to the call's identity."""
         function = self.function
-        self.carries = carried = self.body.host.options.inspector.carried_by(function)
-        identity, self.carried = carried.identity, carried.digests or None
+        self.carried = carried = self.body.host.options.inspector.carried_by(function)
+        identity, self.carried_digests = carried.identity, carried.digests or None
         if type(function) is not FunctionType:
             identity += class_of_owner(function).encode()
         elif function.__name__ == "<lambda>":
@@ -315,7 +328,7 @@ class BodyCall(Call):
         digests, start = [], self.step.signature + self.frame.item_digest
         for as_python_3_11 in (False, True):
             self.payload, identity = self._in_format_2(as_python_3_11=as_python_3_11)
-            digests.append(digest := digest_of(start + identity + self.salt))
+            digests.append(digest := digest_of(start + identity + self.rereading))
             key = f"{self.frame.id}:{self.step.label}@{digest}"
             if digest in self.body.callables or self.context.journal.has_unused(key):
                 return digest
@@ -333,7 +346,7 @@ class BodyCall(Call):
         if code_of(first) != code_of(self.function):
             cause = f'two functions named "{name}" are called with the same arguments.'
             raise host.mistake(self.frame.line, f"{cause} Give one @node(name=…).")
-        difference = self.carries.uncounted.first_difference(carried.uncounted)
+        difference = self.carried.uncounted.first_difference(carried.uncounted)
         if difference is not None:
             raise host.mistake(
                 self.frame.line,
@@ -472,7 +485,7 @@ class BodyCall(Call):
         if self.earlier is not None:
             return
         what, repeats = f"this call of {self.callee.name}()", self.body.host.repeats
-        if not repeats.count(self.key, self.frame.line, what, self._shown, self.carries.digests):
+        if not repeats.count(self.key, self.frame.line, what, self._shown, self.carried.digests):
             Call.count_if_paid_before(self)
 
     def _shown(self) -> Any:
@@ -482,7 +495,13 @@ class BodyCall(Call):
 
     def use(self, outcome: str, output: Any, row: Row) -> None:
         # The body gets a copy from the stored form, just as it does on a replay.
-        self.take_output(output if type(output[VALUE]) in SCALARS else unpack(row.output))
+        try:
+            self.take_output(output if type(output[VALUE]) in SCALARS else unpack(row.output))
+        except (RuleError, WorkflowExecutionError):
+            raise
+        except Exception as error:  # A validator may raise anything. The result is kept even so.
+            cause = ": ".join(type_and_text(error))
+            raise RuleError(f"result cannot be checked, as its model raised {cause}.") from error
         for leave_cache in self._undone:
             leave_cache()
         if self.asked is not None and self.hit is None:
@@ -517,7 +536,7 @@ class BodyCall(Call):
 
     def _values_with(self, result: object) -> frozenset[Hashable]:
         """What an undo and its call are matched by."""
-        return values_in([decode(self.payload), result]).union(self.carries.digests.items())
+        return values_in([decode(self.payload), result]).union(self.carried.digests.items())
 
     def _note_undoing(self, undone: Callee) -> None:
         body: Body | None = self.body

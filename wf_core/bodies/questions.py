@@ -173,7 +173,9 @@ class BodyQuestion:
 
     async def run(self) -> Reply[Any]:
         body, frame, step = self._body, self.frame, self._asked_step
-        await body.begin(frame, f"?{step.label}@{digest_of_question(step, frame, self._shown)}")
+        await body.assign_key(
+            frame, f"?{step.label}@{digest_of_question(step, frame, self._shown)}"
+        )
         await body.hold_back(frame, has_ended=frame.key in body.context.traced)
         # The question holds up only the task that awaits it.
         frame.pause_scope = PauseScope(frame.pause_scope)
@@ -269,7 +271,7 @@ def wait(body: Body, line: Line, duration: Any, until: Any) -> Coroutine[Any, An
 
 
 async def _wait(body: Body, frame: Await, seconds: float, until: float | None) -> None:
-    await body.begin(frame, f"+wait@{digest_of(encode([seconds, until]))}")
+    await body.assign_key(frame, f"+wait@{digest_of(encode([seconds, until]))}")
     await body.hold_back(frame, has_ended=frame.key in body.context.traced)
     await body.perform(frame, _steps_of_wait(body, frame, seconds, until))
     body.context.stats.visits[frame.step] += 1

@@ -68,7 +68,7 @@ class Call(Effect):
     payload: bytes = b""
     hidden: Hidden = ()
     # A digest of each value that its callable carries.
-    carried: dict[str, str] | None = None
+    carried_digests: dict[str, str] | None = None
     # The newest record that earlier sessions made for it.
     earlier: Keyed | None = None
 
@@ -80,6 +80,7 @@ class Call(Effect):
     edit: CacheEdit | None = None
     is_cacheable: bool = True
 
+    # False if it has skipped the queue. Its frame then runs no `make`.
     was_queued: bool = True
     # The driver fills these in. `result` is the outcome, and the output in its JSON form.
     result: tuple[str, Any] | None = None
@@ -143,7 +144,6 @@ class Call(Effect):
         elif type(self.earlier) is Postponed:  # An earlier session left it between two attempts.
             self.retries_used, self.waited = self.earlier.retries_used, self.earlier.waited
             yield from self.context.sleep_until(self.frame, self.earlier.due)
-        self.was_queued = True
         yield self
         self.record()
 
@@ -179,7 +179,7 @@ class Call(Effect):
             self.record_failure(self.error, None)
 
     def record_result(self, outcome: str, output: Any) -> None:
-        """Give the caller a result, and log it. Raises `RuleError` if the caller cannot use it."""
+        """Set `value`, and log the result. Raises `RuleError` if the caller cannot use it."""
         context, key = self.context, self.cache_key
         stored = Raw(pack(output))
         row = self._row(outcome, stored)
@@ -218,7 +218,9 @@ class Call(Effect):
             )
 
     def _record_of(self, outcome: str, stored: Raw) -> Called:
-        return Called(self.key, self.digest, outcome, stored, self.frame.item_labels, self.carried)
+        return Called(
+            self.key, self.digest, outcome, stored, self.frame.item_labels, self.carried_digests
+        )
 
     def _row(self, outcome: str | None, output: Raw) -> Row:
         frame, step, now = self.frame, self.step, self.context.now

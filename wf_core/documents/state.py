@@ -202,8 +202,6 @@ class SiblingWrites:
                 )
 
 
-# The frame that runs a document's steps, and how those write to its state.
-
 _NO_STATE: Final = State({})
 
 

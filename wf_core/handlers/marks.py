@@ -168,9 +168,6 @@ def by_name(registry: Registry) -> dict[str, Handler]:
     return handlers
 
 
-# The result that a handler returns in order to choose an outcome.
-
-
 class NodeResult(BaseModel):
     """A handler's output, with the outcome that picks the next edge."""
 

@@ -3,9 +3,9 @@
 A visit to a step is given all that was recorded under its key with its digest, oldest first. So no
 edit and no later failure hides a result: it is there again when the edit is undone.
 
-A visit that finds nothing may belong to a step that an edit has moved. It then takes over the
-records of another key that have its digest and its item, if they were made under another revision
-of the workflow. Without an edit nothing moves, so two equal calls stay two calls.
+In a document, a visit that finds nothing may belong to a step that an edit has moved. It then takes
+over the records of another key that have its digest and its item, if they were made under another
+revision of the workflow. Without an edit nothing moves, so two equal calls stay two calls.
 """
 
 from __future__ import annotations

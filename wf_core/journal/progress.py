@@ -139,8 +139,6 @@ def _without_detail(word: str) -> str:
     return "…" if _DETAIL.search(word) else word
 
 
-# An edit to a cached handler, as the misses that it causes show it.
-
 _MAX_NAMED: Final = 5
 
 

@@ -200,7 +200,11 @@ class StepContext:
         return self.journal.move(move)
 
     def recorded_failure(self, frame: Frame, record: Keyed | None) -> StepError | None:
-        """The failure to replay, if any. One that would fail the run is tried again instead."""
+        """The failure to replay, if any.
+
+        A document's failure that would fail the run is tried again instead. A body's always
+        replays, until `bodies/running.py` has it forgotten.
+        """
         if type(record) is Raised:
             return StepError(record.error_type, record.message)
         if type(record) is Failed and (frame.failure_is_handled or self.journal.keeps_failures):

@@ -1,4 +1,4 @@
-"""Frames, their effects, and the data by which the scheduler tracks them. It has the rules.
+"""Frames, their effects, and what the scheduler tracks of them. `scheduler.py` has the rules.
 
 A frame is one thread of control. A run has one for the workflow, and one for each item, branch and
 subgraph, and for each thing that a body awaits. A frame's code is a generator. It yields an effect,

@@ -104,12 +104,12 @@ def abandon(scheduler: Scheduler, frames: list[Frame]) -> None:
             inner._cutoff = -1
             frames += inner._children
             inner._wake_parent_if_done()
-        elif inner is not None and not is_in_flight(frame):
+        elif inner is not None and not is_with_driver(frame):
             scheduler.wake(frame)
 
 
-def is_in_flight(frame: Frame) -> bool:
-    """Whether a frame waits for a call that has started."""
+def is_with_driver(frame: Frame) -> bool:
+    """Whether a frame waits for a call that a driver has taken. That call runs to its end."""
     effect = frame.waiting_for
     return effect is not None and effect.is_call and frame.status is FrameStatus.RUNNING
 

@@ -53,9 +53,6 @@ def require_amount(name: str, given: object) -> None:
         raise ValueError(f"{name} is {given!r}. Give a finite number of at least 0.")
 
 
-# Running a few items of a long loop, to forecast what all of them would cost.
-
-
 @dataclass(frozen=True)
 class HandlerLimit:
     """A platform's own limit on one handler."""
@@ -91,9 +88,6 @@ class SampledLoop:
     max_active: int
     frame_ids: list[str]
     has_ended: bool = False
-
-
-# Running part of one loop's items, so that several processes can share the loop.
 
 
 @dataclass(frozen=True)

@@ -30,8 +30,8 @@ or a new wait.
 Other rules of concurrent loops
 -------------------------------
 
-- Results are combined in item order, whatever order items end in, and how many items may fail:
-  `loops/loop.py`.
+- Results are combined in item order, whatever order the items end in: `loops/loop.py`.
+- How many items may fail: `FailureLimit`, in the same file.
 - Which failure counts when several items fail, and which items are abandoned: `groups.py`.
 - When a body counts as live work: `bodies/activity.py`.
 - Batches, equal calls of a cached handler, `max_cost` and `max_repeats`: `calls/dispatcher.py`.

@@ -30,8 +30,6 @@ from wf_core.values.names import Outcome
 from wf_core.values.paths import parse_path
 from wf_core.values.schemas import Contract, Schema, refusal_of
 
-# A question, and an answer to it.
-
 
 class InterruptRequest(Struct, frozen=True):
     """An open question. `needs` lists the paths of an answer's payload that the workflow reads.

@@ -44,6 +44,7 @@ class AsyncDriver(CallExecutor):
 
     def __init__(self, environment: Environment, writer: BackgroundWriter | None) -> None:
         super().__init__(environment, writer)
+        # The calls that count against the budget: those that run, or wait for a limit or the store.
         self.in_flight = 0
         self.peak = 0
         self.is_running = False

@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from numbers import Real
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 from wf_core.bodies.scope import current
 from wf_core.calls.call import Batch, Call
@@ -36,9 +36,6 @@ from wf_core.storage.background import BackgroundWriter, CallCounts
 from wf_core.values import shorten
 from wf_core.values.hidden import masked
 from wf_core.values.hiding import Hiding
-
-if TYPE_CHECKING:
-    pass
 
 FIRST_BACKOFF: Final = 0.2
 MAX_BACKOFF: Final = 30.0

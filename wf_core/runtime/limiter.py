@@ -38,6 +38,12 @@ _MAX_ASKED_AT_ONCE: Final = 2000
 LastWait = Callable[[], Awaitable[None]] | None
 
 
+@dataclass
+class _Entry:
+    reservation: Reservation | None = None
+    tokens_before: int = 0
+
+
 class Limiter:
     """All the limits of one session. A call that waits here counts against the budget."""
 
@@ -45,8 +51,8 @@ class Limiter:
         self._environment = environment
         limits = environment.handler_limits or {}
         self.own = {name: _OwnLimit(limit) for name, limit in limits.items()}
-        # The attempts that hold a place, each with its reservation and its earlier tokens.
-        self.entered: dict[Call, tuple[Reservation | None, int]] = {}
+        # The attempts that hold a place. A call has two while a thread that timed out still runs.
+        self.entered: dict[Call, list[_Entry]] = {}
         self._shared: dict[RateLimit, _SharedLimit] = {}
 
     async def enter(self, call: Call, last_wait: LastWait = None) -> None:
@@ -57,11 +63,9 @@ class Limiter:
         own, limit = self.own.get(call.step.handler_name), call.step.limit
         if own is not None and own.places is not None:
             await own.places.acquire()
-        self.entered[call] = None, call.tokens
-        try:
-            if own is not None:
-                await own.wait_for_turn(last_wait)
-            # This comes last, as it gives an exact time to start.
+        self.entered.setdefault(call, []).append(entry := _Entry())
+
+        async def wait_for_shared() -> None:
             database = self._environment.database
             if (
                 limit is not None
@@ -70,10 +74,15 @@ class Limiter:
             ):
                 if limit not in self._shared:
                     self._shared[limit] = _SharedLimit(database, limit)
-                reservation = await self._shared[limit].wait_for_turn(
-                    call.estimated_tokens, last_wait
-                )
-                self.entered[call], call.has_reported_tokens = (reservation, call.tokens), False
+                shared = self._shared[limit]
+                entry.reservation = await shared.wait_for_turn(call.estimated_tokens, last_wait)
+                entry.tokens_before, call.has_reported_tokens = call.tokens, False
+
+        try:
+            if own is None:
+                await wait_for_shared()
+            else:
+                await own.wait_for_turn(last_wait, None if limit is None else wait_for_shared)
         except asyncio.CancelledError:
             self.leave(call, None)
             raise
@@ -81,12 +90,14 @@ class Limiter:
     def leave(self, call: Call, error: BaseException | None) -> None:
         name, limit = call.step.handler_name, call.step.limit
         if call in self.entered:
-            reservation, tokens_before = self.entered.pop(call)
+            entry = self.entered[call].pop()
+            if not self.entered[call]:
+                del self.entered[call]
             if name in self.own and (places := self.own[name].places) is not None:
                 places.release()
-            if limit is not None and reservation is not None and call.has_reported_tokens:
-                used = call.tokens - tokens_before
-                self._shared[limit].correct(reservation, used - call.estimated_tokens)
+            if limit is not None and entry.reservation is not None and call.has_reported_tokens:
+                used = call.tokens - entry.tokens_before
+                self._shared[limit].correct(entry.reservation, used - call.estimated_tokens)
         if error is not None:
             self.pause_shared_limit(call, error)
             if self._environment.handler_limits is not None and (seconds := self._pause_in(error)):
@@ -151,10 +162,19 @@ class _OwnLimit(_Limit):
         self._schedule = Schedule()
         self._line = asyncio.Lock()
 
-    async def wait_for_turn(self, last_wait: LastWait) -> None:
+    async def wait_for_turn(self, last_wait: LastWait, wait_for_shared: LastWait) -> None:
+        """The shared limit comes last, as it gives an exact time to start."""
         async with self._line:
             while not await self._is_reached_in_time(self._reserve(), last_wait):
                 pass
+            if wait_for_shared is not None and self._rate is not None:
+                # That may take long, so the next call's spacing counts from when it has ended.
+                await wait_for_shared()
+                self._schedule = Schedule()
+                self._reserve()
+                return
+        if wait_for_shared is not None:
+            await wait_for_shared()
 
     def _reserve(self) -> float:
         now = time.monotonic()

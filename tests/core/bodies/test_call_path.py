@@ -5,15 +5,18 @@ import time
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 import wf_core as wf
 import wf_core.testing
-from tests.support.bodies import Service, answer_all, execute, value_of
+from tests.support.bodies import Service, answer_all, execute, resume, value_of
 from tests.support.documents import ASYNC, ask, call, document, fork, loop
+from wf_core.machine.frames import Frame, PauseScope, Turn
 from wf_core.machine.limits import Shard
+from wf_core.machine.scheduler import Scheduler
 from wf_core.runtime.plans import compile_plan
 from wf_core.runtime.session import Session, SessionOptions
+from wf_core.values.hiding import Hiding
 
 
 def drive(job, steer, earlier=None, **options):
@@ -238,3 +241,50 @@ def test_a_message_about_a_mistake_masks_a_hidden_text(misuse):
     error = execute(job, {"person": {"phone": "555-0100"}}).error
     assert "***" in error
     assert "555-0100" not in error
+
+
+def test_a_call_that_is_cancelled_before_its_handler_has_begun_is_not_made():
+    service = Service()
+
+    async def job():
+        task = asyncio.create_task(service.work(1))
+        await asyncio.sleep(0)
+        task.cancel()
+        return await service.work(2)
+
+    assert value_of(execute(job)) == 2
+    assert service.calls == [2]
+
+
+def test_no_call_skips_a_queue_that_has_another():
+    scheduler = Scheduler(on_end=print)
+    first, second = (Frame(name, "await", None, 0, PauseScope(None), Hiding()) for name in "ab")
+    scheduler.enqueue(Turn(first))
+    assert not scheduler.start_now(Turn(second))
+
+
+def test_a_result_is_kept_and_fails_only_its_item_if_a_validator_raises_any_exception():
+    calls = []
+
+    def job_with(clean):
+        class Person(BaseModel):
+            name: Annotated[str, BeforeValidator(clean)]
+
+        @wf.node
+        async def fetch(name: str | None) -> Person:
+            calls.append(name)
+            return {"name": name}
+
+        async def job():
+            done = await wf.foreach(["Ann", None], fetch, on_error="collect")
+            return [[each.name for each in done.results], [f["message"] for f in done.failures]]
+
+        return job
+
+    run = execute(job_with(lambda name: name.strip()))
+    names, (message,) = value_of(run)
+    assert names == ["Ann"]
+    assert "its model raised AttributeError" in message
+    fixed = resume(job_with(lambda name: name or "?"), run, retry_failed=True)
+    assert value_of(fixed) == [["Ann", "?"], []]
+    assert calls == ["Ann", None]

@@ -7,7 +7,8 @@ import pytest
 
 from tests.support.documents import Gauge, call, document, loop
 from wf_airflow import NodeLimit
-from wf_core import RetryAfter, RunLimits
+from wf_core import RateLimit, RetryAfter, RunLimits, node, workflow
+from wf_core.database.settings import DatabaseSettings
 from wf_core.machine.limits import HandlerLimit
 from wf_core.runtime.limiter import Limiter
 from wf_core.runtime.plans import compile_plan
@@ -31,8 +32,8 @@ class Attempt:
 
 
 def execute(work, limit, count, max_cost=None, begin=lambda driver: None, **step):
-    workflow = document(loop("each", [call("work", **step)], active=16))
-    plan = compile_plan(workflow, {"work": work}, None, None)
+    made = document(loop("each", [call("work", **step)], active=16))
+    plan = compile_plan(made, {"work": work}, None, None)
     options = SessionOptions(
         limits=RunLimits(12, max_cost=max_cost), handler_limits=limits_of(limit)
     )
@@ -135,3 +136,49 @@ def test_a_call_that_has_waited_for_its_turn_waits_for_the_store_last(limit):
 
     asyncio.run(two_calls())
     assert events == ["the first ends", "saved"]
+
+
+def test_a_retry_beside_its_thread_that_has_timed_out_gives_both_places_back():
+    limiter, attempt = new_limiter(NodeLimit(max_active=2)), Attempt()
+
+    async def twice():
+        async with asyncio.timeout(5):
+            for _ in range(2):
+                await limiter.enter(attempt)
+                await limiter.enter(attempt)
+                limiter.leave(attempt, None)
+                limiter.leave(attempt, None)
+
+    asyncio.run(twice())
+    assert limiter.entered == {}
+
+
+def test_calls_that_a_shared_limit_has_held_back_still_keep_to_their_own_rate(tmp_path):
+    starts, shared = [], RateLimit("service", requests=100, per=1)
+
+    @node(limit=shared)
+    async def other(value: int) -> None:
+        if not starts:
+            starts.append(None)
+            raise RetryAfter(0.6)
+
+    @node(limit=shared)
+    async def work(value: int) -> None:
+        starts.append(time.monotonic())
+
+    @workflow
+    async def job():
+        pausing = asyncio.create_task(other(0))
+        while not starts:
+            await asyncio.sleep(0.01)
+        await asyncio.gather(pausing, *map(work, range(4)))
+
+    database = DatabaseSettings.of("database=", tmp_path / "limits.sqlite")
+    options = SessionOptions(database=database, handler_limits={"work": HandlerLimit(None, 5)})
+
+    async def drive():
+        async with Session(compile_plan(job, ()), {}, options).driving() as driver:
+            await driver.run()
+
+    asyncio.run(drive())
+    assert starts[4] - starts[1] >= 0.55

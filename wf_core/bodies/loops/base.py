@@ -44,8 +44,6 @@ from wf_core.values.conversion import ANY_STORABLE, Conversion, are_simple
 from wf_core.values.hidden import Hidden
 from wf_core.values.notes import SCALARS
 
-# What `wf.foreach` gives.
-
 T = TypeVar("T")
 
 
@@ -164,7 +162,9 @@ class BodyLoop:
                 "it a depth at which it stops, or keep a list of what is left and loop over that.",
             )
         self._length = await self._count_items()
-        await body.begin(frame, self.step.label, self._renumber if body.outer is None else None)
+        await body.assign_key(
+            frame, self.step.label, self._renumber if body.outer is None else None
+        )
         self.key = frame.key
         # Its items are paid for even if it fails, so a fallback before it must stand from now on.
         frame.branch.last_success_at = frame.time

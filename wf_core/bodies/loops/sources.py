@@ -124,12 +124,12 @@ class Source:
         function = self.function if is_method else self.callee.function
         assert function is not None
         call = _SourceCall(body.new_await(step, self.line), body.context, step)
-        call.codec, call.salt = self.codec, salt.encode()
+        call.codec, call.rereading = self.codec, salt.encode()
         # A new reading ends its parts where the last one did, so that no item changes its part.
         context, url = body.context, self.kwargs.get("url")
         fact = f"sizes {body.frame.id}:{step.label} {digest_of(str(url).encode())}"
         call.sizes = list(map(int, context.journal.facts.get(fact, "").split()))
-        listed = await call.start(body, self.callee, function, self.args, self.kwargs)
+        listed = await call.prepare(body, self.callee, function, self.args, self.kwargs)
         sizes = [count for count, _ in listed["parts"]]
         if len(sizes) > len(call.sizes) and body.frame.part is None:
             context.record(LoopFact(fact, " ".join(map(str, sizes))))
