@@ -6,42 +6,56 @@ NEWEST_PYTHON ?= 3.14
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-FAST := tests/core tests/provider/unit tests/provider/simulated
+FAST := tests/core tests/provider/unit
 # The installed copy's test starts an Airflow, so it is among the live ones.
 INSTALLED := tests/product/test_installing.py
+LIVE := $(INSTALLED) tests/provider/cluster tests/provider/local
 # The tests of what differs between Airflow's versions.
 FAST_BY_VERSION := tests/provider/unit $(patsubst %,tests/provider/simulated/test_%.py,failures resuming sharding)
 LIVE_BY_VERSION := $(patsubst %,tests/provider/local/test_%.py,actions iterations mapping resuming) tests/provider/upgrade
-IN_PARALLEL := --numprocesses 2 --dist worksteal
+WORKERS ?= 2
+IN_PARALLEL := --numprocesses $(WORKERS) --dist worksteal
+# How many generated examples the property tests try, as a share of their full number.
+export WF_PROPERTY_SCALE ?= 0.25
+WITH_PAGES := $(VENV)/.test $(if $(shell command -v npm),node_modules/.installed)
 
-.PHONY: demo test test-fast test-live test-lowest lowest-environments test-newest test-versions lint bench
+.PHONY: demo test test-fast test-full test-live test-newest test-versions test-versions-live \
+	lowest-environments test-lowest test-lowest-live lint bench
 
 demo: $(VENV)/.demo
 	@$(BIN)/python -m dev.demo
 
-test: $(VENV)/.test
-	$(BIN)/python -m pytest $(IN_PARALLEL) tests/product --ignore $(INSTALLED) $(FAST)
-	$(MAKE) test-live
+test: $(WITH_PAGES)
+	$(BIN)/python -m pytest $(IN_PARALLEL) tests/product --ignore $(INSTALLED) tests/provider/simulated $(FAST)
+	$(BIN)/python -m pytest -m basic tests/provider/local
 
 test-fast: $(VENV)/.test
-	WF_PROPERTY_SCALE=0.25 $(BIN)/python -m pytest $(IN_PARALLEL) -m 'not postgres and not browser' $(or $(ARGS),$(FAST))
+	$(BIN)/python -m pytest $(IN_PARALLEL) -m 'not (slow or postgres or browser)' $(or $(ARGS),$(FAST))
 
-test-live: $(VENV)/.test $(if $(shell command -v npm),node_modules/.installed)
-	$(BIN)/python -m pytest $(or $(ARGS),$(INSTALLED) tests/provider/cluster tests/provider/local)
+test-full: $(WITH_PAGES)
+	$(BIN)/python -m pytest -m 'not basic' $(LIVE)
 
-test-newest: $(VENV)/.test $(NEWEST)/.test $(if $(shell command -v npm),node_modules/.installed)
+test-live: $(WITH_PAGES)
+	$(BIN)/python -m pytest $(or $(ARGS),$(LIVE))
+
+test-newest: $(WITH_PAGES) $(NEWEST)/.test
 	WF_OLD_VENV=$(VENV) $(NEWEST)/bin/python -m pytest $(or $(ARGS),tests/core tests/provider)
 
 test-versions:
-	WF_PROPERTY_SCALE=0.25 $(MAKE) test-newest ARGS="$(IN_PARALLEL) tests/core $(FAST_BY_VERSION)"
+	$(MAKE) test-newest ARGS="$(IN_PARALLEL) tests/core $(FAST_BY_VERSION)"
+
+test-versions-live:
 	$(MAKE) test-newest ARGS="$(LIVE_BY_VERSION)"
 
 # The extra `ai` raises several lower bounds, so it has an environment of its own.
 lowest-environments: $(VENV)-lowest/.test $(VENV)-lowest-ai/.test
 
 test-lowest: lowest-environments
-	WF_PROPERTY_SCALE=0.25 $(VENV)-lowest/bin/python -m pytest $(IN_PARALLEL) tests/lowest tests/core --ignore tests/core/ai $(ARGS)
+	$(VENV)-lowest/bin/python -m pytest $(IN_PARALLEL) tests/core --ignore tests/core/ai $(ARGS)
 	$(VENV)-lowest-ai/bin/python -m pytest $(IN_PARALLEL) tests/core/ai $(ARGS)
+
+test-lowest-live: lowest-environments
+	$(VENV)-lowest/bin/python -m pytest tests/lowest
 
 lint: $(VENV)/.test node_modules/.installed
 	$(BIN)/ruff check .

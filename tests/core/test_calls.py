@@ -56,6 +56,7 @@ def test_idempotency_keys_differ_between_calls_and_runs_but_not_resumes(runtime)
     assert resumed.keys == first.keys[-1:]
 
 
+@pytest.mark.slow
 def test_retry_after_waits_and_uses_no_attempt_while_a_permanent_error_is_not_retried(runtime):
     limited, began = failing(wf.RetryAfter(2)), time.monotonic()
     assert runtime.execute(single(), {}, [limited]).status == "completed"
@@ -124,6 +125,7 @@ def test_a_thread_that_outlives_its_timeout_holds_its_place_and_its_result_is_dr
     assert (run.state["seen"], threading.active_count()) == ([1], threads)
 
 
+@pytest.mark.slow
 def test_a_revoked_key_stops_the_run_within_one_window_and_it_goes_on_once_mended(runtime):
     workflow = document(loop("each", [call("work", to="state.seen")], active=8, on_error="collect"))
     given, tried, mended = {"items": list(range(10_000))}, [], Calls()

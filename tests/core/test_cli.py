@@ -64,6 +64,7 @@ async def job():
 """
 
 
+@pytest.mark.slow
 def test_every_command_takes_a_body(wf, tmp_path, monkeypatch):
     (tmp_path / "job.py").write_text(BODY)
     assert wf("validate", "job.py").stdout == '"job" is valid.\n'
@@ -80,6 +81,7 @@ def test_every_command_takes_a_body(wf, tmp_path, monkeypatch):
     assert "max_repeats is 1" in wf("resume", "job.py", "--max-repeats", "1").stderr
 
 
+@pytest.mark.slow
 def test_validate_lists_every_fault_with_its_line(wf, tmp_path):
     assert wf("validate", *SIGNOFF).returncode == 0
     text = (ROOT / "dags/licence_signoff.yaml").read_text()
@@ -92,6 +94,7 @@ def test_validate_lists_every_fault_with_its_line(wf, tmp_path):
     assert "a.yaml:39: edges[0].to" in checked.stderr
 
 
+@pytest.mark.slow
 def test_without_a_terminal_a_run_stops_at_its_question_and_takes_a_file_of_answers(wf, tmp_path):
     assert wf("run", *SIGNOFF, *PACKAGES, "--store", "run").returncode == 3
     (asked,) = json.loads(wf("inspect", "run", "--json").stdout)["questions"]
@@ -103,6 +106,7 @@ def test_without_a_terminal_a_run_stops_at_its_question_and_takes_a_file_of_answ
     assert "holds a run already" in wf("run", *SIGNOFF, *PACKAGES, "--store", "run").stderr
 
 
+@pytest.mark.slow
 def test_at_a_terminal_a_question_is_asked_until_its_answer_fits(tmp_path):
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"singed\nlegal\nsigned\nlegal\n")
@@ -118,6 +122,7 @@ def test_at_a_terminal_a_question_is_asked_until_its_answer_fits(tmp_path):
     assert json.loads(done.stdout)["signed_by"] == "legal"
 
 
+@pytest.mark.slow
 def test_a_run_survives_ctrl_c_and_can_be_inspected(wf, tmp_path):
     (tmp_path / "slow.py").write_text(SLOW)
     command = [BIN / "wf", "run", "slow.py", "--input", json.dumps({"numbers": list(range(150))})]
@@ -135,6 +140,7 @@ def test_a_run_survives_ctrl_c_and_can_be_inspected(wf, tmp_path):
     assert len(json.loads(wf("inspect", store, "--json", "--search", "three").stdout)["trace"]) == 1
 
 
+@pytest.mark.slow
 def test_graph_gives_mermaid_in_which_ids_stay_text(wf, tmp_path):
     odd = 'a"] --> end'
     edges = [{"from": odd, "outcome": "done", "to": "__end__"}]
@@ -162,6 +168,7 @@ def test_the_published_schema_is_current_and_takes_every_conformance_document(wf
     assert not validator.is_valid(workflow | {"nodes": [{"id": "a", "type": "nod"}]})
 
 
+@pytest.mark.slow
 def test_running_a_workflow_imports_no_airflow(tmp_path):
     command = [sys.executable, "-X", "importtime", BIN / "wf", "run", *SIGNOFF, *PACKAGES]
     imports = subprocess.run(

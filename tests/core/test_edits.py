@@ -95,6 +95,7 @@ def editions(draw):
         max_size=6,
     ),
 )
+@pytest.mark.slow
 def test_no_sequence_of_edits_failures_and_roll_backs_repeats_a_successful_call(editions, tries):
     paid, answered, run, has_retried = Counter(), Counter(), None, False
 

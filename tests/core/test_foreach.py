@@ -176,6 +176,7 @@ def test_forty_threaded_handlers_block_at_once():
     assert gauge.peak == 40
 
 
+@pytest.mark.slow
 def test_max_steps_spares_a_long_foreach_and_stops_a_cycle(runtime):
     run = runtime.execute(each(call("echo", to="state.seen"), active=8), items(12_000), [echo])
     assert len(run.state["seen"]) == 12_000

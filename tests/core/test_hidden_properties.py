@@ -353,6 +353,7 @@ def seen_in_sessions(job, rows, given):
 
 
 @pytest.mark.parametrize("start", range(4))
+@pytest.mark.slow
 def test_a_secret_is_in_nothing_that_people_see(start, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     monkeypatch.setattr(os, "fsync", lambda _: None)

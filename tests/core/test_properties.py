@@ -8,6 +8,7 @@ import threading
 from collections import Counter, defaultdict
 from contextlib import suppress
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -39,6 +40,7 @@ json_values = st.recursive(
 
 @examples(120)
 @given(workflows(), orders)
+@pytest.mark.slow
 def test_every_runtime_and_completion_order_gives_one_result(generated, order):
     expected = result_of(World(generated).play(SYNC))
     assert result_of(World(generated, order).play(ASYNC)) == expected
@@ -82,6 +84,7 @@ def items_under_way(frame_ids, windows):
 
 @examples(100)
 @given(workflows(), orders, st.integers(1, 5))
+@pytest.mark.slow
 def test_the_budget_and_the_windows_are_never_exceeded(generated, order, budget):
     world, windows, breaches = World(generated, order), windows_of(generated), []
 

@@ -1,5 +1,6 @@
 """A loop that is sharded, and then merged, gives what it would have in one process."""
 
+import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -24,6 +25,7 @@ def execute(plan, shard, *upstream, store=None, replays_only=False, given=INPUT)
 
 @examples(150)
 @given(workflows(questions=False), st.integers(1, 7), st.data())
+@pytest.mark.slow
 def test_any_number_of_shards_gives_the_unsharded_output_and_errors(generated, count, data):
     world = World(generated)
     plan = compile_plan(generated.document, world.registry, None, world.options["subgraphs"])

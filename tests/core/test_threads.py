@@ -60,6 +60,7 @@ def test_a_thread_that_never_returns_does_not_keep_the_run_from_ending(budget, m
     release.set()
 
 
+@pytest.mark.slow
 def test_threads_that_never_return_do_not_keep_the_process_from_ending():
     program = """
 import asyncio, threading, wf_core as wf

@@ -72,6 +72,7 @@ def test_documents_past_the_limits_are_refused_without_recursion():
     assert "nesting_too_deep" in faults(document(*body))
 
 
+@pytest.mark.slow
 def test_a_chain_of_thousands_of_steps_runs():
     workflow = document(*({"id": f"s{n}", "type": "join"} for n in range(5000)))
     assert len(wf.execute_workflow(workflow, {}).trace) == 5000

@@ -62,7 +62,7 @@ class Code:
     def edit_of_carried_names(self) -> CacheEdit | None:
         """Code that reads other carried values has other keys, so no miss finds the old entry."""
         rows = [row for row in self.others.values() if row.code != tables.SCHEMA_1]
-        if self.row.is_paid or not self.row.carried_other_names or not rows:
+        if self.row.is_paid or not self.row.carries_other_names or not rows:
             return None
         latest = max(rows, key=lambda row: row.used_at)
         return self._edit(latest.code, self._changed(latest), can_keep=False)

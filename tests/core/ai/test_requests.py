@@ -128,6 +128,7 @@ def test_an_agent_inside_a_handler_or_a_blocking_tool_charges_that_call():
     ]
 
 
+@pytest.mark.slow
 def test_an_ordinary_agent_that_shares_a_tools_usage_is_charged_to_the_tool(serve):
     server, inner = serve(), Agent("openai-chat:gpt-5", defer_model_check=True)
     inner.tool_plain(name="look_up")(lambda order: "shipped")
@@ -143,6 +144,7 @@ def test_an_ordinary_agent_that_shares_a_tools_usage_is_charged_to_the_tool(serv
     assert server.cost > 0
 
 
+@pytest.mark.slow
 def test_a_429_is_waited_out_and_uses_no_retry(serve):
     server = serve(refusals=[(429, "rate_limit_exceeded", {"Retry-After": "0.3"})] * 2)
     run = execute(job_of(support(retry=0)))

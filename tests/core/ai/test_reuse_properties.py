@@ -422,6 +422,7 @@ def _small_parts(monkeypatch):
 @pytest.mark.parametrize("focus", KINDS)
 @settings(examples(3), phases=[Phase.generate])  # A smaller seed is no simpler.
 @given(seed=st.integers(0, 10**6))
+@pytest.mark.slow
 def test_a_resumed_run_gives_what_a_fresh_one_does_and_pays_for_nothing_twice(
     tmp_path_factory, focus, seed
 ):

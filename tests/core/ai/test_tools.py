@@ -110,6 +110,7 @@ server.run()
 """
 
 
+@pytest.mark.slow
 def test_an_mcp_server_over_stdio_is_not_asked_again_and_a_replay_does_not_start_it(tmp_path):
     log = tmp_path / "log"
     transport = StdioTransport(sys.executable, ["-c", SERVER, str(log)], keep_alive=False)

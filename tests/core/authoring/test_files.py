@@ -65,6 +65,7 @@ def test_a_file_as_people_save_it_gives_the_same_workflow(tmp_path):
     ],
     ids=lambda value: str(value)[:12],
 )
+@pytest.mark.slow
 def test_a_faulty_file_is_refused_with_its_name_line_and_cause(tmp_path, name, data, message):
     with pytest.raises(wf.WorkflowExecutionError, match=message):
         wf.load_workflow(saved(tmp_path, name, data))

@@ -81,6 +81,7 @@ class Declined(Exception):
 
 
 @pytest.mark.parametrize("cls", [User.NotFound, Order.NotFound, Declined])
+@pytest.mark.slow
 def test_nested_and_frozen_classes_are_found(cls):
     assert list(map(type, caught_live_and_replayed(cls(1)))) == [cls, cls]
 

@@ -7,6 +7,7 @@ import zlib
 from collections import Counter
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -174,6 +175,7 @@ async def run_with_stops(interpreter, program):
 
 @examples(300)
 @given(programs, st.integers(0, 1000))
+@pytest.mark.slow
 def test_a_body_gives_what_plain_asyncio_gives_and_repeats_no_finished_call(program, seed):
     expected = asyncio.run(Interpreter(PlainAsyncio(), seed).main(program))
     interpreter = Interpreter(wf, seed)

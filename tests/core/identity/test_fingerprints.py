@@ -151,6 +151,7 @@ NO_EDITS = {
 
 
 @pytest.mark.parametrize("edit", NO_EDITS.values(), ids=NO_EDITS)
+@pytest.mark.slow
 def test_what_cannot_change_a_result_is_no_edit(fingerprint_of, edit, monkeypatch):
     old = fingerprint_of("old", *edit)
     monkeypatch.setenv("SOMETHING", "new")

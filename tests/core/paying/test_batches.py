@@ -326,6 +326,7 @@ def test_mistakes_are_refused_before_any_call():
 
 
 @pytest.mark.parametrize("seed", range(15))
+@pytest.mark.slow
 def test_each_element_is_sent_once_whatever_the_timing_the_limits_and_the_stops(seed, monkeypatch):
     monkeypatch.setattr(async_driver, "BATCH_PATIENCE_SECONDS", 0.01)
     chance = random.Random(seed)

@@ -337,6 +337,7 @@ def test_the_retry_after_an_undo_does_not_take_what_was_undone_from_the_cache(da
     assert resume(each_of(book, [1]), run, database=database).output["results"] == [2]
 
 
+@pytest.mark.slow
 def test_look_ups_go_together_on_a_thread_of_their_own(database, monkeypatch):
     service, reads, read = Service(cache=DAY), [], Cache.look_up
     job = each_of(service.work, range(640), max_active=64)

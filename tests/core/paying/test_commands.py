@@ -64,6 +64,7 @@ def test_a_sample_prints_its_forecast_and_the_next_run_of_that_input_goes_on_fro
     assert store_in(wf("run", "job.py")) != store_in(full)
 
 
+@pytest.mark.slow
 def test_a_sample_of_another_input_is_left_alone(wf):
     sampled = wf("run", "job.py", "--sample", "2")
     whole = wf("run", "job.py", "--input", '{"count": 2}', "--sample", "2")

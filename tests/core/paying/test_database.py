@@ -46,6 +46,7 @@ database.run(lambda connection: None)
 """
 
 
+@pytest.mark.slow
 def test_many_processes_may_create_the_tables_at_once(database):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     started = [
@@ -163,6 +164,7 @@ def test_a_locked_or_full_database_fails_the_run_and_its_resume_fills_the_cache(
 
 
 @pytest.mark.postgres
+@pytest.mark.slow
 def test_a_server_that_is_down_is_waited_for_and_then_fails_the_run(tmp_path, monkeypatch):
     with postgres(tmp_path / "log", fsync="off") as server:
         database, calls = server.create("wf"), []

@@ -50,6 +50,7 @@ results_of(work, range(int(sys.argv[3])), sys.argv[1])
 """
 
 
+@pytest.mark.slow
 def test_processes_share_a_limit_and_go_on_when_one_is_killed(database, tmp_path):
     logs = [tmp_path / name for name in ("killed", "one", "two")]
     killed, *others = (
@@ -65,6 +66,7 @@ def test_processes_share_a_limit_and_go_on_when_one_is_killed(database, tmp_path
     assert shortest_span(starts, 6) >= 0.2
 
 
+@pytest.mark.slow
 def test_a_document_is_held_to_the_limit_in_both_runtimes_and_so_are_its_retries(runtime, database):
     starts, limit = [], wf.RateLimit("api", requests=100, tokens=40, per=1)
 
@@ -114,6 +116,7 @@ def test_a_charge_corrects_the_estimate_in_both_directions(database):
     assert len(gaps("too high", 1000, 0, per=3600)) == 2
 
 
+@pytest.mark.slow
 def test_a_retry_after_pauses_all_who_share_the_limit(database):
     limit, refused, starts = wf.RateLimit("api", requests=50, per=1), [], []
 
@@ -247,6 +250,7 @@ def test_a_limit_that_was_corrected_does_not_wait_by_its_old_numbers(database, u
         assert results_of(timed(starts, limit=limit, tokens=lambda value: 1), [1], database) == [1]
 
 
+@pytest.mark.slow
 def test_when_strict_no_call_starts_behind_a_limit_while_a_finished_one_is_unsaved():
     class Slow(MemoryStore):
         def write(self, name, data):

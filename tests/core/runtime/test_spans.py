@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 import wf_core as wf
 from tests.support.bodies import Service, answer_all, execute
 from tests.support.documents import loop, typed, typed_document
@@ -119,6 +121,7 @@ def test_a_batch_is_one_span_that_links_to_its_items():
     assert {link.context.span_id for link in batch.links} == items
 
 
+@pytest.mark.slow
 def test_a_run_that_uses_neither_spans_nor_agents_imports_neither():
     program = """
 import sys, wf_core as wf

@@ -140,6 +140,7 @@ def write_earlier_run():
 
 
 @pytest.mark.parametrize("items", [numbers, range], ids=["source", "list"])
+@pytest.mark.slow
 def test_after_a_kill_at_any_write_the_folder_holds_each_successful_item_once(items, monkeypatch):
     monkeypatch.setattr(files.os, "fsync", lambda _: None)
     write_earlier_run()

@@ -434,6 +434,7 @@ def failure_lists(stored):
     return [entry for name, entry in stored.stored.catalog().items() if name.startswith("failures")]
 
 
+@pytest.mark.slow
 def test_ended_items_leave_nothing_in_memory(stored):
     def count_alive():
         gc.collect()

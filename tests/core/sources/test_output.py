@@ -204,6 +204,7 @@ def test_the_files_of_a_run_that_was_given_up_are_removed_by_the_next():
 
 
 @pytest.mark.parametrize("is_retry", [False, True], ids=["new run", "retry"])
+@pytest.mark.slow
 def test_a_failure_at_any_step_of_the_change_leaves_no_mixed_folder_with_success(
     items, is_retry, monkeypatch
 ):
@@ -266,6 +267,7 @@ def test_a_file_that_appears_during_a_run_is_not_written_over(items, waits):
     assert Path("out.jsonl/part-00001.jsonl").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_field_that_was_given_a_value_of_another_type_fails_its_item(items):
     class Price(BaseModel):
         cents: int = 0

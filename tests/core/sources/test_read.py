@@ -377,6 +377,7 @@ BAD_FILES = [
 
 
 @pytest.mark.parametrize(("name", "content", "words"), BAD_FILES, ids=[b[2] for b in BAD_FILES])
+@pytest.mark.slow
 def test_a_bad_file_is_refused_before_any_item_starts(name, content, words):
     run, items, _ = read(name if content is None else save(name, content), Order)
     assert (items, words in run.error, name in run.error) == ([], True, True), run.error

@@ -65,6 +65,7 @@ def value_in(cell, hint, **options):
         ("-0,10", Decimal("-0.10"), {}),
     ],
 )
+@pytest.mark.slow
 def test_a_value_with_one_reading_is_read(cell, expected, options):
     assert value_in(cell, type(expected), **options) == expected
 

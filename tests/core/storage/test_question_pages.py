@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import msgspec
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -49,6 +50,7 @@ class Attachments:
         st.tuples(st.sampled_from([0, 1, 1, 3, 70]), st.integers(1, 9), st.booleans()), max_size=30
     )
 )
+@pytest.mark.slow
 def test_the_pages_always_hold_what_is_open_in_order(steps):
     run, asked, count = Attachments(), [], 0
     writer = QuestionWriter(run)

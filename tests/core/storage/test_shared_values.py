@@ -57,6 +57,7 @@ VALUES = st.recursive(
 
 @examples(200)
 @given(st.lists(VALUES, min_size=1, max_size=3))
+@pytest.mark.slow
 def test_any_json_comes_back_byte_for_byte(values):
     shared = SharedValues([], None, "The run")
     lines = encode_lines([["row", {"value": value}] for value in values * 2])
@@ -89,6 +90,7 @@ def test_a_prompt_is_stored_once_and_is_whole_in_every_row(form):
 @pytest.mark.parametrize(
     ("length", "join"), [(1000, list), (60, list), (1000, "\n".join)], ids=["long", "short", "text"]
 )
+@pytest.mark.slow
 def test_a_conversation_takes_room_in_step_with_its_length_also_over_resumes(length, join):
     @wf.node
     async def reply(seed: int, said: list[str] | str) -> str:
@@ -116,6 +118,7 @@ def test_a_conversation_takes_room_in_step_with_its_length_also_over_resumes(len
 
 
 @pytest.mark.parametrize("items", [numbers, range])
+@pytest.mark.slow
 def test_vectors_are_stored_once_as_doubles_and_are_exactly_equal(items):
     calls = []
 

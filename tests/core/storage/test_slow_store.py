@@ -250,6 +250,7 @@ def test_calls_go_on_at_full_speed_on_a_store_that_has_become_slow(clock):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.slow
 def test_garbage_stays_bounded_in_a_long_run_on_a_slow_store(clock, kind, strict):
     story = Story(clock, kind, 2 * TICK, lambda n: 4 + n % 16 / 4, strict=strict).play(120)
     assert story.data.writes > 120

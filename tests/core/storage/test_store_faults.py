@@ -57,6 +57,7 @@ failures = st.tuples(st.integers(0, 24), st.sampled_from(list(TEARS)), st.intege
 
 @examples(150)
 @given(st.lists(failures, min_size=1, max_size=4))
+@pytest.mark.slow
 def test_any_tears_of_any_writes_leave_a_run_that_opens(power_failures):
     blobs, calls = {}, Calls()
     for failure in power_failures:
@@ -103,6 +104,7 @@ def attempt(store, handler=echo):
 
 @examples(150)
 @given(st.integers(0, 11), st.integers(1, 60), st.none() | failures)
+@pytest.mark.slow
 def test_a_second_writer_at_any_moment_leaves_a_run_that_opens(done, position, power_failure):
     blobs = {}
     attempt(MemoryStore(blobs), Calls({done}))
@@ -163,6 +165,7 @@ def test_a_folder_is_synced_after_each_file_or_folder_is_added_to_it(tmp_path, m
         assert path.stat().st_ino in dict(synced)
 
 
+@pytest.mark.slow
 def test_slow_calls_stop_too_while_the_store_takes_no_writes(runtime, monkeypatch):
     monkeypatch.setattr(background, "MAX_STALL_SECONDS", 0.15)
     refusals, during_outage = [], []

@@ -18,6 +18,7 @@ WORKFLOW = document(loop("each", [call("work", to="state.seen")]))
 LARGE = {"items": [random.Random(0).randbytes(20_000).hex()]}
 
 
+@pytest.mark.slow
 def test_no_stored_value_is_as_large_as_mysqls_limit():
     store, given = MemoryStore(), {"bulk": random.Random(0).randbytes(13_000_000).hex()}
     workflow = document(call("work", read=None))

@@ -58,6 +58,7 @@ def test_answers_to_a_stored_run_go_to_its_store(runtime, tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["fails", "stalls", "tears"])
+@pytest.mark.slow
 def test_a_fault_at_any_write_never_gives_a_wrong_result(fault):
     for position in itertools.count():
         calls, after_crash = Calls(), Calls()
@@ -94,6 +95,7 @@ def test_when_strict_a_crash_repeats_only_calls_in_flight():
 
 
 @pytest.mark.parametrize("hangs", [False, True])
+@pytest.mark.slow
 def test_a_store_that_stays_down_stops_the_calls_and_fails_the_run(monkeypatch, hangs):
     monkeypatch.setattr(retrying, "DEFAULT_RETRY_SECONDS", 0.3)
     calls, released = Calls(), threading.Event()
@@ -154,6 +156,7 @@ def test_a_process_whose_run_was_taken_over_stops(tmp_path):
 
 
 @pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.slow
 def test_what_is_written_grows_with_the_work_and_not_with_the_state(strict):
     state = {"count": {"reducer": "wf.std.add"}, "bulk": {}}
     steps = [call(f"s{n}", "one", to="state.count", read=None) for n in range(1000)]

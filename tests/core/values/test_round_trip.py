@@ -84,6 +84,7 @@ def passed_on(hint, value):
 
 @examples(400)
 @given(typed_values)
+@pytest.mark.slow
 def test_any_typed_value_survives_the_round_trip(example):
     hint, value = example
     assert list(map(described, passed_on(hint, value))) == [described(value)] * 3
@@ -314,6 +315,7 @@ print(wf.execute_workflow(job, {"given": Options()}, store=sys.argv[1]).interrup
 """
 
 
+@pytest.mark.slow
 def test_equal_arguments_and_questions_match_whatever_the_hash_seed(tmp_path):
     first, second = (
         subprocess.check_output(

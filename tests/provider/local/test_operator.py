@@ -2,10 +2,13 @@
 
 import re
 
+import pytest
+
 from dev.private_airflow import wait_for
 from tests.support.live import Run
 
 
+@pytest.mark.basic
 def test_ten_thousand_items_are_one_task_that_reports_as_any_other_does(airflow, metrics):
     run = Run(airflow, "plain", count=10_000, delay=0.01)
     counted = Run(airflow, "counted", count=4, refuse=[2], cost=0.5)

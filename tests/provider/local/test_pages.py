@@ -3,12 +3,14 @@
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browsing import Visitor
 from tests.support.live import Run
 
 
+@pytest.mark.basic
 def test_a_failed_item_is_found_read_and_retried(airflow, browser):
     with Visitor(browser, airflow) as visitor:
         orders = {"refuse": [41, 977, 2500], "suspend": [{"try": 1, "after": 2000}]}

@@ -1,10 +1,13 @@
 import threading
 import time
 
+import pytest
+
 from tests.support.documents import Gauge
 from tests.support.live import Run, http_server
 
 
+@pytest.mark.basic
 def test_six_tasks_with_a_budget_of_four_keep_a_pool_of_eight_exactly_full(airflow):
     gauge, lock, was_full = Gauge(), threading.Lock(), threading.Event()
 

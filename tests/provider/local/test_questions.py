@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 from playwright.sync_api import expect
 
 from dev.private_airflow import wait_for
@@ -78,6 +79,7 @@ def test_answers_that_come_while_tasks_run_or_just_as_they_defer_need_no_retry(a
     assert ({"running", "deferred"} <= states, busy.repeats()) == (True, 0)
 
 
+@pytest.mark.basic
 def test_sensors_resume_in_every_mode_and_keep_waiting_while_their_source_runs_again(airflow):
     mapped, modes = Run(airflow, "sensing_shifted"), Run(airflow, "sensing")
     poking = Run(airflow, "sensing_poking", count=1)

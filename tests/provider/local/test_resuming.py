@@ -3,10 +3,12 @@
 import signal
 
 import psutil
+import pytest
 
 from tests.support.live import Run
 
 
+@pytest.mark.basic
 def test_three_kills_lose_nothing_and_repeat_little(airflow):
     most_repeats = {"killed": 64, "killed_strict": 16}
     # Calls start 16 at a time, and each kill falls at another place among them.

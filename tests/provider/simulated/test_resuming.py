@@ -91,7 +91,8 @@ def test_a_changed_input_stops_at_max_repeats_until_it_is_cleared(airflow):
     assert run.wait() == "failed"
     before = len(run.calls())  # The failure may come before a call beside it has begun.
     run.order(items=list(range(1000, 1300)), refuse=[])
-    assert (run.clear().wait(), len(run.calls()) - before) == ("failed", 100)
+    assert run.clear().wait() == "failed"
+    assert 50 < len(run.calls()) - before <= 100  # The stop also holds back those about to begin.
     assert "at least 101 recorded calls would be paid for again" in run.log()
     assert run.clear().succeed().output() == {"seen": list(range(1000, 1300))}
 

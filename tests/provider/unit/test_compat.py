@@ -23,6 +23,7 @@ def test_airflow_still_has_each_private_name_that_we_use(name):
     assert getattr(compat, name) is not None
 
 
+@pytest.mark.slow
 def test_the_names_that_only_3_4_has_are_there_exactly_when_it_is_installed():
     def exists(name):
         with suppress(ImportError):

@@ -178,6 +178,7 @@ print(len(dag.tasks), *sorted({"s3fs", "wf_airflow.worker.runner"} & sys.modules
 """
 
 
+@pytest.mark.slow
 def test_parsing_fifty_tasks_touches_no_store_and_loads_no_runtime():
     assert subprocess.check_output([sys.executable, "-c", FIFTY]).splitlines()[-1] == b"50"
 

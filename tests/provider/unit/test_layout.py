@@ -1,5 +1,6 @@
 import itertools
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,6 +12,7 @@ pairs = st.lists(st.integers(0, 12), min_size=2, max_size=2, unique=True).map(so
 
 @examples(100)
 @given(st.lists(pairs, min_size=1, unique=True))
+@pytest.mark.slow
 def test_no_two_vertices_share_a_cell_and_each_leg_goes_one_column_to_the_right(edges):
     cells, routes = lay_out(tuple(edges))
     assert len(set(cells.values())) == len(cells)

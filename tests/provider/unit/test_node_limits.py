@@ -54,6 +54,7 @@ def run_limited(*arguments, **step):
     return peak
 
 
+@pytest.mark.slow
 def test_twenty_a_second_is_never_exceeded_and_nearly_reached(record_property):
     starts = []
     run_limited(lambda *_: starts.append(time.monotonic()), NodeLimit(per_second=20), 70)
@@ -62,6 +63,7 @@ def test_twenty_a_second_is_never_exceeded_and_nearly_reached(record_property):
     assert 18 <= most <= 20
 
 
+@pytest.mark.slow
 def test_a_call_that_waits_on_its_limit_counts_against_the_budget_and_its_timeout_has_not_begun():
     gauge = Gauge()
 

@@ -51,6 +51,7 @@ def test_the_copy_of_a_head_is_written_seldom_opens_at_any_moment_and_ends_curre
 
 
 @pytest.mark.parametrize("publish_seconds", [0.01, 60])
+@pytest.mark.slow
 def test_most_commits_spare_the_state_store_and_a_kill_loses_none(monkeypatch, publish_seconds):
     monkeypatch.setattr(background, "PUBLISH_SECONDS", publish_seconds)
     state, calls, kills = MemoryStore(), [], []
@@ -81,6 +82,7 @@ def test_most_commits_spare_the_state_store_and_a_kill_loses_none(monkeypatch, p
         assert set(bucket.blobs) == {"head-0", "head-1", "owner", *stored.listed_names()}
 
 
+@pytest.mark.slow
 def test_a_new_try_sees_all_that_a_cleared_one_stores_before_it_is_refused():
     calls, bucket = [], MemoryStore()
 
