@@ -13,7 +13,7 @@ _LABELS, _BARS, _LINE = 190, 440, 20
 def chart(rows: Iterable[Row]) -> str:
     groups: dict[str, dict[str, float]] = {}
     for row in rows:
-        if row.unit.startswith("µs") and row.goal == "faster" and row.target:
+        if row.unit.startswith("µs a") and row.goal == "faster":
             bars = groups.setdefault(f"{row.work} ({row.unit})", {"wf-airflow": row.ours})
             bars[row.peer] = row.theirs
     longest = max(amount for bars in groups.values() for amount in bars.values())
