@@ -230,11 +230,12 @@ class Body(Activity):
         return error
 
     def start(
-        self, awaited: Await, steps: Steps[Any] | Call, is_long: bool
+        self, awaited: Await, steps: Steps[Any] | Call, *, is_long: bool
     ) -> asyncio.Future[None]:
-        """Run an await's steps, or make its call. Call `give_up` if the wait for it is cancelled.
+        """Run an await's steps. Call `give_up` if the wait for them is cancelled.
 
-        `is_long` says that it may leave the body blocked.
+        A call that is given in place of its steps starts at once if it can.
+        `is_long` says that the await may leave the body blocked.
         """
         host = self.host
         future: asyncio.Future[None] = asyncio.Future(loop=host.loop)

@@ -190,13 +190,8 @@ class BodyCall(Call):
             self.digest = self._digest_in_format_2()
         else:
             carried = b"" if is_bare(function) else self._take_carried()
-            self.digest = digest_of(
-                self.step.signature
-                + self.frame.item_digest
-                + self.identity
-                + carried
-                + self.rereading
-            )
+            start = self.step.signature + self.frame.item_digest
+            self.digest = digest_of(start + self.identity + carried + self.rereading)
         if callee.cache is not None and context.cache is not None:
             self.asked = self._for_cache()
         body.not_awaited[self.frame] = coroutine = self.run()
@@ -224,9 +219,8 @@ class BodyCall(Call):
                 body.samples().give_back(self.asked)
             raise body.raising(frame, self.failure, self.failure.error)
         if self.asked is not None and not self.may_leave_cache():
-            self.asked = self.cache_key = (
-                None  # They refer to it, which slows the garbage collector.
-            )
+            # They refer back to this call, and such a circle slows the garbage collector.
+            self.asked = self.cache_key = None
         return self.value
 
     def _replay(self) -> int | None:
@@ -257,9 +251,10 @@ class BodyCall(Call):
         body, frame = self.body, self.frame
         if body.frame.just_answered:
             frame.just_answered, body.frame.just_answered = True, False
+        is_batched = not self.takes_turn
+        may_skip_queue = not is_batched and self.asked is None and self.earlier is None
         try:
-            is_plain = self.takes_turn and self.asked is None and self.earlier is None
-            await body.start(frame, self if is_plain else self.make(), not self.takes_turn)
+            await body.start(frame, self if may_skip_queue else self.make(), is_long=is_batched)
         except asyncio.CancelledError as error:
             body.give_up(frame, error)
             raise

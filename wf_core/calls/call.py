@@ -144,6 +144,7 @@ class Call(Effect):
         elif type(self.earlier) is Postponed:  # An earlier session left it between two attempts.
             self.retries_used, self.waited = self.earlier.retries_used, self.earlier.waited
             yield from self.context.sleep_until(self.frame, self.earlier.due)
+        self.was_queued = True  # An agent's tool may be made again, after it has stepped aside.
         yield self
         self.record()
 

@@ -1,4 +1,4 @@
-"""Steps and edges: every name is known, and every outcome has exactly one edge."""
+"""A document's graph: every outcome has exactly one edge, and every step is in one region."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reading paths, and building payloads from them."""
+"""What a step reads: paths, the payloads that are built from them, and conditions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The faults found in a workflow."""
+"""The faults found in a document, beginning with those that keep it from being read."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The state as one frame sees it, and the one path by which it is written."""
+"""A document's state: what each frame sees of it, how it is written, and which writes conflict."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The status and counts of a run, as plain data that can be stored and shown."""
+"""What people are told of a run, as plain data that can be stored: its status, counts and graph."""
 
 from __future__ import annotations
 

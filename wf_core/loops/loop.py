@@ -110,11 +110,8 @@ class Loop(Group):
 
     def _take_share(self) -> None:
         """Find out whether only some items run. A loop inside a sampled item runs whole."""
-        sample, shard, loops = (
-            self._context.sample,
-            self._context.shard,
-            self._context.stats.sampled_loops,
-        )
+        sample, shard = self._context.sample, self._context.shard
+        loops = self._context.stats.sampled_loops
         is_sampled = sample is not None and self._length > sample.size
         if sample and is_sampled and not is_inside(self._key, {each.key for each in loops}):
             self._sampled = SampledLoop(self._key, self._length, self._step.max_active or 1, [])

@@ -36,6 +36,7 @@ MIN_THREAD_GRACE_SECONDS: Final = 2.0
 # How long a batch that has stopped growing waits for anything but a call in flight.
 BATCH_PATIENCE_SECONDS: Final = 1.0
 _THREAD_POLL_SECONDS: Final = 0.005
+# With more calls in flight than this, the garbage collector runs less often.
 MANY_CALLS: Final = 500
 
 
@@ -386,10 +387,8 @@ class AsyncDriver(CallExecutor):
             except BaseException as error:  # An asyncio future cannot carry every kind.
                 return error
 
-        timeout, job = (
-            call.step.timeout,
-            self._threads.submit(self._variables_for(call, context).run, work),
-        )
+        timeout = call.step.timeout
+        job = self._threads.submit(self._variables_for(call, context).run, work)
         ended = asyncio.wrap_future(job)
         try:
             await asyncio.wait([ended], timeout=timeout)

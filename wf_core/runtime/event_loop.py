@@ -164,7 +164,7 @@ _RARELY: Final = (10_000, 5, 3)
 
 
 class Collector:
-    """Makes Python's garbage collector run less often, in a replay or with very many calls.
+    """Makes Python's garbage collector run less often while very many calls are in flight.
 
     It would otherwise take a third of the time, going through their objects again and again. With
     few calls it stays as it is, since a handler's garbage would pile up for no gain.

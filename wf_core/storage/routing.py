@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from wf_core.journal.keys import enclosing
-from wf_core.journal.lookup import Spending
 from wf_core.journal.parts import Entry, ItemsClosed, ItemsOpened, PartFailure, key_of
 from wf_core.journal.records import (
     Cacheable,
@@ -18,6 +17,7 @@ from wf_core.journal.records import (
     PartOpened,
     Record,
 )
+from wf_core.journal.spending import Spending
 from wf_core.journal.trace import Row
 from wf_core.storage.display import Display
 from wf_core.storage.writer import RunWriter, SegmentData
