@@ -31,7 +31,9 @@ def test_sigterm_a_timeout_and_marking_failed_each_save_the_calls_in_flight(airf
     process = terminated.suspended()
     process.send_signal(signal.SIGTERM)
     process.resume()
-    timed_out = Run(airflow, "timed", count=400, delay=0.2)
+    # Triggering a run can lock SQLite for 5 s, which is longer than a stopped task has to save.
+    assert psutil.wait_procs([process], timeout=60)[1] == []
+    timed_out = Run(airflow, "timed", count=400, delay=0.2).succeed()
     marked = Run(airflow, "plain", count=5000, delay=0.2)
     process = marked.process(after=50)
     marked.mark_failed()
