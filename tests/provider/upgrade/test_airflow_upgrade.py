@@ -19,6 +19,8 @@ def test_waiting_and_half_done_runs_go_on_after_the_upgrade_to_3_4(tmp_path, bro
         settings["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"] = database.create("airflow")
         # How soon Airflow retries a task whose worker has gone without a word.
         settings["AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT"] = "45"
+        # It looks for the old scheduler's tasks at its start, when that one may still seem alive.
+        settings["AIRFLOW__SCHEDULER__ORPHANED_TASKS_CHECK_INTERVAL"] = "10"
         dags = deploy(tmp_path, only="mapping")
         with PrivateAirflow(tmp_path, dags, settings, bin_folder=old) as airflow:
             run = leave_unfinished(airflow)
