@@ -21,7 +21,7 @@ from wf_core.database.connection import Database
 from wf_core.database.settings import DatabaseSettings
 from wf_core.errors import DatabaseError
 
-FILE = Path("shared/wf.sqlite")
+FILE = Path("mounted/wf.sqlite")
 REFUSAL = "is in use on another machine"
 
 
