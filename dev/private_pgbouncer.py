@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import Self
 
-from dev.private_airflow import free_port, wait_for
+from dev.private_airflow import free_port, listens, wait_for
 from dev.private_postgres import USER, PrivatePostgres
 
 
@@ -71,8 +70,4 @@ class PrivatePgBouncer:
                 user=account,
                 cwd=self._folder,
             )
-        wait_for(self._is_listening, f"PgBouncer (see {self._log})", 60, every=0.05)
-
-    def _is_listening(self) -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+        wait_for(lambda: listens(self.port), f"PgBouncer (see {self._log})", 60, every=0.05)

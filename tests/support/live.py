@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import threading
 import uuid
@@ -17,7 +16,7 @@ import httpx
 import psutil
 import pytest
 
-from dev.private_airflow import BIN, ROOT, end_processes, free_port, wait_for
+from dev.private_airflow import BIN, ROOT, end_processes, free_port, listens, wait_for
 from dev.private_postgres import PrivatePostgres, find_program
 from tests.support.manual import write_files
 
@@ -75,11 +74,6 @@ def service(command, is_up, log, **options):
         yield
     finally:
         end_processes([process])
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager

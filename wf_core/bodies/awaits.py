@@ -68,19 +68,19 @@ class Branch(Struct, eq=False):
         return branches
 
 
-_LATER: Final[Any] = None
+LATER: Final[Any] = None
 
 
 class Await(Frame):
     """The frame that carries out one call, question, wait or loop. It has its body's id."""
 
-    step: Step = _LATER
-    line: Line = _LATER
+    step: Step = LATER
+    line: Line = LATER
     # These are set when the body begins to await it.
     key: str = ""
-    branch: Branch = _LATER
+    branch: Branch = LATER
     time: int = 0
-    future: asyncio.Future[None] = _LATER
+    future: asyncio.Future[None] = LATER
 
 
 @dataclass(eq=False)

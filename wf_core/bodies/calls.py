@@ -20,7 +20,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import asdict
 
-from wf_core.bodies.awaits import Await
+from wf_core.bodies.awaits import LATER, Await
 from wf_core.bodies.body import Body
 from wf_core.bodies.functions import class_of_owner, code_of, name_of_lambda, signature_of
 from wf_core.bodies.results import (
@@ -141,20 +141,17 @@ def call_any(
     return call.prepare(body, callee, function, args, kwargs)
 
 
-_LATER: Final[Any] = None
-
-
 @dataclass(slots=True, eq=False, repr=False)
 class BodyCall(Call):
     """Its `value` is what the body is given, and its `failure` a `FailedAwait`."""
 
     frame: Await
-    body: Body = _LATER
-    callee: Callee = _LATER
+    body: Body = LATER
+    callee: Callee = LATER
     function: Any = None
     # The arguments as JSON, with the defaults, and what they add to the digest. A source that must
     # be read again also adds `rereading`.
-    arguments: Json = _LATER
+    arguments: Json = LATER
     identity: bytes = b""
     rereading: bytes = b""
     carried: Carried = NOTHING_CARRIED
@@ -201,8 +198,8 @@ class BodyCall(Call):
         body, frame, journal = self.body, self.frame, self.context.journal
         await body.assign_key(frame, f"{self.step.label}@{self.digest}")
         self.key = key = frame.key
-        first = body.callables.setdefault(self.digest, own := (self.function, self.carried))
-        if first is not own and (first[0] is not self.function or first[1] is not self.carried):
+        first = body.callables.setdefault(self.digest, (self.function, self.carried))
+        if first[0] is not self.function or first[1] is not self.carried:
             self._require_one_callable(*first)
         if self.asked is not None:
             await body.number_sample(self.asked, frame.branch)

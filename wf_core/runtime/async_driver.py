@@ -290,7 +290,7 @@ class AsyncDriver(CallExecutor):
 
     def _may_have_to_wait(self, call: Call) -> bool:
         step, writer = call.step, self._writer
-        if step.is_threaded or step.limit is not None or step.handler_name in self.limiter.own:
+        if step.is_threaded or self.limiter.applies_to(step):
             return True
         if writer is None:
             return False
@@ -304,7 +304,7 @@ class AsyncDriver(CallExecutor):
                 await self._wait_as_idle(call, self._wait_for(commit))
                 if not dispatcher.may_pay():
                     return False
-            if call.step.limit is not None or call.step.handler_name in self.limiter.own:
+            if self.limiter.applies_to(call.step):
                 await self._wait_as_idle(call, self.limiter.enter(call, self._last_wait))
             has_thread = not call.step.is_threaded or self._threads.has_free_thread()
             is_stalled = writer is not None and writer.is_stalled

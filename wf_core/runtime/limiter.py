@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Final
 
-from wf_core.calls.call import Call
+from wf_core.calls.call import Call, CallStep
 from wf_core.database.schedule import HORIZON_SECONDS, Reservation, Schedule, margin_of
 from wf_core.errors import requested_wait
 from wf_core.handlers.policies import MAX_PERIOD_SECONDS, RateLimit
@@ -50,17 +50,21 @@ class Limiter:
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
         limits = environment.handler_limits or {}
-        self.own = {name: _OwnLimit(limit) for name, limit in limits.items()}
+        self._own = {name: _OwnLimit(limit) for name, limit in limits.items()}
         # The attempts that hold a place. A call has two while a thread that timed out still runs.
         self.entered: dict[Call, list[_Entry]] = {}
         self._shared: dict[RateLimit, _SharedLimit] = {}
+
+    def applies_to(self, step: CallStep) -> bool:
+        """Whether the step's calls must `enter` before each attempt."""
+        return step.limit is not None or step.handler_name in self._own
 
     async def enter(self, call: Call, last_wait: LastWait = None) -> None:
         """Wait until an attempt may start. It returns early if the database has failed.
 
         `last_wait` is awaited when its time has come. If that takes too long, it gets another time.
         """
-        own, limit = self.own.get(call.step.handler_name), call.step.limit
+        own, limit = self._own.get(call.step.handler_name), call.step.limit
         if own is not None and own.places is not None:
             await own.places.acquire()
         self.entered.setdefault(call, []).append(entry := _Entry())
@@ -93,7 +97,7 @@ class Limiter:
             entry = self.entered[call].pop()
             if not self.entered[call]:
                 del self.entered[call]
-            if name in self.own and (places := self.own[name].places) is not None:
+            if name in self._own and (places := self._own[name].places) is not None:
                 places.release()
             if limit is not None and entry.reservation is not None and call.has_reported_tokens:
                 used = call.tokens - entry.tokens_before
@@ -113,17 +117,17 @@ class Limiter:
             self._shared[call.step.limit].pause(seconds)
 
     def pause(self, handler_name: str, seconds: float) -> None:
-        self.own.setdefault(handler_name, _OwnLimit(HandlerLimit(None, None))).pause(seconds)
+        self._own.setdefault(handler_name, _OwnLimit(HandlerLimit(None, None))).pause(seconds)
 
     def paused_until(self, call: Call) -> float:
         """The Unix time before which its handler, or its limit, has asked not to be called."""
         step = call.step
-        limits = self.own.get(step.handler_name), step.limit and self._shared.get(step.limit)
+        limits = self._own.get(step.handler_name), step.limit and self._shared.get(step.limit)
         return max((each.paused_until_unix_time() for each in limits if each), default=0.0)
 
     def pauses(self) -> dict[str, float]:
         """The Unix time at which each paused handler may be called again."""
-        times = {name: own.paused_until_unix_time() for name, own in self.own.items()}
+        times = {name: own.paused_until_unix_time() for name, own in self._own.items()}
         return {name: until for name, until in times.items() if until > time.time()}
 
 

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import pytest
 from ruamel.yaml import YAML
 
-from dev.private_airflow import ROOT, PrivateAirflow, free_port
-from tests.support.live import deploy, listens, postgres, program, service, settings_for
+from dev.private_airflow import ROOT, PrivateAirflow, free_port, listens
+from tests.support.live import deploy, postgres, program, service, settings_for
 
 PREFIX = "/team/airflow"
 
