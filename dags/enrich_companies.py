@@ -35,14 +35,9 @@ async def look_up(domain: str) -> Company:
     ctx = wf.context()
     headers = {"Idempotency-Key": ctx.idempotency_key}
     response = await ctx.resources["api"].post("/enrich", json={"domain": domain}, headers=headers)
-    wait = response.headers.get("Retry-After")
-    if response.status_code == 429 or (response.status_code == 503 and wait):
-        raise wf.RetryAfter(wait)
+    # All items share this key. The engine knows what to do about a 429, a 400 and the rest.
     if response.status_code in (401, 403):
         raise wf.StopRun("the API refuses the key in the connection company_api")
-    # A timeout (408) or a conflict (409) may pass, so the step's own retries handle them.
-    if response.is_client_error and response.status_code not in (408, 409):
-        raise wf.PermanentError(f"HTTP {response.status_code}: {response.text}")
     found = response.raise_for_status().json()
     ctx.charge(found["cost"])
     return Company(domain=domain, name=found["name"], employees=found["employees"])

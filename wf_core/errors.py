@@ -7,6 +7,7 @@ import math
 import signal
 import traceback
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from typing import Any, Final
@@ -42,6 +43,19 @@ class DatabaseError(StoreError):
     """The database for the cache and the rate limits cannot be used."""
 
 
+@dataclass(frozen=True)
+class Passing:
+    """A call has failed for a cause that may pass. `loops/outages.py` uses this.
+
+    :param began: The number of its first attempt among all of its session. 0 if it was replayed.
+    :param may_repeat: False if making it again could have a second effect.
+    """
+
+    handler: str
+    began: int
+    may_repeat: bool
+
+
 class RuleError(Exception):
     """A value broke a rule of the workflow. The engine adds the step and the item."""
 
@@ -49,6 +63,8 @@ class RuleError(Exception):
     hidden_texts: Sequence[str] = ()
     # If the cause is a type that has no JSON form: that type.
     refused_class: type | None = None
+    # If it is the error of a loop: what its last item has failed of.
+    passing: Passing | None = None
 
 
 class CallerError(WorkflowExecutionError):
@@ -152,13 +168,12 @@ def deciding(members: list[BaseException]) -> BaseException:
     for member in members:
         if not isinstance(member, RetryAfter):
             return member
-    return max(members, key=requested_wait)
+    return max(members, key=lambda member: requested_wait([member]))
 
 
-def requested_wait(error: BaseException) -> float:
-    """The longest wait that a `RetryAfter` in the error asks for."""
-    waits = [member.seconds for member in members_of(error) if isinstance(member, RetryAfter)]
-    return max(waits, default=0.0)
+def requested_wait(members: Iterable[BaseException]) -> float:
+    """The longest wait that a `RetryAfter` among these asks for."""
+    return max((each.seconds for each in members if isinstance(each, RetryAfter)), default=0.0)
 
 
 def type_and_text(error: BaseException) -> tuple[str, str]:

@@ -2,25 +2,44 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection
 from copy import copy
-from typing import cast
+from itertools import islice
+from typing import Final, cast
 
+from wf_core.calls.call import Call
 from wf_core.journal.progress import (
     FailedItem,
     HandlerSpending,
+    Outage,
     Progress,
+    RunningCall,
     RunStatus,
     StepCount,
     Traceback,
 )
 from wf_core.loops.loop import Loop
-from wf_core.machine.context import StepContext
+from wf_core.machine.context import Stats, StepContext
 from wf_core.machine.frames import AWAIT, ExecutionFrame, Frame, FrameStatus
 from wf_core.machine.plan import WorkflowResult
 from wf_core.machine.stops import Stop, StopReason, traceback_of
 from wf_core.questions.answers import InterruptRequest
 from wf_core.questions.asking import OpenQuestion
+
+_CALLS_NAMED: Final = 3
+# A call that is younger than this is not worth naming.
+_MIN_SECONDS_NAMED: Final = 2.0
+
+
+def longest_calls(stats: Stats) -> list[RunningCall]:
+    """The attempts that have been in flight longest. A batch goes by its first element's item."""
+    oldest = islice(stats.running.copy().items(), _CALLS_NAMED)
+    return [
+        RunningCall(cast("Call", call).step.handler_name, call.frame.id, since)
+        for call, since in oldest
+        if time.time() > since + _MIN_SECONDS_NAMED
+    ]
 
 
 class Monitor:
@@ -58,7 +77,8 @@ class Monitor:
     def has_work_left(self) -> bool:
         """Whether the run was stopped while it could still move."""
         stop = self.stop
-        return stop is not None and stop.reason in (StopReason.REQUESTED, StopReason.STORE_FAILED)
+        reasons = StopReason.REQUESTED, StopReason.STORE_FAILED, StopReason.REPLAY
+        return stop is not None and stop.reason in reasons
 
     @property
     def status(self) -> RunStatus:
@@ -90,11 +110,21 @@ class Monitor:
             tokens=sum(handler.tokens for handler in spent),
             cache_hits=sum(handler.cache_hits for handler in spent),
             saved=sum(handler.saved for handler in spent),
+            unpriced=sum(handler.unpriced for handler in spent),
             projected_cost=journal.spending.projected_cost(stats.items, stats.items_done),
         )
 
     def spending(self) -> dict[str, HandlerSpending]:
         return self._context.journal.spending.by_handler()
+
+    def longest_calls(self) -> list[RunningCall]:
+        return longest_calls(self._stats)
+
+    def outages(self) -> list[Outage]:
+        return list(self._stats.outages.copy().values())[:_CALLS_NAMED]
+
+    def rates(self) -> dict[str, float]:
+        return self._stats.rates.copy()
 
     def questions(self) -> list[InterruptRequest]:
         """The open questions. Those of a run that has failed are withdrawn."""
@@ -111,6 +141,9 @@ class Monitor:
     def failures(self, start: int = 0) -> list[FailedItem]:
         """All but those that the parts of a loop over a source list."""
         return self._stats.failures[start:]
+
+    def sampled_items(self) -> list[str]:
+        return [frame for loop in self._stats.sampled_loops for frame in loop.frame_ids]
 
     def stored_loops(self) -> dict[str, int]:
         return self._stats.stored_loops.copy()

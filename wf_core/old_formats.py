@@ -48,6 +48,8 @@ class Rules:
         self.delimiter_is_comma = first_version <= 2
         # No record says which awaits a body has given up.
         self.has_no_lost_races = first_version <= 2
+        # An agent's `ModelFallback` sees an error only after the call's own retries and waits.
+        self.fallbacks_come_last = first_version <= 2
 
 
 def is_key_of_items(key: str, item_ids: Iterable[str]) -> bool:

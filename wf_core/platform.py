@@ -56,7 +56,16 @@ from wf_core.storage.question_pages import Group, OpenQuestions, QuestionSelecti
 from wf_core.storage.reader import RunStores, StoredRun
 from wf_core.storage.stores import REWRITE_SECONDS, FileSystemStore, FolderStore, RetryingStore
 from wf_core.storage.summary import Bucket, Summary, Timeline
-from wf_core.storage.wording import amount, clock, describe_forecast, duration
+from wf_core.storage.wording import (
+    amount,
+    clock,
+    describe_calls,
+    describe_forecast,
+    describe_outage,
+    describe_unpriced,
+    duration,
+    saving,
+)
 from wf_core.values import (
     MISSING,
     Json,
@@ -146,7 +155,10 @@ __all__ = [
     "compile_plan",
     "damaged",
     "decode",
+    "describe_calls",
     "describe_forecast",
+    "describe_outage",
+    "describe_unpriced",
     "digest_of_job",
     "duration",
     "encode",
@@ -178,6 +190,7 @@ __all__ = [
     "require_count",
     "retry_of",
     "run_on_own_loop",
+    "saving",
     "says_the_same",
     "schemas",
     "shorten",

@@ -57,7 +57,7 @@ def run(
     :param check_resume: Also run it again, resuming after every call. That must give the same
         output with no call repeated, or `AssertionError` is raised. No handler is called for it.
     """
-    require_no_running_loop("wf_core.testing.run")
+    require_no_running_loop("wf_core.testing.run", remedy="`await testing.run_async(…)`")
     return run_on_own_loop(
         run_async(
             workflow,
@@ -203,7 +203,7 @@ class _Trial:
 
     async def run_whole(self) -> RunState:
         session = Session(self.plan, self.workflow_input, self.options)
-        return await self._drive(session)
+        return result_of(await self._drive(session), raising=True)
 
     async def require_same_when_resumed(self, whole: RunState) -> None:
         self.is_resuming = True
@@ -216,7 +216,8 @@ class _Trial:
         while resumes_left >= 0:
             session = Session(self.plan, self.workflow_input, options, history)
             try:
-                resumed = await self._drive(session)
+                session = await self._drive(session)
+                resumed = result_of(session, raising=True)
             except WorkflowExecutionError as error:
                 raise AssertionError(f"The run fails when it is resumed. {error}") from error
             history = resumed._history
@@ -227,15 +228,16 @@ class _Trial:
                 f"{resumed.status} with {resumed.output!r:.1000}. {_NOT_REPEATABLE}"
             )
 
-    async def _drive(self, session: Session) -> RunState:
-        async with session.driving(make_driver=functools.partial(_Driver, self)) as driver:
+    async def _drive(self, session: Session) -> Session:
+        async def drive(session: Session, driver: AsyncDriver) -> None:
             while True:
                 await driver.run(max_sleep=0)
                 if session.monitor.stop is not None or session.monitor.result is not None:
                     break
                 if not self._answer(session, driver) and not self._skip_wait(session):
                     break
-        return result_of(session, raising=True)
+
+        return await session.run(drive, functools.partial(_Driver, self))
 
     def _answer(self, session: Session, driver: AsyncDriver) -> bool:
         questions = session.monitor.questions()

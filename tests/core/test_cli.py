@@ -180,3 +180,38 @@ def test_running_a_workflow_imports_no_airflow(tmp_path):
         for line in imports.splitlines()
         if line.startswith("import") and "airflow" in line.split("|")[-1]
     ]
+
+
+ONE_ITEM = """
+from wf_core import foreach, node, workflow
+
+@node
+def rows():
+    yield from ({"id": name} for name in ("a", "b:1", "bad"))
+
+@node
+async def shout(row: dict) -> str:
+    print(row["id"], file=open("calls", "a"))
+    assert row["id"] != "bad", "a bad row"
+    return row["id"].upper()
+
+@workflow
+async def job(is_list: bool):
+    items = [{"id": name} for name in ("a", "b:1", "bad")] if is_list else rows()
+    await foreach(items, shout, key="id", max_active=2, on_error="collect")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_list", ["true", "false"])
+def test_run_with_item_runs_only_that_item_and_anew_each_time(wf, tmp_path, is_list):
+    (tmp_path / "job.py").write_text(ONE_ITEM)
+    command = "run", "job.py", "--input", f'{{"is_list": {is_list}}}', "--item"
+
+    assert [wf(*command, "b:1").stdout for _ in range(2)] == ['"B:1"\n'] * 2
+    failed, missing = wf(*command, "bad"), wf(*command, "b:2")
+
+    assert failed.returncode == missing.returncode == 1
+    assert "a bad row" in failed.stderr
+    assert 'has no item "b:2". Did you mean "b:1"?' in missing.stderr
+    assert (tmp_path / "calls").read_text().split() == ["b:1", "b:1", "bad"]

@@ -53,7 +53,7 @@ def line_with(text):
 class Service:
     """A paid service. `work` is its handler, and raises for the values that are `down`."""
 
-    def __init__(self, down=(), delays=None, **options):
+    def __init__(self, down=(), delays=None, error=ConnectionError, **options):
         self.calls, self.keys, self.down = [], [], set(down)
         self.in_flight = self.peak = 0
 
@@ -66,7 +66,7 @@ class Service:
             await asyncio.sleep((delays or {}).get(value, 0))
             self.in_flight -= 1
             if value in self.down:
-                raise ConnectionError(f"{value} is down")
+                raise error(f"{value} is down")
             return value
 
         self.work = work

@@ -4,11 +4,9 @@ import json
 import os
 import shutil
 import subprocess
-import threading
 import uuid
 from collections import Counter
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import metadata
 from pathlib import Path
 
@@ -83,37 +81,6 @@ def s3_server(folder):
     with service(command, lambda: listens(port), folder / "moto.log"):
         httpx.put(f"http://127.0.0.1:{port}/runs", trust_env=False).raise_for_status()
         yield f"http://127.0.0.1:{port}"
-
-
-@contextmanager
-def http_server(respond):
-    """`respond(headers, body)` gives a status, headers and JSON."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, headers, reply = respond(self.headers, json.loads(sent or "{}"))
-            body = json.dumps(reply).encode()
-            self.send_response(status)
-            for name, value in {**headers, "Content-Length": len(body)}.items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(body)
-
-        do_GET = do_POST  # noqa: N815
-
-        def log_message(self, *_):
-            pass
-
-    class Server(ThreadingHTTPServer):
-        request_queue_size = 128
-
-    with Server(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield server.server_port
-        finally:
-            server.shutdown()
 
 
 class Run:

@@ -1,4 +1,4 @@
-"""Stand-ins for a model provider's server, for `live.http_server`."""
+"""Stand-ins for a model provider's server, for `http.http_server`."""
 
 import threading
 import time

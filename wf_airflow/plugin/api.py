@@ -101,6 +101,7 @@ def get_head(task: Task) -> Response:
             **asdict(run.head.progress),
             "max_cost": settings.max_cost,
             "earlier_cost": run.earlier_cost(),
+            "earlier_unpriced": run.earlier_unpriced(),
             "spending": run.summary().spending,
             "forecast": run.head.forecast,
             "outputs": outputs_of(run),

@@ -194,6 +194,10 @@ def _overview(run: TaskRun, asking: RunQuestions | None, user: compat.BaseUser) 
         "drafts": {"answered": sum(n for n, _ in drafts), "changed": sum(n for _, n in drafts)},
         "spending": sorted(summary.spending.items(), key=lambda pair: -pair[1].cost),
         "earlier_cost": run.earlier_cost(),
+        "earlier_unpriced": run.earlier_unpriced(),
+        "outages": summary.outages,
+        "longest_calls": summary.longest_calls,
+        "rates": {name: points[-1][1] for name, points in summary.rates.items()},
         "edits": run.edits(),
         "is_at_max_cost": run.is_stopped_by_max_cost(),
         "pool": pool_use(run.session, run.record.settings.pool)

@@ -20,9 +20,12 @@ from wf_core.platform import (
     amount,
     clock,
     describe_forecast,
+    describe_outage,
+    describe_unpriced,
     duration,
     encode,
     name_of_frame,
+    saving,
     shorten,
 )
 
@@ -44,6 +47,9 @@ _TEMPLATES: Final = jinja2.Environment(
 _TEMPLATES.filters |= {
     "duration": duration,
     "amount": amount,
+    "saving": saving,
+    "unpriced": describe_unpriced,
+    "outage": describe_outage,
     "forecast": describe_forecast,
     "clock": clock,
     "name": name_of_frame,

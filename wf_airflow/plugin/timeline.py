@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
+from collections import defaultdict
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Final
 
 from wf_core.platform import Bucket, Summary, Timeline
@@ -22,6 +25,18 @@ class Bar:
 
 
 @dataclass(frozen=True)
+class RateLine:
+    """What a rate limit allowed over time. A point is its x, and the requests a second."""
+
+    name: str
+    points: list[tuple[float, float]]
+
+    @property
+    def peak(self) -> float:
+        return max(rate for _, rate in self.points)
+
+
+@dataclass(frozen=True)
 class Chart:
     bar_width: float
     bar_seconds: float
@@ -30,6 +45,7 @@ class Chart:
     # Where each is and how wide it is, and the seconds that it stands for.
     breaks: list[tuple[float, float, float]]
     starts: list[tuple[float, str]]
+    rates: list[RateLine]
 
 
 def chart_of(summaries: list[Summary]) -> Chart | None:
@@ -63,4 +79,19 @@ def chart_of(summaries: list[Summary]) -> Chart | None:
             starts[bar.x] = label
     peak = max(1.0, *(bar.concurrency for bar in bars))
     spans = [(first * width, _BREAK * width, idle) for first, idle in breaks]
-    return Chart(width, seconds, peak, bars, spans, list(starts.items()))
+    rates = _rate_lines(summaries, bars, width, seconds)
+    return Chart(width, seconds, peak, bars, spans, list(starts.items()), rates)
+
+
+def _rate_lines(
+    summaries: list[Summary], bars: list[Bar], width: float, seconds: float
+) -> list[RateLine]:
+    """Each point is put where the bars have its time, as those leave idle time out."""
+    times, points = [bar.started for bar in bars], defaultdict[str, list[tuple[float, float]]](list)
+    for summary in summaries:
+        for name, rates in summary.rates.items():
+            for moment, rate in rates:
+                bar = bars[max(bisect_right(times, moment) - 1, 0)]
+                share = min(max((moment - bar.started) / seconds, 0), 1)
+                points[name].append((round(bar.x + share * width, 1), rate))
+    return [RateLine(name, sorted(each, key=itemgetter(0))) for name, each in points.items()]

@@ -34,6 +34,8 @@ def cost_to_start_over(session: Session, address: Address) -> Estimate:
     own = [head for head in heads if head.run_id == run_id]
     cost = sum(head.own_cost + head.own_saved for head in own)
     later = sum(head.own_cost for head in heads if head.run_id != run_id)
+    if any(head.progress.unpriced for head in heads):
+        return _without_price(cost + later)
     detail = _in_words(cost)
     if cost and any(head.status != RunStatus.COMPLETED for head in own):
         detail += " That is for the work that has been done so far."
@@ -50,15 +52,15 @@ def cost_to_start_over(session: Session, address: Address) -> Estimate:
 
 
 def cost_to_restart(session: Session, address: Address, items: Sequence[str]) -> Estimate:
-    def read() -> float:
+    def read() -> tuple[float, int]:
         run = current_run(session, address)
         return run.trace().cost_of(set(frames_of(run, items)))
 
     try:
-        cost = retry_read(read)
+        cost, unpriced = retry_read(read)
     except UnreadableError:
         return Estimate(None, "The cost is not known, as the trace cannot be read here.")
-    return Estimate(cost, _in_words(cost))
+    return _without_price(cost) if unpriced else Estimate(cost, _in_words(cost))
 
 
 def _heads_from(session: Session, first: Address) -> Iterator[Head]:
@@ -68,6 +70,10 @@ def _heads_from(session: Session, first: Address) -> Iterator[Head]:
             run = find_run(session, address)
             if run is not None and run.address == address:
                 yield run.head
+
+
+def _without_price(known: float) -> Estimate:
+    return Estimate(None, f"The cost is {amount(known, 1)}, as some replies had no known price.")
 
 
 def _in_words(cost: float) -> str:

@@ -74,6 +74,10 @@ class TaskRun:
         """What was spent before a Clear or a Start over."""
         return sum(head.earlier_cost for head in (self.head, *self.upstream_heads()))
 
+    def earlier_unpriced(self) -> int:
+        """More than 0 if that leaves out replies whose price is not known."""
+        return sum(head.earlier_unpriced for head in (self.head, *self.upstream_heads()))
+
     def is_stopped_by_max_cost(self) -> bool:
         heads = (self.head, *self.upstream_heads())
         return any(head.stopped_by == StopReason.MAX_COST for head in heads)

@@ -54,7 +54,7 @@ class Gauges(Struct):
     in_flight: int = 0
     peak: int = 0
     items_per_second: float = 0.0
-    # What keeps calls from starting, such as "store". A page skips a name that it does not know.
+    # What keeps calls from starting: "store", "limit", "budget" or "max_active".
     held_back_by: list[str] = []
 
 

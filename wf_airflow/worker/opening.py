@@ -69,7 +69,7 @@ def open_run(
             shared.notified_until = TaskRecord.of(upstream).shared.notified_until
         new_run = stores.own.replacing_run(job.plan.name, run_id)
         if facts.is_from_deleted_dag_run:
-            new_run.head.earlier_cost = 0.0
+            new_run.head.earlier_cost, new_run.head.earlier_unpriced = 0.0, 0
         return OpenedRun(new_run, shared, decision, actions)
 
     record = TaskRecord.of(run.head)

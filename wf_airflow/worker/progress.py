@@ -104,7 +104,9 @@ class ProgressReporter:
             *(progress.items_failed, progress.questions, left),
         )
         if progress.projected_cost:
-            cost, total = amount(progress.cost), amount(progress.projected_cost)
+            cost, total = (
+                amount(n, progress.unpriced) for n in (progress.cost, progress.projected_cost)
+            )
             log.info("It has cost %s so far. The projected total is %s.", cost, total)
         self._head.loops_at_max_outstanding = self._monitor.loops_at_max_outstanding()
         self._log_problems()
@@ -121,12 +123,13 @@ class ProgressReporter:
         self._log_problems()
         self._log_reuse(f"Run {head.status}")
         log.info(
-            "%d of %d items done, %d failed, %d questions open, cost %g. Peak calls in flight: %d.",
+            "%d of %d items done, %d failed, %d questions open, cost %s. Peak calls in flight: %d.",
             *(progress.items_done, progress.items, progress.items_failed, progress.questions),
-            *(progress.cost, self._record.gauges.peak),
+            *(amount(progress.cost, progress.unpriced), self._record.gauges.peak),
         )
         if progress.cache_hits:
-            log.info("The cache had %d hits, and saved %g.", progress.cache_hits, progress.saved)
+            saved = f", and saved {amount(progress.saved)}" if progress.saved else ""
+            log.info("The cache had %d hits%s.", progress.cache_hits, saved)
         tags, stats = {"dag_id": address.dag_id, "task_id": address.task_id}, compat.stats
         for name in ("items_done", "items_failed"):
             before = sum(getattr(counted, name) for counted in self._counted)
@@ -135,6 +138,7 @@ class ProgressReporter:
         stats.incr("wf.calls_reused", progress.calls_reused, tags=tags)
         stats.incr("wf.cost_micros", self._new_cost_micros, tags=tags)
         stats.gauge("wf.cost", progress.cost, tags=tags)
+        stats.gauge("wf.unpriced_replies", progress.unpriced, tags=tags)
         stats.gauge("wf.open_questions", progress.questions, tags=tags)
         stats.gauge("wf.peak_calls", self._record.gauges.peak, tags=tags)
         stats.timing("wf.duration", timedelta(seconds=time.monotonic() - self._began), tags=tags)

@@ -4,6 +4,7 @@ pydantic-ai calls each model request and each tool call an operation, and hands 
 
 - `durability.py` is the capability, and `backend.py` turns operations into calls.
 - `model_calls.py` and `tool_calls.py` are those calls. `identity.py` says what they are known by.
+- `fallbacks.py` lets an agent's own fallback see an error first.
 - `approvals.py` asks a person before a tool runs.
 - `runs.py` lets an agent that a tool runs make recorded calls too.
 - `installed.py` refuses a version of pydantic-ai that we cannot use.

@@ -6,7 +6,6 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Final
@@ -19,7 +18,7 @@ from pydantic_core import to_jsonable_python
 
 from wf_core.ai.calls import AgentCall
 from wf_core.ai.identity import identity_of, plain_form
-from wf_core.ai.model_calls import ModelCall, new_messages, reading_model_errors, refuses_reply
+from wf_core.ai.model_calls import ModelCall, ProviderCall, new_messages, refuses_reply
 from wf_core.ai.options import AgentOptions, CallOptions
 from wf_core.ai.prices import charge_response, charge_usage, models_in, require_price
 from wf_core.ai.runs import AgentRun, DepsWatch, current_run
@@ -81,14 +80,16 @@ class _BoundOperation:
             return await self.operation.handler(params)
 
     def _model_call(self, run: AgentRun, params: durable.ModelRequestParams) -> ModelCall:
-        model, prices = run.model, self.options.prices
+        model, prices, chain = run.model, self.options.prices, run.chain
         assert model is not None
         sent = dataclasses.replace(params, model_settings=_without_sdk_retries(model, params))
 
         async def attempt(context: RuntimeContext) -> Any:
             require_price(context, model, prices)
-            with reading_model_errors():
-                result = await self._handle(sent)
+            if chain is not None and chain.error is not None:
+                error, chain.error = chain.error, None
+                raise error
+            result = await self._handle(sent)
             response = result if isinstance(result, ModelResponse) else result.response
             charge_response(context, model, response, prices)
             return self.operation.result_codec.dump(result)
@@ -107,6 +108,9 @@ class _BoundOperation:
                 params.run_context.messages
             ):
                 call.refused = run.last_request
+        if chain is not None and not chain.has_ended:
+            call.hands_errors_over = True
+            chain.tried.append((call, run.model_id or params.model_id or model))
         run.last_request = call
         return call
 
@@ -173,8 +177,7 @@ class _BoundOperation:
         is_for_model = operation.config_role == "model"
 
         async def attempt(context: RuntimeContext) -> Any:
-            with reading_model_errors() if is_for_model else nullcontext():
-                result = await self._handle(params)
+            result = await self._handle(params)
             usage = getattr(result, "usage_delta", None)
             if isinstance(result, ModelResponse) and model is not None:
                 charge_response(context, model, result, self.options.prices)
@@ -187,7 +190,8 @@ class _BoundOperation:
         identity = identity_of(operation.cache_identity.project(params))
         requests = self.options.requests
         options = dataclasses.replace(requests, cache=None) if is_for_model else CallOptions()
-        return AgentCall(run, name, options, attempt, identity, {})
+        kind = ProviderCall if is_for_model else AgentCall
+        return kind(run, name, options, attempt, identity, {})
 
 
 def _asked(settings: ModelSettings | None) -> Json:

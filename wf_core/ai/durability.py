@@ -45,6 +45,7 @@ from pydantic_ai.tools import AgentDepsT
 from wf_core.ai.approvals import Approvals
 from wf_core.ai.backend import Backend, sent_call
 from wf_core.ai.calls import callee_of
+from wf_core.ai.fallbacks import AfterFallbacks
 from wf_core.ai.options import checked_options
 from wf_core.ai.prices import charge_response, require_price
 from wf_core.ai.runs import AgentRun, current_run, new_run, open_run, running_tool
@@ -110,7 +111,8 @@ class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
         return new_run() is not None
 
     def for_agent(self, agent: AbstractAgent[AgentDepsT, Any]) -> AbstractCapability[AgentDepsT]:
-        return CombinedCapability([_QuietReplay[AgentDepsT](), super().for_agent(agent)])
+        around = _QuietReplay[AgentDepsT](), AfterFallbacks[AgentDepsT]()
+        return CombinedCapability([*around, super().for_agent(agent)])
 
     def get_durable_operation_backend(self) -> Backend:
         return Backend(self.name, self._options)
@@ -182,7 +184,8 @@ class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
         self, ctx: RunContext[AgentDepsT], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         if self.in_durable_context:
-            current_run().model = request_context.model
+            run = current_run()
+            run.model, run.model_id = request_context.model, request_context.model_id
         return await super().prepare_model_request(ctx, request_context)
 
     async def wrap_tool_execute(

@@ -1,78 +1,52 @@
-"""A request to a model, as a call: what its errors mean, and what the trace shows of it."""
+"""A request to a model, as a call: what ends it, and what the trace shows of it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 from msgspec import Raw
-from pydantic_ai import ModelMessage, ModelRequest, exceptions, messages
+from pydantic_ai import ModelMessage, ModelRequest, messages
 from pydantic_ai.durable_exec import is_non_retryable
+from pydantic_ai.exceptions import FallbackExceptionGroup, ModelAPIError, ModelEmptyResponseError
 from pydantic_ai.models import ModelRequestParameters
 
 from wf_core.ai.calls import AgentCall
 from wf_core.bodies.results import VALUE
-from wf_core.errors import PermanentError, RetryAfter, StopRun, members_of
+from wf_core.errors import PermanentError, StopRun, members_of
 from wf_core.handlers.policies import CachePolicy
 from wf_core.identity.findings import NO_FINGERPRINT
-from wf_core.journal.records import Called
 from wf_core.journal.trace import Row
 from wf_core.machine.cache import CachedCall
+from wf_core.services.errors import signals_of
 from wf_core.values import Json, encode, encode_sorted
 from wf_core.values.exact import exact_identity
 from wf_core.values.hidden import hidden_by_schema
 
 
-class _FinalError(PermanentError):
-    """Ends a call's attempts. The body is given its cause."""
+class ProviderCall(AgentCall):
+    """A call that reaches a model's provider. Its errors are read even if it has no retries."""
+
+    def signals_of(self, error: BaseException) -> list[BaseException]:
+        signals = signals_of(error)
+        members = members_of(error)
+        if is_non_retryable(error) and not any(
+            isinstance(each, ModelEmptyResponseError) for each in members
+        ):
+            return [each if isinstance(each, StopRun) else PermanentError() for each in signals]
+        return signals
 
 
-@contextmanager
-def reading_model_errors() -> Iterator[None]:
-    """Raise what tells the engine to wait, to stop the run, or not to try again."""
-    try:
-        yield
-    except Exception as error:
-        members = members_of(error)  # A model with fallbacks raises a group.
-        if all(map(_is_refusal_of_account, members)):
-            raise StopRun(
-                f"the model's provider refuses the key or the account ({members[0]}). Fix that, "
-                "and resume the run."
-            ) from error
-        waits = [wait for wait in map(_wait_asked_by, members) if wait is not None]
-        if waits:
-            raise min(waits, key=lambda wait: wait.seconds) from error
-        if all(map(_is_final, members)):
-            raise _FinalError from error
-        raise
-
-
-def _is_refusal_of_account(error: BaseException) -> bool:
-    return isinstance(
-        error, exceptions.ModelAuthenticationError | exceptions.ModelQuotaExceededError
-    )
-
-
-def _wait_asked_by(error: BaseException) -> RetryAfter | None:
-    if not isinstance(error, exceptions.ModelAPIError) or _is_final(error):
-        return None
-    is_asked = isinstance(error, exceptions.ModelRateLimitError) or error.retry_after is not None
-    return RetryAfter(error.retry_after) if is_asked else None
-
-
-def _is_final(error: BaseException) -> bool:
-    return is_non_retryable(error) or isinstance(error, exceptions.ModelRequestRejectedError)
-
-
-class ModelCall(AgentCall):
+class ModelCall(ProviderCall):
     """Its row has only what is new in the conversation, so the trace grows as that does."""
 
     role = "model"
     parameters: ModelRequestParameters
     # The request before it, if this one tells the model that its reply was refused.
     refused: ModelCall | None = None
+    # Whether the agent has a fallback that must see an error first. See `fallbacks.py`.
+    hands_errors_over = False
 
     def use_cache(self, policy: CachePolicy, request: object, servers: list[str | None]) -> None:
         """Two servers may use one name for different models, so the cache tells them apart."""
@@ -92,9 +66,8 @@ class ModelCall(AgentCall):
             self.refused = None
         await super().wait_until_made()
 
-    def record_failure(self, error: BaseException, refused: Called | None) -> None:
-        cause = error.__cause__ if isinstance(error, _FinalError) else None
-        super().record_failure(cause or error, refused)
+    def is_final(self, error: BaseException) -> bool:
+        return self.hands_errors_over and isinstance(error, ModelAPIError | FallbackExceptionGroup)
 
     def take_output(self, output: Json) -> None:
         response = output[VALUE].get("response", output[VALUE])

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
@@ -15,9 +13,8 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 from wf_core.errors import StopRun
-from wf_core.runtime.context import RuntimeContext, has_max_cost, stop_after_call
-
-log = logging.getLogger(__name__)
+from wf_core.runtime.context import RuntimeContext, charge_bill, has_max_cost
+from wf_core.services.replies import Bill, no_usage, unknown_price
 
 Prices = Mapping[str, ModelPrice]
 
@@ -52,9 +49,9 @@ def charge_response(
             )
             charge_response(context, model, rejected, prices)
     usage, candidates = response.usage, [response]
-    models = models_in(model)
-    if len(models) == 1:  # A server may answer under another name than the one it was asked by.
-        candidates.append(_empty_response(models[0], usage))
+    asked = _asked_model(models_in(model), response)
+    if asked is not None:
+        candidates.append(_empty_response(asked, usage))
     given = [each for each in candidates if each.model_name in prices]
     if given or usage.cost is None:
         costs = (_price_of(each, prices) for each in given or candidates)
@@ -62,30 +59,33 @@ def charge_response(
     charge_usage(context, usage, response.model_name or model.model_name)
 
 
+def _asked_model(models: list[Model], response: ModelResponse) -> Model | None:
+    """Which model has given a response. A server may answer under another name.
+
+    A `FallbackModel` tries its models in order, and lists those that have failed.
+    """
+    if len(models) == 1:
+        return models[0]
+    name = response.model_name or ""
+    named = [each for each in models if name.startswith(each.model_name)]
+    if named:
+        return max(named, key=lambda each: len(each.model_name))
+    failed = len(response.failed_attempts or ())
+    return models[failed] if response.parts and failed < len(models) else None
+
+
 def charge_usage(context: RuntimeContext, usage: RequestUsage | RunUsage, model_name: str) -> None:
-    context.charge(usage.cost or 0, tokens=usage.total_tokens or None)
+    problem = ""
     if usage.unmeasured_requests and not usage.cost:
-        problem = f'the reply of "{model_name}" has no usage, so its cost cannot be counted.'
+        problem = no_usage(model_name)
     elif usage.cost is None:
         problem = _unknown_price(model_name)
-    else:
-        return
-    if has_max_cost(context):
-        stop_after_call(context, f"{problem} Or run it without max_cost.")
-    else:
-        _warn_once(problem)
-
-
-@functools.cache
-def _warn_once(problem: str) -> None:
-    log.warning("A model's requests are counted as free: %s", problem)
+    charge_bill(context, Bill(usage.cost, usage.total_tokens or None, problem), usage)
 
 
 def _unknown_price(name: str) -> str:
-    return (
-        f'the price of the model "{name}" is not known. '
-        f'Give Durability(prices={{"{name}": ModelPrice(input_mtok=, output_mtok=)}}).'
-    )
+    remedy = f'Give Durability(prices={{"{name}": ModelPrice(input_mtok=, output_mtok=)}}).'
+    return f"{unknown_price(name)} {remedy}"
 
 
 def _empty_response(model: Model, usage: RequestUsage) -> ModelResponse:

@@ -49,11 +49,24 @@ class RunningTool(Protocol):
 
 
 @dataclass(eq=False)
+class Chain:
+    """The models that a fallback has tried for one request. `fallbacks.py` has the rules."""
+
+    # Each call, and its model as `RetryModelRequest` takes it.
+    tried: list[tuple[Any, Model | str]] = field(default_factory=list)
+    has_ended: bool = False
+    # What the first attempt of the next call raises, in place of a request.
+    error: BaseException | None = None
+
+
+@dataclass(eq=False)
 class AgentRun:
     body: Body
     tool: RunningTool | None
     # The model of its next request.
     model: Model | None = None
+    model_id: str | None = None
+    chain: Chain | None = None
     # The key of the question that has approved each tool call, by that call's id.
     approvals: dict[str, str] = field(default_factory=dict)
     # How many calls and questions it awaits, if it is inside a tool.

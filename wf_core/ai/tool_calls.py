@@ -16,6 +16,7 @@ import asyncio
 import contextvars
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Final, TypeVar
 
@@ -26,6 +27,7 @@ from wf_core.ai.calls import AgentCall
 from wf_core.ai.runs import AgentRun, DepsWatch, running_tool
 from wf_core.bodies.results import VALUE
 from wf_core.bodies.scope import current
+from wf_core.errors import Passing, members_of
 from wf_core.journal.keys import digest_of
 from wf_core.journal.trace import Row
 from wf_core.values import Json, encode
@@ -61,7 +63,14 @@ class ToolCall(AgentCall):
     def estimate_tokens(self) -> object:
         return 0 if self.estimate is None or self._is_aside else self.estimate()
 
-    # In the driver.
+    # In the driver. An approval is for one execution, unless the tool itself asks for another.
+
+    def signals_of(self, error: BaseException) -> list[BaseException]:
+        return members_of(error) if self.is_approved else super().signals_of(error)
+
+    def passing_cause(self, error: BaseException, *, is_replayed: bool) -> Passing | None:
+        cause = super().passing_cause(error, is_replayed=is_replayed)
+        return replace(cause, may_repeat=False) if cause and self.is_approved else cause
 
     def invoke(self, context: Any) -> Awaitable[Any]:
         if self._task is None or not self._is_aside:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from wf_core.errors import InvalidWorkflowError
+from wf_core.bodies.body import Body
+from wf_core.bodies.scope import current
+from wf_core.errors import InvalidWorkflowError, WorkflowExecutionError
 from wf_core.handlers.signatures import Parameters, hints_of, named_parameters
 from wf_core.identity.code import keep_source
 from wf_core.models.workflow import END, Origin, Workflow
+from wf_core.runtime.api import execute_workflow_async
+from wf_core.values.annotations import read_signature
 
 
 def workflow(function: Callable[..., Awaitable[Any]]) -> Workflow:
@@ -38,5 +43,28 @@ def workflow(function: Callable[..., Awaitable[Any]]) -> Workflow:
             "edges": [{"from": name, "outcome": "ok", "to": END}],
         }
     )
-    made._origin = Origin(locate=lambda _path: where, input=given, body=function)
+    call = functools.partial(_call, function)
+    made._origin = Origin(locate=lambda _path: where, input=given, body=function, call=call)
     return made
+
+
+async def _call(function: Callable[..., Awaitable[Any]], /, *args: Any, **kwargs: Any) -> Any:
+    """Inside a body, the function is a helper of that body. Elsewhere it is a run of its own."""
+    if isinstance(current.get(), Body):
+        return await function(*args, **kwargs)
+    returned = []
+
+    @functools.wraps(function)
+    async def keeping_result(**given: Any) -> Any:
+        returned.append(await function(**given))
+        return returned[-1]
+
+    arguments = dict(read_signature(function).bind(*args, **kwargs).arguments)
+    run = await execute_workflow_async(workflow(keeping_result), arguments)
+    if run.interrupt is not None:
+        raise WorkflowExecutionError(
+            f'"{run.workflow_name}" asks the question "{run.interrupt.kind}". To answer it, pass '
+            "this error's `run` to wf.resume_workflow_async.",
+            run,
+        )
+    return returned[-1]

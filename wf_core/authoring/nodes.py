@@ -50,7 +50,7 @@ from wf_core.old_formats import bound_values
 from wf_core.runtime.context import RuntimeContext
 from wf_core.values import Json, encode_sorted
 from wf_core.values.annotations import name_of, read_signature
-from wf_core.values.conversion import ANY_STORABLE, to_json
+from wf_core.values.conversion import ANY_ARGUMENT, to_json
 from wf_core.values.hints import Hint
 from wf_core.values.notes import WRAPPED, noted
 from wf_core.values.schemas import as_field
@@ -118,7 +118,7 @@ class NodeFunction(TypedCall):
             name=definition.name,
             signature=self.signature,
             result=None if self._is_open or yielded is not None else self._output,
-            classes=self._input.classes | ANY_STORABLE,
+            classes=self._input.classes | ANY_ARGUMENT,
             function=self.function,
             contexts=tuple(self._contexts),
             input_schema=as_field(self._input.schema, next(iter(self.hints)))

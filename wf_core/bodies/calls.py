@@ -22,14 +22,12 @@ from msgspec.structs import asdict
 
 from wf_core.bodies.awaits import LATER, Await
 from wf_core.bodies.body import Body
+from wf_core.bodies.exceptions import StoredException, restore_exception, store_exception
 from wf_core.bodies.functions import class_of_owner, code_of, name_of_lambda, signature_of
 from wf_core.bodies.results import (
     VALUE,
-    StoredException,
     hidden_in,
-    restore_exception,
     restore_result,
-    store_exception,
     store_result,
 )
 from wf_core.bodies.scope import Line, at_line
@@ -564,9 +562,10 @@ class BodyCall(Call):
         body.hiding.add(stored.hidden)  # The body may put the exception's text into its own.
         self.failure = failed = body.failed(self.frame)
         failed.error = restore_exception(stored)
+        passing = self.passing_cause(cause or failed.error, is_replayed=cause is None)
         cause = cause or StepError(record.error_type, record.message)
         failed.failure = Failure(
-            body.frame, self.step.id, record.error_type, record.message, cause, hidden
+            body.frame, self.step.id, record.error_type, record.message, cause, hidden, (), passing
         )
         self.context.stats.errors[self.step] += 1
 

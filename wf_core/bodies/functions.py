@@ -19,8 +19,8 @@ from wf_core.journal.records import LoopFact
 from wf_core.machine.context import StepContext
 from wf_core.old_formats import Rules, words_of
 from wf_core.values import Json
-from wf_core.values.annotations import UNDEFINED_NAME, classes_in, name_of, read_signature
-from wf_core.values.conversion import ANY_STORABLE
+from wf_core.values.annotations import UNDEFINED_NAME, classes_in, is_union, name_of, read_signature
+from wf_core.values.conversion import ANY_ARGUMENT
 from wf_core.values.hints import Hint
 
 
@@ -65,11 +65,18 @@ def describe(function: Callable[..., Any], rules: Rules) -> Callee:
     if rules.reads_signatures_strictly:
         is_pythons, is_closure = False, is_closure and _has_readable_hints(function)
     name = name_of(function).strip("<>")
+    try:
+        result = None if is_open else Hint(returned, name, "serialization")
+    except InvalidWorkflowError:
+        # Its result may still be one that can be stored, as with `ChatCompletion | Stream`.
+        if not is_union(returned):
+            raise
+        result = None
     return Callee(
         name=name,
         signature=None if is_pythons else signature_of(function),
-        result=None if is_open else Hint(returned, name, "serialization"),
-        classes=ANY_STORABLE.union(*map(classes_in, hints.values())),
+        result=result,
+        classes=ANY_ARGUMENT.union(*map(classes_in, hints.values())),
         version=returned.__name__.encode() if is_closure and not is_open else b"",
     )
 

@@ -1,4 +1,4 @@
-"""What a body's call has given, as the journal holds it: a result, or an exception.
+"""What a body's call has given, as the journal holds it. `exceptions.py` has its failures.
 
 A result is stored as `{"value": …}`.
 Its hint restores it. With no hint, the exact form is stored too, with the names of its classes.
@@ -6,23 +6,18 @@ Its hint restores it. With no hint, the exact form is stored too, with the names
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from itertools import chain
-from types import SimpleNamespace
-from typing import Any, Final, cast
+from typing import Any, Final
 
-from msgspec import Struct
-from pydantic import BaseModel, ValidationError
-from pydantic_core import PydanticCustomError
+from pydantic import BaseModel
 
-from wf_core.errors import RuleError, text_of
-from wf_core.values import MISSING, Json, shorten
+from wf_core.errors import RuleError
+from wf_core.values import Json
 from wf_core.values.conversion import ANY_STORABLE, Conversion, are_simple
-from wf_core.values.exact import UnknownClassError, exact_form, rebuild
+from wf_core.values.exact import MADE_UP, UnknownClassError, exact_form, rebuild
 from wf_core.values.hidden import Hidden
 from wf_core.values.hiding import Hiding
 from wf_core.values.hints import Hint
@@ -93,173 +88,6 @@ def _classes_of(value: object) -> Iterator[type]:
             yield from _classes_of(member)
 
 
-# An exception as JSON, and back. A body is given the same one live and replayed.
-
-MAX_TEXT: Final = 100_000
-_MAX_NESTING: Final = 20
-_MAX_NAMESAKES: Final = 50
-_OF_RESPONSE: Final = ("status_code", "status", "reason", "reason_phrase", "text")
-
-
-class StoredException(Struct, omit_defaults=True):
-    """`classes` has the module and name of its class, and then of each base."""
-
-    classes: list[ClassName]
-    text: str
-    args: list[Any] | None = None
-    attributes: Json = {}
-    # Those of an exception group.
-    members: list[StoredException] = []
-    # Those of pydantic's `ValidationError`, which cannot be made without them.
-    faults: list[Json] = []
-    # What is kept of the attribute `response`, which the errors of HTTP clients have.
-    response: Json | None = None
-    # The hidden texts that its message has.
-    hidden: list[str] = []
-
-
-class StoredResponse(SimpleNamespace):
-    """Stands in for the HTTP response of a recorded failure."""
-
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(
-            f"the response of a recorded failure has only {', '.join(vars(self))}. "
-            f"Read its {name} inside the handler."
-        )
-
-
-def store_exception(
-    error: BaseException, hidden: Iterable[str] = (), room: int = _MAX_NESTING
-) -> StoredException:
-    classes = [name_of_class(cls) for cls in type(error).__mro__ if issubclass(cls, BaseException)]
-    stored = StoredException(classes, shorten(text_of(error), MAX_TEXT), hidden=sorted(hidden))
-    args = _if_json(list(error.args))
-    stored.args = None if args is MISSING else args
-    for name in dir(error):
-        if not name.startswith("__") and name not in ("args", "hidden_texts"):
-            with suppress(Exception):  # A property may raise. It is then not kept.
-                if (value := _if_json(getattr(error, name))) is not MISSING:
-                    stored.attributes[name] = value
-    response = _attribute(error, "response")
-    if response is not MISSING and "response" not in stored.attributes:
-        kept = {name: _if_json(_attribute(response, name)) for name in _OF_RESPONSE}
-        stored.response = {
-            name: value[:MAX_TEXT] if isinstance(value, str) else value
-            for name, value in kept.items()
-            if value is not MISSING
-        }
-    if isinstance(error, BaseExceptionGroup) and room:
-        stored.members = [store_exception(member, (), room - 1) for member in error.exceptions]
-    if isinstance(error, ValidationError):
-        stored.faults = [
-            {
-                "type": f["type"],
-                "loc": list(f["loc"]),
-                "msg": f["msg"],
-                "input": _if_json(f["input"]) or None,
-            }
-            for f in error.errors()
-        ]
-    return stored
-
-
-def _if_json(value: object) -> Any:
-    conversion = Conversion(frozenset())
-    try:
-        converted = conversion.run(value, "")
-    except RuleError:
-        return MISSING
-    is_alike = conversion.was_json or isinstance(value, str | int | float)
-    return converted if is_alike else MISSING
-
-
-def restore_exception(stored: StoredException) -> Exception:
-    """An instance of the stored class, or of its nearest base that exists. No `__init__` runs.
-
-    One that is no `Exception`, such as `SystemExit`, would end the event loop. It is a
-    `RuntimeError` instead.
-    """
-    for name in stored.classes:
-        classes = find_classes(name, Exception)[-_MAX_NAMESAKES:]
-        if stored.classes.count(name) > 1:  # A class may take the name of its base.
-            classes = _subclasses_named(name, classes) or classes
-        if classes:
-            with suppress(Exception):  # Not every class can be made without its own arguments.
-                return _instance(classes, stored)
-    return RuntimeError(stored.text)
-
-
-def _subclasses_named(name: ClassName, bases: list[Any]) -> list[type]:
-    subclasses = [each for base in bases for each in base.__subclasses__()]
-    return [cls for cls in subclasses if name_of_class(cls) == name and STAND_IN not in vars(cls)]
-
-
-def _instance(classes: list[type], stored: StoredException) -> Exception:
-    """Nothing tells classes of one name apart, so the exception is an instance of them all."""
-    cls = classes[-1]
-    if cls is ValidationError:
-        faults: Any = [
-            {
-                "type": PydanticCustomError(f["type"], f["msg"]),
-                "loc": tuple(f["loc"]),
-                "input": f["input"],
-            }
-            for f in stored.faults
-        ]
-        return ValidationError.from_exception_data(stored.attributes["title"], faults)
-    error = _filled(cls, stored)
-    is_whole = text_of(error) == stored.text and all(
-        _attribute(error, name) == value for name, value in stored.attributes.items()
-    )
-    if is_whole and len(classes) == 1:
-        return error
-    # Its message or its properties were made from what is not JSON, such as an HTTP response.
-    error = _filled(_stand_in(tuple(classes), tuple(stored.attributes)), stored)
-    vars(error)["_stored_text"] = stored.text
-    return error
-
-
-def _filled(cls: Any, stored: StoredException) -> Exception:
-    error: Any
-    if issubclass(cls, BaseExceptionGroup):
-        members = list(map(restore_exception, stored.members))
-        error = BaseExceptionGroup.__new__(cls, stored.attributes["message"], members)
-    else:
-        built_in: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
-        error = built_in.__new__(cls)
-        object.__setattr__(error, "args", (stored.text,) if stored.args is None else stored.args)
-    for name, value in stored.attributes.items():
-        if _attribute(error, name) != value:
-            with suppress(Exception):  # It is read-only, which the caller finds out.
-                object.__setattr__(error, name, value)
-    if stored.response is not None:
-        vars(error)["response"] = StoredResponse(**stored.response)
-    return cast("Exception", error)
-
-
-def _attribute(error: object, name: str) -> Any:
-    try:
-        return getattr(error, name)
-    except Exception:
-        return MISSING
-
-
-@functools.lru_cache(maxsize=256)
-def _stand_in(classes: tuple[type, ...], attributes: tuple[str, ...]) -> type:
-    """A subclass of the same name, with a fixed message and plain attributes for properties."""
-    cls = classes[-1]
-    properties = [name for name in attributes if isinstance(getattr(cls, name, None), property)]
-    namespace = {
-        STAND_IN: True,
-        "__module__": cls.__module__,
-        "__qualname__": cls.__qualname__,
-        "__str__": lambda self: self._stored_text,
-        "__repr__": lambda self: f"{cls.__name__}({self._stored_text!r})",
-        **dict.fromkeys(properties),
-    }
-    return type(cls.__name__, classes[::-1], namespace)
-
-
 # Finds a class by its stored name. Only classes that exist already count: nothing is imported.
 
 # A module, and a qualified name in it.
@@ -267,8 +95,6 @@ ClassName = tuple[str, str]
 
 # Marks the classes that `exceptions.py` makes, which have the name of another.
 STAND_IN: Final = "__wf_stand_in__"
-# Airflow and `wf` make up a name for a file that they run, and Python calls it `__main__`.
-_MADE_UP: Final = ("unusual_prefix_", "_wf_", "__main__")
 
 
 def name_of_class(cls: type) -> ClassName:
@@ -297,5 +123,5 @@ def find_classes(name: ClassName, base: type) -> list[type]:
     ours = module.startswith("wf_core.") and "wf_core."
     same = [c for c in named if (c.__module__.startswith(ours) if ours else c.__module__ == module)]
     return same or [
-        c for c in named if module.startswith(_MADE_UP) or c.__module__.startswith(_MADE_UP)
+        c for c in named if module.startswith(MADE_UP) or c.__module__.startswith(MADE_UP)
     ]

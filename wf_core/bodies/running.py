@@ -148,7 +148,11 @@ def run_body(body: Body, start: Callable[[], None]) -> Steps[Failure | None]:
         yield Effect(frame)
     if earlier is not None or body.error is not None or frame.is_abandoned:
         record_end(body, earlier)
-    return None if frame.is_abandoned or body.error is None else _failure_of(body, body.error)
+    if frame.is_abandoned or body.error is None:
+        return None
+    failure = _failure_of(body, body.error)
+    frame.retry = functools.partial(_retry_after_outage, body, failure)
+    return failure
 
 
 def start_task(
@@ -296,6 +300,20 @@ def record_end(body: Body, earlier: BodyFailed | None) -> None:
     record = BodyFailed(frame.id, failed, undone, refusal)
     if record != earlier and (failed or undone or refusal or earlier):
         context.record(record)
+
+
+def _retry_after_outage(body: Body, failure: Failure) -> None:
+    """Forget only what the outage has caused. A fallback that has worked is kept."""
+    recorded = body.context.journal.failure_of_body(body.frame.id)
+    if recorded is None or recorded.refusal:
+        return
+
+    def is_of_outage(other: Failure | None) -> bool:
+        return other is failure or bool(other and other.passing and other.passing.may_repeat)
+
+    of_outage = [each for each in body.failures if is_of_outage(each.failure)]
+    _reset(body, _not_dealt_with(body, [*of_outage, *body.given_up]), recorded.undone)
+    body.context.record(BodyFailed(body.frame.id, [], []))
 
 
 def _not_dealt_with(body: Body, failures: list[FailedAwait]) -> list[str]:

@@ -15,24 +15,24 @@ A subclass says how its handler is invoked, and what a result or a failure means
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 from msgspec import Raw
 from msgspec.structs import replace
 
-from wf_core.errors import RuleError
-from wf_core.handlers.batches import elements_of
+from wf_core.errors import Passing, RuleError, members_of
 from wf_core.handlers.policies import RateLimit
 from wf_core.journal.progress import CacheEdit
 from wf_core.journal.records import CacheEntry, Called, Charged, Failed, Keyed, Postponed, Raised
 from wf_core.journal.trace import MICROS, NOTHING, Row, shown
 from wf_core.machine.cache import CachedCall, CacheKey
 from wf_core.machine.context import StepContext
-from wf_core.machine.frames import Effect, Step, Steps
+from wf_core.machine.frames import Effect, Frame, Step, Steps
 from wf_core.machine.stops import describe_error
+from wf_core.services.errors import is_passing, may_have_run, signals_of
 from wf_core.values import MISSING, Json, decode, pack, unpack
 from wf_core.values.hidden import Hidden, hidden_texts
 from wf_core.values.hiding import Hiding
@@ -91,12 +91,17 @@ class Call(Effect):
     started: float | None = None
     attempts: int = 0
     retries_used: int = 0
+    times_refused: int = 0
+    # The numbers of its first and its latest attempt, among all those of its session.
+    first_attempt: int = 0
+    last_attempt: int = 0
     # The seconds that it has waited on `RetryAfter`, and when its next attempt is due.
     waited: float = 0.0
     due: float = 0.0
-    # What its attempts have charged.
+    # What its attempts have charged, and whether the cost of some reply is missing from that.
     cost: float = 0.0
     tokens: int = 0
+    is_unpriced: bool = False
     # For its rate limit: what an attempt should use, and whether this one has said what it did.
     estimated_tokens: int = 0
     has_reported_tokens: bool = False
@@ -191,6 +196,11 @@ class Call(Effect):
         if key is not None and self.edit is not None:
             record = replace(record, code=key.asked.fingerprint.code)
         context.log.append(record)
+        frame: Frame | None = self.frame if self.last_attempt else None
+        while frame is not None:
+            if frame.served is not None:
+                frame.served[self.step.handler_name] = self.last_attempt
+            frame = frame.parent
         if key is None or context.cache is None:
             return
         if self.hit is not None:
@@ -206,6 +216,15 @@ class Call(Effect):
         record = self.record_of_failure(failed, error, hidden)
         self.context.log.extend([record] if refused is None else [refused, record])
         self.take_failure(record, error, hidden)
+
+    def passing_cause(self, error: BaseException, *, is_replayed: bool) -> Passing | None:
+        """None unless this failure may be a part of an outage."""
+        if not is_passing(error):
+            return None
+        # A call that has shared the failure of an equal one has made no attempt.
+        began = 0 if is_replayed else self.first_attempt or self.context.stats.attempts
+        has_had_effect = self.cost or self.tokens or self.is_unpriced or may_have_run(error)
+        return Passing(self.step.handler_name, began, bool(self.step.retries or not has_had_effect))
 
     def record_unfinished(self, *, is_postponed: bool) -> None:
         """Log a call that a stop has left without a result."""
@@ -232,8 +251,8 @@ class Call(Effect):
             int(started * MICROS), int((now - started) * MICROS) if now > started else 0,
             given, output, NOTHING, (), self.attempts, self.earlier_errors,
         )  # fmt: skip
-        if self.cost or self.tokens:
-            row.cost, row.tokens = self.cost, self.tokens
+        if self.cost or self.tokens or self.is_unpriced:
+            row.cost, row.tokens, row.is_unpriced = self.cost, self.tokens, self.is_unpriced
         if self.hit is not None:
             row.saved = self.hit.cost
         return row
@@ -266,21 +285,34 @@ class Call(Effect):
         """The calls that one attempt makes. Only a batch has several."""
         return [self]
 
+    def unfinished(self) -> list[Call]:
+        """The same, and the calls of a split batch that wait for a later attempt."""
+        return [self]
+
     def idempotency_key(self) -> str:
         first_key = self.context.journal.first_key(self.key, self.digest)
         identity = f"{self.context.run_id} {first_key} {self.digest}".encode()
         return blake2b(identity + self.frame.salt, digest_size=16).hexdigest()
 
-    def charge(self, amount: float, tokens: int) -> None:
+    def charge(self, amount: float, tokens: int, *, is_unpriced: bool) -> None:
         """The members of a batch share its charges evenly."""
         calls = self.members()
         for position, each in enumerate(calls):
             each.cost += amount / len(calls)
             each.tokens += (tokens + position) // len(calls)
+            each.is_unpriced |= is_unpriced
         items = [item.id for each in calls if (item := each.frame.outermost_item())]
-        self.context.record(Charged(amount, tokens, self.step.handler_name, items))
+        self.context.record(Charged(amount, tokens, self.step.handler_name, items, is_unpriced))
 
     # What a subclass says.
+
+    def signals_of(self, error: BaseException) -> list[BaseException]:
+        """What the exceptions that an attempt has raised mean for the call."""
+        return signals_of(error) if self.step.retries or self.step.limit else members_of(error)
+
+    def is_final(self, error: BaseException) -> bool:
+        """Whether its caller is to get this error at once, whatever it means."""
+        return False
 
     def invoke(self, context: Any) -> Any:
         """Call the handler, with a fresh copy of its arguments. It may give an awaitable."""
@@ -329,53 +361,3 @@ class Call(Effect):
     def count_if_paid_before(self) -> None:
         """It is about to start, in a run that has records."""
         self.context.journal.count_if_paid_before(self.key, self.digest)
-
-
-class Element(Protocol):
-    """A call of a batch handler. It is recorded alone, and made together with others."""
-
-    def batch_key(self) -> Hashable:
-        """The same for calls that may go together: they differ only in their first argument."""
-
-    def invoke_batch(self, elements: Sequence[Any], context: Any) -> Any:
-        """Call the function once, for all these elements."""
-
-    def estimate_batch(self, elements: Sequence[Any]) -> object: ...
-
-
-class Batch(Call):
-    """Calls that a driver makes as one. `elements` has those that have no result or error yet."""
-
-    def __init__(self, elements: list[Call]) -> None:
-        first = elements[0]
-        super().__init__(first.frame, first.context, first.step, first.key, first.digest)
-        self.elements = elements
-
-    def members(self) -> list[Call]:
-        return self.elements
-
-    def invoke(self, context: Any) -> Any:
-        return cast("Element", self.elements[0]).invoke_batch(self.elements, context)
-
-    def estimate_tokens(self) -> object:
-        return cast("Element", self.elements[0]).estimate_batch(self.elements)
-
-    def result_of(self, returned: Any) -> tuple[str, Any]:
-        """Its output has each element's output, or its error."""
-        results = elements_of(returned, len(self.elements))
-        return "ok", list(map(_output_of_element, self.elements, results))
-
-    def idempotency_key(self) -> str:
-        keys = " ".join(call.idempotency_key() for call in self.elements)
-        return blake2b(keys.encode(), digest_size=16).hexdigest()
-
-    def charge(self, amount: float, tokens: int) -> None:
-        self.tokens += tokens
-        super().charge(amount, tokens)
-
-
-def _output_of_element(call: Call, returned: Any) -> Any:
-    try:
-        return returned if isinstance(returned, BaseException) else call.result_of(returned)[1]
-    except Exception as error:
-        return error

@@ -3,9 +3,7 @@
 On the way, it applies three rules:
 
 - **No call starts once `max_cost` or `max_repeats` is reached** (`may_pay`).
-- **Calls of a batch handler go together** (`Batches`). A call that joins a batch is blocked, so its
-  item is outstanding and not active. When the batch is full, its first call is queued as any call
-  is, and stands for them all. So a batch takes one place in its window, and one in the budget.
+- **Calls of a batch handler go together**, as `batches.py` describes.
 - **Equal calls of a cached handler are made once** while they are in flight together. The first
   is made. The others wait, and get its result or its error.
 """
@@ -13,15 +11,12 @@ On the way, it applies three rules:
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
-from numbers import Real
-from typing import cast
 
-from wf_core.calls.call import Batch, Call, Element
+from wf_core.calls.batches import Batch, Batches
+from wf_core.calls.call import Call
 from wf_core.machine.cache import CacheKey
 from wf_core.machine.context import StepContext
 from wf_core.machine.frames import FrameStatus
-from wf_core.machine.scheduler import Scheduler
 from wf_core.machine.stops import Stop, StopReason
 from wf_core.values import copy_with_notes
 
@@ -94,7 +89,7 @@ class Dispatcher:
         if call.result is None and call.error is None and not call.attempts:
             self._context.stats.calls_made -= 1
         if call.was_queued or (call.result is None and call.error is None):
-            self.end_elements(call.members(), now)
+            self.end_elements(call.unfinished(), now)
         else:
             call.record()
             self._scheduler.end_now(call.frame)
@@ -162,72 +157,3 @@ class Dispatcher:
             self._scheduler.enqueue(call)
             return
         self._scheduler.wake(call.frame)
-
-
-class Batches:
-    """The batches that are filling, and those that wait for their turn."""
-
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
-        self._grown_at = 0.0
-        self._filling: dict[Hashable, list[Call]] = {}
-        # By their first call.
-        self._queued: dict[Call, list[Call]] = {}
-
-    def add(self, call: Call, now: float) -> None:
-        self._grown_at = now
-        self._scheduler.block(call)
-        key = cast("Element", call).batch_key()
-        calls = self._filling.setdefault(key, [])
-        calls.append(call)
-        if len(calls) == call.step.batch:
-            calls[:] = _still_wanted(calls)
-            if len(calls) == call.step.batch:
-                self._queue(self._filling.pop(key))
-
-    def grew_at(self) -> float | None:
-        """When a call last joined a batch. None unless some will start only after `send_all`."""
-        has_unsent = self._filling or not all(map(_is_wanted, self._queued))
-        return self._grown_at if has_unsent and self._scheduler.stopped is None else None
-
-    def send_all(self) -> None:
-        """Queue the batches that are filling, and again those whose first call was given up."""
-        lost = [first for first in self._queued if not _is_wanted(first)]
-        filling, self._filling = self._filling, {}
-        for calls in (*map(self._queued.pop, lost), *filling.values()):
-            if wanted := _still_wanted(calls):
-                self._queue(wanted)
-        self._scheduler.run_ready()
-
-    def take(self, first: Call) -> list[Call]:
-        """The calls that go with this one, and itself."""
-        calls = _still_wanted(self._queued.pop(first, [first]))
-        count = len(calls)
-        while count > 1 and _needs_too_many_tokens(calls[:count]):
-            count = (count + 1) // 2
-        if calls[count:]:
-            self._queue(calls[count:])
-        return calls[:count]
-
-    def _queue(self, calls: list[Call]) -> None:
-        self._queued[calls[0]] = calls
-        self._scheduler.enqueue(calls[0])
-
-
-def _needs_too_many_tokens(calls: list[Call]) -> bool:
-    limit = calls[0].step.limit
-    if limit is None or limit.tokens is None:
-        return False
-    try:
-        estimate = Batch(calls).estimate_tokens()
-    except Exception:  # The driver asks again, and fails the calls with this error.
-        return False
-    return isinstance(estimate, Real) and float(estimate) > limit.tokens
-
-
-def _is_wanted(call: Call) -> bool:
-    return call.frame.waiting_for is call
-
-
-def _still_wanted(calls: list[Call]) -> list[Call]:
-    return list(filter(_is_wanted, calls))

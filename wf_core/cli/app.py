@@ -37,6 +37,9 @@ RefreshCache = Annotated[
 SampleSize = Annotated[
     int | None, typer.Option(min=1, help="Run so many items, and forecast the cost of all.")
 ]
+OneItem = Annotated[
+    str | None, typer.Option(metavar="KEY", help="Run only this item of the first loop.")
+]
 
 
 @app.command()
@@ -59,6 +62,7 @@ def run(
     database: Database = None,
     refresh_cache: RefreshCache = False,
     sample: SampleSize = None,
+    item: OneItem = None,
 ) -> None:
     """Start a stored run, and print its output. After a sample, go on from that.
 
@@ -67,7 +71,7 @@ def run(
     """
     from wf_core.cli.running import Flags, Runner
 
-    flags = Flags(handlers, budget, max_cost, strict, database, refresh_cache, sample)
+    flags = Flags(handlers, budget, max_cost, strict, database, refresh_cache, sample, item=item)
     raise typer.Exit(Runner(workflow, flags).start(input, store))
 
 
@@ -89,11 +93,14 @@ def resume(
     database: Database = None,
     refresh_cache: RefreshCache = False,
     sample: SampleSize = None,
+    item: OneItem = None,
 ) -> None:
     """Go on with a stored run: by default, the workflow's latest."""
     from wf_core.cli.running import Flags, Runner
 
-    flags = Flags(handlers, budget, max_cost, strict, database, refresh_cache, sample, max_repeats)
+    flags = Flags(
+        handlers, budget, max_cost, strict, database, refresh_cache, sample, max_repeats, item
+    )
     raise typer.Exit(Runner(workflow, flags).resume(store, answers, retry_failed=retry_failed))
 
 

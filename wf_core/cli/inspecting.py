@@ -11,11 +11,20 @@ from wf_core.cli.terminal import describe, printable
 from wf_core.errors import StoreError
 from wf_core.journal.keys import name_of_frame
 from wf_core.journal.progress import RunStatus
+from wf_core.journal.trace import Row
 from wf_core.storage.browsing import Filter, Page, Trace, entry_of, failures_in
 from wf_core.storage.question_pages import OpenQuestions
 from wf_core.storage.reader import RunStores, StoredRun
 from wf_core.storage.stores import RetryingStore, open_store
-from wf_core.storage.wording import amount, as_table, describe_forecast
+from wf_core.storage.wording import (
+    amount,
+    as_table,
+    describe_calls,
+    describe_forecast,
+    describe_outage,
+    describe_unpriced,
+    saving,
+)
 from wf_core.values import decode, encode
 
 _FAILURES_SHOWN = 50
@@ -45,7 +54,9 @@ def print_json(where: str, search: str) -> None:
         "error": head.error,
         "progress": asdict(head.progress),
         "spending": run.summary().spending,
+        "longest_calls": run.summary().longest_calls,
         "earlier_cost": head.earlier_cost,
+        "earlier_unpriced": head.earlier_unpriced,
         "forecast": head.forecast,
         "output": output and decode(output),
         "questions": OpenQuestions(run).requests(),
@@ -60,28 +71,41 @@ def print_json(where: str, search: str) -> None:
 
 def _spending_of(run: StoredRun) -> Iterator[str]:
     head, done = run.head, run.head.progress
-    yield f"Cost: {amount(done.cost)}"
+    why = f", as {describe_unpriced(done.unpriced)}" if done.unpriced else ""
+    yield f"Cost: {amount(done.cost, done.unpriced)}{why}"
     if done.projected_cost and head.status != RunStatus.PENDING:
-        yield f"Projected total: {amount(done.projected_cost)}"
+        yield f"Projected total: {amount(done.projected_cost, done.unpriced)}"
     if done.cache_hits:
-        yield f"Saved by the cache: {amount(done.saved)}, in {done.cache_hits:,} hits"
-    if head.earlier_cost:
-        yield f"Spent on the runs that this one replaced: {amount(head.earlier_cost)}"
+        yield f"Saved by the cache: {saving(done.saved)}, in {done.cache_hits:,} hits"
+    if head.earlier_cost or head.earlier_unpriced:
+        earlier = amount(head.earlier_cost, head.earlier_unpriced)
+        yield f"Spent on the runs that this one replaced: {earlier}"
     if head.forecast is not None:
         yield from describe_forecast(head.forecast)
     rows = [
         [
             name or "?",
-            amount(each.cost),
+            amount(each.cost, each.unpriced),
             f"{each.tokens:,}",
             f"{each.cache_hits:,}",
-            amount(each.saved),
+            saving(each.saved),
         ]
         for name, each in sorted(run.summary().spending.items())
     ]
     if rows:
         table = as_table([["handler", "cost", "tokens", "cache hits", "saved"], *rows], 1)
         yield from (f"  {line}" for line in table)
+
+
+def _delays_of(run: StoredRun) -> Iterator[str]:
+    """As they were when the run was last saved."""
+    summary, saved_at = run.summary(), run.head.updated_at
+    if summary.longest_calls:
+        yield describe_calls(summary.longest_calls, saved_at)
+    if run.head.status != RunStatus.FAILED:
+        yield from (describe_outage(outage, saved_at) for outage in summary.outages)
+    for name, points in summary.rates.items():
+        yield f'The rate limit "{name}" last allowed {points[-1][1]:g} requests a second'
 
 
 def print_text(where: str, search: str, *, with_trace: bool) -> None:
@@ -93,6 +117,7 @@ def print_text(where: str, search: str, *, with_trace: bool) -> None:
         f"Items: {done.items_done:,} of {done.items:,} done, of which {done.items_failed:,} failed",
         f"Calls: {done.calls_made:,} made and {done.calls_reused:,} reused last time",
         *_spending_of(run),
+        *_delays_of(run),
         *filter(None, [head.error]),
     ]
     questions = OpenQuestions(run).requests()
@@ -111,6 +136,10 @@ def print_text(where: str, search: str, *, with_trace: bool) -> None:
         )
     print(printable("\n".join(lines + ["\nTrace:"] * with_trace)))
     for _, row in Trace([run]).rows(wanted) if with_trace else ():
-        values = (bytes(raw).decode()[:100] for raw in (row.resolved_input, row.output))
-        step = f"{name_of_frame(row.frame_id)}  {row.node_id}  {row.error or row.outcome}"
-        print(printable(f"  {step}  {' → '.join(values)}"))
+        print(printable(f"  {describe_row(row)}"))
+
+
+def describe_row(row: Row) -> str:
+    values = (bytes(raw).decode()[:100] for raw in (row.resolved_input, row.output))
+    step = f"{name_of_frame(row.frame_id)}  {row.node_id}  {row.error or row.outcome}"
+    return f"{step}  {' → '.join(values)}"

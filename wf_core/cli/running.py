@@ -19,15 +19,17 @@ from typing import Any, Final
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from wf_core.authoring.files import read_answers, read_input
-from wf_core.cli.inspecting import stored_run
+from wf_core.bodies.results import VALUE
+from wf_core.cli.inspecting import describe_row, stored_run
 from wf_core.cli.sources import load
 from wf_core.cli.terminal import ask, console, describe, printable, say
 from wf_core.database.settings import RUNS_FOLDER
-from wf_core.errors import DamagedError, InvalidWorkflowError, StoreError
+from wf_core.errors import CallerError, DamagedError, InvalidWorkflowError, StoreError
+from wf_core.journal.keys import is_inside
 from wf_core.journal.progress import RunStatus
 from wf_core.journal.records import Refreshed
+from wf_core.journal.trace import RESULT
 from wf_core.machine.limits import RunLimits, Sample
-from wf_core.machine.stops import StopReason
 from wf_core.monitor import Monitor
 from wf_core.runtime.api import Invocation, RunOptions, checked_answers, stores_in
 from wf_core.runtime.async_driver import AsyncDriver
@@ -37,8 +39,8 @@ from wf_core.runtime.session import Session
 from wf_core.storage.question_pages import OpenQuestions
 from wf_core.storage.reader import StoredRun
 from wf_core.storage.stores import open_store
-from wf_core.storage.wording import describe_forecast
-from wf_core.values import Json, pack
+from wf_core.storage.wording import amount, describe_forecast
+from wf_core.values import Json, decode, pack
 
 _EXIT_STATUSES: Final = {RunStatus.COMPLETED: 0, RunStatus.FAILED: 1, RunStatus.INTERRUPTED: 3}
 _INTERRUPTED: Final = 130
@@ -56,6 +58,16 @@ class Flags:
     refresh_cache: bool
     sample: int | None
     max_repeats: int | None = None
+    item: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.item is not None and self.sample is not None:
+            raise CallerError("--item and --sample both choose what runs. Give one of them.")
+
+    def sampling(self) -> Sample | None:
+        if self.item is not None:
+            return Sample(1, item=self.item)
+        return None if self.sample is None else Sample(self.sample)
 
 
 class Runner:
@@ -101,9 +113,10 @@ class Runner:
         return max(map(str, self._folder.glob("*/")), default=None)
 
     def _holds_sample(self, store: str, workflow_input: Json) -> bool:
+        """One item is run to try an edit out. So that takes over no results, and leaves none."""
         with suppress(DamagedError):  # An earlier run that is damaged does not stop a new one.
             run = stores_in(open_store(store)).open()
-            if run is not None and run.head.stopped_by == StopReason.SAMPLE:
+            if run is not None and run.head.forecast is not None and self._flags.item is None:
                 has_unwanted_hits = self._flags.refresh_cache and _has_used_cache(run)
                 return not has_unwanted_hits and run.attachment("input") == pack(workflow_input)
         return False
@@ -123,7 +136,7 @@ class Runner:
             options,
             stores_in(open_store(store)),
             database_setting="--database",
-            sample=None if flags.sample is None else Sample(flags.sample),
+            sample=flags.sampling(),
         )
 
     def _resume_command(self, store: str, sample: int | None) -> str:
@@ -136,6 +149,7 @@ class Runner:
             "--budget": flags.budget,
             "--max-cost": flags.max_cost,
             "--sample": sample,
+            "--item": flags.item,
             "--store": store,
         }
         words = [str(word) for pair in given.items() if pair[1] is not None for word in pair]
@@ -144,11 +158,13 @@ class Runner:
     def _carry_out(self, invocation: Invocation, store: str) -> int:
         session = invocation.open()
         say(f"The run is stored in {store}")
-        run_on_own_loop(_drive(session))
+        session = run_on_own_loop(session.run(_drive))
         monitor, error = session.monitor, session.error()
         failures = monitor.progress().failures
         if failures:
             say(f"Failures: {failures:,}. See them with: wf inspect {shlex.quote(store)}")
+        if monitor.status == RunStatus.PENDING and self._flags.item is not None:
+            return _show_item(session)
         if monitor.status == RunStatus.PENDING:
             forecast = stored_run(store).head.forecast
             print(printable("\n".join(describe_forecast(forecast) if forecast else [])))
@@ -173,21 +189,39 @@ class Runner:
         return _EXIT_STATUSES.get(monitor.status, _INTERRUPTED)
 
 
-async def _drive(session: Session) -> None:
+async def _drive(session: Session, driver: AsyncDriver) -> None:
     """Drive the run. At a terminal, ask its questions there."""
     monitor = session.monitor
-    async with session.driving() as driver:
-        while True:
-            with _on_ctrl_c(_stopper(driver, monitor)):
-                await _run_with_progress(driver, monitor)
-            if monitor.status != RunStatus.INTERRUPTED or not sys.stdin.isatty():
-                return
-            try:
-                with _on_ctrl_c(signal.default_int_handler):
-                    driver.answer([ask(monitor.shown_questions()[0], getpass.getuser())])
-            except (KeyboardInterrupt, EOFError):
-                say("")
-                return
+    while True:
+        with _on_ctrl_c(_stopper(driver, monitor)):
+            await _run_with_progress(driver, monitor)
+        if monitor.status != RunStatus.INTERRUPTED or not sys.stdin.isatty():
+            return
+        try:
+            with _on_ctrl_c(signal.default_int_handler):
+                driver.answer([ask(monitor.shown_questions()[0], getpass.getuser())])
+        except (KeyboardInterrupt, EOFError):
+            say("")
+            return
+
+
+def _show_item(session: Session) -> int:
+    """Say what its steps did, and print what the last one gave. Gives the exit status."""
+    monitor, items = session.monitor, set(session.monitor.sampled_items())
+    rows = [row for row in session.run_state()._history.rows() if is_inside(row.key, items)]
+    for row in rows[1:]:
+        if row.step_type != RESULT:
+            say(describe_row(row))
+    done = monitor.progress()
+    if done.cost or done.unpriced:
+        say(f"Cost: {amount(done.cost, done.unpriced)}")
+    if done.items_failed:
+        for traceback in monitor.tracebacks(0):
+            say(traceback.text)
+        return 1
+    output = decode(rows[-1].output)
+    print(json.dumps(output.get(VALUE) if rows[-1].step_type == RESULT else output, indent=2))
+    return 0
 
 
 def _has_used_cache(run: StoredRun) -> bool:

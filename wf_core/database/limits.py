@@ -6,10 +6,12 @@ import time
 from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import Connection, bindparam, select
 
 from wf_core.database import tables
 from wf_core.database.connection import Database, transaction
+from wf_core.database.pace import Refusal
 from wf_core.database.schedule import Reservation, Schedule
 from wf_core.errors import DatabaseError
 from wf_core.handlers.policies import RateLimit
@@ -24,13 +26,15 @@ _UPDATE = tables.rate_limits.update().where(_IS_WANTED)
 class Granted:
     """Its times are those of `time.monotonic` in this process, so machines may disagree on time.
 
-    `other_definition` is set if the name was last used with other numbers.
+    `rate` is the requests a second that the limit allows now. `other_definition` is set
+    if the name was last used with other numbers.
     """
 
     reservations: list[Reservation]
     paused_until: float
     decided_at: float
     other_definition: str | None
+    rate: float | None
 
 
 def reserve(
@@ -39,13 +43,16 @@ def reserve(
     *,
     tokens: list[int],
     has_one: bool,
+    is_first: bool,
     lead: float,
     corrections: list[tuple[int, int]],
+    refusals: list[Refusal],
     paused_until: float,
 ) -> Granted:
-    """Report corrections and a pause, and reserve as `Schedule.reserve` does.
+    """Report corrections, refusals and a pause, and reserve as `Schedule.reserve` does.
 
-    No start is sooner than `lead` seconds from now, which the reply may need to arrive.
+    No start is sooner than `lead` seconds from now, which the reply may need to arrive. `is_first`
+    says that this is a session's first visit.
     """
     definition = f"requests={limit.requests}, tokens={limit.tokens}, per={limit._seconds:g}"
 
@@ -58,15 +65,19 @@ def reserve(
             if schedule.definition != definition:
                 schedule.shorten_waits(limit, now)
             schedule.correct(limit, now, corrections)
+            if is_first:
+                schedule.pace.begin_run(now)
+            schedule.refuse(limit, refusals)
             reserved = schedule.reserve(limit, now, now + lead, tokens, has_one=has_one)
             earlier, schedule.definition = schedule.definition, definition
             stored = encode(schedule).decode()
             connection.execute(_UPDATE, {"wanted": limit.name, "schedule": stored})
         return Granted(
-            [Reservation(each.start - now + local_now, each.bucket) for each in reserved],
+            [replace(each, start=each.start - now + local_now) for each in reserved],
             schedule.paused_until - now + local_now,
             local_now,
             None if earlier in ("", definition) else earlier,
+            schedule.rate_of(limit),
         )
 
     return database.run(work)

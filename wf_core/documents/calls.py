@@ -186,6 +186,8 @@ class NodeCall(Call):
     ) -> None:
         self.failure = StepError(record.error_type, record.message, hidden)
         self.failure.__cause__ = cause
+        if cause is not None:
+            self.failure.passing = self.passing_cause(cause, is_replayed=False)
 
     def count_repeat(self) -> None:
         # The result still fits its handler, so an edit to the workflow is at fault.

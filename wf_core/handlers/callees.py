@@ -13,7 +13,7 @@ from wf_core.errors import RuleError
 from wf_core.handlers.policies import CachePolicy, RateLimit
 from wf_core.values import Json
 from wf_core.values.annotations import Classes
-from wf_core.values.conversion import ANY_STORABLE, to_json
+from wf_core.values.conversion import ANY_ARGUMENT, to_json
 from wf_core.values.hints import Hint
 
 
@@ -31,7 +31,7 @@ class Callee:
     name: str
     signature: inspect.Signature | None
     result: Hint | None
-    classes: Classes = ANY_STORABLE
+    classes: Classes = ANY_ARGUMENT
     function: Callable[..., Any] | None = None
     contexts: tuple[str, ...] = ()
     input_schema: Json = field(default_factory=dict)

@@ -63,7 +63,8 @@ class RateLimit:
     """No `per` seconds see more than so many requests or tokens, and starts are spread evenly.
 
     Give it to handlers as `@node(limit=…)`. It holds for everyone who uses the same name and the
-    same database.
+    same database. It goes lower when the service refuses requests. With neither `requests` nor
+    `tokens`, it finds the service's limit by itself.
     """
 
     name: str
@@ -84,8 +85,6 @@ class RateLimit:
         return float(seconds_of(self.per))
 
     def _check(self) -> None:
-        if self.requests is None and self.tokens is None:
-            raise RuleError("it limits nothing. Give it requests, tokens or both.")
         for option, count in (("requests", self.requests), ("tokens", self.tokens)):
             if count is not None and (type(count) is not int or count < 1):
                 raise RuleError(f"{option} is {count!r}. Give a whole number of at least 1.")

@@ -40,6 +40,7 @@ from wf_core.journal.records import (
     LostRace,
     Moved,
     NamedBlob,
+    OutageRecord,
     PartSaved,
     Raised,
     Record,
@@ -101,6 +102,8 @@ class Journal:
         # For an item that has come into such a list: the frames of those that it may replace.
         self.replaced_items: dict[str, list[str]] = {}
         self.loops_with_success: set[str] = set()
+        # What earlier sessions have recorded about each loop's outages.
+        self.outages = defaultdict[str, list[OutageRecord]](list)
         # For loops over sources. Only a run with no store has its blobs here.
         self.saved_parts: dict[str, PartSaved] = {}
         self.times_saved: Counter[str] = Counter()
@@ -147,6 +150,8 @@ class Journal:
             self.claims.setdefault(record.key, {})[record.number] = record.after
         elif isinstance(record, Succeeded):
             self.loops_with_success.add(record.key)
+        elif isinstance(record, OutageRecord):
+            self.outages[record.key].append(record)
         elif isinstance(record, BodyFailed):
             self._failed_bodies[record.frame] = position, record
             self._next_position += 1  # So that a retry which follows has a later position.
@@ -206,6 +211,7 @@ class Journal:
         self.claims.pop(key, None)
         self.lost_races.pop(key, None)
         self.listed.pop(key, None)
+        self.outages.pop(key, None)
         self.times_asked.pop(key, None)
         self.loops_with_success.discard(key)
 

@@ -21,6 +21,7 @@ from wf_core.journal.records import (
     Keyed,
     Listed,
     LostRace,
+    OutageRecord,
     PartOpened,
     Record,
     Restarted,
@@ -88,7 +89,7 @@ class PartArchive(Protocol):
 
 def key_of(record: Record) -> str:
     """The key or the frame that a record is about. Empty if it is about the whole run."""
-    if isinstance(record, Keyed | Claimed | Listed | LostRace | Succeeded):
+    if isinstance(record, Keyed | Claimed | Listed | LostRace | Succeeded | OutageRecord):
         return record.key
     if isinstance(record, BodyFailed):
         return record.frame

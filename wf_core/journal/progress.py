@@ -42,6 +42,8 @@ class Progress(Struct):
     tokens: int = 0
     cache_hits: int = 0
     saved: float = 0.0
+    # How many replies the cost leaves out, as their price is not known.
+    unpriced: int = 0
     # What it will have cost once all its items have ended.
     projected_cost: float | None = None
     # The items of each outermost loop, by its step's id.
@@ -65,6 +67,7 @@ class Forecast(Struct):
     tokens: int
     seconds: float
     limited_by: str
+    unpriced: int = 0
 
 
 class HandlerSpending(Struct):
@@ -74,6 +77,7 @@ class HandlerSpending(Struct):
     tokens: int = 0
     cache_hits: int = 0
     saved: float = 0.0
+    unpriced: int = 0
 
 
 class FailedItem(Struct, gc=False):
@@ -86,6 +90,24 @@ class FailedItem(Struct, gc=False):
     message: str
     handled: bool
     item: Raw = Raw(b"null")
+
+
+class Outage(Struct, frozen=True):
+    """A loop is paused since this Unix time, as so many items have failed in this handler."""
+
+    loop: str
+    handler: str
+    since: float
+    failed: int
+    error: str
+
+
+class RunningCall(Struct, frozen=True):
+    """An attempt that has been in flight since this Unix time."""
+
+    handler: str
+    frame_id: str
+    since: float
 
 
 class StepCount(Struct, array_like=True):

@@ -100,12 +100,16 @@ class Timed(_Record, tag="timed"):
 
 
 class Charged(_Record, tag="charged"):
-    """Money and tokens that a handler has spent. The outermost `items` share that evenly."""
+    """Money and tokens that a handler has spent. The outermost `items` share that evenly.
+
+    With `is_unpriced`, it is for a reply whose price is not known.
+    """
 
     amount: float
     tokens: int = 0
     handler: str = ""
     items: list[str] = []
+    is_unpriced: bool = False
 
 
 class Postponed(_Record, tag="postponed"):
@@ -198,6 +202,37 @@ class Succeeded(_Record, tag="succeeded"):
     """An item of this loop of a body has succeeded, so its first items have not all failed."""
 
     key: str
+
+
+class Held(_Record, tag="held"):
+    """An item of this loop has failed in a call of `handler`, and an outage may be the cause."""
+
+    key: str
+    frame: str
+    handler: str
+    may_repeat: bool
+
+
+class Released(_Record, tag="released"):
+    """These items are held no longer. Their failures stand, unless they are tried again."""
+
+    key: str
+    frames: list[str]
+    are_retried: bool
+
+
+class Paused(_Record, tag="paused"):
+    """This loop is paused for an outage, and starts its next item at `due`. With None, it goes on.
+
+    `since` is None after the outage has stopped the run, so that a resume waits anew.
+    """
+
+    key: str
+    since: float | None
+    due: float | None
+
+
+OutageRecord = Held | Released | Paused
 
 
 class CacheEntry(_Record):
@@ -327,6 +362,7 @@ Record = (
     | LostRace
     | BodyFailed
     | Succeeded
+    | OutageRecord
     | Cacheable
     | Uncached
     | Cached

@@ -29,6 +29,7 @@ class Spending:
         handler = self._by_handler[charge.handler]
         handler.cost += charge.amount
         handler.tokens += charge.tokens
+        handler.unpriced += charge.is_unpriced
         for item in charge.items if self._by_item else ():
             self._by_open_item[item] += charge.amount / len(charge.items)
         if charge.items:

@@ -63,6 +63,8 @@ class Row(Struct, array_like=True, gc=False, omit_defaults=True):
     # For an agent's call: "model" or "tool".
     role: str | None = None
     question: AnsweredQuestion | None = None
+    # Whether `cost` leaves out a reply whose price is not known.
+    is_unpriced: bool = False
 
 
 def shown(value: Any, hidden: Hidden) -> Raw:

@@ -7,6 +7,7 @@ keeps none that has ended.
 
 from __future__ import annotations
 
+import math
 import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -21,10 +22,11 @@ from wf_core.errors import RuleError
 from wf_core.journal.keys import is_inside
 from wf_core.journal.records import Forgot
 from wf_core.loops.labels import item_labels, items_of_shard
+from wf_core.loops.outages import OutageWatch
 from wf_core.machine.context import StepContext
-from wf_core.machine.frames import F, Frame, Item, PauseScope, Step, Window, WindowEntry
+from wf_core.machine.frames import F, Frame, Item, PauseScope, Step, Steps, Window, WindowEntry
 from wf_core.machine.groups import Group
-from wf_core.machine.limits import SampledLoop, Shard
+from wf_core.machine.limits import SampledLoop, Shard, spread_position
 from wf_core.machine.stops import Failure, Stop, StopReason
 from wf_core.values import encode, encode_sorted
 from wf_core.values.hidden import Hidden
@@ -53,13 +55,22 @@ class LoopStep(Step):
 class FailureLimit:
     """Holds the failed items of one loop to `max_failures` and `max_failure_ratio`."""
 
+    # Whether the loop fails if its first items all do.
+    needs_success = False
+
     def __init__(self, step: LoopStep, item_count: int) -> None:
+        self.has_success = False
         self._item_count = item_count
         count, ratio = step.max_failures, step.max_failure_ratio
         # The margin keeps 0.29 of 100 items from coming out as 28.99….
         by_ratio = item_count if ratio is None else ratio * item_count + 1e-9
         self._allowed = min(item_count if count is None else count, by_ratio)
         self._option = "max_failures" if self._allowed == count else "max_failure_ratio"
+
+    @property
+    def awaits_outages(self) -> bool:
+        """If nothing has succeeded, the fault may be a wrong URL. A limit then ends the loop."""
+        return self.has_success or not (self.needs_success or self._allowed < self._item_count)
 
     def error_for(self, count: int, last: Failure | None) -> RuleError | None:
         """The loop's error, if so many failed items are too many."""
@@ -70,6 +81,7 @@ class FailureLimit:
             return RuleError(cause)
         error = RuleError(f"{cause} The last was {last}")
         error.__cause__, error.hidden_texts = last.cause, last.hidden_texts
+        error.passing = last.passing
         return error
 
     def _cause(self, count: int) -> str | None:
@@ -85,9 +97,19 @@ class Loop(Group):
     """One visit to a loop of `length` items. In a sample or a shard, it runs only some."""
 
     def __init__(
-        self, context: StepContext, frame: Frame, step: LoopStep, key: str, length: int
+        self,
+        context: StepContext,
+        frame: Frame,
+        step: LoopStep,
+        key: str,
+        length: int,
+        limit: FailureLimit,
     ) -> None:
         super().__init__(context, frame)
+        self._limit = limit
+        self._serial_allowance = math.inf
+        is_watched = step.handles_failures and not context.journal.keeps_failures
+        self._outages = OutageWatch(context, self, key) if is_watched else None
         self.is_outermost = not any(outer.item for outer in frame.ancestry())
         self.window: Window | None = None
         if step.max_active is not None:
@@ -95,8 +117,19 @@ class Loop(Group):
         self.shard: Shard | None = None
         # The positions of the items to run, in a sample.
         self.sample: Sequence[int] | None = None
+        # The position of the one item to run, if that is asked for and this is the first loop.
+        self.chosen: Sequence[int] = ()
         self._step, self._key, self._length = step, key, length
         self._sampled: SampledLoop | None = None
+
+    def run(self) -> Steps[None]:
+        if self._outages is not None:
+            self._outages.begin()
+        try:
+            yield from super().run()
+        finally:
+            if self._outages is not None:
+                self._outages.end()
 
     def has_next(self) -> bool:
         raise NotImplementedError
@@ -112,17 +145,35 @@ class Loop(Group):
         """Find out whether only some items run. A loop inside a sampled item runs whole."""
         sample, shard = self._context.sample, self._context.shard
         loops = self._context.stats.sampled_loops
-        is_sampled = sample is not None and self._length > sample.size
+        is_sampled = sample is not None and (self._length > sample.size or sample.item is not None)
         if sample and is_sampled and not is_inside(self._key, {each.key for each in loops}):
             self._sampled = SampledLoop(self._key, self._length, self._step.max_active or 1, [])
             loops.append(self._sampled)
-            self.sample = sample.of(self._length, is_serial=self.window is None)
+            spread = sample.of(self._length, is_serial=self.window is None)
+            self.sample = spread if sample.item is None else self.chosen
         elif shard is not None and shard.loop_key == self._key:
             self.shard = shard
 
     def _admit_serially(self) -> None:
-        if self.failure is None and self.has_next():
+        awaits_replay = self._outages is not None and self._outages.awaits_replay
+        if (
+            self.failure is None
+            and self._serial_allowance
+            and not awaits_replay
+            and self.has_next()
+        ):
+            self._serial_allowance -= 1
             self.admit_next(None)
+
+    def _choose_among(self, waiting: int) -> int:
+        """Which of the waiting items starts next, counted from the first.
+
+        A probe is taken from further on, as the next items may all be on one dead host.
+        """
+        watch = self._outages
+        if watch is None or not watch.is_paused or (self._step.max_active or 1) == 1:
+            return 0
+        return spread_position(watch.probes, waiting)
 
     def _admit(
         self, cls: type[F], item: Item, label: int | str, hiding: Hiding, entry: WindowEntry | None
@@ -140,7 +191,7 @@ class Loop(Group):
                 child.salt += context.journal.salts[child.id]
         child.item_digest = digest = blake2b(identity, digest_size=16).digest()
         if self._step.handles_failures:
-            child.failure_is_handled = True
+            child.failure_is_handled, child.served = True, {}
         if entry is not None:
             child.entry = entry
         if self._step.parks:
@@ -170,7 +221,18 @@ class Loop(Group):
             return
         if self.is_outermost:
             self._context.journal.spending.end_item(child.id)
+        watch = self._outages
+        if watch is None or not watch.take(child, may_hold=self._limit.awaits_outages):
+            self.let_stand(child)
+        if watch is not None:
+            watch.decide()
+        if self.window is None:
+            self._admit_serially()
+
+    def let_stand(self, child: Frame) -> None:
+        """Take how an item has ended."""
         if not isinstance(child.result, Failure):
+            self._limit.has_success = True
             self._keep(child)
         elif self._step.handles_failures:
             listed = child.result.as_item(child, handled=True)
@@ -182,8 +244,43 @@ class Loop(Group):
         else:
             self._context.stats.end_items(self._step, 0, 1, is_outermost=self.is_outermost)
             self._fail(child.position, child.result)
+
+    # What its `OutageWatch` needs.
+
+    @property
+    def is_serial(self) -> bool:
+        return self.window is None
+
+    @property
+    def allowance(self) -> float:
+        return self._serial_allowance if self.window is None else self.window.allowance
+
+    def allow(self, count: float) -> None:
         if self.window is None:
+            self._serial_allowance = count
+        else:
+            self.window.allowance = count
+
+    def has_untried_item(self) -> bool:
+        window = self.window
+        return self.has_next() or (window is not None and bool(window.returning or window.replayed))
+
+    def has_active_item(self) -> bool:
+        return bool(self._children if self.window is None else self.window.active)
+
+    def waiting_items(self) -> list[Frame]:
+        return [each for each in self._children if each.entry and not each.entry.is_active]
+
+    def go_on(self) -> None:
+        if self.frame.waiting_for is not self:
+            return
+        if self.window is not None:
+            self._scheduler.add_window(self.window, None)
+        elif not self._children:
             self._admit_serially()
+        self._wake_parent_if_done()
+
+    # Its end.
 
     def fail_for_failures(self, index: int, error: RuleError, frames: list[str]) -> None:
         """Fail the loop, as too many items have failed by this one. `frames` hold those items."""
@@ -195,6 +292,11 @@ class Loop(Group):
     def _may_wake_parent(self) -> bool:
         if self.has_next() or not super()._may_wake_parent():
             return False
+        watch = self._outages
+        if watch is not None and self.failure is None and not self.frame.is_abandoned:
+            watch.decide()  # No item is left to try, so the failures that it holds stand.
+            if watch.awaits_replay or not super()._may_wake_parent():
+                return False
         if self._sampled is not None:
             return self._end_sample(self._sampled)
         if self.shard is not None:  # The merge goes on from here, with the items of all shards.
@@ -248,10 +350,13 @@ class ListLoop(Loop):
         work: ListWork,
         limit: FailureLimit | None = None,
     ) -> None:
-        super().__init__(context, frame, step, key, len(values))
+        super().__init__(
+            context, frame, step, key, len(values), limit or FailureLimit(step, len(values))
+        )
         self.labels = item_labels(context, frame, key, values, step.key, hidden)
+        if (sample := context.item_to_find()) is not None:
+            self.chosen = [sample.position_among(self.labels)]
         self._values, self._hidden, self._work = values, hidden, work
-        self._limit = limit or FailureLimit(step, len(values))
         self._failed_frames: list[str] = []
         # Too many failures stop the run at once. If an outer loop would handle that, they are
         # counted in item order instead, so that its result does not depend on timing.
@@ -259,7 +364,7 @@ class ListLoop(Loop):
         self._indices: Sequence[int] = range(len(values))
         # How many of those have been admitted in their turn, and how many handed over.
         self._admitted = self._handed_over = 0
-        # The items that a replay has admitted before their turn.
+        # The items that were admitted before their turn: by a replay, or as probes.
         self._replayed: set[int] = set()
         # Results that wait for those of earlier items.
         self._early_results: dict[int, Any] = {}
@@ -288,8 +393,14 @@ class ListLoop(Loop):
         return False
 
     def admit_next(self, entry: WindowEntry | None) -> None:
-        self._admitted += 1
-        self._admit_at(self._indices[self._admitted - 1], entry)
+        ahead = self._choose_among(len(self._indices) - self._admitted)
+        index = self._indices[self._admitted + ahead]
+        if ahead and index not in self._replayed and index <= self._cutoff:
+            self._replayed.add(index)
+        else:
+            index = self._indices[self._admitted]
+            self._admitted += 1
+        self._admit_at(index, entry)
 
     def _replay(self, window: Window) -> Iterator[bool]:
         """Start the items that an earlier session had started, even if the window is full."""
@@ -372,9 +483,16 @@ class FedLoop(Loop):
     """Its items come from a feed. Let the scheduler run after any of its methods."""
 
     def __init__(
-        self, context: StepContext, frame: Frame, step: LoopStep, key: str, length: int, feed: Feed
+        self,
+        context: StepContext,
+        frame: Frame,
+        step: LoopStep,
+        key: str,
+        length: int,
+        limit: FailureLimit,
+        feed: Feed,
     ) -> None:
-        super().__init__(context, frame, step, key, length)
+        super().__init__(context, frame, step, key, length, limit)
         self._feed = feed
         self._waiting: deque[FedItem] = deque()
         # No item that is still to be fed has a lower index.
@@ -414,6 +532,8 @@ class FedLoop(Loop):
     def expect_from(self, index: int | None) -> None:
         """Say that no item which is still to come has a lower index. None if no more follow."""
         self._next_index = sys.maxsize if index is None else index
+        if self._outages is not None and self.frame.waiting_for is self:
+            self._outages.decide()
         self._wake_parent_if_done()
 
     def resume(self, items: Sequence[FedItem]) -> None:
@@ -430,7 +550,15 @@ class FedLoop(Loop):
         return bool(self._waiting) and self._waiting[0].index <= self._cutoff
 
     def admit_next(self, entry: WindowEntry | None) -> None:
-        self._admit_fed(self._waiting.popleft(), entry)
+        ahead = self._choose_among(len(self._waiting))
+        ahead = ahead if ahead and self.wants(self._waiting[ahead].index) else 0
+        item = self._waiting[ahead]
+        del self._waiting[ahead]
+        self._admit_fed(item, entry)
+
+    def has_untried_item(self) -> bool:
+        is_more_to_come = self._next_index < sys.maxsize and self.wants(self._next_index)
+        return is_more_to_come or super().has_untried_item()
 
     def _replay(self, items: Sequence[FedItem], window: Window) -> Iterator[bool]:
         for item in items:

@@ -14,11 +14,12 @@ from wf_core.identity.findings import Fingerprint
 from wf_core.journal.checked import Checker
 from wf_core.journal.lookup import Journal
 from wf_core.journal.parts import Entry
-from wf_core.journal.progress import FailedItem, LoopCount, cause_key
+from wf_core.journal.progress import FailedItem, LoopCount, Outage, cause_key
 from wf_core.journal.records import Answered, Failed, Keyed, Moved, Raised, Record
 from wf_core.journal.trace import MICROS, Row
 from wf_core.machine.cache import RunCache
 from wf_core.machine.frames import (
+    Effect,
     ExecutionFrame,
     Frame,
     FrameStatus,
@@ -30,7 +31,7 @@ from wf_core.machine.frames import (
 )
 from wf_core.machine.limits import Sample, SampledLoop, Shard
 from wf_core.machine.scheduler import Scheduler
-from wf_core.machine.stops import Failure, StepError, Stop
+from wf_core.machine.stops import Failure, StepError, Stop, StopReason
 from wf_core.old_formats import is_key_of_items
 from wf_core.values import Json
 from wf_core.values.hints import Hint
@@ -48,6 +49,13 @@ class Stats:
     loops: defaultdict[str, LoopCount] = field(default_factory=lambda: defaultdict(LoopCount))
     calls_made: int = 0
     calls_reused: int = 0
+    attempts: int = 0
+    # The attempts that are under way, each with when it began, the oldest first.
+    running: dict[Effect, float] = field(default_factory=dict)
+    # The requests a second that each rate limit allows now.
+    rates: dict[str, float] = field(default_factory=dict)
+    # The loops that are paused for an outage, by their keys.
+    outages: dict[str, Outage] = field(default_factory=dict)
     visits: defaultdict[Step, int] = field(default_factory=lambda: defaultdict(int))
     errors: defaultdict[Step, int] = field(default_factory=lambda: defaultdict(int))
     # For each loop, by its subgraph and id: how many items have succeeded, and how many failed.
@@ -105,6 +113,7 @@ class StepContext:
     journal: Journal
     traced: dict[str, int]
     max_steps: int
+    max_retry_wait: float
     mask: Callable[[Any], Any]
     fingerprint: Callable[[Callable[..., Any], Hint | None], Fingerprint]
     shard: Shard | None
@@ -116,6 +125,9 @@ class StepContext:
         # New journal records and trace rows, in order, until they are stored.
         self.log: deque[Entry] = deque()
         self.stats = Stats()
+        # Whether items wait to be tried again, which only a new session can do.
+        self.wants_replay = False
+        self._item_to_find = self.sample if self.sample and self.sample.item is not None else None
         self.checker = Checker(self.journal, self.log.append)
         # None where there is no database, as in a unit test.
         self.cache: RunCache | None = None
@@ -150,6 +162,11 @@ class StepContext:
         self.now = now
         self.scheduler.end_waits(now)
 
+    def stop_if_replay_is_wanted(self) -> None:
+        """A driver calls this when it has no call to make."""
+        if self.wants_replay:
+            self.scheduler.stop(Stop(StopReason.REPLAY))
+
     def next_due(self) -> float | None:
         """When the first wait ends."""
         timer = self.scheduler.next_timer()
@@ -182,6 +199,11 @@ class StepContext:
         """Log a record that this session must act on too."""
         self.journal.add(record)
         self.log.append(record)
+
+    def item_to_find(self) -> Sample | None:
+        """If only one item is to run, this gives that wish to the first loop that asks."""
+        wish, self._item_to_find = self._item_to_find, None
+        return wish
 
     def sleep_until(self, frame: Frame, due: float) -> Steps[None]:
         if due > self.now:

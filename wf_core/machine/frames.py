@@ -8,6 +8,7 @@ and is resumed once that has happened. These classes refer to one another, so th
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
@@ -196,6 +197,8 @@ class Window(Struct, eq=False):
     returning: deque[WindowEntry] = field(default_factory=deque)
     replayed: deque[WindowEntry] = field(default_factory=deque)
     has_answered_item: bool = False
+    # How many more items may become active. Only an outage limits that.
+    allowance: float = math.inf
 
     def new_entry(self) -> WindowEntry:
         self.open += 1
@@ -268,6 +271,10 @@ class Frame(Struct, eq=False):
     is_abandoned: bool = False
     # Takes the place of what the scheduler does when a frame ends.
     on_end: Callable[[Any], None] | None = None
+    # For an item whose loop watches for outages: the latest attempt of each handler that succeeded.
+    served: dict[str, int] | None = None
+    # For a body's item that has failed: has a replay make the calls again that led to that.
+    retry: Callable[[], None] | None = None
 
     def __repr__(self) -> str:
         return f"<frame {self.id}>"

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
-from wf_core.journal.keys import escape
+from wf_core.errors import RuleError, suggest
+from wf_core.journal.keys import escape, key_in, label_of
 from wf_core.journal.records import ROOT
 from wf_core.values import seconds_of
 
 MAX_REPEATS_OF_BODY: Final = 100
+_KEYS_SUGGESTED: Final = 200
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,26 @@ class HandlerLimit:
 class Sample:
     """Run `size` items of each loop that has more, and then stop.
 
-    The other fields describe the full run, for the forecast of its time.
+    With `item`, run only the item of the first loop that has this key. The other fields describe
+    the full run, for the forecast of its time.
     """
 
     size: int
     shards: int = 1
     handler_limits: Mapping[str, HandlerLimit] = field(default_factory=dict)
+    item: str | None = None
+
+    def position_among(self, labels: Iterable[int | str | None]) -> int:
+        """Where `item` is in a loop whose items have these labels."""
+        wanted = {label_of(self.item, secret=is_secret) for is_secret in (False, True)}
+        first: list[str] = []
+        for position, label in enumerate(labels):
+            if label is not None and str(label) in wanted:
+                return position
+            if label is not None and position < _KEYS_SUGGESTED:
+                first.append(key_in(str(label)))
+        remedy = suggest(self.item or "", first) if first else "It has no items."
+        raise RuleError(f'the first loop has no item "{self.item}". {remedy}')
 
     def of(self, length: int, *, is_serial: bool) -> Sequence[int]:
         """The indices to run. A serial loop runs its first, as an item may need the one before."""
@@ -101,3 +117,9 @@ class Shard:
     @property
     def loop_key(self) -> str:
         return f"{ROOT}:{escape(self.loop_id)}"
+
+
+def spread_position(number: int, length: int) -> int:
+    """A position in a list. Those for 1, 2, 3… lie far apart, and follow no period of the list."""
+    golden_ratio = 0.6180339887
+    return int(number * golden_ratio % 1 * length)

@@ -32,6 +32,7 @@ Other rules of concurrent loops
 
 - Results are combined in item order, whatever order the items end in: `loops/loop.py`.
 - How many items may fail: `FailureLimit`, in the same file.
+- When a loop pauses for an outage: `loops/outages.py`.
 - Which failure counts when several items fail, and which items are abandoned: `groups.py`.
 - When a body counts as live work: `bodies/activity.py`.
 - Batches, equal calls of a cached handler, `max_cost` and `max_repeats`: `calls/dispatcher.py`.
@@ -303,8 +304,10 @@ class Scheduler:
     def _refill(self, window: Window) -> None:
         """Make items active, up to `max_active`."""
         outer = window.frame.entry
-        while window.active < window.max_active and (
-            window.returning or window.has_room_for_item()
+        while (
+            window.active < window.max_active
+            and window.allowance
+            and (window.returning or window.has_room_for_item())
         ):
             paused_by = window.frame.pause_scope.paused_by()
             if paused_by is not None:
@@ -321,6 +324,7 @@ class Scheduler:
                 entry = waiting.popleft()
                 if entry.held is None:  # It has ended since it asked.
                     continue
+            window.allowance -= 1
             self._activate(entry)
         window.has_answered_item = False
 

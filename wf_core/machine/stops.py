@@ -11,7 +11,7 @@ from typing import Final, Self
 
 from msgspec import Raw
 
-from wf_core.errors import DatabaseError, RuleError, type_and_text
+from wf_core.errors import DatabaseError, Passing, RuleError, type_and_text
 from wf_core.journal.keys import key_in
 from wf_core.journal.progress import CacheEdit, FailedItem
 from wf_core.machine.frames import Frame
@@ -28,6 +28,7 @@ class StepError(Exception):
         super().__init__(message)
         self.error_type = error_type
         self.hidden_texts = hidden_texts
+        self.passing: Passing | None = None
 
 
 _WITHOUT_TRACEBACK: Final = (RuleError, StepError, DatabaseError)
@@ -76,12 +77,14 @@ class Failure(Exception):
     hidden_texts: Sequence[str]
     # Orders the failures of one frame's loop against those of its items.
     position: tuple[int, ...] = ()
+    passing: Passing | None = None
 
     @classmethod
     def of(cls, frame: Frame, error: RuleError | StepError, mask: Callable[[str], str]) -> Failure:
         cause = error if error.__cause__ is None else error.__cause__
         hidden = frame.hiding.texts_in(error)
-        return cls(frame, frame.node_id, *describe_error(error, hidden, mask), cause, hidden)
+        described = describe_error(error, hidden, mask)
+        return cls(frame, frame.node_id, *described, cause, hidden, passing=error.passing)
 
     def order(self) -> list[int]:
         """Sorts failures by item and branch, and not by when they happened."""
@@ -106,6 +109,8 @@ class StopReason(StrEnum):
     REQUESTED = "requested"
     IDLE = "idle"
     STORE_FAILED = "store_failed"
+    # Items have failed in an outage that is over. A replay tries them again.
+    REPLAY = "replay"
     # This shard's part of the run is finished.
     SHARD_DONE = "shard_done"
     # The sample has been run. This is stored as `stopped_by`.
@@ -116,12 +121,15 @@ class StopReason(StrEnum):
     DATABASE_FAILED = "database_failed"
     # The same for the folder that a loop writes into.
     OUTPUT_FAILED = "output_failed"
+    # The same for a service that the calls need.
+    OUTAGE = "outage"
     # The run fails, and trying again unchanged would not help. These are stored as `stopped_by`.
     STOP_RUN = "stop_run"
     MAX_COST = "max_cost"
     MAX_REPEATS = "max_repeats"
 
 
+_OUTAGES: Final = (StopReason.DATABASE_FAILED, StopReason.OUTPUT_FAILED, StopReason.OUTAGE)
 _FINAL: Final = (StopReason.STOP_RUN, StopReason.MAX_COST, StopReason.MAX_REPEATS)
 
 
@@ -143,8 +151,7 @@ class Stop:
 
     @property
     def fails_run(self) -> bool:
-        is_outage = self.reason in (StopReason.DATABASE_FAILED, StopReason.OUTPUT_FAILED)
-        return self.is_final or self.failure is not None or is_outage
+        return self.is_final or self.failure is not None or self.reason in _OUTAGES
 
     def replaces(self, earlier: Stop) -> bool:
         """Whether to report this stop instead. Calls in flight can still fail a stopped run."""
@@ -152,9 +159,9 @@ class Stop:
             return self.failure.order() < earlier.failure.order()
         return self._rank() > earlier._rank()
 
-    def _rank(self) -> tuple[bool, bool, bool]:
+    def _rank(self) -> tuple[bool, bool, bool, bool]:
         is_done = self.reason in (StopReason.SHARD_DONE, StopReason.SAMPLE)
-        return self.is_final, self.fails_run, is_done
+        return self.is_final, self.fails_run, is_done, self.reason is not StopReason.REPLAY
 
     @classmethod
     def at_failure(cls, failure: Failure) -> Self:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Final
 
@@ -56,6 +56,8 @@ class Origin:
     locate: Callable[[str], str] | None = field(default=None, compare=False)
     input: Hint | None = field(default=None, compare=False)
     body: Callable[..., Any] | None = field(default=None, compare=False)
+    # What calling the workflow does.
+    call: Callable[..., Coroutine[Any, Any, Any]] | None = field(default=None, compare=False)
 
     def __deepcopy__(self, _memo: object) -> Origin:
         return self
@@ -85,6 +87,15 @@ class Workflow(DocumentModel):
         refuse_oversized(data)
         # Editors find the format's JSON Schema by this key.
         return {key: value for key, value in data.items() if key != "$schema"}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        """Run a `@wf.workflow` in memory, and give what its function returns."""
+        if self._origin.call is None:
+            raise TypeError(
+                f'"{self.name}" is a document. Run it with wf.execute_workflow_async(workflow, '
+                "input, handlers)."
+            )
+        return self._origin.call(*args, **kwargs)
 
     def validate_structure(self) -> ValidationReport:
         """Every fault that can be found without the handlers."""

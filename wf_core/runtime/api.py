@@ -171,15 +171,11 @@ class Invocation:
             return run_on_own_loop(self.run_async(raising=True))
         for name in (name for plan in self.plan.with_subgraphs() for name in plan.async_handlers()):
             require_no_running_loop(f'The handler "{name}"')
-        session = self.open()
-        session.run_sync()
-        return result_of(session, raising=True)
+        return result_of(self.open().run_sync(), raising=True)
 
     async def run_async(self, *, raising: bool) -> RunState:
         session = await asyncio.to_thread(self.open) if self.stores else self.open()
-        async with session.driving() as driver:
-            await driver.run()
-        return result_of(session, raising=raising)
+        return result_of(await session.run(), raising=raising)
 
     def open(self) -> Session:
         """Take the run over. Its replay raises if an answer cannot be used."""

@@ -23,10 +23,12 @@ from typing import Any, Final
 
 from wf_core.calls.call import Call
 from wf_core.journal.records import Answered
+from wf_core.loops.loop import Loop
 from wf_core.machine.stops import Stop, StopReason
 from wf_core.runtime.attempts import CallExecutor, await_within_timeout, timed_out
-from wf_core.runtime.context import Environment, RuntimeContext
+from wf_core.runtime.context import Environment, RuntimeContext, running_drivers
 from wf_core.runtime.event_loop import CallThreads, Collector, with_variables
+from wf_core.runtime.notices import Notices
 from wf_core.storage.background import BackgroundWriter
 
 log = logging.getLogger(__name__)
@@ -35,6 +37,10 @@ log = logging.getLogger(__name__)
 MIN_THREAD_GRACE_SECONDS: Final = 2.0
 # How long a batch that has stopped growing waits for anything but a call in flight.
 BATCH_PATIENCE_SECONDS: Final = 1.0
+# It waits for calls in flight until none has begun or ended for so many times as long as an attempt
+# usually takes. That wait is kept within these seconds.
+_STUCK_AFTER_ATTEMPTS: Final = 3
+STUCK_SECONDS: Final = (2.0, 60.0)
 _THREAD_POLL_SECONDS: Final = 0.005
 # With more calls in flight than this, the garbage collector runs less often.
 MANY_CALLS: Final = 500
@@ -56,15 +62,18 @@ class AsyncDriver(CallExecutor):
         self._tasks: dict[Call, asyncio.Task[None]] = {}
         # Calls that are between attempts, which a run that is ending need not wait for.
         self._idle: set[Call] = set()
+        self._backing_off = 0
         self._returning: deque[asyncio.Future[None]] = deque()
         self._threads = CallThreads()
         self._line_for_thread = asyncio.Lock()
         self._timed_out: set[asyncio.Future[Any]] = set()
         self._commits: dict[Future[None], asyncio.Event] = {}
         self._wakes_at = math.inf
+        self._sends_at: float | None = None
         self._crash: BaseException | None = None
         self._admits = True
         self._collector = Collector()
+        self._notices = Notices(environment.context.stats, environment.mask)
         self._aborted = False
         self._now = environment.clock
         self._database, self._cache = environment.database, environment.cache
@@ -78,13 +87,17 @@ class AsyncDriver(CallExecutor):
         """Drive the run until nothing can move, or only after more than `max_sleep` seconds."""
         context, scheduler = self._context, self._scheduler
         self.is_running = True
+        self._notices.start(self._loop)
+        running_drivers.add(self)
         try:
             while not self._aborted:
                 self._raise_crash()
                 context.tick(self._now())
                 self._fill()
+                if not self._has_live_work() and self._dispatcher.batches.grew_at() is None:
+                    context.stop_if_replay_is_wanted()
                 due = context.next_due()
-                send_at = self._time_to_send_batches(due)
+                self._sends_at = send_at = self._time_to_send_batches(due)
                 if send_at is not None and send_at <= self._now():
                     self._dispatcher.batches.send_all()
                     continue
@@ -109,8 +122,12 @@ class AsyncDriver(CallExecutor):
             await self._finish_in_database()
         finally:
             self.is_running = False
+            self._notices.stop()
             self._collector.restore()
-            await self._cancel_calls()
+            try:
+                await self._cancel_calls()
+            finally:
+                running_drivers.discard(self)
 
     def _has_run_sample(self) -> bool:
         """Whether the sampled loops have ended. Work that is under way may still reach more."""
@@ -121,15 +138,22 @@ class AsyncDriver(CallExecutor):
         return bool(self._tasks or self._scheduler.first_call() or self._is_reading_cache())
 
     def _time_to_send_batches(self, next_due: float | None) -> float | None:
-        """When the batches that are filling should start, if no call in flight can add to them.
+        """When the batches that are filling should start, unless they grow before that.
 
-        A back-off, a wait or a body's own sleep may add to them too, but may also take hours.
+        A call in flight may add to them, but may also hang. So may a back-off, a wait or a sleep.
         """
-        if self.in_flight or self._is_reading_cache():
-            return None
         grew_at = self._dispatcher.batches.grew_at()
         if grew_at is None:
             return None
+        if self.in_flight or self._is_reading_cache():
+            shortest, longest = STUCK_SECONDS
+            patience = max(_STUCK_AFTER_ATTEMPTS * self._usual_seconds, shortest)
+            is_waiting = (
+                self._is_reading_cache()
+                or len(self._context.stats.running) < len(self._tasks) - self._backing_off
+            )
+            quiet = 0 if is_waiting else time.time() - self._moved_at
+            return min(max(grew_at, self._now() - quiet) + patience, grew_at + longest)
         latest = grew_at + BATCH_PATIENCE_SECONDS
         is_body_busy = self._bodies is not None and self._bodies.is_busy()
         may_grow = self._tasks or is_body_busy or (next_due is not None and next_due < latest)
@@ -170,8 +194,19 @@ class AsyncDriver(CallExecutor):
         self._changed.set()
 
     def held_back_by(self) -> list[str]:
-        """What has kept calls from starting in the last seconds. So far, only "store" is named."""
-        return ["store"] if self._writer is not None and self._writer.holds_calls_back else []
+        """What keeps further calls from starting, if any are ready to. Each hides the next."""
+        if self._writer is not None and self._writer.holds_calls_back:
+            return ["store"]
+        if self.limiter.waiting:
+            return ["limit"]
+        if self.in_flight >= self._budget and (self._returning or self._scheduler.first_call()):
+            return ["budget"]
+        loops = (frame.waiting_for for frame in self._context.stats.open_frames)
+        windows = (loop.window for loop in loops if isinstance(loop, Loop) and loop.window)
+        is_full = (
+            w.active >= w.max_active and (w.returning or w.has_item_to_add()) for w in windows
+        )
+        return ["max_active"] if any(is_full) else []
 
     def idle_until(self) -> float | None:
         """If all that the run does is wait for times, the first of those. Otherwise None."""
@@ -244,7 +279,8 @@ class AsyncDriver(CallExecutor):
         has_earlier_wait = (
             scheduler.timers and (self._context.next_due() or math.inf) < self._wakes_at
         )
-        if not self.in_flight or not self._tasks or has_earlier_wait:
+        has_new_batch = self._sends_at is None and self._dispatcher.batches.is_filling
+        if not self.in_flight or not self._tasks or has_earlier_wait or has_new_batch:
             self._changed.set()
 
     def _start_now(self, call: Call) -> bool:
@@ -267,7 +303,7 @@ class AsyncDriver(CallExecutor):
         try:
             await self._execute(call)
         except asyncio.CancelledError:
-            for each in call.members() if self._scheduler.stopped is None else ():
+            for each in call.unfinished() if self._scheduler.stopped is None else ():
                 each.error = RuntimeError("the handler was cancelled. Let it finish, or raise.")
         except BaseException as crash:
             self._stop_for_crash(crash)
@@ -359,10 +395,12 @@ class AsyncDriver(CallExecutor):
             self._fill()
 
         timer = self._loop.call_later(delay, queue_up)
+        self._backing_off += 1
         self._leave_budget()
         try:
             await self._wait_as_idle(call, turn)
         finally:
+            self._backing_off -= 1
             timer.cancel()
             if turn.cancelled():
                 self.in_flight += 1  # So that it leaves as every call does.

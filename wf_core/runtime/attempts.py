@@ -15,15 +15,16 @@ from types import CoroutineType
 from typing import Any, Final
 
 from wf_core.bodies.scope import current
-from wf_core.calls.call import Batch, Call
+from wf_core.calls.batches import Batch
+from wf_core.calls.call import Call
 from wf_core.errors import (
     ENDS_CALL,
     STOPS_RUN,
+    PermanentError,
     RetryAfter,
     RuleError,
     deciding,
     interrupts_process,
-    members_of,
     requested_wait,
     text_of,
     type_and_text,
@@ -32,6 +33,7 @@ from wf_core.handlers.policies import RateLimit
 from wf_core.machine.stops import Stop, StopReason, describe_error, describe_step
 from wf_core.runtime.context import Environment, RuntimeContext
 from wf_core.runtime.limiter import Limiter
+from wf_core.services.errors import Busy, Unusable, signals_of
 from wf_core.storage.background import BackgroundWriter, CallCounts
 from wf_core.values import shorten
 from wf_core.values.hidden import masked
@@ -40,7 +42,10 @@ from wf_core.values.hiding import Hiding
 FIRST_BACKOFF: Final = 0.2
 MAX_BACKOFF: Final = 30.0
 MIN_RETRY_AFTER: Final = 0.1
+# A busy service that names no time is given as long again as the call has waited, within these.
+BUSY_BACKOFF: Final = (1.0, 60.0)
 _ATTEMPTS_TRACED: Final = 20
+_ATTEMPTS_AVERAGED: Final = 10
 
 # Its own generator, so that retries leave a program's seeded `random` as it was.
 _jitter: Final = random.Random()
@@ -58,17 +63,20 @@ class CallExecutor(ABC):
         self._spans = environment.spans
         self._variables = contextvars.copy_context()
         self.limiter = Limiter(environment)
+        # When an attempt last began or ended, and how long the latest ones have taken on average.
+        self._moved_at = self._usual_seconds = 0.0
 
     async def _execute(self, call: Call) -> None:
         """Set the call's `result` or `error`, or neither if the run stops first."""
-        step, counts = call.step, self._counts
+        step, counts, stats = call.step, self._counts, self._context.stats
         while True:
             try:
                 if step.limit is not None:
                     call.estimated_tokens = _estimated_tokens(call, step.limit)
             except RuleError as error:
-                self._after_attempt(call, error)
-                return
+                if self._after_attempt(call, error, was_paid=False) is None:
+                    return
+                continue
             if self._may_have_to_wait(call) and not await self._may_start(call):
                 return
             if not call.attempts and self._is_given_up(call):
@@ -77,15 +85,29 @@ class CallExecutor(ABC):
             started = time.time()
             call.started = call.started or started
             call.attempts += 1
+            stats.attempts = call.last_attempt = stats.attempts + 1
+            call.first_attempt = call.first_attempt or call.last_attempt
             attempt = self._attempt_on_thread if step.is_threaded else self._attempt_here
             attempting = attempt(call, RuntimeContext(self._environment, call), started)
-            failure = await (attempting if counts is None else _counted(attempting, counts))
+            cost_before = call.cost, call.tokens
+            stats.running[call] = self._moved_at = started
+            try:
+                failure = await (attempting if counts is None else _counted(attempting, counts))
+            finally:
+                del stats.running[call]
+            self._moved_at = time.time()
+            self._usual_seconds += (
+                self._moved_at - started - self._usual_seconds
+            ) / _ATTEMPTS_AVERAGED
             if failure is None and step.batch is None:
                 return
-            delay = self._after_attempt(call, failure)
+            delay = self._after_attempt(
+                call, failure, was_paid=cost_before != (call.cost, call.tokens)
+            )
             if delay is None or not self._dispatcher.may_pay():
                 return
-            await self._back_off(call, delay)
+            if delay:
+                await self._back_off(call, delay)
             if not self._dispatcher.may_pay() or (step.batch is None and call.frame.is_abandoned):
                 return
 
@@ -132,18 +154,32 @@ class CallExecutor(ABC):
         call.frame.is_abandoned = True
         return True
 
-    def _after_attempt(self, call: Call, error: BaseException | None) -> float | None:
+    def _after_attempt(
+        self, call: Call, error: BaseException | None, *, was_paid: bool
+    ) -> float | None:
         """The seconds until the next attempt, if there is to be one."""
         if not isinstance(call, Batch):
             assert error is not None
             call.last_error = error
             return _delay_after(self._environment, call, error)
+        for element in call.elements if call.attempts else ():
+            element.started = element.started or call.started
+            element.attempts += 1
+            element.first_attempt = element.first_attempt or call.last_attempt
+            element.last_attempt = call.last_attempt
+        if error is None:
+            call.note_success()
+        elif not was_paid and _is_refusal(error) and call.split():
+            return 0.0
         delay = _delay_after_batch(self._environment, call, error)
         for element in call.elements:
             if element.last_error and error is None:
                 self.limiter.pause_shared_limit(element, element.last_error)
         self._end_elements(call, _has_ended)
-        return delay if call.elements else None
+        if call.elements:
+            return delay
+        call.take_next_part()
+        return 0.0 if call.elements else None
 
     def _end_elements(self, batch: Batch, is_over: Callable[[Call], bool]) -> None:
         ended = {call: None for call in batch.elements if is_over(call)}
@@ -197,6 +233,12 @@ async def _counted(
     return failure
 
 
+def _is_refusal(error: BaseException) -> bool:
+    """Whether the request was wrong as it stood. A part of its batch may then be right."""
+    main = deciding(signals_of(error))
+    return isinstance(main, PermanentError) and not isinstance(main, Unusable)
+
+
 def _has_ended(call: Call) -> bool:
     return call.result is not None or call.error is not None or call.frame.is_abandoned
 
@@ -242,9 +284,12 @@ async def await_within_timeout(call: Call, awaitable: Awaitable[Any]) -> Any:
 
 def _delay_after(environment: Environment, call: Call, error: BaseException) -> float | None:
     """The seconds until the next attempt. None if the call has failed, or has stopped the run."""
-    members = members_of(error)
+    if call.is_final(error):
+        call.error = error
+        return None
+    signals = call.signals_of(error)
     max_wait = environment.limits.max_retry_wait
-    main = deciding(list(map(environment.interpret, members)) if environment.interpret else members)
+    main = deciding(list(map(environment.interpret, signals)) if environment.interpret else signals)
     if isinstance(main, STOPS_RUN):
         hidden = call.hidden_in(error)
         reason = shorten(masked(text_of(main), hidden), 2000)
@@ -253,6 +298,9 @@ def _delay_after(environment: Environment, call: Call, error: BaseException) -> 
         return None
     if isinstance(main, RetryAfter):
         delay = max(main.seconds, MIN_RETRY_AFTER)
+        if isinstance(main, Busy) and not main.is_timed:
+            shortest, longest = BUSY_BACKOFF
+            delay = min(max(call.waited, shortest), longest) * _jitter.uniform(0.5, 1)
         call.waited += delay
         if call.waited > max_wait:
             call.error = TimeoutError(
@@ -267,7 +315,7 @@ def _delay_after(environment: Environment, call: Call, error: BaseException) -> 
     else:
         delay = min(FIRST_BACKOFF * 2 ** min(call.retries_used, 20), MAX_BACKOFF)
         delay *= _jitter.uniform(0.5, 1)
-        delay = max(delay, min(requested_wait(error), max_wait))
+        delay = max(delay, min(requested_wait(signals), max_wait))
         call.retries_used += 1
     text = shorten(": ".join(describe_error(error, call.hidden_in(error), environment.mask)), 300)
     call.earlier_errors = (*call.earlier_errors[1 - _ATTEMPTS_TRACED :], text)
@@ -286,7 +334,6 @@ def _delay_after_batch(
     for call in batch.elements if has_errors else ():
         in_batch.add(call.given_texts())
     for call, output in zip(batch.elements, outputs, strict=True):
-        call.started, call.attempts = batch.started, batch.attempts
         if isinstance(output, BaseException):
             call.last_error, call.hidden_in_batch = output, in_batch.texts_in(output)
             delays.append(_delay_after(environment, call, output))
@@ -296,7 +343,8 @@ def _delay_after_batch(
     delay = next(filter(None, delays), None)
     if delay is not None:
         # Each element drew its own jitter. The longest of those would always be the same.
-        asked = (requested_wait(call.last_error) for call in batch.elements if call.last_error)
+        errors = {id(call.last_error): call.last_error for call in batch.elements}.values()
+        asked = (requested_wait(batch.signals_of(error)) for error in errors if error)
         delay = max(delay, *(s for s in asked if s <= environment.limits.max_retry_wait), 0)
         batch.due = time.time() + delay
     return delay

@@ -1,27 +1,35 @@
-"""What a handler is told about its call."""
+"""What a handler is told about its call, and how it reports what it has spent."""
 
 from __future__ import annotations
 
+import logging
 import math
 import threading
+import uuid
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from numbers import Number
+from typing import TYPE_CHECKING, Any, Final, cast
 
 from wf_core.bodies.host import Host
 from wf_core.bodies.scope import at_line, callers_line, current
-from wf_core.calls.call import Batch, Call
+from wf_core.calls.batches import Batch
+from wf_core.calls.call import Call
 from wf_core.calls.dispatcher import Dispatcher
 from wf_core.errors import CallerError
 from wf_core.machine.context import StepContext
 from wf_core.machine.limits import HandlerLimit, RunLimits, require_amount
 from wf_core.machine.stops import Stop, StopReason
 from wf_core.runtime.database_client import CacheClient, DatabaseClient
+from wf_core.runtime.resources import Resources
+from wf_core.services.replies import Bill, Price, bill_of, responses_in
 from wf_core.values import copy_json
 
 if TYPE_CHECKING:
     from wf_core.runtime.spans import Spans
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,16 +58,18 @@ class Environment:
     cache: CacheClient | None = None
     spans: Spans | None = None
     charging: threading.Lock = field(default_factory=threading.Lock)
+    warned: set[str] = field(default_factory=set)
 
 
 class RuntimeContext:
     """Tells a handler about its call. It is `wf.context()`, and the `ctx` argument."""
 
-    __slots__ = ("_call", "_environment", "prior_outcome", "retry_count")
+    __slots__ = ("_call", "_charged", "_environment", "prior_outcome", "retry_count")
 
     def __init__(self, environment: Environment, call: Call) -> None:
         self._environment = environment
         self._call = call
+        self._charged: tuple[object, ...] = ()
         self.prior_outcome = call.frame.prior_outcome
         self.retry_count = call.retries_used
 
@@ -98,35 +108,112 @@ class RuntimeContext:
         """In a batch, a key for each element. It stays the same in whichever batch that is sent."""
         return [call.idempotency_key() for call in self._call.members()]
 
-    def charge(self, amount: float | Decimal = 0, *, tokens: int | None = None) -> None:
+    def charge(
+        self, amount: object = 0, *, tokens: int | None = None, price: Price | None = None
+    ) -> None:
         """Report what this attempt has spent. It counts even if the attempt then fails.
 
-        `tokens` also takes the place of the estimate that its rate limit was given.
+        :param amount: A number, or a model's reply. A reply gives its tokens and their price.
+        :param tokens: They also take the place of the estimate that its rate limit was given.
+        :param price: For a reply: your own `genai_prices.types.ModelPrice`.
         """
-        spent = float(amount) if isinstance(amount, Decimal) else amount
-        require_amount("The charge", spent)
         if tokens is not None:
             require_amount("tokens", tokens)
-            self._call.has_reported_tokens = True
-        with self._environment.charging:
-            self._call.charge(float(spent), math.ceil(tokens or 0))
+        if amount is None or isinstance(amount, Number | str):
+            if price is not None:
+                raise TypeError("charge() takes a price only with a reply. Leave it out.")
+            spent = float(amount) if isinstance(amount, Decimal) else amount
+            require_amount("The charge", spent)
+            self._add(cast("float", spent), tokens)
+            return
+        if price is not None and not hasattr(price, "calc_price"):
+            raise TypeError(
+                f"price is {price!r:.80}. Give a "
+                "genai_prices.types.ModelPrice(input_mtok=, output_mtok=)."
+            )
+        for reply in responses_in(amount):
+            bill = bill_of(reply, price)
+            bill = bill if tokens is None else replace(bill, tokens=tokens)
+            charge_bill(self, bill, getattr(reply, "usage", None))
+            tokens = None if tokens is None else 0
+
+    def _add(self, cost: float, tokens: int | None, problem: str = "") -> None:
+        """With a `problem`, the cost is not known."""
+        environment, call = self._environment, self._call
+        call.has_reported_tokens |= tokens is not None
+        with environment.charging:
+            call.charge(float(cost), math.ceil(tokens or 0), is_unpriced=bool(problem))
+        if problem and environment.limits.max_cost is not None:
+            # The call goes on and is recorded, as it is paid for.
+            reason = f"{problem} Or run it without max_cost."
+            environment.context.scheduler.stop(Stop(StopReason.STOP_RUN, reason))
+        elif problem and problem not in environment.warned:
+            environment.warned.add(problem)
+            log.warning("The run's cost leaves some replies out: %s", problem)
 
 
-def context() -> RuntimeContext:
-    """The context of the call that this handler is making."""
-    scope = current.get()
-    if isinstance(scope, RuntimeContext):
-        return scope
-    cause = (
-        "wf.context() describes one call of a run. Use it inside a handler that a run has called."
-    )
-    raise CallerError(at_line(callers_line(), cause))
+def charge_bill(context: RuntimeContext, bill: Bill, usage: object) -> None:
+    """`usage` is that object of the reply's, if it has one.
+
+    It counts once, also if an agent's `Durability` and the handler around it both report it.
+    """
+    if usage is None or not any(each is usage for each in context._charged):
+        context._charged += (usage,)
+        context._add(float(bill.cost or 0), bill.tokens, bill.problem)
 
 
 def has_max_cost(context: RuntimeContext) -> bool:
     return context._environment.limits.max_cost is not None
 
 
-def stop_after_call(context: RuntimeContext, reason: str) -> None:
-    """Fail the run as `StopRun` does, but let this call return, so that its result is kept."""
-    context._environment.context.scheduler.stop(Stop(StopReason.STOP_RUN, reason))
+class _OutsideRun(RuntimeContext):
+    """The context of a handler that is called as an ordinary function. Its charges go nowhere."""
+
+    __slots__ = ("_key",)
+
+    current_node_id = frame_id = ""
+    platform = None
+
+    def __init__(self) -> None:
+        self.prior_outcome, self.retry_count, self._charged = None, 0, ()
+        self._key = uuid.uuid4().hex
+
+    @property
+    def resources(self) -> Mapping[str, Any]:
+        return Resources()
+
+    @property
+    def foreach(self) -> dict[str, LoopContext]:
+        return {}
+
+    @property
+    def idempotency_key(self) -> str:
+        return self._key
+
+    @property
+    def idempotency_keys(self) -> list[str]:
+        return [self._key]
+
+    def _add(self, cost: float, tokens: int | None, problem: str = "") -> None:
+        pass
+
+
+# The drivers of this process that are making calls.
+running_drivers: Final[set[object]] = set()
+
+
+def context() -> RuntimeContext:
+    """The context of the call that this handler is making. Outside a run, it is an empty one."""
+    scope = current.get()
+    if isinstance(scope, RuntimeContext):
+        return scope
+    if scope is not None:
+        cause = "Use it inside a handler, and not in a body."
+    elif running_drivers:  # A charge that went nowhere would get past `max_cost`.
+        cause = (
+            "A run is under way, but this thread is no part of a call. If a handler has started "
+            "the thread, call wf.context() inside the handler, and pass that on."
+        )
+    else:
+        return _OutsideRun()
+    raise CallerError(at_line(callers_line(), f"wf.context() describes one call of a run. {cause}"))

@@ -20,7 +20,11 @@ from wf_core.errors import CallerError
 T = TypeVar("T")
 
 
-def require_no_running_loop(user: str, awaitable: object = None) -> None:
+def require_no_running_loop(
+    user: str,
+    awaitable: object = None,
+    remedy: str = "`await execute_workflow_async(…)`, or `await resume_workflow_async(…)`",
+) -> None:
     """Refuse to run `user` in a thread that has a running loop, as a notebook's has."""
     try:
         asyncio.get_running_loop()
@@ -28,10 +32,7 @@ def require_no_running_loop(user: str, awaitable: object = None) -> None:
         return
     if inspect.iscoroutine(awaitable):
         awaitable.close()
-    raise CallerError(
-        f"{user} is async, and an event loop is running here already. "
-        "Use `await execute_workflow_async(…)`, or `await resume_workflow_async(…)`."
-    )
+    raise CallerError(f"{user} is async, and an event loop is running here already. Use {remedy}.")
 
 
 class OwnLoop:

@@ -50,6 +50,7 @@ def forecast_of(
         tokens=progress.tokens + round(tokens),
         seconds=seconds,
         limited_by=limited_by,
+        unpriced=progress.unpriced,
     )
 
 
@@ -84,6 +85,7 @@ class _TimeBounds:
     def __init__(self, sample: Sample, stats: Stats, budget: int | None) -> None:
         self._sample = sample
         self._budget = budget
+        self._rates = stats.rates
         steps = (step for step in (*stats.visits, *stats.errors) if isinstance(step, CallStep))
         self._steps = {(step.subgraph, step.id): step for step in steps}
         self._seconds = defaultdict[str, float](float)
@@ -117,6 +119,8 @@ class _TimeBounds:
             yield "the call budget", seconds / (self._budget * shards)
         if limit and limit.requests:
             yield f'the requests of "{limit.name}"', requests * limit._seconds / limit.requests
+        elif limit and limit.name in self._rates:
+            yield f'what "{limit.name}" has found so far', requests / self._rates[limit.name]
         if limit and limit.tokens:
             yield f'the tokens of "{limit.name}"', row.tokens * limit._seconds / limit.tokens
         own = self._sample.handler_limits.get(step.handler_name)

@@ -2,7 +2,8 @@
 
 A `RateLimit` is shared with other processes, so its schedule is in the database. A platform may
 also give a handler a limit of its own, whose schedule is in memory. When a handler raises
-`RetryAfter`, all the calls under its limits pause.
+`RetryAfter`, or its service refuses a request, the shared limit goes lower, and the other calls
+under its limits may pause.
 """
 
 from __future__ import annotations
@@ -18,12 +19,15 @@ from itertools import islice
 from typing import TYPE_CHECKING, Final
 
 from wf_core.calls.call import Call, CallStep
+from wf_core.database.pace import Refusal
 from wf_core.database.schedule import HORIZON_SECONDS, Reservation, Schedule, margin_of
-from wf_core.errors import requested_wait
+from wf_core.errors import RetryAfter, requested_wait
 from wf_core.handlers.policies import MAX_PERIOD_SECONDS, RateLimit
 from wf_core.machine.limits import HandlerLimit
 from wf_core.runtime.context import Environment
 from wf_core.runtime.database_client import DatabaseClient
+from wf_core.services.errors import Busy
+from wf_core.services.responses import Response
 
 if TYPE_CHECKING:
     from wf_core.database.connection import Database
@@ -34,6 +38,10 @@ log = logging.getLogger(__name__)
 # How often a process whose calls wait asks again. It also hears of a pause within this time.
 POLL_SECONDS: Final = 0.1
 _MAX_ASKED_AT_ONCE: Final = 2000
+# A limit without numbers meets the service's every few seconds. A shorter wait pauses nobody.
+_LONG_WAIT_SECONDS: Final = 2.0
+# A call that is refused more often says nothing about the rate. The fault may be its own.
+_REFUSALS_COUNTED: Final = 3
 
 LastWait = Callable[[], Awaitable[None]] | None
 
@@ -54,6 +62,9 @@ class Limiter:
         # The attempts that hold a place. A call has two while a thread that timed out still runs.
         self.entered: dict[Call, list[_Entry]] = {}
         self._shared: dict[RateLimit, _SharedLimit] = {}
+        self._rates = environment.context.stats.rates
+        # How many calls wait here.
+        self.waiting = 0
 
     def applies_to(self, step: CallStep) -> bool:
         """Whether the step's calls must `enter` before each attempt."""
@@ -64,6 +75,13 @@ class Limiter:
 
         `last_wait` is awaited when its time has come. If that takes too long, it gets another time.
         """
+        self.waiting += 1
+        try:
+            await self._enter(call, last_wait)
+        finally:
+            self.waiting -= 1
+
+    async def _enter(self, call: Call, last_wait: LastWait) -> None:
         own, limit = self._own.get(call.step.handler_name), call.step.limit
         if own is not None and own.places is not None:
             await own.places.acquire()
@@ -77,7 +95,7 @@ class Limiter:
                 and self._environment.dispatcher.may_pay()
             ):
                 if limit not in self._shared:
-                    self._shared[limit] = _SharedLimit(database, limit)
+                    self._shared[limit] = _SharedLimit(database, limit, self._rates)
                 shared = self._shared[limit]
                 entry.reservation = await shared.wait_for_turn(call.estimated_tokens, last_wait)
                 entry.tokens_before, call.has_reported_tokens = call.tokens, False
@@ -99,21 +117,30 @@ class Limiter:
                 del self.entered[call]
             if name in self._own and (places := self._own[name].places) is not None:
                 places.release()
-            if limit is not None and entry.reservation is not None and call.has_reported_tokens:
-                used = call.tokens - entry.tokens_before
-                self._shared[limit].correct(entry.reservation, used - call.estimated_tokens)
+            if limit is not None and entry.reservation is not None:
+                shared = self._shared[limit]
+                if call.has_reported_tokens:
+                    used = call.tokens - entry.tokens_before
+                    shared.note_used(entry.reservation, used, call.estimated_tokens)
+                if error is not None:
+                    _report_refusal(shared, entry.reservation, call, error)
         if error is not None:
             self.pause_shared_limit(call, error)
-            if self._environment.handler_limits is not None and (seconds := self._pause_in(error)):
+            seconds = self._pause_for(call, error)
+            if self._environment.handler_limits is not None and seconds:
                 self.pause(name, seconds)
 
-    def _pause_in(self, error: BaseException) -> float:
-        """A `RetryAfter` that is too long to wait for pauses nobody."""
-        seconds = requested_wait(error)
-        return seconds if 0 < seconds <= self._environment.limits.max_retry_wait else 0
+    def _pause_for(self, call: Call, error: BaseException) -> float:
+        """For how long the other calls of its handler, or under its limit, must pause."""
+        signals, limit = call.signals_of(error), call.step.limit
+        if limit is None:  # Its calls may go to many sites, of which only one is busy.
+            signals = [s for s in signals if not isinstance(s, Busy) or s.response.is_from_model]
+        is_learnt = limit is not None and limit.requests is None and limit.tokens is None
+        seconds, shortest = requested_wait(signals), _LONG_WAIT_SECONDS if is_learnt else 0
+        return seconds if shortest < seconds <= self._environment.limits.max_retry_wait else 0
 
     def pause_shared_limit(self, call: Call, error: BaseException) -> None:
-        if call.step.limit in self._shared and (seconds := self._pause_in(error)):
+        if call.step.limit in self._shared and (seconds := self._pause_for(call, error)):
             self._shared[call.step.limit].pause(seconds)
 
     def pause(self, handler_name: str, seconds: float) -> None:
@@ -129,6 +156,17 @@ class Limiter:
         """The Unix time at which each paused handler may be called again."""
         times = {name: own.paused_until_unix_time() for name, own in self._own.items()}
         return {name: until for name, until in times.items() if until > time.time()}
+
+
+def _report_refusal(
+    shared: _SharedLimit, reservation: Reservation, call: Call, error: BaseException
+) -> None:
+    signal = next((each for each in call.signals_of(error) if isinstance(each, RetryAfter)), None)
+    if signal is None or (isinstance(signal, Busy) and not signal.is_over_limit):
+        return
+    call.times_refused += 1
+    if call.times_refused <= _REFUSALS_COUNTED:
+        shared.refuse(reservation, signal.response if isinstance(signal, Busy) else None)
 
 
 class _Limit:
@@ -198,17 +236,21 @@ class _Waiter:
 class _SharedLimit(_Limit):
     """The calls that wait for one limit. One task asks the database for them all, in order."""
 
-    def __init__(self, database: DatabaseClient, limit: RateLimit) -> None:
+    def __init__(self, database: DatabaseClient, limit: RateLimit, rates: dict[str, float]) -> None:
         super().__init__(limit)
+        self._rates = rates
         self._database = database
         self._limit = limit
         self._waiting: deque[_Waiter] = deque()
         # The start times that calls hold, and have not reached.
         self._reserved: dict[_Waiter, float] = {}
         self._corrections: list[tuple[int, int]] = []
+        self._refusals: list[Refusal] = []
+        # The tokens that a request has lately used, on average.
+        self._usual_tokens = 0.0
         self._has_new_pause = False
         self._lead = 0.0
-        self._has_warned = False
+        self._has_warned = self._has_visited = False
         self._serving: asyncio.Task[None] | None = None
         self._visit_at = math.inf
         self._is_hurried = asyncio.Event()
@@ -230,11 +272,24 @@ class _SharedLimit(_Limit):
                 self._reserved.pop(waiter, None)
                 if not self._reserved:
                     self._visit_within(0)
-            self.correct(reservation, -tokens)
+            self._correct(reservation, -tokens)
             join = self._waiting.appendleft
         return None
 
-    def correct(self, reservation: Reservation, tokens: int) -> None:
+    def note_used(self, reservation: Reservation, tokens: int, estimate: int) -> None:
+        self._usual_tokens += (tokens - self._usual_tokens) / (20 if self._usual_tokens else 1)
+        self._correct(reservation, tokens - estimate)
+
+    def refuse(self, reservation: Reservation, response: Response | None) -> None:
+        most = None
+        if response is not None:
+            tokens = response.refill_rate("tokens") if self._usual_tokens else None
+            rates = response.refill_rate("requests"), tokens and tokens / self._usual_tokens
+            most = min(filter(None, rates), default=None)
+        self._refusals.append(Refusal(reservation.rate, most))
+        self._visit_within(0)
+
+    def _correct(self, reservation: Reservation, tokens: int) -> None:
         if tokens and self._limit.tokens is not None:
             self._corrections.append((reservation.bucket, tokens))
             self._visit_within(POLL_SECONDS if self._reserved else 0)
@@ -254,7 +309,8 @@ class _SharedLimit(_Limit):
     def _has_work(self) -> bool:
         while self._waiting and self._waiting[0].reservation.done():
             self._waiting.popleft()
-        return bool(self._waiting or self._reserved or self._corrections or self._has_new_pause)
+        has_news = self._corrections or self._refusals or self._has_new_pause
+        return bool(self._waiting or self._reserved or has_news)
 
     async def _serve(self) -> None:
         try:
@@ -276,9 +332,10 @@ class _SharedLimit(_Limit):
     async def _visit(self) -> None:
         asked = list(islice(self._waiting, _MAX_ASKED_AT_ONCE))
         corrections, self._corrections = self._corrections, []
+        refusals, self._refusals = self._refusals, []
         paused_until = self.paused_until if self._has_new_pause else 0.0
         self._has_new_pause, self._visit_at = False, math.inf
-        has_one = bool(self._reserved)
+        has_one, is_first, self._has_visited = bool(self._reserved), not self._has_visited, True
 
         def reserve(database: Database) -> Granted:
             from wf_core.database import limits
@@ -288,8 +345,10 @@ class _SharedLimit(_Limit):
                 self._limit,
                 tokens=[waiter.tokens for waiter in asked],
                 has_one=has_one,
+                is_first=is_first,
                 lead=self._lead,
                 corrections=corrections,
+                refusals=refusals,
                 paused_until=paused_until,
             )
 
@@ -300,6 +359,8 @@ class _SharedLimit(_Limit):
     def _take(self, asked: list[_Waiter], reply: Granted) -> None:
         now = time.monotonic()
         self.paused_until = max(self.paused_until, reply.paused_until)
+        if reply.rate is not None:
+            self._rates[self._limit.name] = reply.rate
         # A reply that takes long to arrive must bring times that have not passed by then.
         self._lead = min(max(2 * (now - reply.decided_at) - self._tolerance, 0.0), HORIZON_SECONDS)
         for waiter, reservation in zip(asked, reply.reservations, strict=False):

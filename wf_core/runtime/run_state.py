@@ -47,6 +47,7 @@ class TraceEntry:
     cost: float = 0.0
     tokens: int = 0
     from_cache: bool = False
+    is_unpriced: bool = False
 
     @classmethod
     def _from_row(cls, row: Row) -> Self:
@@ -68,6 +69,7 @@ class TraceEntry:
             row.cost,
             row.tokens,
             row.saved is not None,
+            row.is_unpriced,
         )
 
 
@@ -100,7 +102,10 @@ class History:
 
 @dataclass(kw_only=True)
 class RunState:
-    """A run, as it was when it was returned. `state` holds only what is committed."""
+    """A run, as it was when it was returned. `state` holds only what is committed.
+
+    `unpriced` counts the replies that `cost` leaves out, as their price is not known.
+    """
 
     workflow_name: str
     status: RunStatus
@@ -109,6 +114,7 @@ class RunState:
     outcome: str | None
     error: str | None
     cost: float
+    unpriced: int = 0
     interrupts: list[InterruptRequest]
     _history: History = field(repr=False, compare=False)
 
@@ -147,6 +153,7 @@ class _Dump(msgspec.Struct, kw_only=True):
     outcome: str | None
     error: str | None
     cost: float
+    unpriced: int = 0
     interrupts: list[InterruptRequest]
     frames: list[ExecutionFrame]
     journal: list[Record]
@@ -161,6 +168,7 @@ _SHARED: Final = (
     "outcome",
     "error",
     "cost",
+    "unpriced",
     "interrupts",
 )
 

@@ -11,6 +11,7 @@ import time
 import uuid
 from collections.abc import (
     AsyncIterator,
+    Awaitable,
     Callable,
     Collection,
     Iterable,
@@ -69,7 +70,7 @@ from wf_core.storage.privacy import Privacy
 from wf_core.storage.reader import StoredRun
 from wf_core.storage.summary import MAX_SESSIONS, with_earlier
 from wf_core.storage.writer import RunWriter
-from wf_core.values import Json, as_plain, encode, pack
+from wf_core.values import Json, as_plain, encode, pack, unpack
 from wf_core.values.hiding import Hiding
 
 
@@ -196,19 +197,61 @@ class Session:
         if self._bodies is None:
             self._refuse_unused_answers()
 
-    def run_sync(self) -> None:
-        """Drive the run, one call at a time. However that ends, the run is stored."""
-        with OwnLoop() as loop, ExitStack() as stack:
-            self._opened_resources.open_sync(self._options.open_resources, stack, loop)
-            self._start_saving(on_error=lambda: None)
-            stack.callback(self._finish_saving)
-            SyncDriver(self._environment(stack), self._background, loop).run()
+    def run_sync(self) -> Session:
+        """As `run`, but one call at a time."""
+        session = self
+        with OwnLoop() as loop, ExitStack() as clients:
+            self._opened_resources.open_sync(self._options.open_resources, clients, loop)
+            while True:
+                with ExitStack() as stack:
+                    session._start_saving(on_error=lambda: None)
+                    stack.callback(session._finish_saving)
+                    SyncDriver(session._environment(stack), session._background, loop).run()
+                if not session._wants_replay:
+                    return session
+                session = session._following()
+
+    async def run(
+        self,
+        drive: Callable[[Session, AsyncDriver], Awaitable[None]] = lambda _, driver: driver.run(),
+        make_driver: Callable[..., AsyncDriver] = AsyncDriver,
+    ) -> Session:
+        """Drive the run, in further sessions too if it asks for a replay. Gives the last one."""
+        session = self
+        async with AsyncExitStack() as clients:
+            while True:
+                async with session.driving(make_driver, clients) as driver:
+                    await drive(session, driver)
+                if not session._wants_replay:
+                    return session
+                session = await asyncio.to_thread(session._following)
+
+    @property
+    def _wants_replay(self) -> bool:
+        stop = self.monitor.stop
+        return stop is not None and stop.reason is StopReason.REPLAY
+
+    def _following(self) -> Session:
+        """It uses the clients that this one has opened. Not every client can be opened twice."""
+        options, run = replace(self._options, refuse=None), self._run
+        if options.open_resources:
+            options = replace(options, resources=self._opened_resources, open_resources={})
+        if isinstance(run, StoredRun):
+            run.stores.require_owner()
+        past = run.stores.claim().reopen() if isinstance(run, StoredRun) else self._history()
+        given = unpack(self._input)
+        return Session(self._plan, given, options, past, upstream_runs=self._upstream_runs)
 
     @asynccontextmanager
     async def driving(
-        self, make_driver: Callable[..., AsyncDriver] = AsyncDriver
+        self,
+        make_driver: Callable[..., AsyncDriver] = AsyncDriver,
+        clients: AsyncExitStack | None = None,
     ) -> AsyncIterator[AsyncDriver]:
-        """Give a driver to run, once or more. However the block ends, the run is stored."""
+        """Give a driver to run, once or more. However the block ends, the run is stored.
+
+        The resources that it opens are closed with the block, or else with `clients`.
+        """
         loop = asyncio.get_running_loop()
 
         def stop_driver() -> None:
@@ -221,7 +264,7 @@ class Session:
                 if self._context.journal.has_records:
                     await self._bodies.replay()
                 self._refuse_unused_answers()
-            await self._opened_resources.open(self._options.open_resources, stack)
+            await self._opened_resources.open(self._options.open_resources, clients or stack)
             self._start_saving(on_error=lambda: loop.call_soon_threadsafe(stop_driver))
             if self._background is not None:
                 stack.push_async_callback(asyncio.to_thread, self._finish_saving)
@@ -285,6 +328,7 @@ class Session:
             outcome=monitor.result.outcome if monitor.result else None,
             error=str(error) if error else None,
             cost=monitor.progress().cost,
+            unpriced=monitor.progress().unpriced,
             interrupts=monitor.questions(),
             _history=self._history(),
         )
@@ -402,10 +446,12 @@ class Session:
         head.loops_at_max_outstanding = monitor.loops_at_max_outstanding()
         return {"output": encode(result.output) if result else None}
 
-    def _forecast(self) -> Forecast:
+    def _forecast(self) -> Forecast | None:
         sample, budget = self._options.sample, self._options.limits.max_active_calls
         assert sample is not None
         assert self._writer is not None
+        if sample.item is not None:
+            return None
         trace = self._writer.run.trace()
         return forecast_of(sample, self._context.stats, self.monitor.progress(), trace, budget)
 
@@ -449,6 +495,7 @@ def _read_past(
         journal=journal,
         traced=traced,
         max_steps=options.limits.max_steps,
+        max_retry_wait=options.limits.max_retry_wait,
         mask=options.mask,
         fingerprint=inspector.fingerprint,
         shard=options.shard,

@@ -9,7 +9,8 @@ from typing import Final
 from opentelemetry import context as tracing
 from opentelemetry import trace
 
-from wf_core.calls.call import Batch, Call
+from wf_core.calls.batches import Batch
+from wf_core.calls.call import Call
 from wf_core.errors import type_and_text
 from wf_core.machine.frames import Frame
 from wf_core.machine.stops import Failure

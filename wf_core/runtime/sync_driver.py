@@ -10,7 +10,7 @@ from typing import Any
 
 from wf_core.calls.call import Call
 from wf_core.runtime.attempts import CallExecutor, await_within_timeout
-from wf_core.runtime.context import Environment
+from wf_core.runtime.context import Environment, running_drivers
 from wf_core.runtime.event_loop import OwnLoop, require_no_running_loop
 from wf_core.storage.background import BackgroundWriter
 
@@ -26,6 +26,13 @@ class SyncDriver(CallExecutor):
 
     def run(self) -> None:
         """Drive the run until nothing can move."""
+        running_drivers.add(self)
+        try:
+            self._run()
+        finally:
+            running_drivers.discard(self)
+
+    def _run(self) -> None:
         context = self._context
         while True:
             context.tick(time.time())
@@ -37,6 +44,7 @@ class SyncDriver(CallExecutor):
                     self._spans.end_call(call)
                 self._dispatcher.end_call(call, time.time())
             elif not self._serve_cache(is_last=False):
+                context.stop_if_replay_is_wanted()
                 due = context.next_due()
                 if due is None:
                     break

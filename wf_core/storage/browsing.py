@@ -227,16 +227,20 @@ class Trace:
                     found[row.frame_id] = number, _result_in(row)
         return found
 
-    def cost_of(self, frames: set[str]) -> float:
-        """What these items cost when they last ran, with what the cache saved them."""
-        costs = dict.fromkeys(frames, 0.0)
+    def cost_of(self, frames: set[str]) -> tuple[float, int]:
+        """What these items cost when they last ran, with what the cache saved them.
+
+        The second number counts the calls whose price is not known.
+        """
+        costs, unpriced = dict.fromkeys(frames, 0.0), dict.fromkeys(frames, 0)
         for _, row in self.rows(Filter(frame=min(frames)) if len(frames) == 1 else Filter()):
             frame = enclosing(row.key, frames)
             if frame == row.key:  # It is admitted again after a restart.
-                costs[frame] = 0.0
+                costs[frame], unpriced[frame] = 0.0, 0
             elif frame:
                 costs[frame] += row.cost + (row.saved or 0)
-        return sum(costs.values())
+                unpriced[frame] += row.is_unpriced
+        return sum(costs.values()), sum(unpriced.values())
 
     def _lines(self, wanted: Filter, cursor: int) -> Iterator[tuple[int, bytes]]:
         for run, first, lines in self._segment_lines(wanted, cursor):
@@ -339,6 +343,7 @@ def entry_of(row: Row) -> Json:
         "tokens": row.tokens,
         "from_cache": row.saved is not None,
         "role": row.role,
+        "is_unpriced": row.is_unpriced,
     }
 
 

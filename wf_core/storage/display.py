@@ -14,8 +14,10 @@ from wf_core.journal.keys import is_inside
 from wf_core.journal.progress import (
     FailedItem,
     HandlerSpending,
+    Outage,
     Outline,
     Progress,
+    RunningCall,
     StepCount,
     Traceback,
 )
@@ -63,6 +65,12 @@ class RunSource(Protocol):
     def step_counts(self) -> list[StepCount]: ...
 
     def spending(self) -> dict[str, HandlerSpending]: ...
+
+    def longest_calls(self) -> list[RunningCall]: ...
+
+    def outages(self) -> list[Outage]: ...
+
+    def rates(self) -> dict[str, float]: ...
 
     def open_items(self, limit: int) -> dict[str, str]: ...
 
@@ -229,11 +237,14 @@ class Display:
 
     def _current_summary(self) -> Summary:
         source = self._source
+        self._summary.add_rates(time.time(), source.rates())
         summary = replace(
             self._summary,
             causes={key: replace(cause) for key, cause in self._summary.causes.items()},
             steps=source.step_counts(),
             spending=source.spending(),
+            longest_calls=source.longest_calls(),
+            outages=[replace(each, error=self.masked(each.error)) for each in source.outages()],
             open_items=source.open_items(_MAX_LISTED),
             loops=source.stored_loops(),
             traced_steps=[StepCount(*step, count, 0) for step, count in self._traced_steps.items()],

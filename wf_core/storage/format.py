@@ -108,6 +108,7 @@ class Head(Struct, kw_only=True):
     inherited_saved: float = 0.0
     # What was spent on the runs that this one has replaced. It is no part of the cost.
     earlier_cost: float = 0.0
+    earlier_unpriced: int = 0
     forecast: Forecast | None = None
     started_at: float
     updated_at: float = 0.0

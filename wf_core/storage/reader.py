@@ -147,6 +147,9 @@ class RunStores:
             if earlier is not None:
                 run.head.epoch, run.head.sequence = earlier.head.epoch, earlier.head.sequence
                 run.head.earlier_cost = earlier.head.earlier_cost + earlier.head.own_cost
+                run.head.earlier_unpriced = (
+                    earlier.head.earlier_unpriced + earlier.head.progress.unpriced
+                )
                 run.head.garbage = earlier.names()
         return run
 

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
+from operator import itemgetter
 from typing import Final
 
 from msgspec import Struct, field
 
-from wf_core.journal.progress import FailedItem, HandlerSpending, Outline, StepCount, cause_key
+from wf_core.journal.progress import (
+    FailedItem,
+    HandlerSpending,
+    Outage,
+    Outline,
+    RunningCall,
+    StepCount,
+    cause_key,
+)
 from wf_core.journal.trace import Row
 from wf_core.values import shorten
 
@@ -122,6 +131,21 @@ class Summary(Struct):
     drafts: dict[str, tuple[int, int]] = {}
     # Up to this row, an item's result may take the place of an earlier one.
     results_revised_until: int = 0
+    longest_calls: list[RunningCall] = []
+    outages: list[Outage] = []
+    # For each rate limit: at Unix times, the requests a second that it allowed.
+    rates: dict[str, list[tuple[float, float]]] = {}
+
+    def add_rates(self, now: float, rates: Mapping[str, float]) -> None:
+        """When there are too many points, one goes from where they are closest together."""
+        for name, rate in rates.items():
+            points = self.rates.setdefault(name, [])
+            points.append((round(now, 1), float(f"{rate:.3g}")))
+            if len(points) > MAX_BUCKETS:
+                gaps = (
+                    after[0] - before[0] for before, after in zip(points, points[2:], strict=False)
+                )
+                del points[1 + min(enumerate(gaps), key=itemgetter(1))[0]]
 
     def count_drafts(self, rows: Iterable[Row]) -> None:
         for question in (row.question for row in rows if row.question is not None):

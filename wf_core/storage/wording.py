@@ -6,16 +6,31 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Final
 
-from wf_core.journal.progress import Forecast
+from wf_core.journal.keys import name_of_frame
+from wf_core.journal.progress import Forecast, Outage, RunningCall
 
 _UNITS: Final = (("d", 86400), ("h", 3600), ("min", 60))
 
 
-def amount(cost: float) -> str:
-    """Four digits, or all of them down to the cents. It never has an exponent."""
+def amount(cost: float, unpriced: int = 0) -> str:
+    """Four digits, or all of them down to the cents. It never has an exponent.
+
+    `unpriced` says that the cost leaves out replies whose price is not known.
+    """
+    if unpriced:
+        return f"at least {amount(cost)}" if cost else "unknown"
     if cost >= 100:
         return f"{cost:,.2f}".removesuffix(".00")
     return f"{float(f'{cost:.4g}'):.12f}".rstrip("0").removesuffix(".")
+
+
+def saving(saved: float) -> str:
+    """An entry of the cache has the cost 0 also if its price was not known."""
+    return amount(saved) if saved else "–"
+
+
+def describe_unpriced(count: int) -> str:
+    return f"no price is known for {count:,} {'reply' if count == 1 else 'replies'}"
 
 
 def duration(seconds: float) -> str:
@@ -28,7 +43,10 @@ def duration(seconds: float) -> str:
 def describe_forecast(forecast: Forecast) -> list[str]:
     cost = f"Forecast of the cost: {amount(forecast.cost)} in all"
     low, high = map(amount, forecast.cost_range or (0, 0))
-    if low != high:
+    if forecast.unpriced:
+        cost = f"Forecast of the cost: {amount(forecast.cost, forecast.unpriced)}, as "
+        cost += describe_unpriced(forecast.unpriced)
+    elif low != high:
         cost += f", probably between {low} and {high}"
     if forecast.tokens:
         cost += f", for {forecast.tokens:,} tokens"
@@ -44,6 +62,23 @@ def describe_forecast(forecast: Forecast) -> list[str]:
         f"Forecast of the time: {duration(forecast.seconds)} more, set by {forecast.limited_by}.",
         "The forecasts leave out what comes after the loop, and the time that people take.",
     ]
+
+
+def describe_calls(calls: Sequence[RunningCall], now: float) -> str:
+    named = (
+        f"{call.handler} of {name_of_frame(call.frame_id)}, for {duration(now - call.since)}"
+        for call in calls
+    )
+    return f"In flight longest: {'; '.join(named)}."
+
+
+def describe_outage(outage: Outage, now: float) -> str:
+    lasted = duration(max(now - outage.since, 1))
+    return (
+        f'The loop "{outage.loop}" has been paused for {lasted}, as the service of '
+        f'"{outage.handler}" seems to be down. It starts one item now and then. When one succeeds, '
+        f"it goes on, and later retries the {outage.failed:,} failed ones."
+    ) + (f" The last error was {outage.error}" if outage.error else "")
 
 
 def as_table(rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:

@@ -52,6 +52,10 @@ class OtherKeys:
     """Among a hint's classes, it says that a mapping there has keys that are not text."""
 
 
+class ModelClasses:
+    """Among the classes of some arguments, it says that a model's class may be one of them."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Field:
     """A field of a model, a dataclass or a `TypedDict`.
@@ -191,7 +195,7 @@ def alternatives(hint: Any) -> list[Any]:
 
 def class_of(alternative: Any) -> type:
     """`object` stands for anything that names no class, such as `Any`."""
-    cls = get_origin(alternative) or alternative
+    cls = get_origin(alternative) or getattr(alternative, "__bound__", None) or alternative
     return cls if isinstance(cls, type) and cls is not Any else object
 
 
@@ -263,6 +267,8 @@ def classes_in(hint: Any) -> Classes:
     for part in parts_of(hint):
         if inner_hint(part) is part and not is_union(part) and get_origin(part) is not Literal:
             found.add(cls := type(None) if part is None else class_of(part))
+            if isinstance(part, TypeVar):  # Its caller chooses it, as for `message.parsed`.
+                found.add(BaseModel)
             keys = get_args(part)[:1] if issubclass(cls, Mapping) else ()
             if keys and not set(outer_classes(keys[0])) <= {str, object}:
                 found.add(OtherKeys)

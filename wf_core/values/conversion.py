@@ -9,16 +9,25 @@ import enum
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from decimal import Decimal
+from hashlib import blake2b
 from pathlib import PurePath
 from typing import Any, Final
 from uuid import UUID
 
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel, PydanticUserError, RootModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from wf_core.errors import RuleError
 from wf_core.values import MAX_DEPTH, encode_sorted, foreign
-from wf_core.values.annotations import Classes, OtherKeys, classes_in_record, fields_of, members_of
+from wf_core.values.annotations import (
+    Classes,
+    ModelClasses,
+    OtherKeys,
+    cached_by_class,
+    classes_in_record,
+    fields_of,
+    members_of,
+)
 from wf_core.values.exact import SECRETS
 from wf_core.values.notes import SCALARS, Noted, noted, without_note
 from wf_core.values.noting import UNCHECKED, add_notes
@@ -28,6 +37,9 @@ from wf_core.values.paths import format_path
 ANY_STORABLE: Final[Classes] = frozenset(
     {set, bytes, datetime.timedelta, PurePath, OtherKeys, *SECRETS}
 )
+
+# The same for the arguments of a body's call. They are copied, and never restored from JSON.
+ANY_ARGUMENT: Final[Classes] = ANY_STORABLE | {ModelClasses}
 
 # Python refuses to print an integer of more than 4,300 digits.
 _MAX_INTEGER: Final = 10**4000
@@ -128,6 +140,8 @@ class Conversion:
         if isinstance(value, Noted):
             return noted(self._convert(without_note(value), room), value.note)
         self.was_json = False
+        if ModelClasses in self._named and isinstance(value, type) and issubclass(value, BaseModel):
+            return _name_of_model(value)
         if isinstance(value, BaseModel):
             return with_sets_sorted(value, self._within(value, _dump_model(value), room))
         if dataclasses.is_dataclass(type(value)):
@@ -226,9 +240,19 @@ def _text(value: str) -> str:
     return value
 
 
+@cached_by_class
+def _name_of_model(cls: Any) -> str:
+    """Its name, and a digest of its schema: what a language model is told about it."""
+    try:
+        schema = encode_sorted(cls.model_json_schema())
+    except PydanticUserError as error:
+        raise _NotJsonError(f"is a model with no JSON Schema: {error.message}", type) from None
+    return f"{cls.__name__} {blake2b(schema, digest_size=8).hexdigest()}"
+
+
 def _dump_model(model: BaseModel) -> object:
     try:
-        return model.model_dump(mode="json", by_alias=True)
+        return model.model_dump(mode="json", by_alias=True, warnings=False)
     except (PydanticSerializationError, UnicodeDecodeError):
         # It may hold what only this module can convert: an array, or bytes that are not text.
         pass

@@ -10,6 +10,7 @@ import base64
 import datetime
 import enum
 import math
+import sys
 from collections import deque
 from collections.abc import Mapping
 from decimal import Decimal
@@ -197,6 +198,8 @@ def _time(value: Any) -> Json:
 # A stored name never leads to an import. It only chooses among the classes that the hint names, and
 # their subclasses.
 
+# Airflow and `wf` make up a name for a file that they run, and Python calls it `__main__`.
+MADE_UP: Final = ("unusual_prefix_", "_wf_", "__main__")
 # A field of any type may hold these.
 _ALWAYS_KNOWN: Final = frozenset({Decimal, UUID, PurePath, *SECRETS})
 
@@ -254,12 +257,32 @@ def _class_named(form: Json, classes: Classes) -> type | None:
     A DAG file's module has another name in each deployment, so the module only breaks ties.
     """
     candidates = [cls for cls in (*classes, *_ALWAYS_KNOWN) if cls.__module__ != "builtins"]
+    candidates = [cls for cls in candidates if cls is not BaseModel]
     while candidates:
         named = [cls for cls in reversed(candidates) if cls.__name__ == form["class"]]
         if named:
             return max(named, key=lambda cls: cls.__module__ == form["module"])
         candidates = list(chain.from_iterable(map(type.__subclasses__, candidates)))
-    return None
+    return _model_named(form) if BaseModel in classes and form["is"] == "record" else None
+
+
+def _model_named(form: Json) -> type | None:
+    """Among all models, many have one name. So the module and the fields must fit too."""
+    name, module = form["class"], form["module"]
+
+    def fits(cls: Any) -> bool:
+        is_model = isinstance(cls, type) and issubclass(cls, BaseModel) and cls.__name__ == name
+        return is_model and form["fields"].keys() <= cls.model_fields.keys()
+
+    found: type | None = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    if fits(found):
+        return found
+    models: list[type] = [BaseModel]
+    for cls in models:
+        models += type.__subclasses__(cls)
+    named = [cls for cls in reversed(models) if cls.__name__ == name and fits(cls)]
+    moved = [c for c in named if module.startswith(MADE_UP) or c.__module__.startswith(MADE_UP)]
+    return next(iter([cls for cls in named if cls.__module__ == module] or moved), None)
 
 
 def _record(form: Json, cls: type) -> Any:

@@ -48,6 +48,8 @@ class SchemaWriter(GenerateJsonSchema):
         return {**written, "trace": False} if is_secret else written
 
     def is_subclass_schema(self, schema: core_schema.IsSubclassSchema) -> Json:
+        if self.mode == "validation" and issubclass(schema["cls"], BaseModel):
+            return {"type": "string"}  # A body may pass it, and the trace then shows its name.
         return self.handle_invalid_for_json_schema(schema, "a class")
 
     def dict_schema(self, schema: core_schema.DictSchema) -> Json:

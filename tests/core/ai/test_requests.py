@@ -85,7 +85,7 @@ def test_an_unknown_price_stops_a_run_with_max_cost_before_it_pays(serve):
 
 
 def test_an_unknown_price_is_logged_without_max_cost(caplog):
-    assert execute(job_of(Script("done", name="unlisted").agent())).cost == 0
+    assert execute(job_of(Script("done", name="unlisted").agent())).unpriced == 1
     assert 'the price of the model "unlisted" is not known' in caplog.text
 
 

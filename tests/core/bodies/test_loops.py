@@ -116,7 +116,7 @@ def test_a_failed_loop_does_not_wait_for_the_answers_of_earlier_items():
 def test_a_loop_in_which_nothing_succeeds_fails_unless_it_has_a_limit(
     count, works, limit, error, calls
 ):
-    service = Service(down=set(range(count)) - set(works))
+    service = Service(down=set(range(count)) - set(works), error=ValueError)
 
     async def job():
         return (await wf.foreach(range(count), service.work, on_error="collect", **limit)).count

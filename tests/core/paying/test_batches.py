@@ -362,3 +362,74 @@ def test_a_batch_with_more_tokens_than_its_limit_is_split():
     assert results_of(doubler.double, range(8), None) == list(range(0, 16, 2))
     assert sorted(value for batch in doubler.batches for value in batch) == list(range(8))
     assert max(map(len, doubler.batches)) == 3
+
+
+def refusing(bad, size=50, charges=0):
+    """A service that refuses a whole request for one bad element."""
+    batches = []
+
+    @wf.node(batch=size)
+    async def embed(values: list[int]) -> list[int]:
+        batches.append(values)
+        if charges:
+            wf.context().charge(charges)
+        if not set(bad).isdisjoint(values):
+            raise wf.PermanentError("an input is empty")
+        return values
+
+    return each_of(embed, list(range(size)), on_error="collect", max_failure_ratio=1), batches
+
+
+@pytest.mark.parametrize("bad", [[0], [49], [3, 40], range(0, 50, 2), range(30)])
+def test_a_refused_batch_is_split_until_only_the_bad_elements_fail(bad):
+    job, batches = refusing(bad)
+    good = [value for value in range(50) if value not in bad]
+    assert execute(job).output["results"] == good
+    assert sorted(v for batch in batches if set(bad).isdisjoint(batch) for v in batch) == good
+    assert len(batches) <= 1 + 12 * len(bad)
+
+
+def test_a_request_that_is_wrong_as_a_whole_is_found_out_in_a_few_tries():
+    job, batches = refusing(range(1000), size=1000)
+    assert len(execute(job).output["failed"]) == 1000
+    assert len(batches) == 9
+
+
+def test_a_refusal_that_was_paid_for_is_not_split():
+    job, batches = refusing([3], charges=1)
+    assert len(execute(job).output["failed"]) == 50
+    assert len(batches) == 1
+
+
+def test_a_stop_in_the_middle_of_a_split_loses_no_element():
+    sent = []
+
+    @wf.node(batch=8)
+    async def embed(values: list[int]) -> list[int]:
+        sent.append(values)
+        if len(sent) == 3:
+            raise wf.StopRun("the key is revoked")
+        if 7 in values:
+            raise wf.PermanentError("an input is empty")
+        return values
+
+    job = each_of(embed, list(range(8)), on_error="collect")
+    assert resume(job, execute(job)).output["results"] == list(range(7))
+    assert sent[3] == [4, 5, 6, 7]
+
+
+def test_a_call_that_hangs_holds_the_batch_of_the_others_up_only_for_a_moment(monkeypatch):
+    monkeypatch.setattr(async_driver, "STUCK_SECONDS", (0.05, 1000))
+    doubler = Doubler(size=100)
+
+    @wf.node
+    async def fetch(value: int) -> int:
+        while value == 0 and not doubler.batches:
+            await asyncio.sleep(0.01)
+        return value
+
+    async def handle(value):
+        return await doubler.double(await fetch(value))
+
+    assert execute(each_of(handle, list(range(20)))).error is None
+    assert doubler.sizes == [19, 1]

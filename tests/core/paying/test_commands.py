@@ -79,7 +79,7 @@ def test_inspect_shows_cost_tokens_and_hits_by_handler(wf):
     assert "Cost: 2.5\nSaved by the cache: 7.5, in 15 hits\n" in shown
     assert re.search(r"label +2.5 +500 +15 +7.5\n", shown)
     spent = json.loads(wf("inspect", store, "--json"))["spending"]["label"]
-    assert spent == {"cost": 2.5, "tokens": 500, "cache_hits": 15, "saved": 7.5}
+    assert spent == {"cost": 2.5, "tokens": 500, "cache_hits": 15, "saved": 7.5, "unpriced": 0}
 
 
 def test_a_run_can_bypass_the_cache(wf):

@@ -231,7 +231,6 @@ def test_a_wrong_option_is_refused(options, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "it limits nothing"),
         ({"requests": 0.5}, "requests is 0.5"),
         ({"tokens": 0}, "tokens is 0"),
         ({"requests": 1, "per": 0}, "per is 0"),

@@ -162,7 +162,7 @@ class Story:
         self.most_unsaved = max(self.most_unsaved, len(unsaved))
         self.oldest_unsaved = max([self.oldest_unsaved, *(self.clock.now - at for at in unsaved)])
         self.fewest_running = min(self.fewest_running, len(self.running))
-        self.held_back_by.update(driver.held_back_by())
+        self.held_back_by.update({"store"}.intersection(driver.held_back_by()))
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ from playwright.sync_api import expect
 
 from dev.private_airflow import ROOT, wait_for
 from tests.support.browsing import Visitor
-from tests.support.live import Run, http_server, program
+from tests.support.http import http_server
+from tests.support.live import Run, program
 from tests.support.model_server import LimitedServer
 from tests.support.tables import ids_in, put_rows
 

@@ -1,7 +1,7 @@
 """DAGs whose Airflow tasks share pools, or shard a loop."""
 
 import httpx
-from airflow.sdk import DAG
+from airflow.sdk import DAG, task
 from probe import (
     AT_ONCE,
     FILES,
@@ -18,7 +18,7 @@ from probe import (
 
 from tests.support.documents import call, document, loop
 from wf_airflow import WorkflowOperator, sharded_workflow
-from wf_core import RetryAfter
+from wf_core import RateLimit, RetryAfter, context, foreach, node
 
 
 async def request(payload, ctx):
@@ -64,6 +64,25 @@ def never_works(payload, ctx):
 
 with DAG("idle_for_good", default_args={"pool": "small", "call_budget": 1}):
     operator(document(call("work", read=None)), handlers={"work": never_works}, max_retry_wait=1)
+
+
+@node(retry=1, limit=RateLimit("outage", requests=1000, per=1))
+async def fetch(number: int) -> int:
+    resources = context().resources
+    url = control(folder_of(context().platform))["url"]
+    (await resources["http"].post(url, json={"number": number})).raise_for_status()
+    context().charge({"model": "house-model", "usage": {"prompt_tokens": 5}})
+    return number
+
+
+with DAG("outage"):
+
+    @task.workflow(task_id="run", pool="small", call_budget=2, resources={"http": client})
+    async def fetch_all(count: int) -> dict[str, int]:
+        done = await foreach(range(int(count)), fetch, max_active=32, on_error="collect")
+        return {"count": done.count, "failed": len(done.failures)}
+
+    fetch_all("{{ dag_run.conf.count }}")
 
 with DAG("misfit"):
     operator(fan_out(), "too_wide", pool="eight", call_budget=16)

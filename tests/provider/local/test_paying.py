@@ -5,7 +5,8 @@ from collections import Counter
 from playwright.sync_api import expect
 
 from tests.support.browsing import Visitor
-from tests.support.live import Run, http_server
+from tests.support.http import http_server
+from tests.support.live import Run
 from tests.support.model_server import EmbeddingServer
 
 ROWS = list(range(10_000))

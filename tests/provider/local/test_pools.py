@@ -4,7 +4,8 @@ import time
 import pytest
 
 from tests.support.documents import Gauge
-from tests.support.live import Run, http_server
+from tests.support.http import http_server
+from tests.support.live import Run
 
 
 @pytest.mark.basic

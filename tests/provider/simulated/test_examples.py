@@ -9,7 +9,7 @@ import pytest
 
 import wf_core as wf
 from dev.private_airflow import ROOT
-from tests.support.live import http_server
+from tests.support.http import http_server
 from tests.support.simulated import Run
 from tests.support.sources import lines_of
 

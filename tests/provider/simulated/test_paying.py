@@ -41,7 +41,7 @@ def test_a_dags_later_runs_pay_only_for_new_rows_and_show_what_was_saved(airflow
     Run(airflow, "cached", cost=0.5).succeed()
     second = Run(airflow, "cached", count=4, cost=0.5).succeed()
     assert (values(second), second.output()) == ([3], {"value": 6})
-    spent = {"cost": 0.5, "tokens": 100, "cache_hits": 3, "saved": 1.5}
+    spent = {"cost": 0.5, "tokens": 100, "cache_hits": 3, "saved": 1.5, "unpriced": 0}
     assert second.get().json()["spending"]["label"] == spent
     assert "Saved by the cache 3 in 6 hits" in tab(second)
     assert "label 0.5 100 3 1.5" in tab(second)

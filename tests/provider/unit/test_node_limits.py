@@ -9,6 +9,7 @@ from tests.support.documents import Gauge, call, document, loop
 from wf_airflow import NodeLimit
 from wf_core import RateLimit, RetryAfter, RunLimits, node, workflow
 from wf_core.database.settings import DatabaseSettings
+from wf_core.machine.context import Stats
 from wf_core.machine.limits import HandlerLimit
 from wf_core.runtime.limiter import Limiter
 from wf_core.runtime.plans import compile_plan
@@ -21,7 +22,10 @@ def limits_of(limit):
 
 def new_limiter(limit=None):
     environment = SimpleNamespace(
-        handler_limits=limits_of(limit), limits=RunLimits(), database=None
+        handler_limits=limits_of(limit),
+        limits=RunLimits(),
+        database=None,
+        context=SimpleNamespace(stats=Stats()),
     )
     return Limiter(environment)
 
@@ -29,6 +33,9 @@ def new_limiter(limit=None):
 class Attempt:
     step = SimpleNamespace(handler_name="work", limit=None)
     tokens = 0
+
+    def signals_of(self, error):
+        return [error]
 
 
 def execute(work, limit, count, max_cost=None, begin=lambda driver: None, **step):

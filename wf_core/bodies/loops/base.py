@@ -94,10 +94,10 @@ class _Limit(FailureLimit):
 
     def __init__(self, step: LoopStep, item_count: int) -> None:
         super().__init__(step, item_count)
-        self.applies = step.max_failures is None and step.max_failure_ratio is None
+        self.needs_success = step.max_failures is None and step.max_failure_ratio is None
 
     def _cause(self, count: int) -> str | None:
-        if not self.applies or not count or count < min(self._item_count, FAILURES_IN_A_ROW):
+        if not self.needs_success or not count or count < min(self._item_count, FAILURES_IN_A_ROW):
             return super()._cause(count)
         return (
             f"{'all' if count == self._item_count else 'the first'} {count:,} items have failed. "
@@ -226,7 +226,7 @@ class BodyLoop:
         host, plan, journal = self.body.host, self.plan, self.body.context.journal
         self.id = id_of_loop(journal, self.key)
         self.limit = _Limit(self.step, self._length)
-        self.limit.applies &= self.key not in journal.loops_with_success
+        self.limit.needs_success &= self.key not in journal.loops_with_success
         shard = host.context.shard
         if shard is not None and shard.loop_key == self.key:
             if self.step.max_active is None:
@@ -323,7 +323,7 @@ class BodyLoop:
         if body.undo_log is not None and frame.part is outer.frame.part:
             self._pass_on_undoable(body.undo_log)
         if failure is None:
-            if self.limit.applies:
+            if self.limit.needs_success:
                 self._note_first_success()
             edges = outer.context.stats.edges
             for source, outcome in branch.joined or branch.ends:
@@ -338,7 +338,7 @@ class BodyLoop:
 
     def _note_first_success(self) -> None:
         """A replay takes items in another order than they ended in, so a long loop records this."""
-        self.limit.applies = False
+        self.limit.needs_success = False
         if self._length > FAILURES_IN_A_ROW:
             self.body.context.record(Succeeded(self.key))
 

@@ -104,7 +104,8 @@ class PartFeed:
         if loop.sample is None:
             self._to_check.extend(part for part in own if part.is_unchecked)
         self._note_next_index()
-        self.owner.limit.applies &= not self._total.succeeded
+        self.owner.limit.needs_success &= not self._total.succeeded
+        self.owner.limit.has_success |= bool(self._total.succeeded)
         error = self.owner.limit.error_for(self._total.failed, None)
         if error is not None:
             loop.fail_for_failures(-1, error, [self.owner.key])

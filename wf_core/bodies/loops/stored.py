@@ -23,6 +23,7 @@ How it works
 
 from __future__ import annotations
 
+import functools
 import logging
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -104,7 +105,14 @@ class StoredLoop(BodyLoop):
         context.stats.stored_loops[self.id] = len(self._parts)
         self._log_resume()
         self._feed = PartFeed(self, facts, self._parts)
-        return FedLoop(context, self.frame, self.step, self.key, self._length, self._feed)
+        loop = FedLoop(
+            context, self.frame, self.step, self.key, self._length, self.limit, self._feed
+        )
+        if (sample := context.item_to_find()) is not None:
+            every = (item for number in range(len(items.parts)) for item in items.each_in(number))
+            find = functools.partial(sample.position_among, map(keys.label_of, every))
+            loop.chosen = [await self.body.host.on_thread(find)]
+        return loop
 
     async def _check_keys(self, keys: ItemKeys) -> None:
         host, name = self.body.host, f"{self.id} keys"
