@@ -5,7 +5,17 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from benchmarks import cache, engine, live, payloads, peers, releases, slow_store, sources
+from benchmarks import (
+    cache,
+    engine,
+    hidden_limits,
+    live,
+    payloads,
+    peers,
+    releases,
+    slow_store,
+    sources,
+)
 from benchmarks.chart import chart
 
 SECTIONS = {
@@ -23,6 +33,7 @@ SECTIONS = {
         engine.loop,
         engine.slow_calls,
         slow_store.slow_store,
+        hidden_limits.hidden_limits,
         engine.growth,
         engine.memory,
         sources.reading,
@@ -40,6 +51,7 @@ LONG = (
     "bodies",
     "cache_hits",
     "slow_store",
+    "hidden_limits",
     "memory",
     "large_results",
     "sources",
