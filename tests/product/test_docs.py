@@ -10,14 +10,26 @@ import pytest
 import wf_airflow
 import wf_core
 from dev.private_airflow import BIN, ROOT
+from tests.support.clients import chat
+from tests.support.http import http_server
 from tests.support.manual import PAGES, blocks_of, write_files
 from wf_airflow.options import config
 from wf_airflow.options.job import OPTION_NAMES
 
 
+@pytest.fixture
+def _model_server(monkeypatch):
+    with http_server(lambda _, request: chat('{"topic": "billing"}', request["model"])) as port:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{port}")
+        monkeypatch.setenv("OPENAI_API_KEY", "key")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        yield
+
+
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "title=" in p.read_text()], ids=lambda p: p.name
 )
+@pytest.mark.usefixtures("_model_server")
 def test_the_files_of_a_page_load_and_its_commands_print_what_it_shows(page, tmp_path):
     for path in write_files(page, tmp_path):
         if path.suffix == ".py":
