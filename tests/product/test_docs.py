@@ -19,7 +19,7 @@ from wf_airflow.options.job import OPTION_NAMES
 
 @pytest.fixture
 def _model_server(monkeypatch):
-    with http_server(lambda _, request: chat('{"topic": "billing"}', request["model"])) as port:
+    with http_server(lambda _, request: chat("Double charge", request["model"])) as port:
         monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{port}")
         monkeypatch.setenv("OPENAI_API_KEY", "key")
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
