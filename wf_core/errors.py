@@ -49,11 +49,13 @@ class Passing:
 
     :param began: The number of its first attempt among all of its session. 0 if it was replayed.
     :param may_repeat: False if making it again could have a second effect.
+    :param has_worked: Whether a call of this handler has succeeded in this run.
     """
 
     handler: str
     began: int
     may_repeat: bool
+    has_worked: bool = True
 
 
 class RuleError(Exception):

@@ -9,7 +9,7 @@ import pytest
 
 import wf_core as wf
 from tests.support.bodies import answer_all, execute, resume
-from tests.support.documents import call, document, loop
+from tests.support.documents import APPEND, call, document, loop
 from tests.support.sources import Stored, numbers
 from tests.support.stores import MemoryStore
 from wf_core import testing
@@ -161,6 +161,49 @@ def test_an_item_that_is_tried_again_does_not_see_its_own_earlier_writes():
         return sorted(seen)
 
     assert execute(job).output == {"value": list(range(200))}
+
+
+@pytest.mark.parametrize("max_active", [None, 4])
+def test_items_that_depend_on_each_other_are_not_tried_again_and_so_nothing_is_paid_twice(
+    max_active,
+):
+    service = Flaky(after=15)
+
+    async def job():
+        known = {}
+
+        async def handle(value):
+            if value % 50 not in known:
+                known[value % 50] = await service.fetch(value % 50)
+
+        done = await wf.foreach(range(300), handle, max_active=max_active, on_error="collect")
+        return len(done.failures)
+
+    assert execute(job).output == {"value": 40}
+    assert service.served == Counter(range(50))
+
+
+def test_the_same_holds_for_a_serial_document_that_reads_its_state(runtime):
+    service = Flaky()
+
+    def count(payload, _context):
+        service.request(payload["value"])
+        return {"value": payload["value"] + 1}
+
+    steps = loop("each", [call("count", read="state.n", to="state.n")], on_error="collect")
+    made = document(steps, state={"n": {"type": "integer", "default": 0}, "errors": APPEND})
+    assert runtime.execute(made, {"items": list(range(200))}, {"count": count}).output["n"] == 160
+    assert service.served == Counter(range(160))
+
+
+def test_a_loop_that_begins_during_an_outage_waits_if_its_handler_has_worked():
+    service = Flaky(after=100)
+
+    async def handle(value):
+        rows = range(100 * value, 100 * value + 100)
+        return (await wf.foreach(rows, service.fetch, max_active=4, on_error="collect")).count
+
+    assert execute(job_over(3, handle, max_active=None)).output["results"] == [100] * 3
 
 
 def test_what_an_item_has_undone_is_done_again():

@@ -224,7 +224,10 @@ class Call(Effect):
         # A call that has shared the failure of an equal one has made no attempt.
         began = 0 if is_replayed else self.first_attempt or self.context.stats.attempts
         has_had_effect = self.cost or self.tokens or self.is_unpriced or may_have_run(error)
-        return Passing(self.step.handler_name, began, bool(self.step.retries or not has_had_effect))
+        may_repeat = bool(self.step.retries or not has_had_effect)
+        return Passing(
+            self.step.handler_name, began, may_repeat, self.step in self.context.stats.visits
+        )
 
     def record_unfinished(self, *, is_postponed: bool) -> None:
         """Log a call that a stop has left without a result."""

@@ -179,6 +179,8 @@ class Runner:
             say("\n".join(filter(None, [session.traceback(), str(error)])))
         for question in monitor.shown_questions():
             say(f"Open: {describe(question)}")
+        if error is not None and self._flags.item is not None:
+            return 1
         command = self._resume_command(store, self._flags.sample)
         if monitor.questions() and not sys.stdin.isatty():
             first = monitor.questions()[0]

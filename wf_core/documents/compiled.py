@@ -79,6 +79,8 @@ class ForeachStep(LoopStep):
     over: Read
     hidden: Hidden
     collect_to: Target | None
+    # Whether an item may read what the items before it have written.
+    items_depend: bool = False
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

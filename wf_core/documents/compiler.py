@@ -73,6 +73,7 @@ class Compiler:
     ) -> None:
         self._library = library
         self._handlers = handlers
+        self._loops_reading_state: set[str] = set()
         self._fixed_times = functools.cache(
             lambda: fixed_times_in(workflow.model_dump_json() if workflow.node_defs else "")
         )
@@ -108,6 +109,8 @@ class Compiler:
         compiled.update({id_: self._step(model) for id_, model in self._graph.steps.items()})
         for id_, step in compiled.items():
             step.links.update({o: self._link(e) for o, e in self._graph.edges[id_].items()})
+            if isinstance(step, ForeachStep):
+                step.items_depend = step.max_active is None and id_ in self._loops_reading_state
         called = set(self.plan.own_calls())
         used = {name: each for name, each in self._handlers.items() if name in called}
         refuse_batches(used)
@@ -155,7 +158,7 @@ class Compiler:
         return Inputs(build, _contract(name, schema, hidden, judge), hidden)
 
     def _reads(self, loops: Loops) -> Reads:
-        return Reads(loops, self._state.names)
+        return Reads(loops, self._state.names, self._loops_reading_state)
 
     def _results(
         self,

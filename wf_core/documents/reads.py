@@ -62,9 +62,15 @@ class ItemPath:
 
 
 class Reads:
-    """Compiles the reads of one step. `loops` are those around it, innermost first."""
+    """Compiles the reads of one step. `loops` are those around it, innermost first.
 
-    def __init__(self, loops: Sequence[ForeachNode], fields: Sequence[str]) -> None:
+    If the step reads the state, it adds the ids of those loops to `reading_state`.
+    """
+
+    def __init__(
+        self, loops: Sequence[ForeachNode], fields: Sequence[str], reading_state: set[str]
+    ) -> None:
+        self._reading_state = reading_state
         self._loops = loops
         self._fields = fields
 
@@ -74,6 +80,8 @@ class Reads:
         rest = keys[1:]
         if root == "input":
             return lambda view: look_up(view.input, keys)
+        if root == "state" or not keys:
+            self._reading_state.update(loop.id for loop in self._loops)
         if not keys:
             return lambda view: fields_set(view, [*self._fields, *view.input])
         if root == "state":

@@ -231,7 +231,9 @@ def _run_foreach(
         )
     values = values.copy()
     items = _Items(context, frame, step, values)
-    yield from ListLoop(context, frame, step, key, values, step.hidden, items).run()
+    loop = ListLoop(context, frame, step, key, values, step.hidden, items)
+    loop.items_depend = lambda: step.items_depend
+    yield from loop.run()
     link = step.links["completed_with_errors" if items.failures else "done"]
     writes = items.merged.writes
     if step.collect_to is not None:

@@ -116,6 +116,8 @@ class Reach:
         # The name and the digest of each of the user's functions and classes that it has met.
         self.code: list[tuple[str, object]] = []
         self.changed: set[Place] = set()
+        # The ids of the values at the ends of paths, but for a list that is only added to.
+        self.looked_at: set[int] = set()
         self.probes: list[Probe] = []
         self._purpose = purpose
         self._root: object = None
@@ -352,11 +354,14 @@ class Reach:
         for at, step in enumerate(steps):
             inner = self._step(found, step)
             if inner is None:
+                if not (type(found.value) is list and steps[at:] in (("append",), ("extend",))):
+                    self.looked_at.add(id(found.value))
                 if may_change and _changes(found.value, steps[at:]):
                     self.changed.add((id(found.value), None))
                 self._take(found)
                 return None
             found = inner
+        self.looked_at.add(id(found.value))
         return None if found.value is MISSING else found
 
     def _note_write(self, found: Found, steps: list[PathStep]) -> None:

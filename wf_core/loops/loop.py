@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, Protocol
@@ -107,6 +107,8 @@ class Loop(Group):
     ) -> None:
         super().__init__(context, frame)
         self._limit = limit
+        # Whether what an item does may depend on what the items before it have done.
+        self.items_depend: Callable[[], bool] = bool
         self._serial_allowance = math.inf
         is_watched = step.handles_failures and not context.journal.keeps_failures
         self._outages = OutageWatch(context, self, key) if is_watched else None

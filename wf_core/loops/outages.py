@@ -12,20 +12,22 @@
 5. **After `max_retry_wait`, the run stops**, and a resume goes on with the probes.
 
 An item is tried again by a replay of the whole run, in a new session. To start only that item again
-would be wrong: its code may have changed variables around it.
+would be wrong: its code may have changed variables around it. If items depend on each other through
+such variables, none is tried again. The later ones would then make other calls, and pay twice.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Final, Protocol
 
 from wf_core.errors import Passing
 from wf_core.journal.progress import Outage
 from wf_core.journal.records import Forgot, Held, Paused, Released
 from wf_core.machine.context import StepContext
-from wf_core.machine.frames import AWAIT, Frame, FrameStatus, Steps
+from wf_core.machine.frames import AWAIT, Frame, Steps
 from wf_core.machine.stops import Failure, Stop, StopReason
 from wf_core.values import shorten
 
@@ -36,6 +38,7 @@ PROBE_SECONDS: Final = (1.0, 60.0)
 
 class WatchedLoop(Protocol):
     frame: Frame
+    items_depend: Callable[[], bool]
 
     @property
     def is_serial(self) -> bool: ...
@@ -117,7 +120,7 @@ class OutageWatch:
         """An item has ended. Says whether it is held. Call `decide` after this."""
         failure = child.result if isinstance(child.result, Failure) else None
         cause = None if failure is None else failure.passing
-        is_live = cause is not None and cause.began > 0 and (may_hold or self._has_come_far())
+        is_live = cause is not None and cause.began > 0 and (may_hold or cause.has_worked)
         if failure is None:
             self._note_served(child)
         if is_live and child.id not in self._retried:
@@ -133,13 +136,10 @@ class OutageWatch:
             return False
         return True
 
-    def _has_come_far(self) -> bool:
-        """Whether some item has got past its calls. It may wait for a person for days."""
-        waiting = self._loop.waiting_items()
-        return any(each.served or each.status is FrameStatus.INTERRUPTED for each in waiting)
-
     def _hold(self, child: Frame, cause: Passing) -> None:
         context = self._context
+        if self._loop.items_depend():
+            cause = replace(cause, may_repeat=False)
         self._held[child.id] = _HeldItem(cause, context.stats.attempts, child)
         self._last_failure = child.result
         context.log.append(Held(self._key, child.id, cause.handler, cause.may_repeat))

@@ -88,6 +88,14 @@ _NO_CONNECTION: Final = frozenset(
         *("aiohttp.ClientConnectorError", "aiohttp.ConnectionTimeoutError"),
     }
 )
+# The request has been sent.
+_CUT_OFF: Final = frozenset(
+    {
+        *("builtins.ConnectionResetError", "urllib3.ReadTimeoutError"),
+        *("httpx.ReadTimeout", "httpx.ReadError", "httpx.RemoteProtocolError"),
+        *("aiohttp.SocketTimeoutError", "aiohttp.ServerDisconnectedError"),
+    }
+)
 _NO_ANSWER: Final = _NO_CONNECTION | {
     *("builtins.ConnectionError", "builtins.TimeoutError"),
     *("httpx.TimeoutException", "httpx.NetworkError", "httpx.RemoteProtocolError"),
@@ -189,5 +197,7 @@ def _may_have_run(error: BaseException) -> bool:
         return response.status in _TIMED_OUT
     # A client wraps the error of the library below it. Python's own errors speak for themselves.
     causes = [error] if response is None else causes_of(error)
-    is_unsent = any(class_names(cause) & _NO_CONNECTION for cause in causes)
+    names = {name for cause in causes for name in class_names(cause)}
+    # A handler may have gone on to a second host, after a request to the first was cut off.
+    is_unsent = names & _NO_CONNECTION and not names & _CUT_OFF
     return not is_unsent and type(error) is not ConnectionError

@@ -6,45 +6,30 @@ Credentials are masked: in headers, and in a URL's password and query.
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, Final, Self
 from urllib.parse import urlsplit
 
-from wf_core.identity.forms import secret_names
 from wf_core.values import Json
+from wf_core.values.hidden import credentials_in, is_credential, masked
 
 MAX_TEXT: Final = 100_000
 _OF_RESPONSE: Final = ("status_code", "status", "reason", "reason_phrase", "text")
 _MASK: Final = "***"
-_PASSWORD: Final = re.compile(r"(://[^/?#:@]*:)[^/?#]*@")
-_PARAMETER: Final = re.compile(r"([?&#])([^=&#]*)=[^&#]*")
-
-_has_secret_word: Final = secret_names(("cookie", "key", "signature", "credential", "session"))
-
-
-def _is_secret(name: str) -> bool:
-    """`x-ratelimit-remaining-tokens` has the word "token", and is no secret."""
-    return name.lower() in ("sig", "auth") or (
-        _has_secret_word(name) and "ratelimit" not in name.lower()
-    )
 
 
 def masked_headers(headers: Mapping[Any, Any]) -> dict[str, str]:
     return {
-        str(name): _MASK if _is_secret(str(name)) else _masked_url(str(value))
+        str(name): _MASK if is_credential(str(name)) else _masked_url(str(value))
         for name, value in headers.items()
     }
 
 
 def _masked_url(url: str) -> str:
-    def mask(found: re.Match[str]) -> str:
-        return f"{found[1]}{found[2]}={_MASK}" if _is_secret(found[2]) else found[0]
-
     text = url[:MAX_TEXT].encode(errors="replace").decode()
-    return _PARAMETER.sub(mask, _PASSWORD.sub(rf"\1{_MASK}@", text))
+    return masked(text, credentials_in(text))
 
 
 def store_request(request: Any) -> Json:

@@ -13,7 +13,9 @@ import math
 import sys
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
+from hashlib import blake2b
 from importlib import import_module
 from itertools import chain
 from pathlib import PurePath
@@ -21,11 +23,17 @@ from typing import Any, Final
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic import BaseModel, PydanticUserError, Secret, SecretBytes, SecretStr
 from pydantic_core import PydanticSerializationError
 
 from wf_core.values import Json, encode_sorted, foreign
-from wf_core.values.annotations import Classes, classes_in_record, fields_of, is_record
+from wf_core.values.annotations import (
+    Classes,
+    cached_by_class,
+    classes_in_record,
+    fields_of,
+    is_record,
+)
 from wf_core.values.notes import SCALARS
 
 SECRETS: Final = (SecretStr, SecretBytes, Secret)
@@ -54,8 +62,8 @@ def without_modules(form: Any) -> Any:
         return [part if type(part) in SCALARS else without_modules(part) for part in form]
     if not isinstance(form, dict):
         return form
-    left_out = "module" if "is" in form else None
-    return {key: without_modules(part) for key, part in form.items() if key != left_out}
+    left_out = ("module", "variant") if "is" in form else ()
+    return {key: without_modules(part) for key, part in form.items() if key not in left_out}
 
 
 class _Describer:
@@ -110,6 +118,8 @@ class _Describer:
             extra, private = None, {name: own[name] for name in own if name not in names}
         fields = self._storable({name: getattr(value, name) for name in names})
         form = {"is": "record", **_class(value), "fields": fields}
+        if isinstance(value, BaseModel) and (variant := _variant_of(type(value))):
+            form["variant"] = variant
         if extra:
             form["extra"] = self._storable(extra)
         private = self._storable(private or {})
@@ -162,6 +172,20 @@ class _Describer:
 
 def _class(value: object) -> Json:
     return {"class": type(value).__name__, "module": type(value).__module__}
+
+
+@cached_by_class
+def _variant_of(cls: Any) -> str:
+    """For a model that a function has made: what tells it from others of its name and module."""
+    is_generic = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") is not None
+    if (
+        is_generic
+        or getattr(sys.modules.get(cls.__module__), "__dict__", {}).get(cls.__name__) is cls
+    ):
+        return ""
+    with suppress(PydanticUserError):
+        return blake2b(encode_sorted(cls.model_json_schema()), digest_size=8).hexdigest()
+    return ""
 
 
 def _own_json(value: object) -> Any:
@@ -272,15 +296,17 @@ def _model_named(form: Json) -> type | None:
 
     def fits(cls: Any) -> bool:
         is_model = isinstance(cls, type) and issubclass(cls, BaseModel) and cls.__name__ == name
-        return is_model and form["fields"].keys() <= cls.model_fields.keys()
+        is_same_variant = is_model and _variant_of(cls) in ("", form.get("variant"))
+        return is_same_variant and form["fields"].keys() <= cls.model_fields.keys()
 
     found: type | None = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-    if fits(found):
+    if fits(found) and "variant" not in form:
         return found
     models: list[type] = [BaseModel]
     for cls in models:
         models += type.__subclasses__(cls)
     named = [cls for cls in reversed(models) if cls.__name__ == name and fits(cls)]
+    named = [cls for cls in named if _variant_of(cls)] or named if "variant" in form else named
     moved = [c for c in named if module.startswith(MADE_UP) or c.__module__.startswith(MADE_UP)]
     return next(iter([cls for cls in named if cls.__module__ == module] or moved), None)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, Final
 from urllib.parse import quote, quote_plus
@@ -177,3 +178,21 @@ def masked(message: str, texts: Iterable[str]) -> str:
     for text in sorted({text for text in texts if text in message}, key=lambda t: (-len(t), t)):
         message = message.replace(text, "***")
     return message
+
+
+_PASSWORD_IN_URL: Final = re.compile(r"(?<=://)[^/?#:@\s'\"]{0,200}:[^/?#\s'\"]{1,500}(?=@)")
+_PARAMETER: Final = re.compile(r"(?<=[?&#])([\w.-]{1,60})=[^&#\s'\"]+")
+_SECRET_NAME: Final = re.compile(
+    r"key|token|secret|passw|signature|credential|session|cookie|authorization|^(sig|auth)$", re.I
+)
+
+
+def is_credential(name: str) -> bool:
+    """For the name of a header or a query's parameter. `x-ratelimit-limit-tokens` is none."""
+    return bool(_SECRET_NAME.search(name)) and "ratelimit" not in name.lower()
+
+
+def credentials_in(text: str) -> list[str]:
+    """The parts of a text's URLs that hold credentials: `user:password`, or `name=value`."""
+    parameters = (found[0] for found in _PARAMETER.finditer(text) if is_credential(found[1]))
+    return [*_PASSWORD_IN_URL.findall(text), *parameters]

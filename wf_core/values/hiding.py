@@ -37,6 +37,7 @@ from wf_core.values.hidden import (
     KEY,
     Hidden,
     below,
+    credentials_in,
     hidden_by_schema,
     hidden_texts,
     spellings_of,
@@ -162,7 +163,7 @@ class Hiding:
         """The hidden texts that an exception's message or traceback would show.
 
         The code that raised it may hold a hidden field that the engine has never been given. So its
-        variables are searched too.
+        variables are searched too. The credentials in a URL count as hidden, as clients quote URLs.
         """
         causes, held = causes_of(error), Hiding(self)
         said = "\n".join(map(_said_by, causes))
@@ -174,7 +175,7 @@ class Hiding:
                 has_model |= is_refusal and is_model(cls) and may_hide(classes_in_record(cls))
         for cause in causes:
             held.add(getattr(cause, "hidden_texts", ()))
-        found = held.texts_within(said)
+        found = [*held.texts_within(said), *credentials_in(said)]
         # Pydantic quotes what it refuses, and may cut a hidden text in the middle.
         if is_refusal and (has_model or held.has_texts):
             found += [f"input_value={text}" for text in _REFUSED_INPUT.findall(said)]

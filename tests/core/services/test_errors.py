@@ -216,3 +216,15 @@ def test_no_client_is_imported():
     names = "openai", "anthropic", "google.genai", "httpx", "requests", "aiohttp", "botocore"
     code = f"import sys, wf_core.runtime.api; sys.exit(any(n in sys.modules for n in {names}))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_timeout_before_a_refused_second_host_may_have_run(serve):
+    slow = serve(lambda _: time.sleep(0.5) or chat())
+
+    async def with_mirror(url):
+        try:
+            await clients.with_httpx(slow.url, timeout=0.05)
+        except Exception:
+            await clients.with_httpx(url)
+
+    assert may_have_run(error_of(with_mirror, f"http://127.0.0.1:{free_port()}"))

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import threading
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import pytest
 from openai.types.chat import ParsedChatCompletion
@@ -13,6 +13,7 @@ import wf_core as wf
 from tests.support import clients
 from tests.support.bodies import answer_all, execute, resume, value_of
 from tests.support.clients import MESSAGES, chat, refusal
+from tests.support.paying import each_of
 from wf_core import testing
 
 
@@ -83,7 +84,37 @@ def test_the_other_clients_keep_their_masked_headers_where_they_had_them(serve, 
 def test_credentials_in_a_url_are_masked(serve):
     url = serve(refusal(400)).url.replace("//", "//me:hunter2@") + "/a?page=2&api_key=k3y&sig=s1g"
     kept = seen_live_and_replayed(clients.with_requests, url, lambda error: error.request.url)
-    assert kept == url.replace("hunter2", "***").replace("k3y", "***").replace("s1g", "***")
+    assert kept == url.replace("me:hunter2", "***").replace("api_key=k3y&sig=s1g", "***&***")
+
+
+@pytest.mark.parametrize(
+    "client", [clients.with_httpx, clients.with_requests, clients.with_aiohttp]
+)
+def test_credentials_in_a_url_reach_no_failure_and_no_trace(serve, client):
+    url = serve(refusal(400)).url.replace("//", "//me:hunter2@") + "/a?page=2&key=k3y"
+
+    @wf.node
+    async def fetch(_item: int) -> None:
+        await client(url)
+
+    run = execute(each_of(fetch, [1], on_error="collect", max_failures=1))
+    shown = f"{run.output} {run.trace}"
+    assert "page=2" in shown
+    assert "hunter2" not in shown
+    assert "k3y" not in shown
+
+
+def test_two_models_that_one_function_has_made_are_told_apart():
+    @wf.node
+    async def extract(model: type[Model]) -> Model:
+        return model(topic="a")
+
+    models = [create_model("Made", topic=Literal["a", other]) for other in "bc"]
+
+    async def job():
+        return [type(await extract(model)) is model for model in models]
+
+    assert value_of(resume(job, execute(job))) == [True, True]
 
 
 @pytest.mark.parametrize("hint", [None, ParsedChatCompletion, ParsedChatCompletion[Label]])

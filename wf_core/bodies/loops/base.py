@@ -21,7 +21,7 @@ from wf_core.bodies.loops.corrections import with_corrected_rows
 from wf_core.bodies.loops.items import Codec, RowCodec, StoredItem, StoredItems
 from wf_core.bodies.loops.output import LoopOutput, fact_of_finish
 from wf_core.bodies.loops.sources import Source
-from wf_core.bodies.loops.variables import changes_variables
+from wf_core.bodies.loops.variables import changes_variables, reads_what_it_changes
 from wf_core.bodies.ordering import Ordering
 from wf_core.bodies.repeats import id_of_loop
 from wf_core.bodies.results import VALUE
@@ -174,6 +174,7 @@ class BodyLoop:
             loop = await self._loop()
         except RuleError as error:
             raise host.mistake(self.line, f"wf.foreach cannot run: {error}") from None
+        loop.items_depend = functools.cache(lambda: reads_what_it_changes(self.plan.function))
         failure = await self._perform(loop)
         if failure is not None:
             failed = body.failed(self.frame)

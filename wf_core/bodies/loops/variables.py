@@ -31,6 +31,14 @@ def changes_variables(body: Callable[..., Any]) -> bool:
     return bool(reach.changed)
 
 
+def reads_what_it_changes(body: Callable[..., Any]) -> bool:
+    """The same, but a list does not count if the code only appends to it."""
+    reach = Reach(Purpose.VARIABLES)
+    reach.add_callable(body)
+    lists = {id(leaf.value) for leaf in reach.leaves if type(leaf.value) is list} - reach.looked_at
+    return any(holder not in lists for holder, _ in reach.changed)
+
+
 class WatchedVariables:
     """The variables that a loop's body and its helpers name. Those of handlers are left out."""
 
