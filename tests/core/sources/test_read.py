@@ -449,7 +449,7 @@ def test_a_bad_last_file_or_a_repeated_key_stops_the_run_unpaid_and_is_read_agai
         (("a.csv",), {"decimal": ",", "thousands": ","}, "the same character"),
         (("a.csv", int), {}, "its model has no fields"),
         ((["a.csv"],), {}, "Give a path or a URL"),
-        (("nowhere://user:secret@a.csv",), {}, "nowhere://user:***@a.csv cannot be opened"),
+        (("nowhere://user:secret@a.csv",), {}, "nowhere://***@a.csv cannot be opened"),
         (("a.csv",), {"key": "other"}, "no item has other"),
     ],
 )
