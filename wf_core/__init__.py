@@ -29,12 +29,14 @@ if TYPE_CHECKING:
     from wf_core.authoring.bodies import workflow
     from wf_core.authoring.files import load_workflow
     from wf_core.authoring.nodes import node
+    from wf_core.authoring.openai_batch import OpenAIBatch
     from wf_core.bodies.api import ask, call, foreach, read, wait
     from wf_core.bodies.loops.base import LoopResult
     from wf_core.bodies.questions import Reply
     from wf_core.documents.report import ValidationReport
     from wf_core.documents.validation import validate_workflow
     from wf_core.errors import PermanentError, RetryAfter, StopRun, WorkflowExecutionError
+    from wf_core.handlers.jobs import BatchJob
     from wf_core.handlers.marks import NodeResult, PreparedSubgraph, threaded
     from wf_core.handlers.policies import RateLimit
     from wf_core.journal.progress import RunStatus
@@ -96,7 +98,9 @@ else:
             ".documents.validation": "validate_workflow",
             ".errors": "PermanentError RetryAfter StopRun WorkflowExecutionError",
             ".handlers.marks": "NodeResult PreparedSubgraph threaded",
+            ".handlers.jobs": "BatchJob",
             ".handlers.policies": "RateLimit",
+            ".authoring.openai_batch": "OpenAIBatch",
             ".journal.progress": "RunStatus",
             ".machine.frames": "ExecutionFrame",
             ".machine.limits": "RunLimits",
@@ -126,6 +130,7 @@ __all__ = [
     "END",
     "Answer",
     "AssignNode",
+    "BatchJob",
     "ConditionNode",
     "Edge",
     "EndNode",
@@ -145,6 +150,7 @@ __all__ = [
     "NodeDef",
     "NodeResult",
     "NodeUse",
+    "OpenAIBatch",
     "OutputBinding",
     "PermanentError",
     "PreparedSubgraph",

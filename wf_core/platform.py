@@ -25,8 +25,10 @@ from wf_core.errors import (
 )
 from wf_core.handlers.discovery import handlers_in, is_near_miss
 from wf_core.handlers.marks import Reducers, Registry
+from wf_core.jobs.outside import Findings, cancel_all, poll_all
 from wf_core.journal.keys import escape, name_of_frame
 from wf_core.journal.progress import CacheEdit, FailedItem, HandlerSpending, Outline, Progress
+from wf_core.journal.progress import Job as SubmittedJob
 from wf_core.journal.records import RETRY_FAILED, ROOT, Answered, Forgot, Restarted, retry_of
 from wf_core.journal.trace import LIST_CHANGED, Row, moment
 from wf_core.machine.limits import HandlerLimit, Sample, Shard, require_amount, require_count
@@ -45,11 +47,21 @@ from wf_core.questions.answers import (
 )
 from wf_core.questions.forms import Fault, Field, fault_in_refusal, faults_in, fields_of
 from wf_core.runtime.async_driver import AsyncDriver
+from wf_core.runtime.context import scope_of_jobs
 from wf_core.runtime.event_loop import run_on_own_loop
 from wf_core.runtime.plans import checked_input, compile_plan, digest_of_job, shown_input
+from wf_core.runtime.resources import Resources
 from wf_core.runtime.session import Session, SessionOptions
 from wf_core.storage.background import PUBLISH_SECONDS, SaveOptions
-from wf_core.storage.browsing import ENTRY_FIELDS, Filter, Page, Trace, entry_of, failures_in
+from wf_core.storage.browsing import (
+    ENTRY_FIELDS,
+    Filter,
+    Page,
+    Trace,
+    entry_of,
+    entry_of_job,
+    failures_in,
+)
 from wf_core.storage.format import HEAD_SLOTS, VERSION, Head, damaged, parse, unpack_head
 from wf_core.storage.privacy import Privacy
 from wf_core.storage.question_pages import Group, OpenQuestions, QuestionSelection, StoredQuestion
@@ -61,6 +73,7 @@ from wf_core.storage.wording import (
     clock,
     describe_calls,
     describe_forecast,
+    describe_job,
     describe_outage,
     describe_unpriced,
     duration,
@@ -106,6 +119,7 @@ __all__ = [
     "FileError",
     "FileSystemStore",
     "Filter",
+    "Findings",
     "FolderStore",
     "Forgot",
     "GivenAnswers",
@@ -126,6 +140,7 @@ __all__ = [
     "QuestionSelection",
     "Reducers",
     "Registry",
+    "Resources",
     "Restarted",
     "RetryingStore",
     "Row",
@@ -141,6 +156,7 @@ __all__ = [
     "StoreError",
     "StoredQuestion",
     "StoredRun",
+    "SubmittedJob",
     "Summary",
     "Timeline",
     "Trace",
@@ -148,6 +164,7 @@ __all__ = [
     "amount",
     "as_cell",
     "cache_command",
+    "cancel_all",
     "changed_fields",
     "check_answer",
     "checked_input",
@@ -157,6 +174,7 @@ __all__ = [
     "decode",
     "describe_calls",
     "describe_forecast",
+    "describe_job",
     "describe_outage",
     "describe_unpriced",
     "digest_of_job",
@@ -165,6 +183,7 @@ __all__ = [
     "encode_lines",
     "encode_sorted",
     "entry_of",
+    "entry_of_job",
     "escape",
     "failures_in",
     "fault_in_refusal",
@@ -182,6 +201,7 @@ __all__ = [
     "open_url",
     "over_draft",
     "parse",
+    "poll_all",
     "read_answers",
     "read_workflow",
     "record_of",
@@ -193,6 +213,7 @@ __all__ = [
     "saving",
     "says_the_same",
     "schemas",
+    "scope_of_jobs",
     "shorten",
     "shown_input",
     "suggest",

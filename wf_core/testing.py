@@ -207,7 +207,9 @@ class _Trial:
 
     async def require_same_when_resumed(self, whole: RunState) -> None:
         self.is_resuming = True
-        options = replace(self.options, limits=RunLimits(max_active_calls=1), max_repeats=0)
+        options = replace(
+            self.options, limits=RunLimits(max_active_calls=1), max_repeats=0, uses_jobs=False
+        )
         # With the same id, the run's questions get the same ids, and so the same answers.
         blobs = (record for record in whole._history.records() if isinstance(record, NamedBlob))
         sources = [blob for blob in blobs if blob.name.startswith(SOURCE_BLOB)]

@@ -6,15 +6,24 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
-@contextmanager
 def http_server(respond):
     """`respond(headers, body)` gives a status, headers and JSON."""
+    return raw_server(
+        lambda _method, _path, headers, sent: respond(headers, json.loads(sent or "{}"))
+    )
+
+
+@contextmanager
+def raw_server(respond):
+    """`respond(method, path, headers, bytes)` may also give bytes, or None to hang up."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, headers, reply = respond(self.headers, json.loads(sent or "{}"))
-            body = json.dumps(reply).encode()
+            if (response := respond(self.command, self.path, self.headers, sent)) is None:
+                return
+            status, headers, reply = response
+            body = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
             self.send_response(status)
             for name, value in {
                 "Content-Type": "application/json",
@@ -25,7 +34,7 @@ def http_server(respond):
             self.end_headers()
             self.wfile.write(body)
 
-        do_GET = do_POST  # noqa: N815
+        do_GET = do_DELETE = do_POST  # noqa: N815
 
         def log_message(self, *_):
             pass

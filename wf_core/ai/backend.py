@@ -16,6 +16,14 @@ from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 from pydantic_core import to_jsonable_python
 
+from wf_core.ai.batches import (
+    AgentJobs,
+    Answer,
+    ModelJobCall,
+    answered_by,
+    batching_in,
+    waits_in_library,
+)
 from wf_core.ai.calls import AgentCall
 from wf_core.ai.identity import identity_of, plain_form
 from wf_core.ai.model_calls import ModelCall, ProviderCall, new_messages, refuses_reply
@@ -39,12 +47,13 @@ _TRANSPORT: Final = ("timeout", "request_timeout", "first_event_timeout", "max_r
 
 
 class Backend(durable.DurableOperationBackend[Json]):
-    def __init__(self, agent: str, options: AgentOptions) -> None:
+    def __init__(self, agent: str, options: AgentOptions, jobs: AgentJobs | None) -> None:
+        self._jobs = jobs
         self._agent = agent
         self._options = options
 
     def bind(self, operation: Operation) -> _BoundOperation:
-        return _BoundOperation(operation, self._agent, self._options)
+        return _BoundOperation(operation, self._agent, self._options, self._jobs)
 
     def config_for_tool(self, operation: Operation, *, tool: object, tool_name: str) -> Json:
         return {}
@@ -58,6 +67,7 @@ class _BoundOperation:
     operation: Operation
     agent: str
     options: AgentOptions
+    jobs: AgentJobs | None
 
     async def __call__(self, params: Any, *, config: object = None) -> Any:
         run, kind = current_run(), self.operation.operation_id
@@ -84,12 +94,20 @@ class _BoundOperation:
         assert model is not None
         sent = dataclasses.replace(params, model_settings=_without_sdk_retries(model, params))
 
+        batching = batching_in(params.run_context.root_capability)
+        batching = None if waits_in_library(params.messages) else batching
+        service = self.jobs.service_for(run, batching) if self.jobs and batching else None
+
+        async def serve(answer: Answer) -> Any:
+            asked = dataclasses.replace(params, model_settings=_asked(params.model_settings))
+            return self.operation.result_codec.dump(await self._handle(answered_by(answer, asked)))
+
         async def attempt(context: RuntimeContext) -> Any:
             require_price(context, model, prices)
             if chain is not None and chain.error is not None:
                 error, chain.error = chain.error, None
                 raise error
-            result = await self._handle(sent)
+            result = await self._handle(sent if batching is None else answered_by(None, sent))
             response = result if isinstance(result, ModelResponse) else result.response
             charge_response(context, model, response, prices)
             return self.operation.result_codec.dump(result)
@@ -100,7 +118,10 @@ class _BoundOperation:
         shown = {"model": model.model_name, "messages": new_messages(params.run_context.messages)}
         name = f"{self.agent}.model"
         options = self.options.requests
-        call = ModelCall(run, name, options, attempt, encode_sorted(request), shown)
+        kind = ModelCall if service is None else ModelJobCall
+        call = kind(run, name, options, attempt, encode_sorted(request), shown)
+        if isinstance(call, ModelJobCall) and service is not None:
+            call.service, call.serve = service, serve
         call.parameters = params.model_request_parameters
         if options.cache is not None and run.body.host.context.cache is not None:
             call.use_cache(options.cache, request, [each.base_url for each in models_in(model)])
@@ -194,7 +215,7 @@ class _BoundOperation:
         return kind(run, name, options, attempt, identity, {})
 
 
-def _asked(settings: ModelSettings | None) -> Json:
+def _asked(settings: ModelSettings | None) -> Any:
     return {name: value for name, value in (settings or {}).items() if name not in _TRANSPORT}
 
 
@@ -213,7 +234,7 @@ def _function_of(tool: Any) -> Callable[..., Any] | None:
 def _tool_options(run: AgentRun, name: str, callee: Callee | None) -> CallOptions:
     if callee is None:
         return CallOptions()
-    if callee.cache or callee.batch or callee.undoes:
+    if callee.cache or callee.batch or callee.job or callee.undoes:
         raise run.body.host.mistake(
             run.body.line,
             f'the tool "{name}" cannot have cache, batch or undoes. Await that handler in an async '

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, ClassVar, Final
+from typing import Any, ClassVar
 
 from msgspec import Raw
 from opentelemetry import context as tracing
@@ -22,13 +22,12 @@ from wf_core.journal.trace import Row
 from wf_core.machine.cache import CachedCall
 from wf_core.runtime.context import RuntimeContext
 from wf_core.runtime.event_loop import with_variables
+from wf_core.services.replies import CHARACTERS_PER_TOKEN
 from wf_core.values import Json, decode, encode
 from wf_core.values.hidden import Hidden, masked
 
 # Makes one attempt, and gives its result as JSON.
 Attempt = Callable[[RuntimeContext], Coroutine[Any, Any, Any]]
-
-_CHARACTERS_PER_TOKEN: Final = 4
 
 
 class AgentCall(BodyCall):
@@ -66,9 +65,9 @@ class AgentCall(BodyCall):
         self.arguments, self.payload = shown, encode(shown)
 
     def invoke(self, context: Any) -> Awaitable[Any]:
-        return with_variables(self._variables_for(context), self._attempt(context))
+        return with_variables(self.variables_for(context), self._attempt(context))
 
-    def _variables_for(self, context: RuntimeContext) -> contextvars.Context:
+    def variables_for(self, context: RuntimeContext) -> contextvars.Context:
         self.was_made = True
         variables = self._variables.copy()
         variables.run(current.set, context)
@@ -77,7 +76,7 @@ class AgentCall(BodyCall):
         return variables
 
     def estimate_tokens(self) -> object:
-        return len(self.identity) // _CHARACTERS_PER_TOKEN
+        return len(self.identity) // CHARACTERS_PER_TOKEN
 
     def is_as_asked(self, asked: CachedCall) -> bool:
         return True

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import copy
+import functools
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AsyncExitStack, nullcontext
 from datetime import timedelta
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
@@ -44,6 +46,7 @@ from pydantic_ai.tools import AgentDepsT
 
 from wf_core.ai.approvals import Approvals
 from wf_core.ai.backend import Backend, sent_call
+from wf_core.ai.batches import AgentJobs
 from wf_core.ai.calls import callee_of
 from wf_core.ai.fallbacks import AfterFallbacks
 from wf_core.ai.options import checked_options
@@ -67,6 +70,8 @@ class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
     :param limit: A rate limit for its model requests.
     :param cache: How long later runs may use the response to an equal request.
     :param prices: By a model's name, for those that `genai-prices` does not know, or has wrong.
+    :param deadline: With `BatchModelRequests`: how long a request may wait in jobs. It is then sent
+        as an ordinary one.
     :param assignees: Who may answer its approvals.
     :param models: Further models that a run may choose, by a name of yours.
     :param event_stream_handler: Gets its events, each once.
@@ -97,13 +102,18 @@ class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
         limit: RateLimit | None = None,
         cache: timedelta | float | None = None,
         prices: Mapping[str, ModelPrice] | None = None,
+        deadline: float | timedelta | None = None,
         assignees: Sequence[str] = (),
         models: Mapping[str, Model] | None = None,
         event_stream_handler: EventStreamHandler[AgentDepsT] | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(models=models, event_stream_handler=event_stream_handler, name=name)
-        self._options = checked_options(retry, timeout_seconds, limit, cache, prices, assignees)
+        self._options = checked_options(
+            retry, timeout_seconds, limit, cache, prices, assignees, deadline
+        )
+        self._models = dict(models or {})
+        self._jobs: AgentJobs | None = None
         self._open_models = WeakKeyDictionary[Host, dict[str, asyncio.Task[Model]]]()
 
     @property
@@ -112,10 +122,18 @@ class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
 
     def for_agent(self, agent: AbstractAgent[AgentDepsT, Any]) -> AbstractCapability[AgentDepsT]:
         around = _QuietReplay[AgentDepsT](), AfterFallbacks[AgentDepsT]()
-        return CombinedCapability([*around, super().for_agent(agent)])
+        bound = copy.copy(self)
+        bound._jobs = AgentJobs(
+            agent,
+            self.name or agent.name or "",
+            self._options,
+            functools.partial(self._model_named, agent),
+            functools.partial(self._models_known, agent),
+        )
+        return CombinedCapability([*around, super(Durability, bound).for_agent(agent)])
 
     def get_durable_operation_backend(self) -> Backend:
-        return Backend(self.name, self._options)
+        return Backend(self.name, self._options, self._jobs)
 
     def get_wrapper_toolset(
         self, toolset: AbstractToolset[AgentDepsT]
@@ -246,6 +264,21 @@ class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
             cause = f'the agent "{self.name}" cannot use "{model_id}": {error}'
             raise host.mistake(run.body.line, cause) from error
         return await host.clients.enter_async_context(model)
+
+    async def _model_named(
+        self, agent: AbstractAgent[AgentDepsT, Any], name: str, clients: AsyncExitStack
+    ) -> Model:
+        found = self._models.get(name) if name else agent.model
+        if isinstance(found, Model):
+            return found
+        return await clients.enter_async_context(await self._build_model(name) or infer_model(name))
+
+    def _models_known(self, agent: AbstractAgent[AgentDepsT, Any], host: Host) -> dict[str, Model]:
+        opening = self._open_models.get(host, {}).items()
+        opened = {
+            name: task.result() for name, task in opening if task.done() and not task.exception()
+        }
+        return ({"": agent.model} if isinstance(agent.model, Model) else {}) | self._models | opened
 
     async def _build_model(self, model_id: str) -> Model | None:
         """None leaves it to pydantic-ai, which takes the key from the environment."""

@@ -8,7 +8,8 @@ from datetime import timedelta
 
 from genai_prices.types import ModelPrice
 
-from wf_core.authoring.nodes import node
+from wf_core.authoring.jobs import checked_seconds
+from wf_core.authoring.nodes import naming_handler, node
 from wf_core.errors import InvalidWorkflowError
 from wf_core.handlers.marks import handler_of
 from wf_core.handlers.policies import CachePolicy, RateLimit
@@ -28,6 +29,7 @@ class AgentOptions:
     requests: CallOptions
     prices: Mapping[str, ModelPrice]
     assignees: tuple[str, ...]
+    deadline: float | None
 
 
 def checked_options(
@@ -37,6 +39,7 @@ def checked_options(
     cache: timedelta | float | None,
     prices: Mapping[str, ModelPrice] | None,
     assignees: Sequence[str],
+    deadline: float | timedelta | None,
 ) -> AgentOptions:
     if isinstance(assignees, str):
         raise InvalidWorkflowError(f'assignees is a list. Write ["{assignees}"].')
@@ -53,7 +56,9 @@ def checked_options(
     assert callee is not None
     policy = callee.cache and CachePolicy(callee.cache.seconds)
     requests = CallOptions(callee.retries, callee.timeout, callee.limit, policy)
-    return AgentOptions(requests, dict(prices or {}), tuple(assignees))
+    with naming_handler("Durability"):
+        seconds = None if deadline is None else checked_seconds("deadline", deadline)
+    return AgentOptions(requests, dict(prices or {}), tuple(assignees), seconds)
 
 
 async def _request() -> None:

@@ -14,7 +14,7 @@ from pydantic_ai.models.wrapper import WrapperModel
 
 from wf_core.errors import StopRun
 from wf_core.runtime.context import RuntimeContext, charge_bill, has_max_cost
-from wf_core.services.replies import Bill, no_usage, unknown_price
+from wf_core.services.replies import Bill, no_usage, share_paid, unknown_price
 
 Prices = Mapping[str, ModelPrice]
 
@@ -52,6 +52,7 @@ def charge_response(
     asked = _asked_model(models_in(model), response)
     if asked is not None:
         candidates.append(_empty_response(asked, usage))
+        candidates[-1].provider_details = response.provider_details
     given = [each for each in candidates if each.model_name in prices]
     if given or usage.cost is None:
         costs = (_price_of(each, prices) for each in given or candidates)
@@ -84,8 +85,11 @@ def charge_usage(context: RuntimeContext, usage: RequestUsage | RunUsage, model_
 
 
 def _unknown_price(name: str) -> str:
-    remedy = f'Give Durability(prices={{"{name}": ModelPrice(input_mtok=, output_mtok=)}}).'
-    return f"{unknown_price(name)} {remedy}"
+    return f"{unknown_price(name)} {remedy_for(name)}"
+
+
+def remedy_for(name: str) -> str:
+    return f'Give Durability(prices={{"{name}": ModelPrice(input_mtok=, output_mtok=)}}).'
 
 
 def _empty_response(model: Model, usage: RequestUsage) -> ModelResponse:
@@ -103,6 +107,6 @@ def _price_of(response: ModelResponse, prices: Prices) -> Decimal | None:
     given = prices.get(response.model_name or "")
     with suppress(LookupError, ValueError):
         if given is not None:
-            return given.calc_price(response.usage)["total_price"]
+            return given.calc_price(response.usage)["total_price"] * share_paid(response)
         return response.cost().total_price if response.model_name else None
     return None

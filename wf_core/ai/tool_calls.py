@@ -74,7 +74,7 @@ class ToolCall(AgentCall):
 
     def invoke(self, context: Any) -> Awaitable[Any]:
         if self._task is None or not self._is_aside:
-            variables = self._variables_for(context)
+            variables = self.variables_for(context)
             variables.run(running_tool.set, self)
             self._context = context
             self._task = asyncio.Task(self._attempt(context), context=variables)

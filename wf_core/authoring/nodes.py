@@ -6,12 +6,13 @@ import copy
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from types import MethodType
-from typing import Any, Self, TypeVar, cast, overload
+from typing import Any, Final, Self, TypeVar, cast, overload
 
+from wf_core.authoring.jobs import JobHandler, function_of, job_options
 from wf_core.bodies.body import Body
 from wf_core.bodies.calls import call_handler, refuse_on_thread_of_body
 from wf_core.bodies.loops.items import Codec
@@ -21,6 +22,7 @@ from wf_core.bodies.scope import callers_line, current
 from wf_core.errors import InvalidWorkflowError, RuleError
 from wf_core.handlers.batches import BatchDecorator, for_one_element, hints_of_element
 from wf_core.handlers.callees import Callee
+from wf_core.handlers.jobs import BatchJob, Request, Result
 from wf_core.handlers.marks import (
     Handler,
     NodeResult,
@@ -56,6 +58,8 @@ from wf_core.values.notes import WRAPPED, noted
 from wf_core.values.schemas import as_field
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+MODEL_RETRIES: Final = 2
 
 
 class NodeFunction(TypedCall):
@@ -218,6 +222,23 @@ def _is_unbound_method(function: object, parameters: list[inspect.Parameter]) ->
 
 
 @overload
+def node(
+    function: BatchJob[Request, Result],
+    /,
+    *,
+    name: str | None = None,
+    batch: int | None = None,
+    poll_seconds: float | timedelta | None = None,
+    deadline: float | timedelta | None = None,
+    retry: int | None = None,
+    version: object = None,
+    cache: timedelta | float | None = None,
+    cache_name: str | None = None,
+    limit: RateLimit | None = None,
+) -> Callable[[Request], Coroutine[Any, Any, Result]]: ...
+
+
+@overload
 def node(function: F, /) -> F: ...
 
 
@@ -257,7 +278,7 @@ def node(
 
 
 def node(
-    function: F | None = None,
+    function: F | BatchJob[Any, Any] | None = None,
     /,
     *,
     name: str | None = None,
@@ -272,7 +293,9 @@ def node(
     limit: RateLimit | None = None,
     tokens: Callable[..., float] | None = None,
     batch: int | None = None,
-) -> F | Callable[[F], F] | BatchDecorator:
+    poll_seconds: float | timedelta | None = None,
+    deadline: float | timedelta | None = None,
+) -> Callable[..., Any] | BatchDecorator:
     """Make a function a handler, with schemas from its type hints.
 
     A body awaits it, and the call is recorded. Anywhere else it is an ordinary function. A
@@ -289,8 +312,32 @@ def node(
     :param limit: A rate limit, which other handlers, tasks and processes may share.
     :param tokens: Estimates a call's tokens for that limit, from the handler's arguments.
     :param batch: The function takes and returns lists of up to this many. A body awaits it with
-        one element, and gets one result.
+        one element, and gets one result. For a `BatchJob`, it is the most requests in one job.
+    :param poll_seconds: For a `BatchJob`: how often a job is asked for its results.
+    :param deadline: For a `BatchJob`: how long after its first submit a request may take.
     """
+    job = function if isinstance(function, BatchJob) else None
+    if job is not None:
+        name = name or type(job).__name__
+        retry = MODEL_RETRIES if retry is None and job._is_for_models else retry
+        with naming_handler(name):
+            require_batch_size(1 if batch is None else batch)
+            if timeout_seconds is not None or undoes is not None or threaded:
+                raise RuleError(
+                    "a BatchJob takes no timeout_seconds, undoes or threaded. To limit its time, "
+                    "give deadline."
+                )
+            if limit is not None and not job._is_for_models:
+                raise RuleError(
+                    "a BatchJob makes few requests, so it takes no limit. Leave it out."
+                )
+            of_job = job_options(job, batch, poll_seconds, deadline, retry)
+        function, batch = cast("F", function_of(job, of_job.poll_seconds[0])), None
+    elif poll_seconds is not None or deadline is not None:
+        raise InvalidWorkflowError(
+            "poll_seconds and deadline are for a BatchJob. To limit a handler's time, give "
+            "timeout_seconds."
+        )
 
     def decorate(function: F) -> F:
         if threaded:
@@ -308,6 +355,7 @@ def node(
             callee.tokens = token_estimator(tokens, limit, mapped.signature)
         keep_source(function)
         ordinary = function if batch is None else mapped.for_one_element()
+        of_jobs = None if job is None else JobHandler(job, callee, of_job)
         is_blocking = not is_async(inspect.unwrap(function)) and not is_async(function)
 
         @functools.wraps(function)
@@ -317,6 +365,8 @@ def node(
                 if body is None:
                     refuse_on_thread_of_body(own_name)
                 return ordinary(*args, **kwargs)
+            if of_jobs is not None:
+                return of_jobs.call(body, args, kwargs, callers_line())
             handler: Callable[..., Any] = call
             if mapped.is_method:
                 handler, args = MethodType(call, args[0]), args[1:]
@@ -331,7 +381,7 @@ def node(
         mark(call, Handler(mapped, mapped.definition, threaded, is_async(function), mapped, callee))
         return cast("F", call)
 
-    return decorate if function is None else decorate(function)
+    return decorate if function is None else decorate(cast("F", function))
 
 
 # Checks the options of `@node` that make a handler cost less.

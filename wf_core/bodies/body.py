@@ -29,8 +29,9 @@ from wf_core.bodies.unrecorded import agent_without_durability
 from wf_core.calls.call import Call
 from wf_core.errors import RuleError
 from wf_core.identity.findings import Carried
+from wf_core.loops.loop import Loop
 from wf_core.machine.cache import CachedCall
-from wf_core.machine.frames import AWAIT, Frame, Step, Steps
+from wf_core.machine.frames import AWAIT, Frame, InJob, Step, Steps
 from wf_core.machine.groups import abandon, is_with_driver
 
 T = TypeVar("T")
@@ -76,6 +77,8 @@ class Body(Activity):
         self.shared_ordering: Ordering | None = None
         # Whether the body around it has cancelled its loop.
         self.is_given_up: Callable[[], bool] = bool
+        # Whether it leaves memory when it only waits for jobs.
+        self.may_be_set_aside: Callable[[], bool] = bool
         self._began_at = time.monotonic()
         self._races: Races | None = None
         self._long_awaits: dict[Await, None] = {}
@@ -470,6 +473,22 @@ class Body(Activity):
             return True
         if is_blocked:
             self.end_replay()
+        return is_blocked and self.host.has_jobs and self._note_if_away()
+
+    def _note_if_away(self) -> bool:
+        """Call this when it is blocked. Says whether this has set it aside."""
+        waits = [frame.waiting_for for frame in self.awaited.values()]
+        self.frame.is_away = bool(waits) and all(
+            type(each) is InJob or (isinstance(each, Loop) and each.only_waits_for_jobs())
+            for each in waits
+        )
+        if self.frame.is_away and self.may_be_set_aside():
+            self.frame.is_set_aside = True
+            abandon(self.context.scheduler, [self.frame])
+            return True
+        outer = self.outer
+        if self.frame.is_away and outer and outer.outer and outer not in self.host.watcher.busy:
+            outer.wake(None)
         return False
 
     def _is_stuck(self, races: Races) -> bool:

@@ -122,6 +122,9 @@ def call_any(
             callee = body.steps.callee_of(function, body.context.journal.rules)
         except InvalidWorkflowError as error:
             raise body.host.mistake(line, str(error)) from None
+    if callee.job is not None:
+        made: Coroutine[Any, Any, Any] = function(*args, **kwargs)
+        return made
     if callee.is_source:
         cause = f"{callee.name}() is a source."
         raise body.host.mistake(line, f"{cause} Write `wf.foreach({callee.name}(…), …)`.")
@@ -202,8 +205,7 @@ class BodyCall(Call):
         if self.asked is not None:
             await body.number_sample(self.asked, frame.branch)
         if body.gates or journal.lost_races:
-            has_ended = journal.has_unused(key) and not journal.forgotten_failure_at(key)
-            await body.hold_back(frame, has_ended=has_ended)
+            await body.hold_back(frame, has_ended=journal.has_ended(key))
         position = self._replay() if journal.has_records else None
         if position is None:
             await self.wait_until_made()

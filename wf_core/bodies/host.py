@@ -64,6 +64,9 @@ class BackgroundWork(Protocol):
     def save_before_waiting(self) -> None:
         """Called when the run can do nothing but wait."""
 
+    def has_replayed_all(self) -> bool:
+        """Whether each item that an earlier session had begun has been started again."""
+
 
 class Host:
     """What the bodies of one session share.
@@ -89,6 +92,9 @@ class Host:
         # By its URL: a digest of the results that a loop has finished a folder with.
         self.written: dict[str, str] = {}
         self.feeds: dict[BackgroundWork, None] = {}
+        # The session's `JobClient`, and whether a call has waited for a job.
+        self.jobs: Any = None
+        self.has_jobs = False
         # Whether the replay is over, so that what is logged gets stored.
         self.is_live = False
         # Closes the clients that bodies share, once those have ended.

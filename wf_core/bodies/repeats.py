@@ -17,9 +17,9 @@ from wf_core.bodies.scope import Line, at_line
 from wf_core.errors import RuleError, StoreError
 from wf_core.identity.forms import secret_names
 from wf_core.journal.keys import digest_of
-from wf_core.journal.lookup import Journal
+from wf_core.journal.lookup import Journal, paid_for
 from wf_core.journal.parts import PartArchive
-from wf_core.journal.records import Asked, Called, LoopFact, Timed
+from wf_core.journal.records import Asked, Called, LoopFact, Sent, Timed
 from wf_core.journal.trace import Row
 from wf_core.machine.context import StepContext
 from wf_core.values import MISSING, Json, decode, encode, shorten
@@ -109,14 +109,16 @@ class Repeats:
                     self._unused_in_loops[" ".join(_in_loop(each))].append(each)
         return self._unused.get(key.rpartition("@")[0])
 
-    def _take_unused(self, keys: deque[str] | None) -> Called | Asked | None:
+    def _take_unused(self, keys: deque[str] | None) -> Called | Sent | Asked | None:
         while keys:
             record = self._journal.unused_at(keys.popleft())
-            if isinstance(record, Called | Asked) and record.key not in self._counted:
+            if isinstance(record, Called | Sent | Asked) and record.key not in self._counted:
                 return record
         return None
 
-    def _difference(self, record: Called | Asked, now: Json, carried: Mapping[str, str]) -> str:
+    def _difference(
+        self, record: Called | Sent | Asked, now: Json, carried: Mapping[str, str]
+    ) -> str:
         if isinstance(record, Asked):
             before = decode(record.shown)
         else:
@@ -204,7 +206,7 @@ class ReplacedLoops:
             records = self._archive.records(f"{loop_id}.{number}")
             if not records:
                 break
-            digests += [record.digest for record in records if type(record) is Called]
+            digests += paid_for(records)
             number += 1
         return digests
 

@@ -146,6 +146,8 @@ def run_body(body: Body, start: Callable[[], None]) -> Steps[Failure | None]:
     is_clean = body.error is None and not body.not_awaited and not host.is_closed
     if not frame.is_abandoned and not is_clean and _stops_run(body):
         yield Effect(frame)
+    if frame.is_abandoned and frame.is_in_item_set_aside():
+        return None
     if earlier is not None or body.error is not None or frame.is_abandoned:
         record_end(body, earlier)
     if frame.is_abandoned or body.error is None:

@@ -165,6 +165,8 @@ def kind_of_wait(task: Any, waiter: Any) -> Awaits:
         return Awaits.LOCK
     if module.startswith("anyio.") and function == "__aexit__":  # That of a task group.
         return Awaits.TASKS
+    if module == "pydantic_ai._agent_graph":  # Another task of the agent opens its stream.
+        return Awaits.TASKS
     if module in ("asyncio.locks", "asyncio.queues", "asyncio.taskgroups", "asyncio.tasks"):
         return Awaits.OUTSIDE if function == "sleep" else Awaits.TASKS
     return Awaits.OUTSIDE

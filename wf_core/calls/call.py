@@ -15,7 +15,7 @@ A subclass says how its handler is invoked, and what a result or a failure means
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, cast
@@ -80,6 +80,9 @@ class Call(Effect):
     edit: CacheEdit | None = None
     is_cacheable: bool = True
 
+    # What the driver awaits in place of any attempt. With `is_paid`, no limit holds that back.
+    errand: Callable[[Any], Awaitable[None]] | None = None
+    is_paid: bool = False
     # False if it has skipped the queue. Its frame then runs no `make`.
     was_queued: bool = True
     # The driver fills these in. `result` is the outcome, and the output in its JSON form.
@@ -141,7 +144,7 @@ class Call(Effect):
 
     def make(self) -> Steps[None]:
         """The steps of a call that `replay` could not end."""
-        if self.asked is not None and (yield from self._take_from_cache(self.asked)):
+        if self.asked is not None and (yield from self.take_from_cache(self.asked)):
             return
         if self.earlier is None:
             if self.edit is None and self.context.journal.has_records:
@@ -153,7 +156,7 @@ class Call(Effect):
         yield self
         self.record()
 
-    def _take_from_cache(self, asked: CachedCall) -> Steps[bool]:
+    def take_from_cache(self, asked: CachedCall) -> Steps[bool]:
         cache = self.context.cache
         assert cache is not None
         self.cache_key = cache.key_of(self.key, asked)

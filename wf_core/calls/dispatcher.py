@@ -10,6 +10,7 @@ On the way, it applies three rules:
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 
 from wf_core.calls.batches import Batch, Batches
@@ -30,7 +31,9 @@ class Dispatcher:
         self._context = context
         self._scheduler = context.scheduler
         self._journal = context.journal
-        self._max_cost = max_cost
+        self.max_cost = max_cost
+        # The estimates of the jobs that are open or filling.
+        self.reserved = 0.0
         # For each cached call in flight: the equal ones that wait for it.
         self._equal_calls: dict[CacheKey, list[Call]] = {}
 
@@ -62,6 +65,8 @@ class Dispatcher:
         return True
 
     def _may_make(self, call: Call) -> bool:
+        if call.is_paid:
+            return True
         if call.edit is not None and self._context.cache is not None:
             self._context.cache.count_edit(call.edit)
         elif self._journal.has_records:
@@ -70,11 +75,15 @@ class Dispatcher:
 
     def may_pay(self) -> bool:
         """Whether a call or a further attempt may start. Stops the run if a limit forbids it."""
-        if self._max_cost is not None and float(self._journal.spending.cost) >= self._max_cost:
-            self._scheduler.stop(Stop.at_max_cost(self._max_cost))
+        if self.max_cost is not None and self.left_to_spend() <= 0:
+            self._scheduler.stop(Stop.at_max_cost(self.max_cost))
         elif self._journal.changed:
             self.check_repeats()
         return self._scheduler.stopped is None
+
+    def left_to_spend(self) -> float:
+        cap = math.inf if self.max_cost is None else self.max_cost
+        return cap - float(self._journal.spending.cost) - self.reserved
 
     def check_repeats(self) -> None:
         changed, limit = self._journal.changed, self.max_repeats
@@ -101,7 +110,7 @@ class Dispatcher:
             self._take_back(call)
 
     def _take_back(self, call: Call) -> None:
-        scheduler = self._scheduler
+        scheduler, key = self._scheduler, call.cache_key
         has_ended = call.result is not None or call.error is not None
         if not has_ended:
             stop = scheduler.stopped
@@ -110,8 +119,8 @@ class Dispatcher:
         if has_ended or call.frame.is_abandoned:
             scheduler.wake(call.frame)
             scheduler.run_ready()
-        if call.cache_key is not None:
-            for equal in self._equal_calls.pop(call.cache_key):
+        if key is not None:
+            for equal in self._equal_calls.pop(key):
                 self._serve(equal, call)
             scheduler.run_ready()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Iterator
 
 from msgspec.structs import asdict
@@ -12,7 +13,7 @@ from wf_core.errors import StoreError
 from wf_core.journal.keys import name_of_frame
 from wf_core.journal.progress import RunStatus
 from wf_core.journal.trace import Row
-from wf_core.storage.browsing import Filter, Page, Trace, entry_of, failures_in
+from wf_core.storage.browsing import Filter, Page, Trace, entry_of, entry_of_job, failures_in
 from wf_core.storage.question_pages import OpenQuestions
 from wf_core.storage.reader import RunStores, StoredRun
 from wf_core.storage.stores import RetryingStore, open_store
@@ -21,6 +22,7 @@ from wf_core.storage.wording import (
     as_table,
     describe_calls,
     describe_forecast,
+    describe_job,
     describe_outage,
     describe_unpriced,
     saving,
@@ -55,6 +57,7 @@ def print_json(where: str, search: str) -> None:
         "progress": asdict(head.progress),
         "spending": run.summary().spending,
         "longest_calls": run.summary().longest_calls,
+        "jobs": list(map(entry_of_job, run.jobs())),
         "earlier_cost": head.earlier_cost,
         "earlier_unpriced": head.earlier_unpriced,
         "forecast": head.forecast,
@@ -97,6 +100,16 @@ def _spending_of(run: StoredRun) -> Iterator[str]:
         yield from (f"  {line}" for line in table)
 
 
+def _jobs_of(run: StoredRun) -> Iterator[str]:
+    jobs = run.jobs()
+    if saved := sum(job.saved for job in jobs):
+        yield f"Saved by batch jobs: {saving(saved)}"
+    if jobs:
+        rows = [describe_job(job, time.time()) for job in jobs]
+        table = as_table([["job", "handler", "requests", "state", "age"], *rows], 2)
+        yield from (f"  {line}" for line in table)
+
+
 def _delays_of(run: StoredRun) -> Iterator[str]:
     """As they were when the run was last saved."""
     summary, saved_at = run.summary(), run.head.updated_at
@@ -117,6 +130,7 @@ def print_text(where: str, search: str, *, with_trace: bool) -> None:
         f"Items: {done.items_done:,} of {done.items:,} done, of which {done.items_failed:,} failed",
         f"Calls: {done.calls_made:,} made and {done.calls_reused:,} reused last time",
         *_spending_of(run),
+        *_jobs_of(run),
         *_delays_of(run),
         *filter(None, [head.error]),
     ]

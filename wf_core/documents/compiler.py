@@ -332,7 +332,7 @@ def _sources(workflow: Workflow, hidden_output: Hidden) -> Hidden:
 
 def refuse_batches(handlers: Mapping[str, Handler]) -> None:
     for name, handler in handlers.items():
-        if handler.callee is not None and handler.callee.batch:
+        if handler.callee is not None and (handler.callee.batch or handler.callee.job):
             raise InvalidWorkflowError(
                 f'The handler "{name}" has batch, which only an `async def` workflow can use. '
                 "Write the workflow so, or give this step a handler without batch."

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from wf_core.errors import RuleError
+from wf_core.handlers.jobs import Service
 from wf_core.handlers.policies import CachePolicy, RateLimit
 from wf_core.values import Json
 from wf_core.values.annotations import Classes
@@ -46,6 +47,8 @@ class Callee:
     limit: RateLimit | None = None
     # Estimates a call's tokens from its arguments, by parameter name.
     tokens: Callable[[Json], object] | None = None
+    # For a `BatchJob`, its service.
+    job: Service | None = None
     # A generator, and the hint of what it yields.
     is_source: bool = False
     item: Hint | None = None

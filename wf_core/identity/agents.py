@@ -35,6 +35,13 @@ def settings_of_agent(agent: Any) -> Json:
     }
 
 
+def is_opened_by_user(model: Any) -> bool:
+    """Whether `async with` is used on a model, which closes its connections at the last exit."""
+    provider = model.provider
+    client = _private(provider, "_own_http_client")
+    return bool(_private(provider, "_entered_count") or (client and client.is_closed))
+
+
 def _instruction_in(entry: object) -> object:
     """Earlier versions, such as the one in Airflow's constraints, keep the bare instruction."""
     return entry if isinstance(entry, str) or callable(entry) else _private(entry, "instruction")
@@ -52,6 +59,6 @@ def _private(owner: object, name: str) -> Any:
     except AttributeError:
         raise CallerError(
             f"pydantic-ai {sys.modules['pydantic_ai'].__version__} has no "
-            f"{type(owner).__name__}.{name}, which wf-airflow reads to notice that an agent was "
-            "edited. Upgrade wf-airflow, or install pydantic-ai-slim==2.84.0."
+            f"{type(owner).__name__}.{name}, which wf-airflow reads. "
+            "Upgrade wf-airflow, or install pydantic-ai-slim==2.84.0."
         ) from None

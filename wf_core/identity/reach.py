@@ -21,6 +21,7 @@ from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleT
 from typing import Any, Final, NamedTuple, get_args, get_origin
 
 from wf_core.errors import InvalidWorkflowError
+from wf_core.handlers.jobs import BatchJob
 from wf_core.handlers.marks import handler_of
 from wf_core.handlers.signatures import hints_of
 from wf_core.identity import libraries
@@ -190,6 +191,8 @@ class Reach:
             self._call_partial(found, arguments)
         elif isinstance(value, FunctionType) and self._reads_code_of(value):
             self._read_function(found, arguments)
+        elif issubclass(type(value), BatchJob):
+            self._call_job(found)
         elif (wrapped := _wrapped_by(value)) is not None:
             self._call_wrapper(found, wrapped, arguments)
         elif self._is_users(type(value)) and (method := self._step(found, "__call__")):
@@ -198,6 +201,19 @@ class Reach:
             self._take_library_callable(found)
             for argument in arguments.values():
                 self._take(argument)
+
+    def _call_job(self, found: Found) -> None:
+        """What its other methods change, such as a count of cancelled jobs, does not count."""
+        if not self._is_users(type(found.value)):
+            for name, value in vars(found.value).items():
+                if not name.startswith("_"):
+                    self._take(Found(f"{found.name}.{name}", value, found.role))
+            return
+        for name in ("submit", "results", "find", "cancel"):
+            reach = self if name in ("submit", "results") else Reach(Purpose.CARRIED)
+            if found.value._has(name) and (method := reach._step(found, name)):
+                reach._call(method, {})
+                self.changed |= reach.changed
 
     def _reads_code_of(self, function: FunctionType) -> bool:
         if function is self._root and function.__closure__:  # It carries values, whoever wrote it.

@@ -19,6 +19,7 @@ from msgspec.structs import astuple, replace
 
 from wf_core.errors import DamagedError
 from wf_core.journal.keys import digest_of, enclosing
+from wf_core.journal.progress import Job
 from wf_core.journal.records import (
     Answered,
     Asked,
@@ -34,6 +35,7 @@ from wf_core.journal.records import (
     Claimed,
     Failed,
     Forgot,
+    JobChanged,
     Keyed,
     Listed,
     LoopFact,
@@ -46,6 +48,7 @@ from wf_core.journal.records import (
     Record,
     Refreshed,
     Restarted,
+    Sent,
     Spent,
     Succeeded,
     Timed,
@@ -102,6 +105,8 @@ class Journal:
         # For an item that has come into such a list: the frames of those that it may replace.
         self.replaced_items: dict[str, list[str]] = {}
         self.loops_with_success: set[str] = set()
+        # By their tags, in the order that they were submitted.
+        self.jobs: dict[str, Job] = {}
         # What earlier sessions have recorded about each loop's outages.
         self.outages = defaultdict[str, list[OutageRecord]](list)
         # For loops over sources. Only a run with no store has its blobs here.
@@ -150,6 +155,8 @@ class Journal:
             self.claims.setdefault(record.key, {})[record.number] = record.after
         elif isinstance(record, Succeeded):
             self.loops_with_success.add(record.key)
+        elif isinstance(record, JobChanged):
+            self.jobs[record.job.tag] = record.job
         elif isinstance(record, OutageRecord):
             self.outages[record.key].append(record)
         elif isinstance(record, BodyFailed):
@@ -280,15 +287,22 @@ class Journal:
     def has_unused(self, key: str) -> bool:
         return key in self._positions
 
+    def has_ended(self, key: str) -> bool:
+        """Whether an earlier session has taken the result or the failure of this call."""
+        valid = self._valid_records(key, self._positions.get(key, ()))
+        is_open = valid and isinstance(valid[-1][1], ForgottenFailure | Sent)
+        return self.has_unused(key) and not is_open
+
     def unused_keys(self) -> list[str]:
         """The keys that have records which no visit has taken yet."""
         return list(self._positions)
 
-    def unused_at(self, key: str) -> Called | Asked | Timed | None:
-        """The result, question or wait that is recorded at this key, if no visit has taken it."""
+    def unused_at(self, key: str) -> Called | Sent | Asked | Timed | None:
+        """The result, request, question or wait at this key, if no visit has taken it."""
         valid = self._valid_records(key, self._positions.get(key, ()))
         return next(
-            (record for _, record in valid if isinstance(record, Called | Asked | Timed)), None
+            (record for _, record in valid if isinstance(record, Called | Sent | Asked | Timed)),
+            None,
         )
 
     def forgotten_failure_at(self, key: str) -> ForgottenFailure | None:
@@ -359,8 +373,7 @@ class Journal:
     def _unused_digests(self) -> Counter[str]:
         if self._unused is None:
             valid = (self._valid_records(*entry) for entry in self._positions.items())
-            records = (record for found in valid for _, record in found)
-            self._unused = Counter(record.digest for record in records if type(record) is Called)
+            self._unused = Counter(paid_for(record for found in valid for _, record in found))
         return self._unused
 
     def _with_value(self, record: Cacheable) -> CacheEntry:
@@ -401,6 +414,12 @@ class Journal:
 
     def _is_of_other_revision(self, position: int) -> bool:
         return self._revision_at(position).revision != self._revisions[-1].revision
+
+
+def paid_for(records: Iterable[Record]) -> list[str]:
+    """The digest of each call that has a result, or is in a job."""
+    calls = {(each.key, each.digest) for each in records if isinstance(each, Called | Sent)}
+    return [digest for _, digest in calls]
 
 
 def _latest(positions: dict[str, int], key: str) -> int:

@@ -68,6 +68,8 @@ class Forecast(Struct):
     seconds: float
     limited_by: str
     unpriced: int = 0
+    # If the full run sends some of these requests in jobs: what it costs then.
+    cost_with_jobs: float | None = None
 
 
 class HandlerSpending(Struct):
@@ -108,6 +110,76 @@ class RunningCall(Struct, frozen=True):
     handler: str
     frame_id: str
     since: float
+
+
+class JobState(StrEnum):
+    # Its intent is stored, and it is not known yet whether the service has it.
+    SUBMITTING = "submitting"
+    RUNNING = "running"
+    # Only a person can say whether the service has it.
+    LOST = "lost"
+    ENDED = "ended"
+    # The service has run none of it: it has never got it, had no room, or has refused it as wrong.
+    NOT_SENT = "not sent"
+    NO_ROOM = "no room"
+    REFUSED = "refused"
+    # The run has cancelled it, and has not waited for its results.
+    GIVEN_UP = "given up"
+
+
+class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One job of a `BatchJob`. It holds no value of a request or a result. Times are Unix times."""
+
+    tag: str
+    handler: str
+    # A digest of what its requests have in common, and `Service.about`.
+    group: str
+    about: str | None = None
+    count: int
+    submitted_at: float
+    state: JobState
+    id: str = ""
+    # What it counts for against `max_cost`, until it has ended.
+    estimate: float = 0.0
+    deadline_at: float | None = None
+    cancelled_at: float | None = None
+    ended_at: float | None = None
+    # Its group submits nothing before this.
+    retry_at: float = 0.0
+    # Since when it has not been found, or its polls have failed.
+    doubted_since: float | None = None
+    # If it is lost: why, how often it has been, and the call whose item asks about it.
+    cause: str = ""
+    times_lost: int = 0
+    asker: str = ""
+    # The position of the first result in each of its blobs.
+    chunks: tuple[int, ...] = ()
+    # Whether a request that has no result uses up none of its submits.
+    is_free: bool = False
+    # Whether one error, at position 0, stands for all its requests.
+    has_one_error: bool = False
+    # Whether it is a job of the run that this one has replaced.
+    is_inherited: bool = False
+    is_cleaned_up: bool = False
+    cost: float = 0.0
+    saved: float = 0.0
+    unpriced: int = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in (JobState.SUBMITTING, JobState.RUNNING, JobState.LOST)
+
+    @property
+    def is_left_over(self) -> bool:
+        """Whether its service still has something of it to cancel or to delete."""
+        return self.is_open or not self.is_cleaned_up
+
+    @property
+    def status(self) -> str:
+        """Its state, as people are told it."""
+        if self.cancelled_at is None or self.state not in (JobState.RUNNING, JobState.ENDED):
+            return str(self.state)
+        return "cancelling" if self.state is JobState.RUNNING else "cancelled"
 
 
 class StepCount(Struct, array_like=True):

@@ -10,7 +10,7 @@ from typing import Final
 
 from msgspec import Raw, Struct
 
-from wf_core.journal.progress import HandlerSpending
+from wf_core.journal.progress import HandlerSpending, Job
 
 # The id of the frame that runs the whole workflow.
 ROOT: Final = "root"
@@ -121,6 +121,27 @@ class Postponed(_Record, tag="postponed"):
     retries_used: int
     waited: float
     item: str | None = None
+
+
+class Sent(_Record, tag="sent"):
+    """A call's request is at this `position` of the job with this `tag`, if that has a record.
+
+    `since` is when an earlier job first had it, and `submits` how many of its submits those used.
+    """
+
+    key: str
+    digest: str
+    tag: str
+    position: int
+    since: float | None
+    submits: int
+    item: str | None = None
+
+
+class JobChanged(_Record, tag="job"):
+    """A job as it is now. The first such record is the intent to submit it."""
+
+    job: Job
 
 
 class Checked(_Record, tag="checked"):
@@ -347,7 +368,7 @@ class LoopFact(_Record, tag="fact"):
     value: str
 
 
-Keyed = Called | Failed | Raised | Asked | Timed | Postponed
+Keyed = Called | Failed | Raised | Asked | Timed | Postponed | Sent
 Record = (
     Keyed
     | Answered
@@ -363,6 +384,7 @@ Record = (
     | BodyFailed
     | Succeeded
     | OutageRecord
+    | JobChanged
     | Cacheable
     | Uncached
     | Cached

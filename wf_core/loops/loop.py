@@ -219,6 +219,8 @@ class Loop(Group):
     def _take_result(self, child: Frame) -> None:
         if self.window is not None and child.entry is not None:
             self._scheduler.leave_window(child.entry)
+        if child.is_set_aside:
+            self._set_aside(child)
         if child.is_abandoned:
             return
         if self.is_outermost:
@@ -230,6 +232,15 @@ class Loop(Group):
             watch.decide()
         if self.window is None:
             self._admit_serially()
+
+    def _set_aside(self, child: Frame) -> None:
+        """An item that only waits for jobs has left memory. A replay starts it again."""
+        raise NotImplementedError
+
+    def only_waits_for_jobs(self) -> bool:
+        may_start_more = self.window is not None and self.has_untried_item()
+        is_away = (child.is_away for child in reversed(self._children))
+        return bool(self._children) and not may_start_more and all(is_away)
 
     def let_stand(self, child: Frame) -> None:
         """Take how an item has ended."""
@@ -480,6 +491,9 @@ class Feed(Protocol):
     def end_item(self, frame: Frame) -> None:
         """Take a result, or a failure that the loop handles."""
 
+    def set_aside(self, frame: Frame) -> None:
+        """Let go of an item that has not ended."""
+
 
 class FedLoop(Loop):
     """Its items come from a feed. Let the scheduler run after any of its methods."""
@@ -575,6 +589,9 @@ class FedLoop(Loop):
 
     def _keep(self, child: Frame) -> None:
         self._feed.end_item(child)
+
+    def _set_aside(self, child: Frame) -> None:
+        self._feed.set_aside(child)
 
     def child_ended(self, child: Frame) -> None:
         super().child_ended(child)

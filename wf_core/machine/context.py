@@ -54,6 +54,8 @@ class Stats:
     running: dict[Effect, float] = field(default_factory=dict)
     # The requests a second that each rate limit allows now.
     rates: dict[str, float] = field(default_factory=dict)
+    # The steps whose requests a sample has sent at the ordinary price, and a full run would not.
+    steps_with_jobs: set[tuple[str | None, str]] = field(default_factory=set)
     # The loops that are paused for an outage, by their keys.
     outages: dict[str, Outage] = field(default_factory=dict)
     visits: defaultdict[Step, int] = field(default_factory=lambda: defaultdict(int))
@@ -137,6 +139,7 @@ class StepContext:
         self.refusals: dict[str, str] = {}
         # Gives the steps of a frame that runs a body's plan on this input. A session sets it.
         self.run_body: Callable[[Frame, Any, Json], Steps[Any]] | None = None
+        self.next_poll: Callable[[], float | None] = lambda: None
         self.on_frame_end: Callable[[Frame], None] | None = None
 
     # What moves the run from outside.
@@ -168,7 +171,10 @@ class StepContext:
             self.scheduler.stop(Stop(StopReason.REPLAY))
 
     def next_due(self) -> float | None:
-        """When the first wait ends."""
+        """When the first wait ends, or a job is to be polled."""
+        return min(filter(None, (self.next_wait(), self.next_poll())), default=None)
+
+    def next_wait(self) -> float | None:
         timer = self.scheduler.next_timer()
         return None if timer is None else timer.due
 

@@ -125,6 +125,12 @@ class Timer(Effect):
         return (self.due, self.frame.id) < (other.due, other.frame.id)
 
 
+class InJob(Effect):
+    """Wait for a job. Only a replay takes its results, so nothing in this session ends this."""
+
+    __slots__ = ()
+
+
 # The code of a step, or of a whole frame.
 Steps = Generator[Effect, None, T]
 
@@ -229,6 +235,8 @@ class WindowEntry(Struct, eq=False):
     window: Window
     is_active: bool = False
     is_outstanding: bool = False
+    # Whether it waits for a job, and so is no longer counted as open or outstanding.
+    is_away: bool = False
     # How many effects, and active items of inner loops, keep this item active.
     users: int = 0
     # What goes on when this item is active again. None unless the item has asked to be.
@@ -269,6 +277,9 @@ class Frame(Struct, eq=False):
     # From a new answer until its next call starts. That call goes before all others.
     just_answered: bool = False
     is_abandoned: bool = False
+    # For an item: that it only waits for jobs, and that it was abandoned to free its memory.
+    is_away: bool = False
+    is_set_aside: bool = False
     # Takes the place of what the scheduler does when a frame ends.
     on_end: Callable[[Any], None] | None = None
     # For an item whose loop watches for outages: the latest attempt of each handler that succeeded.
@@ -308,6 +319,9 @@ class Frame(Struct, eq=False):
             frames.append(frame)
             frame = frame.parent
         return frames[::-1]
+
+    def is_in_item_set_aside(self) -> bool:
+        return any(frame.is_set_aside for frame in self.ancestry())
 
     def outermost_item(self) -> Frame | None:
         return next((frame for frame in self.ancestry() if frame.kind == "item"), None)

@@ -14,7 +14,8 @@ or a new wait.
 2. **An item is active only while it has live work** (`_deactivate`). When it waits for an answer,
    a time or a batch that is filling, another item can start at once.
 3. **A waiting item stays outstanding** (`_mark_outstanding`). While `max_outstanding` items are
-   outstanding, no new one is admitted (`_refill`).
+   outstanding, no new one is admitted (`_refill`). One that waits for a job does not count
+   (`_mark_away`), as a job may hold far more.
 4. **Items that come back go before new ones** (`_refill`), and one that was just answered goes
    first of all (`_hold_until_active`).
 5. **An inner loop works only while its outer item is active** (`_refill`), and each active inner
@@ -52,6 +53,7 @@ from wf_core.machine.frames import (
     Effect,
     Frame,
     FrameStatus,
+    InJob,
     Question,
     Timer,
     Window,
@@ -116,7 +118,7 @@ class Scheduler:
                 break
             if effect.takes_turn:
                 return self.enqueue(effect)
-            if isinstance(effect, (Question, Timer)):
+            if isinstance(effect, (Question, Timer, InJob)):
                 return self.block(effect)
             frame.waiting_for = effect
             if effect.begin():
@@ -199,7 +201,7 @@ class Scheduler:
             self.run_ready()
 
     def block(self, effect: Effect) -> None:
-        """Have a frame wait for an answer, for a time, or for its call's batch to fill."""
+        """Have a frame wait for an answer, for a time, a job, or its call's batch to fill."""
         frame = effect.frame
         frame.waiting_for = effect
         frame.just_answered = False
@@ -207,6 +209,8 @@ class Scheduler:
         frame.status = FrameStatus.BLOCKED
         if isinstance(effect, Timer):
             heapq.heappush(self.timers, effect)
+        elif isinstance(effect, InJob):
+            self._mark_away(frame.entry)
         elif isinstance(effect, Question):
             frame.status = FrameStatus.INTERRUPTED
             frame.pause_scope.open_questions += 1
@@ -297,8 +301,17 @@ class Scheduler:
         entry.held = None
         if entry.is_active:
             self._deactivate(entry)
-        entry.window.open -= 1
-        entry.window.outstanding -= entry.is_outstanding
+        self._uncount(entry)
+
+    def _mark_away(self, entry: WindowEntry | None) -> None:
+        while entry is not None and not entry.is_away:
+            self._uncount(entry)
+            entry.is_away, entry = True, entry.window.frame.entry
+
+    def _uncount(self, entry: WindowEntry) -> None:
+        if not entry.is_away:
+            entry.window.open -= 1
+            entry.window.outstanding -= entry.is_outstanding
         self._to_refill[entry.window] = None
 
     def _refill(self, window: Window) -> None:

@@ -22,6 +22,7 @@ from types import CoroutineType
 from typing import Any, Final
 
 from wf_core.calls.call import Call
+from wf_core.jobs.client import JobClient
 from wf_core.journal.records import Answered
 from wf_core.loops.loop import Loop
 from wf_core.machine.stops import Stop, StopReason
@@ -41,6 +42,7 @@ BATCH_PATIENCE_SECONDS: Final = 1.0
 # usually takes. That wait is kept within these seconds.
 _STUCK_AFTER_ATTEMPTS: Final = 3
 STUCK_SECONDS: Final = (2.0, 60.0)
+REPLAY_PATIENCE_SECONDS: Final = 30.0
 _THREAD_POLL_SECONDS: Final = 0.005
 # With more calls in flight than this, the garbage collector runs less often.
 MANY_CALLS: Final = 500
@@ -80,6 +82,8 @@ class AsyncDriver(CallExecutor):
         if self._database is not None:
             self._database.on_change = self._database_has_answered
         self._bodies = environment.bodies
+        self._jobs: JobClient | None = None if self._bodies is None else self._bodies.jobs
+        self._replays_at = math.inf
         if self._bodies is not None:
             self._bodies.on_change, self._bodies.start_now = self._fill, self._start_now
 
@@ -94,8 +98,8 @@ class AsyncDriver(CallExecutor):
                 self._raise_crash()
                 context.tick(self._now())
                 self._fill()
-                if not self._has_live_work() and self._dispatcher.batches.grew_at() is None:
-                    context.stop_if_replay_is_wanted()
+                self._serve_jobs()
+                self._stop_if_replay_is_due()
                 due = context.next_due()
                 self._sends_at = send_at = self._time_to_send_batches(due)
                 if send_at is not None and send_at <= self._now():
@@ -110,7 +114,11 @@ class AsyncDriver(CallExecutor):
                     is_idle, due = False, min(send_at, due or send_at)
                 self._wakes_at = math.inf if due is None else due
                 delay = self._wakes_at - self._now()
-                if is_idle and (due is None or delay > max_sleep):
+                # However soon a poll is due, its job may take hours.
+                is_polling = (
+                    max_sleep < math.inf and self._jobs is not None and self._jobs.is_waiting
+                )
+                if is_idle and (due is None or delay > max_sleep or is_polling):
                     break
                 self._changed.clear()
                 with suppress(TimeoutError):
@@ -135,7 +143,27 @@ class AsyncDriver(CallExecutor):
         return bool(loops) and not self._scheduler.stopped and all(each.has_ended for each in loops)
 
     def _has_live_work(self) -> bool:
+        return self._has_calls() or (self._jobs is not None and self._jobs.is_busy)
+
+    def _has_calls(self) -> bool:
         return bool(self._tasks or self._scheduler.first_call() or self._is_reading_cache())
+
+    def _serve_jobs(self) -> None:
+        if self._jobs is not None and self._jobs.is_used and self._bodies is not None:
+            may_grow = self._has_calls() or self._dispatcher.batches.grew_at() is not None
+            self._jobs.serve(is_quiet=not may_grow and not self._bodies.is_busy())
+
+    def _stop_if_replay_is_due(self) -> None:
+        """What is under way ends first. A body that never rests is waited for only so long."""
+        if not self._context.wants_replay or self._has_live_work():
+            return
+        if self._dispatcher.batches.grew_at() is not None or (
+            self._jobs and self._jobs.jobs.filling
+        ):
+            return
+        self._replays_at = min(self._replays_at, self._now() + REPLAY_PATIENCE_SECONDS)
+        if self._bodies is None or not self._bodies.is_busy() or self._now() >= self._replays_at:
+            self._context.stop_if_replay_is_wanted()
 
     def _time_to_send_batches(self, next_due: float | None) -> float | None:
         """When the batches that are filling should start, unless they grow before that.
@@ -214,7 +242,9 @@ class AsyncDriver(CallExecutor):
             return None
         if self._is_reading_cache() or (self._bodies is not None and self._bodies.is_busy()):
             return None
-        if self._dispatcher.batches.grew_at() is not None:
+        if self._dispatcher.batches.grew_at() is not None or (
+            self._jobs and self._jobs.jobs.filling
+        ):
             return None
         dues = [max(call.due, self.limiter.paused_until(call)) for call in self._tasks]
         due = self._context.next_due()
@@ -276,10 +306,12 @@ class AsyncDriver(CallExecutor):
             scheduler.stop(Stop(StopReason.REQUESTED))
         while self._idle and scheduler.stopped is not None:
             self._tasks[self._idle.pop()].cancel()
-        has_earlier_wait = (
+        has_earlier_wait = bool(
             scheduler.timers and (self._context.next_due() or math.inf) < self._wakes_at
         )
         has_new_batch = self._sends_at is None and self._dispatcher.batches.is_filling
+        if self._jobs is not None and self._jobs.is_used and not has_earlier_wait:
+            has_earlier_wait = (self._jobs.next_due() or math.inf) < self._wakes_at
         if not self.in_flight or not self._tasks or has_earlier_wait or has_new_batch:
             self._changed.set()
 

@@ -68,6 +68,9 @@ class CallExecutor(ABC):
 
     async def _execute(self, call: Call) -> None:
         """Set the call's `result` or `error`, or neither if the run stops first."""
+        if call.errand is not None:
+            await call.errand(RuntimeContext(self._environment, call))
+            return
         step, counts, stats = call.step, self._counts, self._context.stats
         while True:
             try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import logging
 import math
 import threading
@@ -18,6 +19,8 @@ from wf_core.calls.batches import Batch
 from wf_core.calls.call import Call
 from wf_core.calls.dispatcher import Dispatcher
 from wf_core.errors import CallerError
+from wf_core.jobs.polls import News, Scope
+from wf_core.journal.records import Charged
 from wf_core.machine.context import StepContext
 from wf_core.machine.limits import HandlerLimit, RunLimits, require_amount
 from wf_core.machine.stops import Stop, StopReason
@@ -166,21 +169,25 @@ def has_max_cost(context: RuntimeContext) -> bool:
     return context._environment.limits.max_cost is not None
 
 
-class _OutsideRun(RuntimeContext):
-    """The context of a handler that is called as an ordinary function. Its charges go nowhere."""
+class _WithoutCall(RuntimeContext):
+    """The context of a job's method, or of a handler outside a run, whose charges go nowhere."""
 
-    __slots__ = ("_key",)
+    __slots__ = ("_key", "_news", "_platform", "_resources")
 
     current_node_id = frame_id = ""
-    platform = None
 
-    def __init__(self) -> None:
+    def __init__(self, resources: Mapping[str, Any], platform: Any, news: News | None) -> None:
         self.prior_outcome, self.retry_count, self._charged = None, 0, ()
-        self._key = uuid.uuid4().hex
+        self._resources, self._platform, self._news = resources, platform, news
+        self._key = uuid.uuid4().hex if news is None else news.job.tag
+
+    @property
+    def platform(self) -> Any:
+        return self._platform
 
     @property
     def resources(self) -> Mapping[str, Any]:
-        return Resources()
+        return self._resources
 
     @property
     def foreach(self) -> dict[str, LoopContext]:
@@ -195,7 +202,23 @@ class _OutsideRun(RuntimeContext):
         return [self._key]
 
     def _add(self, cost: float, tokens: int | None, problem: str = "") -> None:
-        pass
+        if (news := self._news) is not None:
+            news.charges.append(
+                Charged(float(cost), math.ceil(tokens or 0), news.job.handler, [], bool(problem))
+            )
+            news.problem = problem or news.problem
+
+
+def scope_of_jobs(resources: Mapping[str, Any], platform: Any) -> Scope:
+    """What gives each method of a job its `wf.context()`."""
+    around = contextvars.copy_context()
+
+    def variables_for(news: News) -> contextvars.Context:
+        variables = around.copy()
+        variables.run(current.set, _WithoutCall(resources, platform, news))
+        return variables
+
+    return variables_for
 
 
 # The drivers of this process that are making calls.
@@ -215,5 +238,5 @@ def context() -> RuntimeContext:
             "the thread, call wf.context() inside the handler, and pass that on."
         )
     else:
-        return _OutsideRun()
+        return _WithoutCall(Resources(), None, None)
     raise CallerError(at_line(callers_line(), f"wf.context() describes one call of a run. {cause}"))

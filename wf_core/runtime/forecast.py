@@ -14,6 +14,7 @@ from wf_core.journal.progress import Forecast, Progress
 from wf_core.journal.trace import MICROS, Row
 from wf_core.machine.context import Stats
 from wf_core.machine.limits import Sample, SampledLoop
+from wf_core.services.replies import JOB_DISCOUNT
 
 _STANDARD_ERRORS: Final = 1.96
 
@@ -25,12 +26,19 @@ def forecast_of(
     loops = [loop for loop in stats.sampled_loops if loop.has_ended]
     rows = _rows_by_item(trace, {frame_id for loop in loops for frame_id in loop.frame_ids})
     bounds = _TimeBounds(sample, stats, budget)
-    cost = saved = tokens = variance = 0.0
+    cost = saved = discount = tokens = variance = 0.0
     for loop in loops:
         items = _without_shared_calls([rows[frame_id] for frame_id in loop.frame_ids])
         scale = (loop.length - sample.size) / sample.size
         costs = [sum(row.cost for row in item) for item in items]
         cost += scale * sum(costs)
+        in_jobs = (
+            row
+            for item in items
+            for row in item
+            if (row.subgraph, row.node_id) in stats.steps_with_jobs
+        )
+        discount += scale * sum(row.cost for row in in_jobs) * JOB_DISCOUNT
         saved += scale * sum(row.saved or 0 for item in items for row in item)
         tokens += scale * sum(row.tokens for item in items for row in item)
         if sample.size > 1:
@@ -51,6 +59,7 @@ def forecast_of(
         seconds=seconds,
         limited_by=limited_by,
         unpriced=progress.unpriced,
+        cost_with_jobs=total - discount if stats.steps_with_jobs else None,
     )
 
 

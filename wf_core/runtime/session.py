@@ -6,6 +6,7 @@ The Python API, the `wf` command and Airflow all run a workflow through this cla
 from __future__ import annotations
 
 import asyncio
+import math
 import sys
 import time
 import uuid
@@ -25,15 +26,20 @@ from functools import partial
 from itertools import chain
 from typing import Any, get_args
 
+from msgspec.structs import replace as replace_fields
+
 from wf_core.bodies.host import Host, HostOptions
 from wf_core.bodies.running import WorkflowBodies
 from wf_core.calls.dispatcher import Dispatcher
 from wf_core.database.settings import DatabaseSettings
 from wf_core.errors import WorkflowExecutionError
 from wf_core.identity.carried import Inspector
+from wf_core.jobs.client import JobClient
+from wf_core.jobs.filling import Jobs
+from wf_core.jobs.outside import Findings
 from wf_core.journal.lookup import Journal
 from wf_core.journal.parts import Notice
-from wf_core.journal.progress import Forecast, Outline, RunStatus
+from wf_core.journal.progress import Forecast, Job, Outline, RunStatus
 from wf_core.journal.records import (
     RETRY_FAILED,
     ROOT,
@@ -53,7 +59,7 @@ from wf_core.machine.stops import Stop, StopReason, traceback_of
 from wf_core.monitor import Monitor
 from wf_core.questions.answers import already_answered, says_the_same
 from wf_core.runtime.async_driver import AsyncDriver
-from wf_core.runtime.context import Environment
+from wf_core.runtime.context import Environment, scope_of_jobs
 from wf_core.runtime.database_client import CacheClient, DatabaseClient
 from wf_core.runtime.event_loop import OwnLoop
 from wf_core.runtime.forecast import forecast_of
@@ -95,6 +101,9 @@ class SessionOptions:
     :param cache_scope: Whose entries the run uses. The default is its workflow's name.
     :param refresh_cache: Have this run bypass the cache from now on, and replace what it holds.
     :param paid_codes: The edits of cached handlers that a person has agreed to pay for.
+    :param findings: What has been learnt about the run's jobs since its last session.
+    :param earlier_jobs: Jobs of the run that this one replaces, to cancel and to clean up.
+    :param uses_jobs: False has the call of a `BatchJob` made as an ordinary one.
     """
 
     limits: RunLimits = field(default_factory=RunLimits)
@@ -117,6 +126,9 @@ class SessionOptions:
     cache_scope: str | None = None
     refresh_cache: bool = False
     paid_codes: Collection[str] = ()
+    findings: Findings = field(default_factory=Findings)
+    earlier_jobs: Sequence[Job] = ()
+    uses_jobs: bool = True
 
 
 class Session:
@@ -168,6 +180,7 @@ class Session:
             self._archive = StoredArchive(self._writer, upstream_runs, context.log)
         self._earlier_graphs: list[Outline] = []
         self._bodies: Host | None = None
+        self._jobs: JobClient | None = None
         if plan.has_bodies():
             hosting = HostOptions(
                 trace=partial(_rows_of, run, upstream_runs),
@@ -179,6 +192,7 @@ class Session:
             )
             self._bodies = Host(context, self._dispatcher, hosting)
             context.run_body = WorkflowBodies(self._bodies).run
+            self._jobs = self._bodies.jobs = self._open_jobs(self._bodies)
 
         with refusing_input(plan, workflow_input):
             self._state = plan.start(context, self._root, workflow_input)
@@ -196,6 +210,34 @@ class Session:
         context.start(self._root, time.time())
         if self._bodies is None:
             self._refuse_unused_answers()
+
+    def _open_jobs(self, host: Host) -> JobClient:
+        options = self._options
+        jobs = Jobs(
+            self._context, self._dispatcher, host.options.archive, are_used=options.uses_jobs
+        )
+        scope = scope_of_jobs(self._resources(), options.platform)
+        for job in options.earlier_jobs:
+            jobs.change(replace_fields(job, estimate=0.0, cost=0.0, unpriced=0, is_inherited=True))
+        client = JobClient(host, jobs, scope, dict(options.findings.polls))
+        while options.findings.news:  # They may be large, so they are not kept.
+            client.apply(options.findings.news.pop(0), None)
+        return client
+
+    def _resources(self) -> Mapping[str, Any]:
+        given = self._options.resources
+        return self._opened_resources if self._options.open_resources or given is None else given
+
+    def _job_list(self) -> list[Job]:
+        """Another thread may ask for it."""
+        return list(self._context.journal.jobs.copy().values())
+
+    def only_polls_until(self) -> float | None:
+        """If the driver has stopped with only polls to make: when something else is due."""
+        jobs, context = self._jobs and self._jobs.jobs, self._context
+        if not jobs or not jobs.open or self.monitor.stop is not None or context.wants_replay:
+            return None
+        return min(context.next_wait() or math.inf, jobs.retry_at)
 
     def run_sync(self) -> Session:
         """As `run`, but one call at a time."""
@@ -233,7 +275,9 @@ class Session:
 
     def _following(self) -> Session:
         """It uses the clients that this one has opened. Not every client can be opened twice."""
-        options, run = replace(self._options, refuse=None), self._run
+        findings = Findings(polls=self._jobs.polls if self._jobs else {})
+        options = replace(self._options, refuse=None, findings=findings, earlier_jobs=())
+        run = self._run
         if options.open_resources:
             options = replace(options, resources=self._opened_resources, open_resources={})
         if isinstance(run, StoredRun):
@@ -343,16 +387,13 @@ class Session:
 
     def _environment(self, stack: ExitStack | AsyncExitStack) -> Environment:
         options = self._options
-        resources = options.resources
-        if options.open_resources or resources is None:
-            resources = self._opened_resources
         environment = Environment(
             self._context,
             self._dispatcher,
             options.handler_limits,
             options.limits,
             options.platform,
-            resources,
+            self._resources(),
             options.mask,
             options.interpret,
             self._bodies,
@@ -397,7 +438,9 @@ class Session:
         counted, summary.rows = summary.rows, sum(segment.rows for segment in run.segments())
         privacy.scan(self._input)
         graph = None if self._bodies is None else self._outlines
-        self._display = Display(self.monitor, writer, archive, summary, upstream, graph)
+        self._display = Display(
+            self.monitor, writer, archive, summary, upstream, graph, self._job_list
+        )
         if counted < summary.rows:  # The last session was killed.
             uncounted = [row for _, row in Trace([run]).rows(Filter(), counted)]
             self._display.count_drafts(uncounted)

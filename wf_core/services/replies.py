@@ -10,6 +10,8 @@ from typing import Any, Final, Protocol
 
 from pydantic import BaseModel
 
+from wf_core.errors import StopRun
+from wf_core.handlers.jobs import Priced
 from wf_core.values import Json
 
 # By a field of the usage: the provider and the API, as `genai-prices` names them, and the fields
@@ -26,8 +28,12 @@ _APIS: Final = {
     "total_tokens": ("openai", "responses", ("total_tokens",)),
     "input_tokens": ("anthropic", "default", _ANTHROPIC_TOKENS),
 }
+CHARACTERS_PER_TOKEN: Final = 4
+_USUAL_OUTPUT_TOKENS: Final = 1000
 # These choose among a model's prices.
 _PRICE_FIELDS: Final = ("service_tier", "speed")
+# OpenAI, Anthropic and Google all take this share off the price of a request in a batch job.
+JOB_DISCOUNT: Final = 0.5
 _GIVE_PRICE: Final = "Give charge(reply, price=ModelPrice(input_mtok=, output_mtok=))."
 
 
@@ -53,7 +59,7 @@ def responses_in(reply: Any) -> list[Any]:
     return [message for message in reply.new_messages() if message.kind == "response"]
 
 
-def bill_of(reply: Any, price: Price | None) -> Bill:
+def bill_of(reply: Any, price: Price | None, *, in_job: bool = False) -> Bill:
     """Raises `TypeError` for what is no reply. A reply is paid for, so nothing else may raise."""
     if getattr(reply, "kind", None) == "response" and hasattr(reply, "cost"):
         return _bill_of_agent(reply, price)
@@ -80,6 +86,7 @@ def bill_of(reply: Any, price: Price | None) -> Bill:
         if price is not None:
             return Bill(price.calc_price(used)["total_price"], tokens)
         about = {key: text for key in _PRICE_FIELDS if (text := data.get(key) or usage.get(key))}
+        about |= {"processing": "batch"} if in_job else {}
         # One client may be used for another provider's models, so the name decides first.
         for seller in (None, provider):
             with suppress(LookupError):
@@ -88,11 +95,41 @@ def bill_of(reply: Any, price: Price | None) -> Bill:
     return Bill(None, tokens, f"{unknown_price(name)} {_GIVE_PRICE}")
 
 
+def priced_in_job(value: Any, reply: Json, price: Price | None, remedy: str) -> Priced:
+    """A result of a batch job. `price` is the ordinary one, and `remedy` says how to give that."""
+    ordinary = bill_of(reply, price)
+    if ordinary.cost is None:
+        problem = ordinary.problem.replace(_GIVE_PRICE, remedy)
+        return Priced(value, 0.0, 0.0, ordinary.tokens or 0, problem)
+    whole = float(ordinary.cost)
+    cost = whole if price is not None else float(bill_of(reply, None, in_job=True).cost or 0)
+    cost = cost if cost < whole else whole * (1 - JOB_DISCOUNT)
+    return Priced(value, cost, whole - cost, ordinary.tokens or 0)
+
+
+def estimate_in_job(
+    model: str, request: str, most_output: object, price: Price | None, remedy: str
+) -> float:
+    """What a request should cost in a batch job. Raises `StopRun` if the price is not known."""
+    output = most_output if isinstance(most_output, int) else _USUAL_OUTPUT_TOKENS
+    usage = {"prompt_tokens": len(request) // CHARACTERS_PER_TOKEN, "completion_tokens": output}
+    priced = priced_in_job(None, {"model": model, "usage": usage}, price, remedy)
+    if priced.problem:
+        raise StopRun(f"{priced.problem} Or run it without max_cost.")
+    return priced.cost
+
+
+def share_paid(response: Any) -> Decimal:
+    """Of the ordinary price, for a response of pydantic-ai."""
+    is_in_job = (response.provider_details or {}).get("processing") == "batch"
+    return Decimal(1 - JOB_DISCOUNT if is_in_job else 1)
+
+
 def _bill_of_agent(response: Any, price: Price | None) -> Bill:
     usage, cost = response.usage, None
     with suppress(LookupError, ValueError, AssertionError):
         if price is not None:
-            cost = price.calc_price(usage)["total_price"]
+            cost = price.calc_price(usage)["total_price"] * share_paid(response)
         else:
             cost = response.cost().total_price if usage.cost is None else usage.cost
     problem = f"{unknown_price(response.model_name)} {_GIVE_PRICE}"

@@ -339,7 +339,7 @@ class BackgroundWriter:
 
     def _commit_interim(self) -> None:
         self._store_log()
-        self._attach({})
+        self._attach(self._display.jobs())
         self._writer.commit_interim()
         self._has_unpublished = True
 
@@ -358,6 +358,7 @@ class BackgroundWriter:
         every = _SPARING_SECONDS if is_sparing else _SUMMARY_SECONDS
         every = max(every, _SUMMARY_DELAYS * self._slow_delay())
         attachments |= self._display.attachments(every, final=finish is not None)
+        attachments |= self._display.jobs()
         attachments |= finish(head) if finish else {}
         self._options.before_commit(head)
         self._attach(attachments)

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from msgspec import Raw
 
 from wf_core.journal.keys import enclosing, is_inside
-from wf_core.journal.progress import FailedItem
+from wf_core.journal.progress import FailedItem, Job
 from wf_core.journal.trace import RESULT, Row, moment
 from wf_core.storage.archive import catalog_of
 from wf_core.storage.display import ListedFailure, list_names
@@ -348,3 +348,18 @@ def entry_of(row: Row) -> Json:
 
 
 ENTRY_FIELDS: Final = tuple(entry_of(Row("", 0, "", "", "", None, None, None, 0)))
+
+
+def entry_of_job(job: Job) -> Json:
+    """A job, as the API and `wf inspect --json` give it."""
+    return {
+        "id": job.id or None,
+        "tag": job.tag,
+        "handler": job.handler,
+        "requests": job.count,
+        "state": job.status,
+        "submitted_at": job.submitted_at,
+        "ended_at": job.ended_at,
+        "cost": job.cost,
+        "saved": job.saved,
+    }

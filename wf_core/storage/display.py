@@ -14,6 +14,7 @@ from wf_core.journal.keys import is_inside
 from wf_core.journal.progress import (
     FailedItem,
     HandlerSpending,
+    Job,
     Outage,
     Outline,
     Progress,
@@ -24,7 +25,7 @@ from wf_core.journal.progress import (
 from wf_core.journal.trace import REMOVED, RESULT, Row
 from wf_core.questions.answers import InterruptRequest
 from wf_core.storage.archive import StoredArchive
-from wf_core.storage.format import FAILURE_LIST, parse
+from wf_core.storage.format import FAILURE_LIST, JOBS, parse
 from wf_core.storage.question_pages import QuestionWriter, StoredQuestion
 from wf_core.storage.summary import Summary
 from wf_core.storage.writer import RunWriter
@@ -96,7 +97,10 @@ class Display:
         summary: Summary,
         upstream_steps: Iterable[StepCount],
         graph: Callable[[], list[Outline]] | None,
+        jobs: Callable[[], list[Job]],
     ) -> None:
+        self._jobs = jobs
+        self._jobs_stored: list[Job] = []
         self._source = source
         self.part_failures = PartFailures(writer, archive, self._shown_failure)
         self._traced_steps = _visits(summary.traced_steps)
@@ -183,6 +187,14 @@ class Display:
 
     def masked(self, value: Any) -> Any:
         return self._privacy.mask(value) if self._privacy.may_hold_secret(encode(value)) else value
+
+    def jobs(self) -> dict[str, bytes | None]:
+        """The list of jobs, if it has changed. It never lags, as it says what to cancel."""
+        jobs = self._jobs()
+        if jobs == self._jobs_stored:
+            return {}
+        self._jobs_stored = jobs
+        return {JOBS: encode(jobs)}
 
     def progress(self) -> Progress:
         return self._source.progress()

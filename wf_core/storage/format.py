@@ -24,10 +24,11 @@ MAX_PIECE_BYTES: Final = 4_000_000
 # The level of a segment that is merged no further.
 FULL_LEVEL: Final = -1
 
+JOBS: Final = "jobs"
 # Attachments that hold real values, and so are encrypted as the journal is.
 ENCRYPTED: Final = frozenset({"input", "output", "secrets"})
 # Attachments whose names start so are kept beside the head, where that has a store of its own.
-BESIDE_HEAD: Final = ("questions", "summary", "graph")
+BESIDE_HEAD: Final = ("questions", "summary", "graph", JOBS)
 
 # The attachments that list older segments, and what starts the names of the catalog's pages.
 INDEX: Final = "index"

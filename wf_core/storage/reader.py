@@ -16,7 +16,7 @@ import msgspec
 
 from wf_core.errors import DamagedError, FencedError, StoreError
 from wf_core.journal.lookup import Journal
-from wf_core.journal.progress import Outline
+from wf_core.journal.progress import Job, Outline
 from wf_core.journal.records import Cacheable, CacheEntry, Record
 from wf_core.journal.trace import Row
 from wf_core.storage import format as stored
@@ -193,6 +193,9 @@ class StoredRun:
             return None
         data = self._read(blob)
         return self._expand(zlib.decompress(self.decrypt(data) if name in ENCRYPTED else data))
+
+    def jobs(self) -> list[Job]:
+        return self.value(stored.JOBS, list[Job], [])
 
     def value(self, name: str, kind: type[T], default: T) -> T:
         data = self.attachment(name)

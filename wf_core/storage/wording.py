@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Final
 
 from wf_core.journal.keys import name_of_frame
-from wf_core.journal.progress import Forecast, Outage, RunningCall
+from wf_core.journal.progress import Forecast, Job, Outage, RunningCall
 
 _UNITS: Final = (("d", 86400), ("h", 3600), ("min", 60))
 
@@ -40,6 +40,12 @@ def duration(seconds: float) -> str:
     return f"{seconds / size:.1f} {unit}".replace(".0 ", " ")
 
 
+def describe_job(job: Job, now: float) -> list[str]:
+    """Its id, handler, size, state and age. The age of one that has ended is how long it took."""
+    age = duration(max((job.ended_at or now) - job.submitted_at, 0))
+    return [job.id or job.tag, job.handler, f"{job.count:,}", job.status, age]
+
+
 def describe_forecast(forecast: Forecast) -> list[str]:
     cost = f"Forecast of the cost: {amount(forecast.cost)} in all"
     low, high = map(amount, forecast.cost_range or (0, 0))
@@ -53,6 +59,9 @@ def describe_forecast(forecast: Forecast) -> list[str]:
     if forecast.cost_without_cache > forecast.cost:
         most = amount(forecast.cost_without_cache)
         cost += f". It is {most} if the cache has none of the other items"
+    if forecast.cost_with_jobs is not None and not forecast.unpriced:
+        in_jobs = amount(forecast.cost_with_jobs)
+        cost += f". That is at ordinary prices. In batch jobs, as in the full run, it is {in_jobs}"
     failed = f", and {forecast.failed:,} of those failed" if forecast.failed else ""
     others = len(forecast.loops) - 1
     loops = forecast.loops[0] + (f" and {others:,} more loop{'s' * (others > 1)}" if others else "")

@@ -1,32 +1,19 @@
 """A sample runs a few items and forecasts the rest. The full run then reuses its calls."""
 
-import asyncio
-
 import pytest
 
 import wf_core as wf
 from tests.support.bodies import Service
 from tests.support.documents import Calls, call, document, loop
-from tests.support.paying import DAY, each_of
+from tests.support.paying import DAY, each_of, run_stored
 from tests.support.stores import MemoryStore
 from wf_core.calls.call import CallStep
 from wf_core.journal.progress import Progress
 from wf_core.journal.trace import Row
 from wf_core.machine.context import Stats
 from wf_core.machine.limits import HandlerLimit, Sample, SampledLoop
-from wf_core.runtime.api import Invocation, stores_in
 from wf_core.runtime.forecast import forecast_of
-from wf_core.runtime.plans import compile_plan
 from wf_core.storage.wording import amount, describe_forecast
-
-
-def run(workflow, store, size=None, given=None, registry=(), **options):
-    """Gives the run, and its stored head."""
-    workflow = wf.workflow(workflow) if callable(workflow) else workflow
-    plan, stores = compile_plan(workflow, registry, None, None), stores_in(store)
-    invocation = Invocation(plan, given or {}, options, stores, sample=size and Sample(size))
-    state = asyncio.run(asyncio.wait_for(invocation.run_async(raising=False), 30))
-    return state, stores.open().head
 
 
 def priced(**options):
@@ -49,7 +36,7 @@ def test_a_sample_is_spread_over_the_list_and_the_full_run_reuses_its_calls():
         done = await wf.foreach(range(100), price, max_active=4)
         return await after.work(sum(done.results))
 
-    sampled, head = run(job, store, 5)
+    sampled, head = run_stored(job, store, 5)
     assert (sampled.status, head.stopped_by) == ("pending", "sample")
     assert (calls, after.calls) == ([1000, 10, 30, 50, 70, 90], [])
     forecast = head.forecast
@@ -57,8 +44,8 @@ def test_a_sample_is_spread_over_the_list_and_the_full_run_reuses_its_calls():
     assert (forecast.cost, forecast.tokens) == (1000 + 100 * 50, 1010)
     assert forecast.cost_range == pytest.approx((6000 - 2702, 6000 + 2702), abs=1)
 
-    assert (run(job, store, 5)[1].forecast.cost, len(calls)) == (6000, 6)
-    full, head = run(job, store, limits=wf.RunLimits(max_repeats=0))
+    assert (run_stored(job, store, 5)[1].forecast.cost, len(calls)) == (6000, 6)
+    full, head = run_stored(job, store, limits=wf.RunLimits(max_repeats=0))
     assert (full.output, sorted(calls)) == ({"value": 4950}, [*range(100), 1000])
     assert (head.forecast, head.stopped_by) == (None, None)
 
@@ -67,9 +54,12 @@ def test_a_sample_is_spread_over_the_list_and_the_full_run_reuses_its_calls():
 def test_a_document_is_sampled_and_a_serial_loop_runs_its_first_items(active, sampled):
     calls, store, given = Calls(), MemoryStore(), {"items": list(range(10))}
     workflow = document(loop("each", [call("work", to="state.seen")], active=active))
-    assert run(workflow, store, 2, given, {"work": calls})[0].status == "pending"
+    assert run_stored(workflow, store, 2, given, {"work": calls})[0].status == "pending"
     assert list(calls) == sampled
-    assert run(workflow, store, None, given, {"work": calls})[0].output["seen"] == given["items"]
+    assert (
+        run_stored(workflow, store, None, given, {"work": calls})[0].output["seen"]
+        == given["items"]
+    )
     assert len(calls) == 10
 
 
@@ -85,34 +75,34 @@ def test_long_loops_inside_a_short_one_are_sampled_and_those_inside_a_sampled_it
     async def job():
         await wf.foreach(["a", "b"], table, max_active=2)
 
-    forecast = run(job, MemoryStore(), 3)[1].forecast
+    forecast = run_stored(job, MemoryStore(), 3)[1].forecast
     assert (len(calls), forecast.items, forecast.cost) == (2 * 3 * 5, 600, 600 * 10)
     assert "of root:table:0:row and 1 more loop" in describe_forecast(forecast)[0]
 
 
 def test_a_run_with_no_longer_loop_completes():
-    state, head = run(each_of(Service().work, range(3)), MemoryStore(), 3)
+    state, head = run_stored(each_of(Service().work, range(3)), MemoryStore(), 3)
     assert (state.status, head.forecast) == ("completed", None)
 
 
 def test_failed_items_are_counted_and_the_full_run_tries_them_again():
     service, store = Service(down=[5]), MemoryStore()
     job = each_of(service.work, range(20), on_error="collect")
-    assert "and 1 of those failed" in describe_forecast(run(job, store, 2)[1].forecast)[0]
+    assert "and 1 of those failed" in describe_forecast(run_stored(job, store, 2)[1].forecast)[0]
     service.down.clear()
-    assert run(job, store)[0].output == {"results": list(range(20)), "failed": []}
+    assert run_stored(job, store)[0].output == {"results": list(range(20)), "failed": []}
 
 
 def test_a_failure_that_would_fail_the_run_fails_the_sample():
-    state, head = run(each_of(Service(down=[5]).work, range(20)), MemoryStore(), 2)
+    state, head = run_stored(each_of(Service(down=[5]).work, range(20)), MemoryStore(), 2)
     assert (state.status, "5 is down" in state.error, head.forecast) == ("failed", True, None)
 
 
 def test_a_sample_that_the_cache_answered_says_what_the_rest_may_cost():
     price, _ = priced(cache=DAY)
     job = each_of(price, range(100))
-    run(job, MemoryStore(), 5)
-    forecast = run(job, MemoryStore(), 5)[1].forecast
+    run_stored(job, MemoryStore(), 5)
+    forecast = run_stored(job, MemoryStore(), 5)[1].forecast
     assert (forecast.cost, forecast.cost_without_cache) == (0, 95 * 50)
     assert "It is 4,750 if the cache has none" in describe_forecast(forecast)[1]
 
@@ -177,7 +167,7 @@ def test_a_sample_waits_for_the_loops_that_calls_in_flight_lead_to():
     async def job():
         await wf.foreach(range(3), one_day, max_active=3)
 
-    forecast = run(job, MemoryStore(), 4)[1].forecast
+    forecast = run_stored(job, MemoryStore(), 4)[1].forecast
     assert (len(calls), forecast.sampled, forecast.items, forecast.cost) == (12, 12, 30, 30)
 
 
@@ -187,5 +177,5 @@ def test_a_cached_call_that_every_item_makes_is_forecast_once():
     async def handle(_value):
         return await shared(5) + await own(1)
 
-    forecast = run(each_of(handle, range(100)), MemoryStore(), 4)[1].forecast
+    forecast = run_stored(each_of(handle, range(100)), MemoryStore(), 4)[1].forecast
     assert (forecast.cost, forecast.cost_without_cache) == (105, 105)

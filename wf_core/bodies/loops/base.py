@@ -313,6 +313,8 @@ class BodyLoop:
         body.is_outside_shard = outer.is_outside_shard and not self._is_sharded
         body.shared_ordering = self.ordering
         body.gates, body.is_given_up = self.gates, self._is_given_up
+        if frame.part is not outer.frame.part and self.step.max_active is not None:
+            body.may_be_set_aside = lambda: not self.shares_variables
         body.on_replayed = self._end_turn if only_replays else None
         branch = Branch(self._start_of_item)
         start = functools.partial(start_task, body, branch, call, self._variables.copy())

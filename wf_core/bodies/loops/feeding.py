@@ -27,8 +27,9 @@ from wf_core.bodies.loops.parts import (
 )
 from wf_core.bodies.loops.variables import WatchedVariables
 from wf_core.journal.keys import digest_of
+from wf_core.journal.lookup import paid_for
 from wf_core.journal.parts import Entry, ItemsClosed, ItemsOpened, key_of
-from wf_core.journal.records import Called, LoopFact
+from wf_core.journal.records import LoopFact
 from wf_core.loops.loop import FedLoop
 from wf_core.machine.frames import Frame
 from wf_core.machine.stops import Failure
@@ -70,7 +71,9 @@ class PartFeed:
         self._gate: asyncio.Future[None] | None = None
         self._running: dict[Frame, _Item] = {}
         self._total = Counts()
+        # An item that waits for a job is set aside. It is then in its part's `open`, but not here.
         self._unsaved_count = self._open_count = self._waiting_bytes = 0
+        self._has_set_aside = False
         # In a sample, the positions to run in each part.
         self._positions: dict[int, list[int]] | None = None
         self._to_resume: deque[Part] = deque()
@@ -161,7 +164,7 @@ class PartFeed:
         """Saving goes before loading, so that a slow store holds the loop back."""
         if not self._loop.is_running or self.host.is_closed:
             return None
-        if self._to_resume and self._gate is None:
+        if self._to_resume and self._gate is None and self._has_room_to_resume():
             return self._resume_next
         if self.host.context.scheduler.stopped is not None:
             return None
@@ -178,15 +181,27 @@ class PartFeed:
             return None if self._gate is None else self.host.until_live
         if self._gate is not None:
             return self._replay_next
+        if self._to_resume:
+            return None
         if self._held and self._loop.wants(self._held[0].index):
             return self._hand_over if self._has_room() else None
         if self._to_feed and self._loop.wants(self._to_feed[0].ref.start):
             return self._feed_next if self._has_room() else None
+        if self._has_set_aside:
+            return None
         if self._to_check and self._loop.wants(self._to_check[0].ref.start):
             # Saved items are replayed last, so that a wake which does not end the loop is quick.
             is_due = self._is_checking or self._loop.is_idle
             return self._check_next if is_due and self._has_room() else None
         return None if self._open_count or self._to_feed or self._to_check else self._close
+
+    def _has_room_to_resume(self) -> bool:
+        """With jobs, far more items may have begun than `max_outstanding`, or than memory holds."""
+        is_bounded = not self.host.context.journal.jobs or self.owner.shares_variables
+        return is_bounded or self._open_count < self.owner.step.max_outstanding + PART_ITEMS
+
+    def has_replayed_all(self) -> bool:
+        return not self._to_resume
 
     def _has_room(self) -> bool:
         """Items after a failed one never begin, so an idle loop has room whatever they hold."""
@@ -320,7 +335,7 @@ class PartFeed:
     def _count_moved(self, loaded: Loaded) -> None:
         """Take each item that is new in its part for one that has gone, and is paid for again."""
         journal, gone = self.host.context.journal, self._calls_of_gone
-        gone += [sum(type(each) is Called for each in found) for found in loaded.gone.values()]
+        gone += [len(paid_for(found)) for found in loaded.gone.values()]
         new = min(sum(not item.records for item in loaded.items), len(gone))
         if new:
             journal.changed += sum(gone.pop() for _ in range(new))
@@ -396,6 +411,12 @@ class PartFeed:
         if self._task is None and has_more and self._has_room():
             self.wake()
 
+    def set_aside(self, frame: Frame) -> None:
+        self._running.pop(frame).release()
+        self._open_count -= 1
+        self._has_set_aside = True
+        self.wake()
+
     def end_item(self, frame: Frame) -> None:
         item = self._running.pop(frame)
         part, result = item.part, frame.result
@@ -424,6 +445,8 @@ class PartFeed:
             self.wake()
         elif self._unsaved_count >= _MAX_UNSAVED and self._task is None:
             self._save_all()
+            self.wake()
+        elif self._to_resume:
             self.wake()
 
     def _save_if_complete(self, part: Part) -> None:
