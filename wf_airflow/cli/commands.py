@@ -177,6 +177,8 @@ def clean(session: Session, args: Namespace) -> str:
             run = cleaning.expired_run(session, address)
             if run:
                 if not args.dry_run:
+                    for line in cleaning.cancel_jobs(run):
+                        print(line)
                     cleaning.remove(run)
                     session.commit()
                 print(f"{verb} {address}")
@@ -185,6 +187,8 @@ def clean(session: Session, args: Namespace) -> str:
             faults.append(f"{address} was left: {error}")
     for url in args.stores or ():
         for stored in cleaning.abandoned_under(session, url):
+            for job in (job for job in stored.jobs() if job.is_open):
+                print(f"The job {job.id or job.tag} may be left at its service: its task is gone.")
             if not args.dry_run:
                 stored.remove()
             print(f"{verb} {stored.stores.data}")

@@ -38,6 +38,7 @@ from wf_core.platform import (
     Page,
     QuestionSelection,
     entry_of,
+    entry_of_job,
 )
 
 router = APIRouter(prefix=f"/api{access.TASK_PATH}")
@@ -103,6 +104,7 @@ def get_head(task: Task) -> Response:
             "earlier_cost": run.earlier_cost(),
             "earlier_unpriced": run.earlier_unpriced(),
             "spending": run.summary().spending,
+            "jobs": list(map(entry_of_job, run.stored.jobs())),
             "forecast": run.head.forecast,
             "outputs": outputs_of(run),
             "pool": settings.pool,

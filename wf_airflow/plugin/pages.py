@@ -193,6 +193,8 @@ def _overview(run: TaskRun, asking: RunQuestions | None, user: compat.BaseUser) 
         "outputs": outputs_of(standing.successor_run or run),
         "drafts": {"answered": sum(n for n, _ in drafts), "changed": sum(n for _, n in drafts)},
         "spending": sorted(summary.spending.items(), key=lambda pair: -pair[1].cost),
+        # Those that are open come first, and then the latest.
+        "jobs": sorted(run.stored.jobs(), key=lambda job: (not job.is_open, -job.submitted_at)),
         "earlier_cost": run.earlier_cost(),
         "earlier_unpriced": run.earlier_unpriced(),
         "outages": summary.outages,

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Iterator
-from functools import partial
-from typing import Final
+from contextlib import AsyncExitStack
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, Final
 
 from airflow.sdk import ObjectStoragePath
 from sqlalchemy import select
@@ -23,7 +26,16 @@ from wf_airflow.state.mirror import MirroredStore
 from wf_airflow.state.record import TaskRecord
 from wf_airflow.state.refusal import REFUSAL
 from wf_core import RunStatus, RunStore
-from wf_core.platform import HEAD_SLOTS, Head, RunStores, StoredRun
+from wf_core.platform import (
+    HEAD_SLOTS,
+    Head,
+    Resources,
+    RunStores,
+    StoredRun,
+    SubmittedJob,
+    cancel_all,
+    scope_of_jobs,
+)
 
 _ENDED: Final = ("success", "failed")
 
@@ -84,13 +96,43 @@ def remove(run: TaskRun) -> None:
             state.delete(name)
 
 
+def cancel_jobs(run: TaskRun) -> list[str]:
+    """Cancel the run's open jobs, and delete its uploads. Says which are left, and why."""
+    jobs = [job for job in run.stored.jobs() if job.is_left_over]
+    if not jobs:
+        return []
+
+    async def cancel(declared: Any) -> list[tuple[SubmittedJob, str]]:
+        async with AsyncExitStack() as clients:
+            await (resources := Resources()).open(declared.resources, clients)
+            return await cancel_all(jobs, scope_of_jobs(resources, None))
+
+    try:
+        left = asyncio.run(cancel(_declared_job(run.session, run.address, run.address.task_id)))
+    except Exception as error:  # The DAG may be gone, and its code may raise anything.
+        left = [(job, f"its task cannot be loaded ({type(error).__name__})") for job in jobs]
+    return [
+        f'The job {job.id or job.tag} of "{job.handler}" may be left at its service: {cause}.'
+        for job, cause in left
+    ]
+
+
+def _declared_job(session: Session, near: Address, task_id: str) -> Any:
+    """It needs the DAG file, so it runs in a command, and never in the API server."""
+    model = session.get_one(compat.DagModel, near.dag_id)
+    task = _dag_in(model.bundle_name, model.fileloc, near.dag_id).get_task(task_id)
+    return getattr(task, "job", None) or task.partial_kwargs["job"]
+
+
+@cache
+def _dag_in(bundle: str | None, file: str | None, dag_id: str) -> Any:
+    """A second load would declare each handler twice."""
+    return compat.get_bagged_dag([bundle], dag_id, file if file and Path(file).exists() else None)
+
+
 def _store(session: Session, near: Address, location: Location) -> RunStore:
-    custom = None
-    if location.kind == "custom":
-        # Only the DAG file knows this store. This runs in a command, and never in the API server.
-        bundle = session.get_one(compat.DagModel, near.dag_id).bundle_name
-        task = compat.get_bagged_dag([bundle], near.dag_id).get_task(location.task_id)
-        custom = (getattr(task, "job", None) or task.partial_kwargs["job"]).store  # type: ignore[union-attr]
+    is_custom = location.kind == "custom"
+    custom = _declared_job(session, near, location.task_id).store if is_custom else None
     return location.shared_store(near, partial(XComs, session), custom, is_writer=True)
 
 

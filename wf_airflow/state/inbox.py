@@ -55,6 +55,9 @@ class Inbox:
         self.position = Position(self.count, new[-1].id)
         return new
 
+    def has_more_than(self, count: int) -> bool:
+        return self._index().count > count
+
     def read_after(self, position: Position) -> list[Answered]:
         """The answers that follow. Only the last pages are read, if the position is in them."""
         index = self._index()

@@ -58,6 +58,13 @@ class Gauges(Struct):
     held_back_by: list[str] = []
 
 
+class OnlyPolls(Struct):
+    """The run has only jobs to poll, till there are more answers than these, or till `until`."""
+
+    answers_seen: int | None
+    until: float | None
+
+
 class SharedState(Struct):
     """What a try tells later tries, and the server."""
 
@@ -82,6 +89,7 @@ class SharedState(Struct):
     is_started_over: bool = False
     # How much of its own cost has been sent to the counter `wf.cost_micros`.
     cost_counted: float = 0.0
+    only_polls: OnlyPolls | None = None
     # A run that is waiting has no expiry. Once its DAG run has ended, `retention` gives it one.
     expires_at: float | None = None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from wf_airflow.worker.resume_rules import Decision, Facts, Verdict, decide
 from wf_airflow.worker.role import RunRole
 from wf_airflow.worker.stores import TaskStores, open_to_write
 from wf_core import RunStatus
-from wf_core.platform import HEAD_SLOTS, DamagedError, Head, StoredRun, StoreError
+from wf_core.platform import HEAD_SLOTS, DamagedError, Head, StoredRun, StoreError, SubmittedJob
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,8 @@ class OpenedRun:
     actions: list[PendingAction]
     # Whether this is the same try as last time, after a deferral or between a sensor's pokes.
     is_wake: bool = False
+    # What the replaced run has left at the services of its jobs.
+    earlier_jobs: Sequence[SubmittedJob] = ()
 
 
 def open_run(
@@ -70,7 +73,7 @@ def open_run(
         new_run = stores.own.replacing_run(job.plan.name, run_id)
         if facts.is_from_deleted_dag_run:
             new_run.head.earlier_cost, new_run.head.earlier_unpriced = 0.0, 0
-        return OpenedRun(new_run, shared, decision, actions)
+        return OpenedRun(new_run, shared, decision, actions, earlier_jobs=_jobs_left_by(run))
 
     record = TaskRecord.of(run.head)
     if decision.verdict is Verdict.REFUSE_CHANGED_STORE:
@@ -83,6 +86,14 @@ def open_run(
         shared.runs_all |= pending.action == "run_all"
         shared.raised_max_cost = pending.max_cost or shared.raised_max_cost
     return OpenedRun(run, shared, decision, actions, record.settings.ti_id == str(ti.id))
+
+
+def _jobs_left_by(run: StoredRun | None) -> list[SubmittedJob]:
+    try:
+        return [] if run is None else [job for job in run.jobs() if job.is_left_over]
+    except DamagedError:
+        log.warning("The old run's list of jobs is damaged, so none of them is cancelled.")
+        return []
 
 
 def _facts_of(

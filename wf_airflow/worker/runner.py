@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
+import math
 import time
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +18,7 @@ from wf_airflow.options.database import database_settings
 from wf_airflow.options.job import Job, seconds
 from wf_airflow.state.actions import write_actions
 from wf_airflow.state.inbox import ANSWER_COUNT_XCOM, Inbox
-from wf_airflow.state.record import TaskRecord, TaskSettings
+from wf_airflow.state.record import OnlyPolls, TaskRecord, TaskSettings
 from wf_airflow.state.refusal import Refusal, write_refusal
 from wf_airflow.state.supervisor import XComs, sdk_safe_on_event_loop
 from wf_airflow.worker.answers import AnswerService
@@ -35,6 +38,7 @@ from wf_core.platform import (
     HandlerLimit,
     Head,
     Json,
+    Resources,
     SaveOptions,
     Session,
     SessionOptions,
@@ -43,7 +47,9 @@ from wf_core.platform import (
     decode,
     digest_of_job,
     keep_results,
+    poll_all,
     run_on_own_loop,
+    scope_of_jobs,
 )
 
 log = logging.getLogger(__name__)
@@ -72,6 +78,7 @@ class TaskRunner:
         self._exceptions = AirflowExceptions()
         self._is_waiting = False
         self._answers: AnswerService | None = None
+        self._reporter: ProgressReporter | None = None
         self._taken_at_last_commit = self._record.shared.answers_taken
 
     def run(self) -> Finished | Waiting:
@@ -83,13 +90,13 @@ class TaskRunner:
         if self._opened.decision.verdict is Verdict.RETURN_OUTPUT:
             log.info("The run has completed already, so its stored output is returned.")
             return Finished(decode(self._run.attachment("output") or b"{}"), outcome.publish())
-        workflow_input = self._checked_input()
-        session = self._open_session(workflow_input)
-        outcome.publish(RunStatus.RUNNING)
-        answers = self._drive(session, workflow_input)
+        session = self._poll_or_drive(outcome)
+        if isinstance(session, Waiting):
+            return session
+        assert self._answers is not None
         if self._opened.actions:
             write_actions(self._stores.state, [])
-        result = outcome.conclude(session, answers)
+        result = outcome.conclude(session, self._answers)
         if self._spending.sample() and session.monitor.status == RunStatus.COMPLETED:
             log.warning("No loop has more items than the sample, so all are run.")
         if self._role.shard is not None and session.monitor.result is not None:
@@ -98,6 +105,53 @@ class TaskRunner:
             self._record.shared.delivered = True
             session.save_head()
         return result
+
+    def _poll_or_drive(self, outcome: TaskOutcome) -> Session | Waiting:
+        """A wake that has only jobs to poll opens no session, unless one of them has news."""
+        quiet = self._take_only_polls()
+
+        def begin(**options: Any) -> tuple[Session, Json]:
+            workflow_input = self._checked_input()
+            session = self._open_session(workflow_input, **options)
+            outcome.publish(RunStatus.RUNNING)
+            return session, workflow_input
+
+        async def poll_first(quiet: OnlyPolls) -> Session | Waiting:
+            # The session gets the same clients on the same loop, as not all can be opened twice.
+            async with AsyncExitStack() as clients:
+                await (resources := Resources()).open(self._job.resources, clients)
+                jobs = await asyncio.to_thread(self._run.jobs)
+                findings = await poll_all(jobs, scope_of_jobs(resources, self._context))
+                if findings.is_quiet and findings.polls:
+                    log.info("No job has news, so nothing is replayed.")
+                    due = min(*findings.polls.values(), quiet.until or math.inf)
+                    return Waiting(quiet.answers_seen, due)
+                given = {"findings": findings, "resources": resources, "open_resources": {}}
+                return await self._drive(*await asyncio.to_thread(begin, **given))
+
+        work = self._drive(*begin()) if quiet is None else poll_first(quiet)
+        with sdk_safe_on_event_loop(), urls_with_connections():
+            result: Session | Waiting = run_on_own_loop(work)
+        if self._reporter is not None:
+            self._reporter.close(self._stores.address)
+        return result
+
+    def _take_only_polls(self) -> OnlyPolls | None:
+        """What the last session has left, if that still holds. Any commit from now on drops it."""
+        shared = self._record.shared
+        quiet, shared.only_polls = shared.only_polls, None
+        if quiet is None or not self._opened.is_wake or self._opened.actions:
+            return None
+        seen = quiet.answers_seen
+        may_have_answers = seen is not None and (self._role.ask or self._inbox.has_more_than(seen))
+        return None if may_have_answers or time.time() >= (quiet.until or math.inf) else quiet
+
+    def _note_only_polls(self, session: Session, answers: AnswerService) -> None:
+        until = session.only_polls_until()
+        if until is not None and self._is_waiting:
+            until = min(until, answers.next_deadline() or math.inf)
+            seen = answers.answers_seen if session.monitor.questions() else None
+            self._record.shared.only_polls = OnlyPolls(seen, None if until == math.inf else until)
 
     def _settings(self) -> TaskSettings:
         job, ti, task = self._job, self._ti, self._ti.task
@@ -145,7 +199,7 @@ class TaskRunner:
             stored = self._run.workflow_input()
         return self._role.workflow_input if stored is None else stored
 
-    def _open_session(self, workflow_input: Json) -> Session:
+    def _open_session(self, workflow_input: Json, **overrides: Any) -> Session:
         job, role, head = self._job, self._role, self._run.head
         head.platform = head.platform or self._record.as_json()
         self._keep_results()
@@ -173,11 +227,12 @@ class TaskRunner:
             secret_words=self._stores.privacy.secret_words,
             max_repeats=None if may_repeat else int(job.max_repeats),
             replays_only=role.unfinished is not None,
+            earlier_jobs=self._opened.earlier_jobs,
         )
         return Session(
             job.plan,
             workflow_input,
-            options,
+            replace(options, **overrides),
             self._run,
             upstream_runs=self._upstream_runs,
             resets=self._opened.decision.resets,
@@ -209,7 +264,7 @@ class TaskRunner:
             for name, limit in self._job.node_limits.items()
         }
 
-    def _drive(self, session: Session, workflow_input: Json) -> AnswerService:
+    async def _drive(self, session: Session, workflow_input: Json) -> Session:
         job, record, head, stores = self._job, self._record, self._run.head, self._stores
         monitor, privacy = session.monitor, stores.privacy
         counted = [self._run] if head.progress.items else self._upstream_runs
@@ -217,30 +272,26 @@ class TaskRunner:
         self._answers = answers = AnswerService(
             job, self._context, self._role, monitor, record, self._inbox, privacy
         )
-
-        async def drive() -> ProgressReporter:
-            async with session.driving() as driver:
-                for name, until in record.shared.pauses.items():
-                    driver.limiter.pause(name, until - time.time())
-                # A body has been replayed only now.
-                reporter = ProgressReporter(monitor, head, record, privacy, counted_progress)
-                time_slice = seconds(job.time_slice)
-                await TaskLoop(
-                    session, answers, reporter, record, self._stop, time_slice, stores.address
-                ).run(driver)
-                # What follows goes into the head with the last commit.
-                record.shared.pauses = driver.limiter.pauses()
-                reporter.count_cost()
-                if monitor.stop and monitor.stop.reason is StopReason.MAX_REPEATS:
-                    record.shared.job_stopped_for_repeats = digest_of_job(job.plan, workflow_input)
-                has_ended = monitor.status in (RunStatus.COMPLETED, RunStatus.FAILED)
-                self._is_waiting = not has_ended and not self._stop.since
-            return reporter
-
-        with sdk_safe_on_event_loop(), urls_with_connections():
-            reporter = run_on_own_loop(drive())
-        reporter.close(stores.address)
-        return answers
+        async with session.driving() as driver:
+            for name, until in record.shared.pauses.items():
+                driver.limiter.pause(name, until - time.time())
+            # A body has been replayed only now.
+            self._reporter = reporter = ProgressReporter(
+                monitor, head, record, privacy, counted_progress
+            )
+            time_slice = seconds(job.time_slice)
+            await TaskLoop(
+                session, answers, reporter, record, self._stop, time_slice, stores.address
+            ).run(driver)
+            # What follows goes into the head with the last commit.
+            record.shared.pauses = driver.limiter.pauses()
+            reporter.count_cost()
+            if monitor.stop and monitor.stop.reason is StopReason.MAX_REPEATS:
+                record.shared.job_stopped_for_repeats = digest_of_job(job.plan, workflow_input)
+            has_ended = monitor.status in (RunStatus.COMPLETED, RunStatus.FAILED)
+            self._is_waiting = not has_ended and not self._stop.since
+            self._note_only_polls(session, answers)
+        return session
 
     def _update_head(self, head: Head) -> None:
         """Put the record into the head. Each commit has an expiry, as it may be the last."""

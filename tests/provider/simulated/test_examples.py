@@ -126,11 +126,21 @@ def test_the_agents_example_refunds_only_what_is_approved(airflow):
     assert run.output("answer", "wf_run")["cost"] > 0
 
 
+def test_the_batch_example_takes_two_rounds_of_jobs(airflow, monkeypatch):
+    monkeypatch.setattr("batch_summaries.SECONDS", 0)
+    monkeypatch.setattr("wf_core.jobs.client.next_poll", lambda *_: 0.1)
+    run = Run(airflow, "batch_summaries").succeed()
+    titles = {each["package"]: each["title"] for each in run.output("summaries")["packages"]}
+    assert titles["pydantic"] == "Data validation using Python"
+    jobs = run.get(task="summaries").json()["jobs"]
+    assert sum(job["requests"] for job in jobs) >= 2 * len(titles) > 200 * (len(jobs) - 2)
+
+
 def test_every_example_sets_retries(airflow):
     for example in EXAMPLES:
         tasks = airflow.dags[example].tasks
         assert {t.retries for t in tasks if t.operator_extra_links} == {2}
-    assert len(EXAMPLES) == 8
+    assert len(EXAMPLES) == 9
 
 
 def test_the_sharded_example_cleans_every_row_once(airflow):
