@@ -95,3 +95,9 @@ class Trial:
         files = self.folder.rglob("*") if self.folder else ()
         stored = sum(file.stat().st_size for file in files)
         return Measure(self._seconds, stored, peak, cpu_seconds=self._cpu_seconds)
+
+
+def peak_megabytes() -> float:
+    # `ru_maxrss` would include the process that started this one.
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6

@@ -16,6 +16,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 import wf_core as wf
+from benchmarks.work import peak_megabytes
 
 
 class Ticket(BaseModel):
@@ -29,9 +30,7 @@ class Row(BaseModel):
 
 
 def note(folder: Path, event: str) -> None:
-    # `ru_maxrss` would include the process that started this one.
-    status = Path("/proc/self/status").read_text()
-    megabytes = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    megabytes = peak_megabytes()
     with (folder / "measures").open("a") as file:
         print(json.dumps({"event": event, "at": time.time(), "megabytes": megabytes}), file=file)
 
