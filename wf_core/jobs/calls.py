@@ -73,6 +73,11 @@ class JobCall(BodyCall):
         body, frame, job = self.body, self.frame, self._job
         if job is not None and job.state is JobState.LOST and job.asker in ("", self.key):
             await self._ask_about(job)
+        if any(each.kind == "item" and each.entry is None for each in frame.ancestry()):
+            body.host.warn_once(
+                frame.line,
+                "each item of a serial loop waits for a job of its own. Give max_active.",
+            )
         # Its request is paid for from now on, so a fallback before it must stand.
         frame.branch.last_success_at = max(frame.branch.last_success_at, frame.time)
         await body.perform(frame, self.make())

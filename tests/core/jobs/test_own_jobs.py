@@ -294,3 +294,9 @@ def test_polls_are_not_stored():
 def test_a_wrong_option_is_refused(options, message):
     with pytest.raises(InvalidWorkflowError, match=message):
         wf.node(FullShouting(), **options)
+
+
+def test_a_serial_loop_is_warned_about(caplog):
+    shout, service = shouting()
+    execute(each_of(shout, ["a", "b"], max_active=None))
+    assert (service.sent, "Give max_active" in caplog.text) == ([["a"], ["b"]], True)

@@ -1,5 +1,7 @@
 """Agents in batch jobs with the real scheduler, Anthropic's SDK, `kill -9` and a browser."""
 
+import os
+
 import psutil
 import pytest
 from playwright.sync_api import expect
@@ -8,10 +10,11 @@ from tests.support.batch_server import BatchServer
 from tests.support.browsing import Visitor
 from tests.support.live import Run
 
-COUNT = 2000
+# With 2,000 agents, this takes about six minutes.
+COUNT = int(os.environ.get("WF_LIVE_AGENTS", "100"))
 
 
-def test_two_thousand_agents_take_as_many_rounds_as_turns(airflow, browser):
+def test_agents_take_as_many_rounds_as_turns(airflow, browser):
     def waits_for(jobs):
         run.until(lambda: len(server.jobs) >= jobs, f"{jobs} jobs")
         run.reach("deferred")
@@ -35,13 +38,13 @@ def test_two_thousand_agents_take_as_many_rounds_as_turns(airflow, browser):
         waits_for(2)
 
         tab = visitor.open_tab(run)
-        expect(tab.get_by_role("table", name="Batch jobs")).to_contain_text("2,000")
+        expect(tab.get_by_role("table", name="Batch jobs")).to_contain_text(f"{COUNT:,}")
         visitor.examine("jobs")
         file = airflow.home / "dags/batching.py"
         file.write_text(file.read_text().replace('f"paid {text}"', 'f"settled {text}"'))
         airflow.cli("dags", "reserialize")
         server.seconds = 1
-        run.until(lambda: run.get().json()["progress"]["questions"] == COUNT, "all questions")
+        run.until(lambda: run.get().json()["questions"] == COUNT, "all questions")
         run.reach("deferred").command("answer", "--all", "--outcome", "approve")
         replies = run.succeed(400).output()["value"]
 

@@ -93,7 +93,7 @@ def test_the_tab_lists_the_jobs_and_what_they_have_saved(airflow, server, person
     server.finish()
     page = person().open(with_jobs(run, server, 2).tab)
     rows = page.get_by_role("table", name="Batch jobs").locator("tbody tr")
-    expect(rows.locator("td:nth-child(-n+4)")).to_have_text(
-        ["job1", "batched_clerk.model", "4", "running", "job0", "batched_clerk.model", "4", "ended"]
+    expect(rows.locator("td:nth-child(-n+3)")).to_have_text(
+        ["job1 of batched_clerk.model", "4", "running", "job0 of batched_clerk.model", "4", "ended"]
     )
     expect(page.locator("#saved-by-jobs")).to_have_text("0.003")
