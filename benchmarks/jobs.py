@@ -20,9 +20,10 @@ from tests.support.batch_server import BatchServer
 def batch_jobs(scale: float, _rounds: int) -> Iterator[Row]:
     few, many = int(2000 * scale), int(200_000 * scale)
     small, large = _run(few), _run(many)
-    for moment, name in (("are all in jobs", "waiting"), ("have their results", "ended")):
+    moments = ("are all in jobs", "waiting", 1), ("have their results", "ended", None)
+    for moment, name, target in moments:
         work = f"peak memory of a task until {many:,} items {moment}"
-        yield Row(work, "MB", large[name], "limit", 500, "within", 1)
+        yield Row(work, "MB", large[name], "limit", 500, "within", target)
     work = f"a wake that finds nothing new, with {many:,} items in jobs"
     yield Row(work, "ms", large["wake"], f"with {few:,}", small["wake"], "within", 2)
 

@@ -48,6 +48,8 @@ class Rules:
         self.delimiter_is_comma = first_version <= 2
         # No record says which awaits a body has given up.
         self.has_no_lost_races = first_version <= 2
+        # The digest of an agent's call has the id of its frame, and so the names of its loops.
+        self.agents_know_their_frame = first_version <= 2
         # An agent's `ModelFallback` sees an error only after the call's own retries and waits.
         self.fallbacks_come_last = first_version <= 2
 

@@ -94,9 +94,9 @@ class _BoundOperation:
         assert model is not None
         sent = dataclasses.replace(params, model_settings=_without_sdk_retries(model, params))
 
-        batching = batching_in(params.run_context.root_capability)
-        batching = None if waits_in_library(params.messages) else batching
-        service = self.jobs.service_for(run, batching) if self.jobs and batching else None
+        jobs = None if waits_in_library(params.messages) else self.jobs
+        batching = None if jobs is None else batching_in(params.run_context.root_capability)
+        service = None if jobs is None else jobs.service_for(run, batching)
 
         async def serve(answer: Answer) -> Any:
             asked = dataclasses.replace(params, model_settings=_asked(params.model_settings))
@@ -121,7 +121,7 @@ class _BoundOperation:
         kind = ModelCall if service is None else ModelJobCall
         call = kind(run, name, options, attempt, encode_sorted(request), shown)
         if isinstance(call, ModelJobCall) and service is not None:
-            call.service, call.serve = service, serve
+            call.service, call.serve, call.may_join = service, serve, batching is not None
         call.parameters = params.model_request_parameters
         if options.cache is not None and run.body.host.context.cache is not None:
             call.use_cache(options.cache, request, [each.base_url for each in models_in(model)])

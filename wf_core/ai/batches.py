@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 from pydantic_ai import ModelMessage, ModelResponse, RunContext, UserError
 from pydantic_ai import durable_exec as durable
 from pydantic_ai.agent import AbstractAgent
-from pydantic_ai.capabilities import AbstractCapability, BatchModelRequests
+from pydantic_ai.capabilities import AbstractCapability, BatchModelRequests, CombinedCapability
 from pydantic_ai.models import (
     CompletedStreamedResponse,
     Model,
@@ -66,10 +66,12 @@ def waits_in_library(messages: list[ModelMessage]) -> bool:
 def answered_by(answer: Answer | None, params: durable.ModelRequestParams) -> Any:
     """The same request, for `answer` to serve. Without one, it is an ordinary request."""
     stand, ctx = None if answer is None else _Stand(answer), params.run_context
-    assert ctx.root_capability is not None
-    root = ctx.root_capability.visit_and_replace(
-        lambda each: stand if isinstance(each, BatchModelRequests) else each
-    )
+    root = ctx.root_capability
+    assert root is not None
+    if batching_in(root) is not None:
+        root = root.visit_and_replace(lambda c: stand if isinstance(c, BatchModelRequests) else c)
+    elif stand is not None:
+        root = CombinedCapability([root, stand])
     return dataclasses.replace(params, run_context=dataclasses.replace(ctx, root_capability=root))
 
 
@@ -169,14 +171,19 @@ class AgentJobs:
         self._options = options
         self._model_of = model_of
         self._known = known
-        self._services = WeakKeyDictionary[Host, dict[tuple[int, str], Service]]()
+        self._services = WeakKeyDictionary[Host, dict[tuple[int, str], Service | None]]()
         self._declared = Declared(f"{name}.model", self._open)
         if current.get() is None:
             declare(self._declared)
 
-    def service_for(self, run: AgentRun, batching: BatchModelRequests) -> Service | None:
-        """None for a model that only stands in for a real one in tests."""
+    def service_for(self, run: AgentRun, batching: BatchModelRequests | None) -> Service | None:
+        """None if the request needs no job.
+
+        An agent that no longer has `BatchModelRequests` still takes what its jobs have given.
+        """
         assert run.model is not None
+        if batching is None and not run.body.context.journal.jobs:
+            return None
         host, model = run.body.host, models_in(run.model)[0]
         services, key = self._services.setdefault(host, {}), (id(model), repr(batching))
         if isinstance(model, TestModel | FunctionModel):
@@ -188,9 +195,9 @@ class AgentJobs:
             name = next(names, None)
             is_declared = declared_as(self._declared.name) is self._declared
             is_own = batching == batching_in(self._agent.root_capability)
-            about = _about(model, name) if name is not None and is_declared and is_own else None
+            about = _about(model, name if is_declared and is_own else None)
             service = self._service(model, batching, about)
-            if service is None:
+            if service is None and batching is not None:
                 raise host.mistake(
                     run.body.line,
                     f"the requests of a {type(run.model).__name__} cannot go into jobs. Use a "
@@ -203,19 +210,23 @@ class AgentJobs:
     @asynccontextmanager
     async def _open(self, about: str) -> AsyncIterator[Service | None]:
         batching, name = batching_in(self._agent.root_capability), about.partition(" ")[2]
+        if " " not in about:
+            yield None
+            return
         async with AsyncExitStack() as clients:
             try:
                 model = models_in(await self._model_of(name, clients))[0]
             except (UserError, ImportError):  # A session says what is wrong.
                 model = None
-            if batching is None or model is None or _about(model, name) != about:
+            if model is None or _about(model, name) != about:
                 yield None
             else:
                 yield self._service(model, batching, about)
 
     def _service(
-        self, model: Model, batching: BatchModelRequests, about: str | None
+        self, model: Model, batching: BatchModelRequests | None, about: str
     ) -> Service | None:
+        batching = batching or BatchModelRequests()
         job, most = job_for(model, self._options.prices), batching.max_requests
         options = JobOptions(
             max_requests=None if most == _DEFAULT_MAX_REQUESTS else most,
@@ -229,5 +240,6 @@ class AgentJobs:
         return None if job is None else Service(job, options, lambda reply: reply, about)
 
 
-def _about(model: Model, name: str) -> str:
-    return f"{model.model_id} {name}"
+def _about(model: Model, name: str | None) -> str:
+    """Without a name, only a session can make the model again."""
+    return model.model_id if name is None else f"{model.model_id} {name}"

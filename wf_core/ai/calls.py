@@ -103,9 +103,10 @@ class AgentCall(BodyCall):
 
 
 def digest_of_call(run: AgentRun, name: str, version: bytes, identity: bytes) -> str:
-    return digest_of(
-        encode(name) + version + run.body.frame.item_digest + encode(run.key) + identity
-    )
+    """It is the same in a loop of another name, so that `max_repeats` notices a renamed one."""
+    frame, is_old_run = run.body.frame, run.body.context.journal.rules.agents_know_their_frame
+    key = run.key if is_old_run else run.key.removeprefix(frame.id)
+    return digest_of(encode(name) + version + frame.item_digest + encode(key) + identity)
 
 
 def callee_of(body: Body, name: str, options: CallOptions) -> Callee:

@@ -57,8 +57,9 @@ class ModelJob(BatchJob[Encoded, Any]):
         price = self._prices.get(name)
         return estimate_in_job(name, body, request.max_tokens, price, remedy_for(name))
 
-    def _priced(self, stored: Json, reply: Json) -> Priced:
-        name = self.model.model_name
+    def _priced(self, stored: Json) -> Priced:
+        """Anthropic's reply is inside what pydantic-ai decodes."""
+        name, reply = self.model.model_name, stored.get("message", stored)
         answered_as = reply.get("model") or reply.get("modelVersion") or name
         price = self._prices.get(answered_as) or self._prices.get(name)
         priced = priced_in_job(stored, reply, price, remedy_for(name))
@@ -83,9 +84,6 @@ class _OpenAIJob(ModelJob, OpenAIProtocol[Encoded, Any]):
 
     def _body_of(self, request: Encoded) -> bytes:
         return request.request.body.encode()
-
-    def _result_of(self, body: Json) -> Priced:
-        return self._priced(body, body)
 
     def _error_of(self, status: int, body: Json) -> Exception:
         return self._decoded_error({"status_code": status, "body": body})
@@ -136,7 +134,7 @@ class _AnthropicJob(ModelJob):
         async for line in await self._batches.results(job):
             result = line.result.model_dump(mode="json", exclude_unset=True, warnings=False)
             if result["type"] == "succeeded":
-                results[line.custom_id] = self._priced(result, result["message"])
+                results[line.custom_id] = encode(result)
             elif result["type"] == "errored":
                 results[line.custom_id] = self._decoded_error(result)
         return results
@@ -181,7 +179,7 @@ class _GeminiJob(ModelJob):
             return {}
         content = await self._client.files.download(file=found.dest.file_name)
         return {
-            line["key"]: self._priced(line["response"], line["response"])
+            line["key"]: encode(line["response"])
             if "response" in line
             else self._decoded_error(line.get("error") or {})
             for line in map(decode, filter(bytes.strip, io.BytesIO(content)))

@@ -101,6 +101,13 @@ class JobHandler:
     def call(
         self, body: Body, args: tuple[Any, ...], kwargs: Json, line: Line
     ) -> Coroutine[Any, Any, Any]:
+        name = self._callee.name
+        if body.steps.cached((JobHandler, name), lambda: self) is not self:
+            raise body.host.mistake(
+                line,
+                f'two batch jobs are named "{name}", so a resume could ask the wrong one about a '
+                "job. Make each once, outside the loop, and give it a name of its own.",
+            )
         step = body.steps.of_call(self._callee)
         call = JobCall(body.new_await(step, line), body.context, step)
         is_declared = (

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any, Final, Literal
 
 from wf_core.errors import InvalidWorkflowError, RuleError
-from wf_core.handlers.jobs import Measure
+from wf_core.handlers.jobs import Measure, Priced
 from wf_core.jobs.openai import OpenAIProtocol
 from wf_core.runtime.context import context
 from wf_core.services.replies import Price, estimate_in_job, priced_in_job
@@ -20,6 +20,7 @@ _URLS: Final = {
 _OUTPUT_LIMITS: Final = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 # What a line has besides its body.
 _LINE_BYTES: Final = 120
+_OF_CLIENT: Final = ("extra_headers", "extra_query", "timeout")
 _GIVE_PRICE: Final = "Give OpenAIBatch(…, price=ModelPrice(input_mtok=, output_mtok=))."
 
 
@@ -67,7 +68,7 @@ class OpenAIBatch(OpenAIProtocol[dict[str, Any], Any]):
         return dict[str, Any], self._reply_class()
 
     def _body_of(self, request: Json) -> bytes:
-        return encode(request)
+        return encode(_with_extra_body(request))
 
     def _measure(self, request: Json) -> Measure:
         if (
@@ -76,6 +77,8 @@ class OpenAIBatch(OpenAIProtocol[dict[str, Any], Any]):
             or request.get("stream")
         ):
             raise RuleError('its request must be a dict that has a "model", and no "stream".')
+        for name in request.keys() & _OF_CLIENT:
+            raise RuleError(f"a request in a job cannot have {name}. Set that on the client.")
         given = request.get("input") if self.url == _URLS["embeddings"] else None
         has_many = isinstance(given, list) and given and not isinstance(given[0], int)
         return Measure(
@@ -91,7 +94,7 @@ class OpenAIBatch(OpenAIProtocol[dict[str, Any], Any]):
             request["model"], encode(request).decode(), most, self._price, _GIVE_PRICE
         )
 
-    def _result_of(self, body: Json) -> Any:
+    def _priced(self, body: Json) -> Priced:
         return priced_in_job(
             self._reply_class().model_construct(**body), body, self._price, _GIVE_PRICE
         )
@@ -113,9 +116,17 @@ class OpenAIBatch(OpenAIProtocol[dict[str, Any], Any]):
         )
 
     async def _ordinary(self, request: Json) -> Any:
+        self._measure(request)
         client = self._open()
         reply = await client.post(
-            self.url.removeprefix("/v1"), body=request, cast_to=self._reply_class()
+            self.url.removeprefix("/v1"),
+            body=_with_extra_body(request),
+            cast_to=self._reply_class(),
         )
         context().charge(reply, price=self._price)
         return reply
+
+
+def _with_extra_body(request: Json) -> Json:
+    own = {name: value for name, value in request.items() if name != "extra_body"}
+    return own | dict(request.get("extra_body") or {})

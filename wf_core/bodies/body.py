@@ -21,6 +21,7 @@ from wf_core.bodies.awaits import (
 )
 from wf_core.bodies.host import Host
 from wf_core.bodies.ordering import Ordering, Races, Samples, name_of_sample
+from wf_core.bodies.repeats import NEVER_THE_SAME, UNREPEATABLE
 from wf_core.bodies.scope import Line, at_line, users_line
 from wf_core.bodies.steps import StepTable
 from wf_core.bodies.tasks import OwnedTask, has_listener, has_timer, has_unseen_exception, when_done
@@ -29,6 +30,7 @@ from wf_core.bodies.unrecorded import agent_without_durability
 from wf_core.calls.call import Call
 from wf_core.errors import RuleError
 from wf_core.identity.findings import Carried
+from wf_core.journal.records import LoopFact
 from wf_core.loops.loop import Loop
 from wf_core.machine.cache import CachedCall
 from wf_core.machine.frames import AWAIT, Frame, InJob, Step, Steps
@@ -482,7 +484,8 @@ class Body(Activity):
             type(each) is InJob or (isinstance(each, Loop) and each.only_waits_for_jobs())
             for each in waits
         )
-        if self.frame.is_away and self.may_be_set_aside():
+        self._require_repeatable_requests()
+        if self.frame.is_away and self.may_be_set_aside() and not self._must_stay_in_memory():
             self.frame.is_set_aside = True
             abandon(self.context.scheduler, [self.frame])
             return True
@@ -490,6 +493,20 @@ class Body(Activity):
         if self.frame.is_away and outer and outer.outer and outer not in self.host.watcher.busy:
             outer.wake(None)
         return False
+
+    def _must_stay_in_memory(self) -> bool:
+        """A timeout needs that. Looking for one takes long if all items have one."""
+        host = self.host
+        host.has_timed_jobs = host.has_timed_jobs or has_timer(host.loop, (self,))
+        return host.has_timed_jobs
+
+    def _require_repeatable_requests(self) -> None:
+        for frame in self.awaited.values() if self.context.journal.has_records else ():
+            if not isinstance(frame, Await) or type(frame.waiting_for) is not InJob:
+                continue
+            if self.host.repeats.never_takes_results(frame.key):
+                self.context.record(LoopFact(UNREPEATABLE, repr(time.time())))
+                self.host.mistake(frame.line, NEVER_THE_SAME)
 
     def _is_stuck(self, races: Races) -> bool:
         """Whether nothing is under way that could win a race against the awaits that are held."""

@@ -95,6 +95,8 @@ class Host:
         # The session's `JobClient`, and whether a call has waited for a job.
         self.jobs: Any = None
         self.has_jobs = False
+        # Whether an item has waited for one with a timeout, so that no item is set aside any more.
+        self.has_timed_jobs = False
         # Whether the replay is over, so that what is logged gets stored.
         self.is_live = False
         # Closes the clients that bodies share, once those have ended.

@@ -29,9 +29,14 @@ log = logging.getLogger(__name__)
 
 # Each reads the trace once.
 _MAX_EXPLAINED: Final = 3
+# The fact of when the run was last stopped because no request took its result.
+UNREPEATABLE: Final = "unrepeatable"
 _REMEDY: Final = (
     "If neither the code nor the input has changed, the body is not repeatable. Get a value that "
     "changes, such as the time, from a call: `await wf.call(datetime.now)`."
+)
+NEVER_THE_SAME: Final = (
+    f"this request is another one each time that its job has ended, so no result fits it. {_REMEDY}"
 )
 
 
@@ -70,6 +75,17 @@ class Repeats:
             self._journal.example_change = f"{message} {_REMEDY}"
             log.warning("%s It is made anew. %s", message, _REMEDY)
         return True
+
+    def never_takes_results(self, key: str) -> bool:
+        """Whether this request takes the place of those that three sessions have paid for.
+
+        Each replay then makes a new one, so the run would pay for ever, and always within
+        `max_repeats`. `count` has taken the oldest away already.
+        """
+        journal, since = self._journal, float(self._journal.facts.get(UNREPEATABLE, 0))
+        sent = (journal.untaken_request(each) for each in self._unused_like(key) or ())
+        jobs = (journal.jobs.get(each.tag) for each in sent if each is not None)
+        return len({job.session for job in jobs if job and job.session > since}) >= 2
 
     def uncount(self, key: str) -> None:
         """Note that the body has taken the record at this key."""
@@ -119,6 +135,8 @@ class Repeats:
     def _difference(
         self, record: Called | Sent | Asked, now: Json, carried: Mapping[str, str]
     ) -> str:
+        if isinstance(record, Sent):
+            return "it differs from the request that a job has been given"
         if isinstance(record, Asked):
             before = decode(record.shown)
         else:
@@ -128,7 +146,7 @@ class Repeats:
                 return f"its recorded arguments cannot be read ({error})"
             before = now if row is None else decode(row.resolved_input)
         found = _first_difference(before, now, ())
-        earlier = (record.carried or {}) if isinstance(record, Called) else {}
+        earlier = (record.carried or {}) if isinstance(record, Called) else carried
         names = [name for name in {**carried, **earlier} if carried.get(name) != earlier.get(name)]
         if names and not found:
             return f"it carries another value in {', '.join(names[:5])}"

@@ -26,7 +26,16 @@ from msgspec.structs import replace
 from wf_core.errors import Passing, RuleError, members_of
 from wf_core.handlers.policies import RateLimit
 from wf_core.journal.progress import CacheEdit
-from wf_core.journal.records import CacheEntry, Called, Charged, Failed, Keyed, Postponed, Raised
+from wf_core.journal.records import (
+    CacheEntry,
+    Called,
+    Charged,
+    Failed,
+    Keyed,
+    Postponed,
+    Raised,
+    Sent,
+)
 from wf_core.journal.trace import MICROS, NOTHING, Row, shown
 from wf_core.machine.cache import CachedCall, CacheKey
 from wf_core.machine.context import StepContext
@@ -58,6 +67,7 @@ class Call(Effect):
     """It ends with a `value` or a `failure`, or with neither if its frame was abandoned."""
 
     is_new_work = takes_turn = is_call = True
+    takes_from_jobs = False
 
     context: StepContext
     step: CallStep
@@ -136,7 +146,7 @@ class Call(Effect):
             context.stats.calls_reused += 1
             self.take_failure(cast("Failed", last), None, ())
             return True
-        if type(last) is Called:
+        if type(last) is Called or (type(last) is Sent and not self.takes_from_jobs):
             self.count_repeat()
         return False
 

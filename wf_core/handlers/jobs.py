@@ -68,6 +68,10 @@ class BatchJob(ABC, Generic[Request, Result]):
     async def _find(self, tag: str, count: int, submitted_at: float) -> str | None:
         return await self.find(tag)
 
+    def _priced(self, reply: Any) -> Priced:
+        """`results` gives each reply as JSON text, which takes far less memory than its objects."""
+        raise NotImplementedError
+
     async def _clean_up(self, tag: str, job: str) -> None:
         """Delete what was uploaded. `job` is empty if the service never took the job."""
 
@@ -84,7 +88,7 @@ class Measure:
     count: int = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Priced:
     """A model's result, with its cost. `saved` is what the job has taken off that."""
 

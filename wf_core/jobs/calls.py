@@ -44,6 +44,9 @@ class JobCall(BodyCall):
     _found: StoredResult | None = None
     _taken: tuple[str, Any] | None = None
     _is_ordinary = False
+    takes_from_jobs = True
+    # False if it only takes the result of a request that is in a job already.
+    may_join = True
 
     async def request(self, context: Any) -> Any:
         return next(iter(self._by_name().values()))
@@ -84,13 +87,14 @@ class JobCall(BodyCall):
 
     def make(self) -> Steps[None]:
         jobs, job = self._client.jobs, self._job
-        jobs.of_handler[self.step.handler_name] = self.service
+        jobs.of_handler[self.step.handler_name].add(self.service)
         if job is not None:
             assert type(self.earlier) is Sent
             key, place = self._key_in_cache() or "", (job.tag, self.earlier.position)
             jobs.by_cache_key |= {key: place} if key else {}
             if job.is_open:
                 yield from self._wait_in(job.tag, None, 0)
+            jobs.services[job.tag] = self.service
             has_ended = yield from self._take_from(job)
             if jobs.by_cache_key.get(key) == place:
                 del jobs.by_cache_key[key]
@@ -103,10 +107,11 @@ class JobCall(BodyCall):
             yield from self._join()
 
     def _goes_in_job(self) -> bool:
-        if self.context.sample is not None and self.service.job._is_for_models:
+        if self.may_join and self.context.sample is not None and self.service.job._is_for_models:
             self.context.stats.steps_with_jobs.add((self.step.subgraph, self.step.id))
             return False
-        return self._client.jobs.are_used and self._replacement()[0] is self.function
+        is_own = self._replacement()[0] is self.function
+        return self.may_join and self._client.jobs.are_used and is_own
 
     def _errand(self, work: Callable[[Any], Awaitable[None]], *, is_paid: bool) -> Steps[None]:
         """Have the driver await some work when this call's turn has come. It may set `error`."""
@@ -228,6 +233,7 @@ class JobCall(BodyCall):
                 yield from self.make()
                 return
         tag, position = place or ("", 0)
+        self.body.wake(None)  # It may have been looked at while it waited for its turn.
         # Other calls may come to share the request of a cached one, so that is never taken back.
         yield from self._wait_in(tag, None if key else filling, position)
 
@@ -271,7 +277,7 @@ class JobCall(BodyCall):
         """It waits until the session ends, or until its body gives it up."""
         jobs = self._client.jobs
         self.body.host.has_jobs = True
-        jobs.note_waiting(tag, self.step.handler_name, self.service)
+        jobs.note_waiting(tag, self.service)
         jobs.hiding.add(self.given_texts())
         try:
             yield from perform(InJob(self.frame))
@@ -288,7 +294,7 @@ class JobCall(BodyCall):
         """One call of the job asks a person. It is the same one in each session."""
         body, jobs = self.body, self._client.jobs
         jobs.asked.add(job.tag)
-        jobs.note_waiting(job.tag, job.handler, self.service)
+        jobs.note_waiting(job.tag, self.service)
         if not job.asker:
             jobs.change(job := replace(job, asker=self.key))
         shown = {

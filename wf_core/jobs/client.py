@@ -16,7 +16,16 @@ from wf_core.bodies.host import Host
 from wf_core.errors import STOPS_RUN, DamagedError
 from wf_core.handlers.jobs import Service, declared_as
 from wf_core.jobs.filling import Filling, Jobs
-from wf_core.jobs.polls import RESULTS, News, Poll, Scope, StoredResult, name_of_chunk, next_poll
+from wf_core.jobs.polls import (
+    RESULTS,
+    News,
+    Poll,
+    Scope,
+    StoredResult,
+    given_up,
+    name_of_chunk,
+    next_poll,
+)
 from wf_core.journal.progress import Job, JobState
 from wf_core.machine.stops import Stop, StopReason, describe_error
 from wf_core.values.hiding import Hiding
@@ -173,16 +182,15 @@ class JobClient:
             self.polls.pop(job.tag, None)
             return
         self._sought.add(job.tag)
-        if service is not None:
-            self.apply(await self._poll(job, service).give_up(), service, may_stop=False)
-        elif not self._context.stats.open_frames:
-            log.warning(
-                'The job %s is of no more use, and there is no handler "%s" to cancel it.',
-                job.id or job.tag,
-                job.handler,
-            )
-        else:
+        if service is None and self._context.stats.open_frames:
             self._sought.remove(job.tag)
+            return
+        news = None if service is None else await self._poll(job, service).give_up()
+        if news is None or news.error is not None:
+            message = 'The job %s of "%s" is of no more use, and cannot be cancelled from here.'
+            log.warning(message, job.id or job.tag, job.handler)
+            news = given_up(job, self._host.options.clock())
+        self.apply(news, service, may_stop=False)
 
     async def _cancel_inherited(self) -> None:
         """It goes first, as it takes room in the queue, and all that it runs is billed."""
@@ -215,9 +223,12 @@ class JobClient:
         service = jobs.services.get(job.tag)
         if service is None and declared is not None and job.about is not None:
             service = await self._host.clients.enter_async_context(declared.open(job.about))
-        other = jobs.of_handler.get(job.handler)
-        is_same = other and (other.about == job.about or None in (other.about, job.about))
-        return service or (other if is_same else None)
+        # Another account would not know the job.
+        model = (job.about or "").partition(" ")[0]
+        alike = [
+            s for s in jobs.of_handler[job.handler] if (s.about or "").partition(" ")[0] == model
+        ]
+        return service or (alike[0] if len(alike) == 1 else None)
 
     def _poll(self, job: Job, service: Service) -> Poll:
         return Poll(job, service, self._scope, self._host.options.clock())

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 import secrets
-from collections import Counter, deque
+import time
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
@@ -100,8 +101,8 @@ class Jobs:
         # For each job: how many calls wait for it, and their service.
         self.awaited = Counter[str]()
         self.services: dict[str, Service] = {}
-        # The last service of each handler, for the jobs that no call waits for.
-        self.of_handler: dict[str, Service] = {}
+        # The services of each handler, for the jobs that no call waits for.
+        self.of_handler = defaultdict[str, set[Service]](set)
         # The lost jobs that a call of this session asks about.
         self.asked: set[str] = set()
         # Where the request of each cached call is, as equal calls share one.
@@ -112,6 +113,7 @@ class Jobs:
         self._context = context
         self._dispatcher = dispatcher
         self._archive = archive
+        self._began_at = time.time()
         # For each group: how many more requests this session may submit.
         self._room: dict[str, float] = {}
         dispatcher.reserved = sum(job.estimate for job in self.open.values())
@@ -126,10 +128,10 @@ class Jobs:
         self.known[job.tag], self.has_changed = job, True
         self._archive.log(*with_it, JobChanged(job))
 
-    def note_waiting(self, tag: str, handler: str, service: Service) -> None:
+    def note_waiting(self, tag: str, service: Service) -> None:
         self.has_changed |= tag not in self.services
         self.awaited[tag] += 1
-        self.services[tag] = self.of_handler[handler] = service
+        self.services[tag] = service
 
     def join(self, request: Request) -> tuple[Filling, int] | None:
         """Gives the job and the request's position there, or None if it is held back."""
@@ -189,6 +191,7 @@ class Jobs:
             about=first.service.about,
             count=len(filling.requests),
             submitted_at=now,
+            session=self._began_at,
             state=JobState.SUBMITTING,
             estimate=filling.estimate,
             deadline_at=None if deadline is None else min(filling.since, now) + deadline,

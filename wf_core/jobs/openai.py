@@ -6,6 +6,7 @@ name of that file.
 
 from __future__ import annotations
 
+import io
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from typing import Any, Final
@@ -38,9 +39,6 @@ class OpenAIProtocol(BatchJob[Request, Result]):
     def _body_of(self, request: Request) -> bytes:
         raise NotImplementedError
 
-    def _result_of(self, body: Json) -> Any:
-        raise NotImplementedError
-
     def _error_of(self, status: int, body: Json) -> Exception:
         raise NotImplementedError
 
@@ -50,10 +48,10 @@ class OpenAIProtocol(BatchJob[Request, Result]):
 
     async def submit(self, requests: dict[str, Request], tag: str) -> str:
         client, line = self._open(), b'{"custom_id":%b,"method":"POST","url":%b,"body":%b}\n'
-        data = bytearray()
+        data = io.BytesIO()
         for name, request in requests.items():
-            data += line % (encode(name), encode(self.url), self._body_of(request))
-        file = await client.files.create(file=(f"{tag}.jsonl", bytes(data)), purpose="batch")
+            data.write(line % (encode(name), encode(self.url), self._body_of(request)))
+        file = await client.files.create(file=(f"{tag}.jsonl", data), purpose="batch")
         job = await client.batches.create(
             input_file_id=file.id, endpoint=self.url, completion_window="24h", metadata={_TAG: tag}
         )
@@ -73,12 +71,12 @@ class OpenAIProtocol(BatchJob[Request, Result]):
             return None
         if found.status == "failed":
             return await self._refusals(found)
-        results = {}
+        results: dict[str, bytes | Exception] = {}
         for file_id in filter(None, (found.output_file_id, found.error_file_id)):
             async for line in self._lines_of(file_id):
                 reply, error = line.get("response"), line.get("error") or {}
                 if reply and reply["status_code"] < 300:
-                    results[line["custom_id"]] = self._result_of(reply["body"])
+                    results[line["custom_id"]] = encode(reply["body"])
                 elif reply:
                     results[line["custom_id"]] = self._error_of(reply["status_code"], reply["body"])
                 elif error.get("code") not in _NOT_RUN:

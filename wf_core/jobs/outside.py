@@ -16,7 +16,7 @@ from wf_core.jobs.polls import News, Poll, Scope, next_poll
 from wf_core.journal.progress import Job, JobState
 
 # The news of further jobs is left for the session, which stores that of one job at a time.
-_MAX_BYTES_OF_NEWS: Final = 100_000_000
+_MAX_BYTES_OF_NEWS: Final = 10_000_000
 
 
 @dataclass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import dataclasses
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final, TypeVar
@@ -28,7 +29,7 @@ from wf_core.journal.progress import Job, JobState
 from wf_core.journal.records import Charged, NamedBlob
 from wf_core.services.errors import Busy, is_passing, may_have_run, signals_of
 from wf_core.services.responses import response_in
-from wf_core.values import encode, pack
+from wf_core.values import decode, encode, pack
 
 T = TypeVar("T")
 
@@ -141,9 +142,7 @@ class Poll:
         """The run has no more use for the job, and will not poll it again."""
         news = await self.look(is_wanted=False)
         if news.job.is_open and news.error is None:
-            self._end(JobState.GIVEN_UP)
-            if self._service.job._is_for_models and news.job.id:  # Its finished part is billed.
-                news.charges.append(Charged(0.0, 0, news.job.handler, [], True))
+            return given_up(news.job, self._now)
         return news
 
     async def clean_up(self) -> News:
@@ -210,9 +209,9 @@ class Poll:
 
     def _store(self, results: dict[int, Any]) -> None:
         news, lines, size, firsts = self._news, list[bytes](), 0, list[int]()
-        priced = [each for each in results.values() if isinstance(each, Priced)]
+        priced: list[Priced] = []
         charged = sum(each.amount for each in news.charges)
-        for stored in self._stored(results, charged / max(len(results), 1)):
+        for stored in self._stored(results, charged / max(len(results), 1), priced):
             firsts += [] if lines else [stored.position]
             lines.append(encode(stored))
             if (size := size + len(lines[-1])) >= _CHUNK_BYTES:
@@ -233,11 +232,18 @@ class Poll:
             news.charges.append(Charged(0.0, each.tokens, handler, [], True))
             news.problem = each.problem
 
-    def _stored(self, results: dict[int, Any], share: float) -> Iterator[StoredResult]:
+    def _stored(
+        self, results: dict[int, Any], share: float, priced: list[Priced]
+    ) -> Iterator[StoredResult]:
         for position in sorted(results):
-            result = results[position]
+            result = results.pop(position)
             stored = StoredResult(position, Raw(b"null"), cost=share)
-            if isinstance(result, Priced):
+            if self._service.job._is_for_models and isinstance(result, bytes):
+                try:
+                    result = self._service.job._priced(decode(result))
+                except Exception as error:  # One odd reply must not lose the others.
+                    result = Priced(error, 0.0, 0.0, 0, "a reply cannot be read.")
+                priced.append(dataclasses.replace(result, value=None))
                 stored.cost, stored.tokens = result.cost, result.tokens
                 stored.is_unpriced, result = bool(result.problem), result.value
             if not isinstance(result, BaseException):
@@ -297,6 +303,12 @@ class Poll:
 
     def _lose(self, cause: str) -> None:
         self._change(state=JobState.LOST, cause=cause, times_lost=self._news.job.times_lost + 1)
+
+
+def given_up(job: Job, now: float) -> News:
+    """What its finished part has cost is not known."""
+    charges = [Charged(0.0, 0, job.handler, [], True)] if job.id else []
+    return News(replace(job, state=JobState.GIVEN_UP, ended_at=now, is_free=True), charges)
 
 
 def _has_status(error: BaseException) -> bool:

@@ -305,6 +305,11 @@ class Journal:
             None,
         )
 
+    def untaken_request(self, key: str) -> Sent | None:
+        """The request at this key, if neither a visit nor an earlier session has taken it."""
+        valid = self._valid_records(key, self._positions.get(key, ()))
+        return valid[-1][1] if valid and isinstance(valid[-1][1], Sent) else None
+
     def forgotten_failure_at(self, key: str) -> ForgottenFailure | None:
         """The failure at this key, if its call is now to be made again."""
         valid = self._valid_records(key, self._positions.get(key, ()))

@@ -137,6 +137,8 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     about: str | None = None
     count: int
     submitted_at: float
+    # When the session that submitted it began.
+    session: float = 0.0
     state: JobState
     id: str = ""
     # What it counts for against `max_cost`, until it has ended.

@@ -306,3 +306,47 @@ def test_the_client_may_be_a_resource(server):
 
     clients = {"openai": lambda: openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key="key")}
     assert execute(each_of(ask, WORDS), open_resources=clients).output["results"] == SHOUTED
+
+
+def test_options_of_the_client_are_not_uploaded_and_extra_body_is_merged(server):
+    send, more = plain(server, "chat"), {"a": "extra_headers", "b": "extra_body"}
+
+    async def ask(word):
+        await send(chat_about(word, **{more[word]: {"seed": "7"}}))
+
+    run = execute(each_of(ask, ["a", "b"], on_error="collect"))
+    assert "cannot have extra_headers" in run.output["failed"][0]
+    assert list(server.jobs["job0"].requests.values()) == [chat_about("b", seed="7")]
+
+
+# Edits while a job runs.
+
+
+def stopped_while_a_job_runs(server, job):
+    server.before = lambda path: (401, {}, {}) if path.startswith("GET") else None
+    run = execute(job)
+    server.before = lambda _: None
+    assert (run.status, len(server.jobs)) == ("failed", 1)
+    return run
+
+
+def test_an_agent_that_no_longer_batches_takes_the_results_of_its_open_job(server):
+    run = stopped_while_a_job_runs(server, asking(agent_at(server.url, "openai", tools=[look_up])))
+    model = model_at(server.url, "openai")
+    agent = Agent(model, name="clerk", tools=[look_up], capabilities=[Durability()])
+    run = resume(asking(agent), run)
+    assert (server.sizes, server.ordinary, set(server.billed.values())) == ([6], 6, {1})
+    assert run.cost == pytest.approx(server.cost)
+
+
+def test_the_cost_says_that_it_leaves_out_a_job_that_cannot_be_reached(server):
+    run = stopped_while_a_job_runs(server, asking(agent_at(server.url, "openai", name="old")))
+    run = resume(asking(agent_at(server.url, "gemini")), run)
+    assert run.unpriced or run.cost == pytest.approx(server.cost)
+
+
+def test_a_renamed_loop_of_agents_counts_against_max_repeats(server):
+    agent = agent_at(server.url, "anthropic")
+    run = stopped_while_a_job_runs(server, asking(agent))
+    run = resume(asking(agent, name="other"), run, limits=wf.RunLimits(max_repeats=3))
+    assert ("max_repeats" in run.error, server.sizes) == (True, [6])

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from contextlib import suppress
 
 import pytest
 from pydantic import BaseModel
@@ -300,3 +301,46 @@ def test_a_serial_loop_is_warned_about(caplog):
     shout, service = shouting()
     execute(each_of(shout, ["a", "b"], max_active=None))
     assert (service.sent, "Give max_active" in caplog.text) == ([["a"], ["b"]], True)
+
+
+@pytest.mark.parametrize("is_source", [False, True])
+def test_a_request_that_differs_at_each_replay_stops_the_run(is_source):
+    shout, service = shouting()
+    endings = iter(range(1000))
+
+    async def handle(word):
+        return await shout(f"{word} {next(endings, '')}")
+
+    async def job():
+        return (
+            await wf.foreach(numbers(2) if is_source else ["a", "b"], handle, max_active=2)
+        ).count
+
+    run = execute(job)
+    assert ("another one each time" in run.error, len(service.jobs)) == (True, 3)
+    endings = iter(())
+    assert value_of(resume(job, run)) == 2
+
+
+def test_a_timeout_also_holds_in_a_loop_over_a_source():
+    shout, service = shouting()
+    service.is_slow = True
+
+    async def handle(word):
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(shout(word), 0.3)
+        return "late"
+
+    async def job():
+        return (await wf.foreach(numbers(3), handle, max_active=2)).results
+
+    assert value_of(execute(job)) == ["late"] * 3
+
+
+def test_two_jobs_of_one_name_are_refused():
+    (one, service), (other, _) = shouting(), shouting()
+
+    async def job():
+        return await asyncio.gather(one("a"), other("b"))
+
+    assert ('two batch jobs are named "shout"' in execute(job).error, service.sent) == (True, [])

@@ -197,7 +197,8 @@ class PartFeed:
 
     def _has_room_to_resume(self) -> bool:
         """With jobs, far more items may have begun than `max_outstanding`, or than memory holds."""
-        is_bounded = not self.host.context.journal.jobs or self.owner.shares_variables
+        holds_all = self.owner.shares_variables or self.host.has_timed_jobs
+        is_bounded = not self.host.context.journal.jobs or holds_all
         return is_bounded or self._open_count < self.owner.step.max_outstanding + PART_ITEMS
 
     def has_replayed_all(self) -> bool:
