@@ -12,6 +12,14 @@ os.environ["AIRFLOW__CORE__FERNET_KEY"] = Fernet.generate_key().decode()
 pytest.register_assert_rewrite("tests.support")
 
 
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    from tests.support.live import s3_server
+
+    with s3_server(tmp_path_factory.mktemp("s3")) as url:
+        yield url
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

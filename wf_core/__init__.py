@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from wf_core.authoring.files import load_workflow
     from wf_core.authoring.nodes import node
     from wf_core.authoring.openai_batch import OpenAIBatch
-    from wf_core.bodies.api import ask, call, foreach, read, wait
+    from wf_core.bodies.api import ask, call, files, foreach, read, wait
+    from wf_core.bodies.file import File
     from wf_core.bodies.loops.base import LoopResult
     from wf_core.bodies.questions import Reply
     from wf_core.documents.report import ValidationReport
@@ -91,13 +92,14 @@ else:
             ".authoring.bodies": "workflow",
             ".authoring.files": "load_workflow",
             ".authoring.nodes": "node",
-            ".bodies.api": "ask call foreach read wait",
+            ".bodies.api": "ask call files foreach read wait",
             ".bodies.loops.base": "LoopResult",
             ".bodies.questions": "Reply",
             ".documents.report": "ValidationReport",
             ".documents.validation": "validate_workflow",
             ".errors": "PermanentError RetryAfter StopRun WorkflowExecutionError",
             ".handlers.marks": "NodeResult PreparedSubgraph threaded",
+            ".bodies.file": "File",
             ".handlers.jobs": "BatchJob",
             ".handlers.policies": "RateLimit",
             ".authoring.openai_batch": "OpenAIBatch",
@@ -135,6 +137,7 @@ __all__ = [
     "Edge",
     "EndNode",
     "ExecutionFrame",
+    "File",
     "ForeachConcurrentPolicy",
     "ForeachItemErrorPolicy",
     "ForeachNode",
@@ -184,6 +187,7 @@ __all__ = [
     "execute_workflow",
     "execute_workflow_async",
     "execute_workflow_result_async",
+    "files",
     "foreach",
     "load_run_state",
     "load_workflow",

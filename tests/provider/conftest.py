@@ -1,17 +1,11 @@
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.support.live import IS_3_4, program, s3_server
+from tests.support.live import IS_3_4, program
 
 # These need Airflow 3.4.
 collect_ignore = [] if IS_3_4 else ["upgrade"]
 collect_ignore_glob = [] if IS_3_4 else ["*/test_iterations.py", "*/test_repeating.py"]
-
-
-@pytest.fixture(scope="session")
-def s3(tmp_path_factory):
-    with s3_server(tmp_path_factory.mktemp("s3")) as url:
-        yield url
 
 
 @pytest.fixture

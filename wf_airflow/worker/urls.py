@@ -22,7 +22,7 @@ def urls_with_connections() -> Iterator[None]:
 
 def _open_url(url: str) -> tuple[Any, str]:
     scheme, _, rest = url.partition("://")
-    if not rest or scheme == "file":
+    if not rest or scheme in ("file", "http", "https"):
         return open_url(url)
     # The path is kept out of Airflow's parser, which would take a glob's "?" for a query.
     host, slash, path = rest.partition("/")

@@ -25,6 +25,7 @@ from wf_core.ai.batches import (
     waits_in_library,
 )
 from wf_core.ai.calls import AgentCall
+from wf_core.ai.files import with_bytes, with_references
 from wf_core.ai.identity import identity_of, plain_form
 from wf_core.ai.model_calls import ModelCall, ProviderCall, new_messages, refuses_reply
 from wf_core.ai.options import AgentOptions, CallOptions
@@ -35,6 +36,7 @@ from wf_core.handlers.callees import Callee
 from wf_core.handlers.marks import handler_of
 from wf_core.runtime.context import RuntimeContext
 from wf_core.values import Json, encode_sorted
+from wf_core.values.files import ENCODED_MARK, by_content
 from wf_core.values.hidden import hidden_by_schema
 
 Operation = durable.DurableOperation[Any, Any, Any]
@@ -107,7 +109,10 @@ class _BoundOperation:
             if chain is not None and chain.error is not None:
                 error, chain.error = chain.error, None
                 raise error
-            result = await self._handle(sent if batching is None else answered_by(None, sent))
+            whole = sent
+            if ENCODED_MARK in call.identity:
+                whole = dataclasses.replace(sent, messages=await with_bytes(sent.messages))
+            result = await self._handle(whole if batching is None else answered_by(None, whole))
             response = result if isinstance(result, ModelResponse) else result.response
             charge_response(context, model, response, prices)
             return self.operation.result_codec.dump(result)
@@ -119,7 +124,7 @@ class _BoundOperation:
         name = f"{self.agent}.model"
         options = self.options.requests
         kind = ModelCall if service is None else ModelJobCall
-        call = kind(run, name, options, attempt, encode_sorted(request), shown)
+        call = kind(run, name, options, attempt, by_content(encode_sorted(request)), shown)
         if isinstance(call, ModelJobCall) and service is not None:
             call.service, call.serve, call.may_join = service, serve, batching is not None
         call.parameters = params.model_request_parameters
@@ -161,7 +166,7 @@ class _BoundOperation:
             own = dataclasses.replace(params, ctx=dataclasses.replace(params.ctx, usage=usage))
             watch.begin()
             try:
-                outcome = await self._handle(own)
+                outcome = await with_references(await self._handle(own))
             finally:
                 added = usage - start
                 if added.requests > call.charged.requests:

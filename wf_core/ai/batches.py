@@ -30,6 +30,7 @@ from pydantic_ai.models.test import TestModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
+from wf_core.ai.files import with_bytes
 from wf_core.ai.model_calls import ModelCall
 from wf_core.ai.options import AgentOptions
 from wf_core.ai.prices import models_in
@@ -42,6 +43,7 @@ from wf_core.jobs.calls import JobCall
 from wf_core.jobs.polls import StoredResult
 from wf_core.runtime.event_loop import with_variables
 from wf_core.values import encode, unpack
+from wf_core.values.files import ENCODED_MARK
 
 Answer = Callable[[Model, BatchRequest], Awaitable[ModelResponse]]
 
@@ -125,10 +127,12 @@ class ModelJobCall(ModelCall, JobCall):
     serve: Callable[[Answer], Any]
 
     async def request(self, context: Any) -> Encoded:
+        has_files = ENCODED_MARK in self.identity
+
         async def stop_with_request(model: Model, request: BatchRequest) -> ModelResponse:
             settings = {**(model.settings or {}), **(request.model_settings or {})}
             most = settings.get("max_tokens")
-            encoded = await model.batch_encode(request)
+            encoded = await model.batch_encode(await with_bytes(request) if has_files else request)
             raise _HasEncoded(Encoded(encoded, most if isinstance(most, int) else None))
 
         try:

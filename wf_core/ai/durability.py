@@ -28,6 +28,7 @@ from pydantic_ai import (
     ToolDefinition,
     UnexpectedModelBehavior,
     UserError,
+    UserPromptNode,
 )
 from pydantic_ai import durable_exec as durable
 from pydantic_ai.agent import AbstractAgent, EventStreamHandler
@@ -49,6 +50,7 @@ from wf_core.ai.backend import Backend, sent_call
 from wf_core.ai.batches import AgentJobs
 from wf_core.ai.calls import callee_of
 from wf_core.ai.fallbacks import AfterFallbacks
+from wf_core.ai.files import as_content, refer_to_files_in
 from wf_core.ai.options import checked_options
 from wf_core.ai.prices import charge_response, require_price
 from wf_core.ai.runs import AgentRun, current_run, new_run, open_run, running_tool
@@ -197,6 +199,17 @@ class Durability(durable.BaseDurabilityCapability[AgentDepsT]):
             added.incr(response.usage)
             tool.note_charged(ctx.usage, added)
         return response
+
+    async def before_node_run(self, ctx: RunContext[AgentDepsT], *, node: Any) -> Any:
+        if isinstance(node, UserPromptNode):
+            node.user_prompt = await as_content(node.user_prompt)
+        return await super().before_node_run(ctx, node=node)
+
+    async def before_model_request(
+        self, ctx: RunContext[AgentDepsT], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        await refer_to_files_in(request_context.messages)
+        return await super().before_model_request(ctx, request_context)
 
     async def prepare_model_request(
         self, ctx: RunContext[AgentDepsT], request_context: ModelRequestContext

@@ -14,6 +14,7 @@ from pydantic_ai import ModelRequest, ModelResponse, RunContext, ToolDefinition
 from pydantic_core import to_jsonable_python
 
 from wf_core.values import Json, encode_sorted
+from wf_core.values.files import FileValue, by_content
 
 # These differ from one replay to the next, or only say how a request went.
 _MADE_UP: Final = frozenset(
@@ -41,7 +42,7 @@ _KINDS: Final = ("kind", "part_kind")
 
 
 def identity_of(*values: object) -> bytes:
-    return encode_sorted(plain_form(*values))
+    return by_content(encode_sorted(plain_form(*values)))
 
 
 def plain_form(*values: object) -> object:
@@ -68,6 +69,8 @@ class _PlainForm:
             return blake2b(value).hexdigest()
         if isinstance(value, Secret | SecretStr | SecretBytes):
             return self.of(value.get_secret_value())
+        if isinstance(value, FileValue):
+            return value._as_json()
         if isinstance(value, RunContext):
             return None
         if dataclasses.is_dataclass(value) and not isinstance(value, type):

@@ -22,6 +22,7 @@ from wf_core.machine.cache import CachedCall
 from wf_core.services.errors import signals_of
 from wf_core.values import Json, encode, encode_sorted
 from wf_core.values.exact import exact_identity
+from wf_core.values.files import by_content
 from wf_core.values.hidden import hidden_by_schema
 
 
@@ -52,7 +53,10 @@ class ModelCall(ProviderCall):
         """Two servers may use one name for different models, so the cache tells them apart."""
         name = b"body " + encode_sorted(self.callee.name)
         of_servers = exact_identity({"servers": servers})
-        old, identity = name + self.identity + of_servers, name + encode(request) + of_servers
+        old, identity = (
+            name + self.identity + of_servers,
+            name + by_content(encode(request)) + of_servers,
+        )
         self.asked = CachedCall(
             self.callee.name, policy, identity, NO_FINGERPRINT, lambda: (old, b"")
         )
@@ -136,7 +140,8 @@ def _text_of(content: Any) -> str:
         return content
     if isinstance(content, messages.TextContent):
         return content.content
-    return f"({type(content).__name__})"
+    is_file = isinstance(content, messages.BinaryContent) and not content.data
+    return f"({content.identifier if is_file else type(content).__name__})"
 
 
 def _without_inputs(part: Any) -> str:

@@ -1,4 +1,4 @@
-"""What a body calls: `wf.call`, `wf.foreach`, `wf.read`, `wf.ask` and `wf.wait`."""
+"""What a body calls: `wf.call`, `wf.foreach`, `wf.read`, `wf.files`, `wf.ask` and `wf.wait`."""
 
 from __future__ import annotations
 
@@ -15,16 +15,18 @@ from collections.abc import (
     Sequence,
 )
 from datetime import datetime, timedelta
-from typing import Any, Literal, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar, cast, overload
 
 from wf_core.bodies import questions
 from wf_core.bodies.body import Body
 from wf_core.bodies.calls import call_any, refuse_on_thread_of_body
+from wf_core.bodies.file import File, files_at
 from wf_core.bodies.loops.base import LoopResult
 from wf_core.bodies.loops.foreach import LoopOptions, start_loop
-from wf_core.bodies.loops.sources import rows_of_files, source_of_files
+from wf_core.bodies.loops.sources import rows_of_files, source_of_files, source_of_folder
 from wf_core.bodies.questions import Reply
 from wf_core.bodies.scope import Line, at_line, callers_line, current
+from wf_core.data.files import url_of
 from wf_core.data.options import FormatName
 from wf_core.errors import CallerError
 from wf_core.handlers.marks import is_async
@@ -173,6 +175,17 @@ def read(
     if isinstance(scope, Body):
         return source_of_files(scope, callers_line(), url, model, options)
     return rows_of_files(url, model, options)
+
+
+def files(url: str | os.PathLike[str] | Url) -> Iterator[File]:
+    """The files in a folder and below it, or those that a glob names, in the order of their paths.
+
+    In a body this is a source, for `wf.foreach`. Anywhere else it is an ordinary iterator.
+    """
+    scope = current.get()
+    if isinstance(scope, Body):
+        return cast("Iterator[File]", source_of_folder(scope, callers_line(), url))
+    return files_at(url_of(url))
 
 
 @overload

@@ -20,6 +20,7 @@ from wf_core.bodies.awaits import (
     never_awaited,
 )
 from wf_core.bodies.host import Host
+from wf_core.bodies.looking import Look
 from wf_core.bodies.ordering import Ordering, Races, Samples, name_of_sample
 from wf_core.bodies.repeats import NEVER_THE_SAME, UNREPEATABLE
 from wf_core.bodies.scope import Line, at_line, users_line
@@ -60,6 +61,8 @@ class Body(Activity):
         # Calls whose results have led to these errors. If one fails the body, a retry redoes it.
         self.refused_results: list[tuple[str, BaseException]] = []
         self.undo_log: UndoLog | None = None
+        # By the id of the file.
+        self.looks: dict[int, Look] = {}
         self.not_awaited: dict[Await, Coroutine[Any, Any, Any]] = {}
         # The first callable of each call, and what it carried, by the call's digest.
         self.callables: dict[str, tuple[Callable[..., Any], Carried]] = {}

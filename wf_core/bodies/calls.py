@@ -14,7 +14,7 @@ from collections.abc import Callable, Coroutine, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import CoroutineType, FunctionType, MethodType
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -24,6 +24,7 @@ from wf_core.bodies.awaits import LATER, Await
 from wf_core.bodies.body import Body
 from wf_core.bodies.exceptions import StoredException, restore_exception, store_exception
 from wf_core.bodies.functions import class_of_owner, code_of, name_of_lambda, signature_of
+from wf_core.bodies.looking import LOOK, Look, unseen_in
 from wf_core.bodies.results import (
     VALUE,
     hidden_in,
@@ -34,6 +35,8 @@ from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.undoing import Undo, Undoable, UndoLog, values_in
 from wf_core.bodies.unrecorded import origin_of_thread
 from wf_core.calls.call import Call
+from wf_core.calls.contents import Contents
+from wf_core.data.cached_files import contents_of
 from wf_core.errors import (
     CallerError,
     DamagedError,
@@ -57,9 +60,12 @@ from wf_core.old_formats import identity_of_object, implicit_arguments
 from wf_core.values import Json, decode, encode, encode_sorted, in_own_order, unpack
 from wf_core.values.conversion import ANY_STORABLE, Conversion, are_simple, to_json
 from wf_core.values.exact import exact_identity
+from wf_core.values.files import ENCODED_MARK, by_content, with_replaced
 from wf_core.values.hidden import Hidden
 from wf_core.values.notes import SCALARS, Noted
 from wf_core.values.noting import UNCHECKED, add_notes
+
+T = TypeVar("T")
 
 # The code at these paths calls a handler for the user, as a loop's body or through `threaded`.
 # Messages then name the body's line instead.
@@ -184,6 +190,9 @@ class BodyCall(Call):
             raise self._refusal(error) from None
         self.arguments = {**callee.defaults, **arguments} if callee.defaults else arguments
         self.payload, self.identity = payload_and_identity(self.arguments)
+        if ENCODED_MARK in self.payload and unseen_in(self._snapshot):
+            body.not_awaited[self.frame] = coroutine = self._run_after_looks()
+            return coroutine
         if context.journal.rules.has_implicit_arguments:
             self.digest = self._digest_in_format_2()
         else:
@@ -192,8 +201,18 @@ class BodyCall(Call):
             self.digest = digest_of(start + self.identity + carried + self.rereading)
         if callee.cache is not None and context.cache is not None:
             self.asked = self._for_cache()
+        if self.asked is not None and type(self._snapshot) is tuple:
+            self.contents = self._contents()
         body.not_awaited[self.frame] = coroutine = self.run()
         return coroutine
+
+    async def _run_after_looks(self) -> Any:
+        self.body.not_awaited.pop(self.frame, None)
+        args, kwargs = await with_files_seen(self.body, self.frame.line, self._snapshot)
+        return await self.prepare(self.body, self.callee, self.function, args, kwargs)
+
+    def _contents(self) -> Contents | None:
+        return contents_of(self, self._exact_arguments())
 
     async def run(self) -> Any:
         body, frame, journal = self.body, self.frame, self.context.journal
@@ -217,7 +236,7 @@ class BodyCall(Call):
             raise body.raising(frame, self.failure, self.failure.error)
         if self.asked is not None and not self.may_leave_cache():
             # They refer back to this call, and such a circle slows the garbage collector.
-            self.asked = self.cache_key = None
+            self.asked = self.cache_key = self.contents = None
         return self.value
 
     def _replay(self) -> int | None:
@@ -359,7 +378,8 @@ class BodyCall(Call):
         owner = class_of_owner(self.function).encode()
         identity = name + owner + self.identity
         if not self._is_snapshot_fixed or self.callee.defaults:
-            identity += exact_identity(self._exact_arguments()) + in_own_order(self.arguments)
+            exact = exact_identity(self._exact_arguments())
+            identity += by_content(exact + in_own_order(self.arguments))
         fingerprint = self.context.fingerprint(function, callee.result)
         if fingerprint.uncounted:
             self._require_one_handler(fingerprint)
@@ -421,7 +441,8 @@ class BodyCall(Call):
         """Take its result out of the cache."""
         context = self.context
         if self.asked is not None and context.cache is not None:
-            context.cache.remove(self.key, self.asked, self.body.host.options.clock())
+            for asked in [self.asked] if self.contents is None else self.contents.all_asked():
+                context.cache.remove(self.key, asked, self.body.host.options.clock())
 
     def may_leave_cache(self) -> bool:
         return self.callee.can_be_undone
@@ -570,6 +591,38 @@ class BodyCall(Call):
             body.frame, self.step.id, record.error_type, record.message, cause, hidden, (), passing
         )
         self.context.stats.errors[self.step] += 1
+
+
+class _FreeCall(BodyCall):
+    __slots__ = ()
+    is_counted = False
+
+    def count_repeat(self) -> None:
+        pass
+
+
+def call_for_file(body: Body, line: Line, callee: Callee, argument: object) -> tuple[Call, Any]:
+    """Gives the call, and the coroutine that makes it."""
+    step = body.steps.of_call(callee, is_threaded=True)
+    call = _FreeCall(body.new_await(step, line), body.context, step, is_paid=True)
+    assert callee.function is not None
+    return call, call.prepare(body, callee, callee.function, (argument,), {})
+
+
+async def with_files_seen(body: Body, line: Line, value: T) -> T:
+    """A copy in which each file has its checksum."""
+    seen = {}
+    for file in unseen_in(value):
+        outer = body.outer
+        while outer is not None and not (id(file) in outer.looks and outer.looks[id(file)].seen):
+            outer = outer.outer
+        look = (outer or body).looks.setdefault(id(file), Look(file))
+        async with look.lock:
+            if look.seen is None:
+                call, looking = call_for_file(body, line, LOOK, file._url)
+                look.seen, look.key = file._with(*await looking), call.key
+        seen[id(file)] = look.seen
+    return with_replaced(value, seen)
 
 
 class BatchedCall(BodyCall):

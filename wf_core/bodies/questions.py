@@ -15,6 +15,8 @@ from pydantic import BaseModel, ValidationError, create_model
 
 from wf_core.bodies.awaits import Await
 from wf_core.bodies.body import Body
+from wf_core.bodies.calls import call_for_file, with_files_seen
+from wf_core.bodies.looking import COPY
 from wf_core.bodies.repeats import Repeats
 from wf_core.bodies.results import VALUE
 from wf_core.bodies.scope import Line, at_line
@@ -31,6 +33,7 @@ from wf_core.questions.answers import fault_of
 from wf_core.questions.asking import Asking, QuestionStep, digest_of_question
 from wf_core.values import Json, copy_json, copy_with_notes, encode, encode_sorted, seconds_of
 from wf_core.values.conversion import ANY_STORABLE, to_json
+from wf_core.values.files import ENCODED_MARK, MARK, FileValue, by_content, found_in, shown_files
 from wf_core.values.hidden import hidden_by_schema
 from wf_core.values.hints import Hint
 from wf_core.values.names import Name, Outcomes
@@ -99,6 +102,14 @@ def ask(
         if isinstance(error, RuleError) and error.refused_class is None:
             raise RuleError(at_line(line, message)) from None
         raise body.host.mistake(line, message) from None
+    if any(not file._checksum for file in question.files):
+
+        async def ask_after_looks() -> Reply[Any]:
+            body.not_awaited.pop(question.frame, None)
+            seen = await with_files_seen(body, line, (shown, draft))
+            return await BodyQuestion(body, form, *seen, policy, line).run()
+
+        return body.expect(question.frame, ask_after_looks())
     return body.expect(question.frame, question.run())
 
 
@@ -168,8 +179,11 @@ class BodyQuestion:
             step,
             hidden_in_payload=hiding.learn(shown, converted),
             hidden_in_output=hidden_in_draft,
-            signature=step.signature + encode_sorted(self._draft),
+            signature=step.signature + by_content(encode_sorted(self._draft)),
         )
+        has_files = ENCODED_MARK in encode([self._shown, self._draft])
+        self.files = found_in((shown, draft), FileValue) if has_files else []
+        self._has_copied = not self.files
 
     async def run(self) -> Reply[Any]:
         body, frame, step = self._body, self.frame, self._asked_step
@@ -180,6 +194,10 @@ class BodyQuestion:
         # The question holds up only the task that awaits it.
         frame.pause_scope = PauseScope(frame.pause_scope)
         answered = await body.perform(frame, self._steps(frame))
+        if answered is None:
+            await self._copy_files()
+            answered = await body.perform(frame, self._steps(frame))
+        assert answered is not None
         if isinstance(answered, StepError):
             failed = body.failed(frame)
             failed.failure = Failure.of(frame, answered, str)
@@ -192,7 +210,19 @@ class BodyQuestion:
         frame.branch.ends = ((frame.step, outcome),)
         return Reply(self._answer, outcome, answered.by, answered.at)
 
-    def _steps(self, frame: Await) -> Steps[Answered | StepError]:
+    async def _copy_files(self) -> None:
+        """The server reads only the run's own store. Data that looks like a file is not copied."""
+        hiding, step = self._body.hiding, self._asked_step
+        shown = hiding.shown(self._shown, step.hidden_in_payload)
+        drafted = hiding.shown(self._draft, step.hidden_in_output)
+        visible = {(each[MARK], each["url"]) for each in shown_files([shown, drafted])}
+        for file in dict.fromkeys(self.files):
+            if (file._checksum, file._url) in visible:
+                await call_for_file(self._body, self.frame.line, COPY, file)[1]
+        self._has_copied = True
+
+    def _steps(self, frame: Await) -> Steps[Answered | StepError | None]:
+        """Gives None if its files must be copied first."""
         asking = _BodyAsking(
             self._body.context,
             frame,
@@ -205,15 +235,26 @@ class BodyQuestion:
         )
         asking.repeats, asking.line = self._body.host.repeats, frame.line
         asking.check_limits = self._body.host.dispatcher.check_repeats
+        asking.has_its_files = self._has_copied
         try:
             return (yield from asking.run())
+        except _FilesMissingError:
+            return None
         except StepError as expired:
             return expired
 
     def _use_answer(self, payload: Json, _row: Row) -> None:
         restored = self._form.hint.restore(copy_with_notes(payload), "payload")
+        # Or a reviewer could have the task read, and then show, any file that it can reach.
+        own = {(file._checksum, file._name) for file in self.files}
+        if any((each._checksum, each._name) not in own for each in found_in(restored, FileValue)):
+            raise RuleError("an answer can name only the files that its question has.")
         self._body.hiding.learn(restored, payload, self._form.step.hidden_in_output)
         self._answer = restored.value if self._form.is_wrapped else restored
+
+
+class _FilesMissingError(Exception):
+    pass
 
 
 class _BodyAsking(Asking):
@@ -222,7 +263,12 @@ class _BodyAsking(Asking):
     repeats: Repeats
     line: Line
     check_limits: Callable[[], None]
+    has_its_files: bool
     _is_new = False
+
+    def _before_asking(self) -> None:
+        if not self.has_its_files:
+            raise _FilesMissingError
 
     def _recall(self, digest: str) -> Sequence[Keyed]:
         records = self.context.journal.recall(self.key, digest)

@@ -17,6 +17,7 @@ from wf_core.bodies.host import Host
 from wf_core.bodies.results import VALUE
 from wf_core.bodies.scope import at_line, current
 from wf_core.bodies.steps import StepTable
+from wf_core.data.contents import UnusableFileError
 from wf_core.errors import (
     CallerError,
     RuleError,
@@ -280,6 +281,8 @@ def record_end(body: Body, earlier: BodyFailed | None) -> None:
     if body.refused_results:
         causes = set(map(id, causes_of(body.error)))
         undone = _once([*undone, *(key for key, e in body.refused_results if id(e) in causes)])
+    if body.looks and any(isinstance(each, UnusableFileError) for each in causes_of(body.error)):
+        undone = _once([*undone, *(look.key for look in body.looks.values() if look.key)])
     if frame.is_abandoned:
         failed = _not_dealt_with(body, [*body.failures, *body.given_up])
         if earlier is not None:

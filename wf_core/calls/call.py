@@ -23,6 +23,7 @@ from typing import Any, cast
 from msgspec import Raw
 from msgspec.structs import replace
 
+from wf_core.calls.contents import Contents
 from wf_core.errors import Passing, RuleError, members_of
 from wf_core.handlers.policies import RateLimit
 from wf_core.journal.progress import CacheEdit
@@ -43,6 +44,7 @@ from wf_core.machine.frames import Effect, Frame, Step, Steps
 from wf_core.machine.stops import describe_error
 from wf_core.services.errors import is_passing, may_have_run, signals_of
 from wf_core.values import MISSING, Json, decode, pack, unpack
+from wf_core.values.files import ENCODED_MARK, at_places_of
 from wf_core.values.hidden import Hidden, hidden_texts
 from wf_core.values.hiding import Hiding
 
@@ -68,6 +70,8 @@ class Call(Effect):
 
     is_new_work = takes_turn = is_call = True
     takes_from_jobs = False
+    # False for one of the engine's own, which people are not told of as a call that was made.
+    is_counted = True
 
     context: StepContext
     step: CallStep
@@ -89,9 +93,12 @@ class Call(Effect):
     # If it has missed the cache: the edit that is the cause, and whether its result may go there.
     edit: CacheEdit | None = None
     is_cacheable: bool = True
+    # Set if its arguments have files.
+    contents: Contents | None = None
 
-    # What the driver awaits in place of any attempt. With `is_paid`, no limit holds that back.
+    # What the driver awaits in place of any attempt.
     errand: Callable[[Any], Awaitable[None]] | None = None
+    # Whether it costs nothing more, so that no limit on spending holds it back.
     is_paid: bool = False
     # False if it has skipped the queue. Its frame then runs no `make`.
     was_queued: bool = True
@@ -140,7 +147,7 @@ class Call(Effect):
         # A failure that a body has been given stands, as the body may have acted on it.
         for record in () if type(last) is Raised else reversed(records):
             if type(record) is Called and self.reuse(record):
-                context.stats.calls_reused += 1
+                context.stats.calls_reused += self.is_counted
                 return True
         if context.recorded_failure(self.frame, last) is not None:
             context.stats.calls_reused += 1
@@ -169,9 +176,12 @@ class Call(Effect):
     def take_from_cache(self, asked: CachedCall) -> Steps[bool]:
         cache = self.context.cache
         assert cache is not None
-        self.cache_key = cache.key_of(self.key, asked)
+        found = asked if self.contents is None else (yield from self.contents.find_asked())
+        if found is None:
+            return False
+        self.cache_key = cache.key_of(self.key, found)
         lookup = yield from cache.look_up(self.frame, self.cache_key, self.context.now)
-        self.edit = lookup.edit
+        self.edit = lookup.edit or self.edit
         if lookup.entry is not None:
             try:
                 self.record_result(*self.use_entry(lookup.entry))
@@ -180,7 +190,10 @@ class Call(Effect):
         return self.hit is not None
 
     def use_entry(self, entry: CacheEntry) -> tuple[str, Json]:
-        self.hit, self.result = entry, (entry.outcome, unpack(entry.value))
+        value: bytes | Raw = entry.value
+        if ENCODED_MARK in self.payload:
+            value = at_places_of(self.payload, bytes(value))
+        self.hit, self.result = entry, (entry.outcome, unpack(value))
         return self.result
 
     # Recording it.
@@ -200,6 +213,9 @@ class Call(Effect):
     def record_result(self, outcome: str, output: Any) -> None:
         """Set `value`, and log the result. Raises `RuleError` if the caller cannot use it."""
         context, key = self.context, self.cache_key
+        if key is not None and self.contents is not None and self.hit is None and context.cache:
+            asked = self.contents.asked_after_call()
+            self.cache_key = key = None if asked is None else context.cache.key_of(self.key, asked)
         stored = Raw(pack(output))
         row = self._row(outcome, stored)
         self.use(outcome, output, row)

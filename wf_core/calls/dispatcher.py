@@ -48,7 +48,7 @@ class Dispatcher:
             else:
                 return None
             if made is not None:
-                self._context.stats.calls_made += 1
+                self._context.stats.calls_made += not made.is_paid
                 return made
         return None
 
@@ -60,7 +60,7 @@ class Dispatcher:
         if not self._may_make(call):
             scheduler.release_item(call.frame)
             return False
-        self._context.stats.calls_made += 1
+        self._context.stats.calls_made += not call.is_paid
         call.was_queued = False
         return True
 
@@ -95,7 +95,7 @@ class Dispatcher:
     def end_call(self, call: Call, now: float) -> None:
         """Take back a call that was started. With no `result` or `error`, a resume makes it."""
         self._context.now = now
-        if call.result is None and call.error is None and not call.attempts:
+        if call.result is None and call.error is None and not call.attempts and not call.is_paid:
             self._context.stats.calls_made -= 1
         if call.was_queued or (call.result is None and call.error is None):
             self.end_elements(call.unfinished(), now)
@@ -155,6 +155,7 @@ class Dispatcher:
         """Give a call what an equal one has got."""
         assert call.cache_key is not None
         entry = call.cache_key.new_entry
+        made = made if call.contents is None else None  # Its files may be elsewhere.
         if entry is not None:
             call.use_entry(entry)
         elif made is not None and made.error is not None:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from glob import has_magic
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, ClassVar, Final
 from urllib.parse import unquote
 
 from wf_core.data.files import OWNER, SUCCESS, FileError, is_local, place_of, without_password
@@ -19,6 +19,8 @@ from wf_core.values import Json
 _OUR_PART: Final = re.compile(r"part-\d+\.\w+")
 _PARTITION: Final = re.compile(r"([^=]+)=(.*)")
 _NULL_PARTITION: Final = "__HIVE_DEFAULT_PARTITION__"
+# What file managers, archivers and stores leave in a folder.
+_NO_DOCUMENT: Final = re.compile(r"thumbs\.db|desktop\.ini|__macosx|_success|.*_\$folder\$", re.I)
 # The folder of such a table also holds the rows that were deleted or replaced.
 _TABLE_LOGS: Final = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
@@ -44,6 +46,8 @@ class Finder:
     names, and those of other loops whose files it has found.
     """
 
+    _CASE: ClassVar = re.NOFLAG
+
     def __init__(self, files: Any, path: str, url: str) -> None:
         self.folders: set[str] = set()
         self._files = files
@@ -53,6 +57,7 @@ class Finder:
         # The files that were found in a folder, and not only by their own names.
         self._in_folders: set[str] = set()
         self._is_output = functools.cache(self._is_finished_output)
+        self._sizes: dict[str, int | None] = {}
 
     def find(self) -> list[FoundFile]:
         """The files in name order. One that links lead to more than once is found once."""
@@ -101,7 +106,7 @@ class Finder:
         from fsspec.utils import glob_translate
 
         starts = ("/".join(pattern[: count + 1]) for count in range(len(pattern)))
-        *on_the_way, whole = (re.compile(glob_translate(start)) for start in starts)
+        *on_the_way, whole = (re.compile(glob_translate(start), self._CASE) for start in starts)
         for below, is_folder in self._listing(base, None if "**" in pattern else len(pattern)):
             path = _joined(base, below)
             if self._is_hidden(below):
@@ -122,6 +127,7 @@ class Finder:
             below = path.removeprefix(start).rstrip("/")
             if not path.startswith(start) or not below:
                 continue
+            self._sizes[path] = entry.get("size")
             is_link = bool(entry.get("islink")) and files.isdir(path)
             target = f"{place_of(files, path)}/" if is_link else ""
             if is_link and any(f"{outer}/".startswith(target) for outer in around):
@@ -162,6 +168,36 @@ class Finder:
             )
         self.folders.add(folder)
         return True
+
+
+class FileLister(Finder):
+    """Lists files that people have saved. A camera writes `_DSC1.JPG`, which `*.jpg` must find."""
+
+    _CASE = re.IGNORECASE
+
+    def __init__(self, files: Any, path: str, url: str) -> None:
+        super().__init__(files, path, url)
+        self._url = url.rstrip("/")
+
+    def list(self) -> Iterator[tuple[str, str, int | None]]:
+        """Each file's URL, its path below the folder, and its size."""
+        self._files.invalidate_cache()
+        base, pattern = self._split()
+        if not self._files.exists(base):
+            raise FileError(f"There is no folder at {self._shown}. Check the path.")
+        found = sorted(set(self._matching(base, pattern) if pattern else self._all_in(base)))
+        self._files.invalidate_cache()
+        # The URL may have what the path has not, such as the name of a Connection.
+        start = self._url.removesuffix("/".join(pattern)).rstrip("/")
+        start = base.rstrip("/") if is_local(self._files) else start
+        for path in found:
+            below = path.removeprefix(base).lstrip("/")
+            size = self._sizes[path] if below else self._files.size(path)
+            yield f"{start}/{below}".rstrip("/"), below or path.rpartition("/")[2], size
+
+    def _is_hidden(self, below: str) -> bool:
+        names = (name for name in below.split("/") if name not in self._typed)
+        return any(name.startswith(".") or _NO_DOCUMENT.fullmatch(name) for name in names)
 
 
 def is_hidden(name: str) -> bool:

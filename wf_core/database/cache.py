@@ -142,7 +142,9 @@ class Cache:
         return {
             key: (bound[key][0], rows[name])
             for key, (name, _) in names.items()
-            if name in rows and bound[key][1] == own[key][1]
+            if name in rows
+            and bound[key][1] == own[key][1]
+            and rows[name].created_at >= key.asked.files_changed_at
         }
 
     def _bind(self, new: dict[str, tuple[str, str]]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -33,6 +34,7 @@ from wf_core.values import (
 )
 from wf_core.values.conversion import to_json
 from wf_core.values.exact import without_modules
+from wf_core.values.files import by_content
 from wf_core.values.notes import Noted, Notes, distinguishing, notes_in, with_notes
 
 _ENVELOPE: Final = frozenset({"outcome", "output"})
@@ -48,7 +50,12 @@ def run_call(context: StepContext, frame: GraphFrame, step: NodeStep, key: str) 
     call = NodeCall(frame, context, step, key, digest, encode(payload), step.hidden_in_payload)
     call.notes = notes
     if step.handler.cache is not None:
-        call.asked = _for_cache(context, frame, step, payload, arguments)
+        call.asked = _for_cache(context, frame, step, payload, by_content(arguments))
+    if call.asked is not None and step.handler.typed is not None:
+        with suppress(Exception):  # The attempt then reports that the payload does not fit.
+            call.contents = context.contents_of(
+                call, step.handler.typed.arguments(call.fresh_payload())
+            )
     records = context.recall(frame, key, digest) if journal.has_records else ()
     if not records and journal.rules.may_be_built:
         records = call.recall_with_lost_zones(payload)
@@ -71,7 +78,7 @@ def _for_cache(
     # The notes tell apart two models that have the same JSON.
     notes = sorted(encode_sorted(without_modules(note)) for note in notes_in(payload))
     old = b"".join([step.signature, arguments, *notes])
-    identity = old + (encode(payload) if typed.takes_whole else in_own_order(payload))
+    identity = old + by_content(encode(payload) if typed.takes_whole else in_own_order(payload))
     fingerprint = context.fingerprint(typed.function, callee.result)
     item = next((each for each in reversed(frame.ancestry()) if each.kind == "item"), None)
     counted = digest_of(f"{item and item.id} {fingerprint.carried}".encode() + identity)
@@ -102,9 +109,9 @@ class NodeCall(Call):
         return ()
 
     def invoke(self, context: Any) -> Any:
-        return self.step.handler.call(self._fresh_payload(), context)
+        return self.step.handler.call(self.fresh_payload(), context)
 
-    def _fresh_payload(self) -> Any:
+    def fresh_payload(self) -> Any:
         """Only a handler with type hints can use the notes."""
         payload = decode(self.payload)
         return (
@@ -115,7 +122,7 @@ class NodeCall(Call):
         callee, typed = self.step.handler.callee, self.step.handler.typed
         if callee is None or callee.tokens is None or typed is None:
             return 0
-        return callee.tokens(typed.arguments(self._fresh_payload()))
+        return callee.tokens(typed.arguments(self.fresh_payload()))
 
     def result_of(self, returned: Any) -> tuple[str, Any]:
         outcome, output, typed = "ok", returned, self.step.handler.typed

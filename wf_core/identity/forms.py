@@ -19,6 +19,7 @@ from uuid import UUID
 
 from wf_core.values import MAX_DEPTH, foreign
 from wf_core.values.exact import SECRETS, exact_form, without_modules
+from wf_core.values.files import FileValue
 from wf_core.values.notes import SCALARS
 
 # Where a value is: the id of what holds it, and its attribute or key there. None stands for all
@@ -31,7 +32,8 @@ COLLECTIONS: Final = (*CHANGEABLE, tuple, frozenset)
 
 _WITH_OWN_TEXT: Final = (Decimal, Fraction, UUID, PurePath, complex, range, datetime.tzinfo)
 _TIMES: Final = (datetime.date, datetime.time, datetime.timedelta)
-_VALUES: Final = (str, int, float, bytes, enum.Enum, re.Pattern, *_WITH_OWN_TEXT, *_TIMES, *SECRETS)
+_SIMPLE: Final = (str, int, float, bytes, enum.Enum, re.Pattern, FileValue)
+_VALUES: Final = (*_SIMPLE, *_WITH_OWN_TEXT, *_TIMES, *SECRETS)
 
 LEFT_OUT_SECRET: Final = ("secret",)
 # Airflow masks the value of any name that holds one of these.

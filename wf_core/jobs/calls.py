@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any, Final
 
 import msgspec
@@ -25,6 +26,7 @@ from wf_core.journal.trace import moment
 from wf_core.machine.frames import AbandonedError, InJob, Steps, perform
 from wf_core.machine.stops import Stop, StopReason
 from wf_core.values import unpack
+from wf_core.values.files import found_in
 
 # Tells the dispatcher that an errand is over. It is never recorded.
 _DONE: Final = "done", None
@@ -58,6 +60,12 @@ class JobCall(BodyCall):
         if self._replacement()[0] is not self.function:
             return super().invoke(context)
         return self.service.job._ordinary(next(iter(self._by_name().values())))
+
+    def _contents(self) -> None:
+        """A job's result comes in another session, which cannot know what a file held."""
+        if found_in(self._snapshot, Path):
+            cause = f"a cached job cannot tell whether the Path that {self.callee.name}() is given"
+            raise self.body.host.mistake(self.frame.line, f"{cause} has changed. Give a wf.File.")
 
     def passing_cause(self, error: BaseException, *, is_replayed: bool) -> Passing | None:
         """The items of a job end together, so their failures are no sign of an outage."""
@@ -152,7 +160,6 @@ class JobCall(BodyCall):
             job.state is not JobState.REFUSED or self._client.jobs.is_refusal_final(job)
         ):
             yield from self._errand(read, is_paid=True)
-            self.context.stats.calls_made -= 1
         found, submits = self._found, self._submits()
         is_last, is_late = submits >= service.options.max_submits, self._is_late()
         may_pass = found and found.is_passing and (service.job._is_for_models or self.step.retries)

@@ -14,6 +14,7 @@ from urllib.parse import unquote
 
 from wf_core.errors import RuleError
 from wf_core.values import Json, encode_sorted, shorten
+from wf_core.values.files import by_content
 from wf_core.values.notes import Noted, distinguishing, notes_in
 
 _MAX_LABEL: Final = 80
@@ -30,7 +31,8 @@ def payload_and_identity(arguments: Json) -> tuple[bytes, bytes]:
     """The second also has what tells arguments with the same JSON apart, such as a time's zone."""
     payload = encode_sorted(arguments)
     extra = Noted.any_exists and distinguishing(notes_in(arguments))
-    return payload, payload + encode_sorted(extra) if extra else payload
+    identity = by_content(payload)
+    return payload, identity + encode_sorted(extra) if extra else identity
 
 
 def same_key(items: str, key: str) -> RuleError:

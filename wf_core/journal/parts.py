@@ -72,6 +72,8 @@ class PartArchive(Protocol):
 
     def blob(self, name: str) -> bytes | None: ...
 
+    def has_blob(self, name: str) -> bool: ...
+
     def encrypt(self, data: bytes) -> bytes:
         """Encrypt real values as the run's store does, if it does."""
 

@@ -47,6 +47,8 @@ class CachedCall:
     :param in_schema_1: Gives its identity in the cache's first schema, and the part of that which
         came from the object whose method it is.
     :param number: An item's second equal call has the number 2, and so an entry of its own.
+    :param files_changed_at: An entry of that schema does not say what its files held. It is used
+        only if it is newer than this.
     """
 
     handler: str
@@ -55,6 +57,7 @@ class CachedCall:
     fingerprint: Fingerprint
     in_schema_1: Callable[[], tuple[bytes, bytes]]
     number: int = 1
+    files_changed_at: float = 0.0
 
 
 @dataclass(eq=False)

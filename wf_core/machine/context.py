@@ -139,6 +139,8 @@ class StepContext:
         self.refusals: dict[str, str] = {}
         # Gives the steps of a frame that runs a body's plan on this input. A session sets it.
         self.run_body: Callable[[Frame, Any, Json], Steps[Any]] | None = None
+        # Gives a cached call its `Contents`, from its arguments. A session sets it.
+        self.contents_of: Callable[[Any, object], Any] = lambda _call, _arguments: None
         self.next_poll: Callable[[], float | None] = lambda: None
         self.on_frame_end: Callable[[Frame], None] | None = None
 

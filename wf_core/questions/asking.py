@@ -22,6 +22,7 @@ from wf_core.machine.stops import StepError
 from wf_core.questions.answers import InterruptRequest, changed_fields, over_draft
 from wf_core.values import Json, copy_json, encode, encode_sorted, unpack
 from wf_core.values.annotations import class_of
+from wf_core.values.files import by_content
 from wf_core.values.hidden import Hidden, masked, without
 from wf_core.values.hiding import Hiding
 from wf_core.values.hints import Hint
@@ -80,7 +81,7 @@ class OpenQuestion(Question):
 
 
 def digest_of_question(step: QuestionStep, frame: Frame, payload: Json) -> str:
-    return digest_of(step.signature + frame.item_digest + encode_sorted(payload))
+    return digest_of(step.signature + frame.item_digest + by_content(encode_sorted(payload)))
 
 
 @dataclass(slots=True)
@@ -122,6 +123,7 @@ class Asking:
         if type(last) is not Asked:
             cached = yield from self._from_cache(digest)
             if cached is None:
+                self._before_asking()
                 yield from perform(Turn(frame))
                 if self._cache_key and self._cache_key.new_entry:  # It was answered meanwhile.
                     cached = yield from self._from_cache(digest)
@@ -147,7 +149,7 @@ class Asking:
 
     def _key_in(self, cache: RunCache, policy: CachePolicy) -> CacheKey:
         """An answer counts only for a question that the same people may answer."""
-        shown = encode_sorted([sorted(self.step.assignees), self.payload])
+        shown = by_content(encode_sorted([sorted(self.step.assignees), self.payload]))
         identity = b"question " + self.step.signature + shown
         # The key of an item's second equal question ends in `#2`.
         number = int(self.key.rpartition("@")[2].partition("#")[2] or 1)
@@ -172,6 +174,9 @@ class Asking:
         if is_used:
             context.cache.count_hit(key, entry)
         return answer if is_used else None
+
+    def _before_asking(self) -> None:
+        """It has no record and no cached answer, so people are about to see it."""
 
     def _recall(self, digest: str) -> Sequence[Keyed]:
         return self.context.recall(self.frame, self.key, digest)

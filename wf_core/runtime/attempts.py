@@ -17,6 +17,7 @@ from typing import Any, Final
 from wf_core.bodies.scope import current
 from wf_core.calls.batches import Batch
 from wf_core.calls.call import Call
+from wf_core.calls.contents import watched
 from wf_core.errors import (
     ENDS_CALL,
     STOPS_RUN,
@@ -143,6 +144,8 @@ class CallExecutor(ABC):
     def _variables_for(self, call: Call, context: RuntimeContext) -> contextvars.Context:
         variables = self._variables.copy()
         variables.run(current.set, context)
+        if call.contents is not None or call.step.batch is not None:
+            variables.run(watched.set, tuple(c.contents for c in call.members() if c.contents))
         if self._spans is not None:
             self._spans.enter_attempt(call, variables)
         return variables

@@ -10,9 +10,13 @@ from collections import Counter
 from collections.abc import Callable, Collection, Coroutine
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
+from msgspec.structs import replace
+
 from wf_core.database.settings import DatabaseSettings
 from wf_core.errors import DatabaseError
+from wf_core.journal.kept import KeptFiles
 from wf_core.journal.progress import CacheEdit, RunStatus
+from wf_core.journal.records import CacheEntry
 from wf_core.machine.cache import CacheKey, CacheWork, RunCache
 from wf_core.machine.context import StepContext
 from wf_core.machine.scheduler import Scheduler
@@ -21,6 +25,7 @@ from wf_core.monitor import Monitor
 from wf_core.runtime.event_loop import CallThreads
 from wf_core.storage.privacy import Privacy
 from wf_core.storage.stores import seconds_to_wait_for_answer
+from wf_core.values.files import keeper, kept_in
 
 if TYPE_CHECKING:
     from wf_core.database.cache import Cache, Finding
@@ -196,13 +201,23 @@ class CacheClient:
         self._opened = cache = self._opened or Cache(
             database, self._privacy, run.run_id, self._paid_codes, refreshes=run.refreshes
         )
-        cache.write(work.entries)
+        files = keeper.get()
+        assert isinstance(files, KeptFiles)
+        # Those with files go one at a time, as they may be large.
+        with_files = {id(entry): entry for entry in work.entries if kept_in(bytes(entry.value))}
+        cache.write([entry for entry in work.entries if id(entry) not in with_files])
+        for entry in with_files.values():
+            cache.write([replace(entry, value=files.for_cache(entry.value))])
         for removal in work.removals:
             cache.remove(removal)
         cache.add_hits(work.hits)
         if edits:
             self._note_edits(database, edits)
-        return cache.look_up(dict.fromkeys(lookup.key for lookup in work.lookups), self._clock())
+        found = cache.look_up(dict.fromkeys(lookup.key for lookup in work.lookups), self._clock())
+        for finding in found.values():
+            if isinstance(finding, CacheEntry):
+                finding.value = files.from_cache(finding.value)
+        return found
 
     def _note_edits(self, database: Database, edits: Counter[CacheEdit]) -> None:
         """Note that these edits wait for a decision, or that someone has agreed to pay."""

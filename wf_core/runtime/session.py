@@ -31,12 +31,14 @@ from msgspec.structs import replace as replace_fields
 from wf_core.bodies.host import Host, HostOptions
 from wf_core.bodies.running import WorkflowBodies
 from wf_core.calls.dispatcher import Dispatcher
+from wf_core.data.cached_files import contents_of
 from wf_core.database.settings import DatabaseSettings
 from wf_core.errors import WorkflowExecutionError
 from wf_core.identity.carried import Inspector
 from wf_core.jobs.client import JobClient
 from wf_core.jobs.filling import Jobs
 from wf_core.jobs.outside import Findings
+from wf_core.journal.kept import KeptFiles
 from wf_core.journal.lookup import Journal
 from wf_core.journal.parts import Notice
 from wf_core.journal.progress import Forecast, Job, Outline, RunStatus
@@ -77,6 +79,7 @@ from wf_core.storage.reader import StoredRun
 from wf_core.storage.summary import MAX_SESSIONS, with_earlier
 from wf_core.storage.writer import RunWriter
 from wf_core.values import Json, as_plain, encode, pack, unpack
+from wf_core.values.files import keeper
 from wf_core.values.hiding import Hiding
 
 
@@ -166,6 +169,7 @@ class Session:
         if options.refresh_cache and not context.journal.refreshes_cache:
             context.record(Refreshed())
         if options.database is not None:
+            context.contents_of = contents_of
             scope = options.cache_scope or plan.name
             context.cache = RunCache(
                 scope, context.run_id, context.journal, context.log.append, context.scheduler
@@ -178,6 +182,8 @@ class Session:
         self._archive = None
         if self._writer is not None:
             self._archive = StoredArchive(self._writer, upstream_runs, context.log)
+        archive = self._archive or MemoryArchive(context.journal, context.log)
+        self._files = KeptFiles(archive)
         self._earlier_graphs: list[Outline] = []
         self._bodies: Host | None = None
         self._jobs: JobClient | None = None
@@ -185,7 +191,7 @@ class Session:
             hosting = HostOptions(
                 trace=partial(_rows_of, run, upstream_runs),
                 clock=options.clock,
-                archive=self._archive or MemoryArchive(context.journal, context.log),
+                archive=archive,
                 inspector=inspector,
                 retry_seconds=options.saving.retry_seconds,
                 fakes=options.fakes,
@@ -246,6 +252,7 @@ class Session:
             self._opened_resources.open_sync(self._options.open_resources, clients, loop)
             while True:
                 with ExitStack() as stack:
+                    stack.callback(keeper.reset, keeper.set(session._files))
                     session._start_saving(on_error=lambda: None)
                     stack.callback(session._finish_saving)
                     SyncDriver(session._environment(stack), session._background, loop).run()
@@ -302,6 +309,7 @@ class Session:
             driver.stop()
 
         async with AsyncExitStack() as stack:
+            stack.callback(keeper.reset, keeper.set(self._files))
             if self._bodies is not None:
                 self._bodies.open()
                 stack.push_async_callback(self._bodies.close)

@@ -39,6 +39,9 @@ class StoredArchive:
         found = self.find(name)
         return None if found is None else found[0].named_blob(found[1])
 
+    def has_blob(self, name: str) -> bool:
+        return self.find(name) is not None
+
     def find(self, name: str) -> tuple[StoredRun, CatalogEntry] | None:
         entry = self._writer.catalog.get(name)
         return self._upstream.get(name) if entry is None else (self._writer.run, entry)
@@ -63,6 +66,9 @@ class MemoryArchive:
 
     def blob(self, name: str) -> bytes | None:
         return self._journal.blobs.get(name)
+
+    def has_blob(self, name: str) -> bool:
+        return name in self._journal.blobs
 
     def encrypt(self, data: bytes) -> bytes:
         return data

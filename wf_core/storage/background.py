@@ -27,8 +27,9 @@ from dataclasses import dataclass
 from typing import Final
 
 from wf_core.errors import StoreError
+from wf_core.journal.kept import FILE_BLOB
 from wf_core.journal.parts import Entry
-from wf_core.journal.records import Called
+from wf_core.journal.records import Called, NamedBlob
 from wf_core.journal.trace import Row
 from wf_core.retrying import DEFAULT_RETRY_SECONDS
 from wf_core.storage.display import Display
@@ -400,6 +401,8 @@ def _take_some(log: deque[Entry], count: int) -> tuple[list[Entry], int]:
             size += len(entry.resolved_input) + len(entry.output)
         elif type(entry) is Called:
             size += len(entry.output)
+        elif type(entry) is NamedBlob and entry.name.startswith(FILE_BLOB):
+            size += len(entry.data)
         if size >= _BYTES_PER_SEGMENT:
             break
     return taken, size

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import secrets
 import time
 import uuid
@@ -15,6 +16,7 @@ from typing import Any, Final, Protocol, TypeVar
 import msgspec
 
 from wf_core.errors import DamagedError, FencedError, StoreError
+from wf_core.journal.kept import FILE_BLOB
 from wf_core.journal.lookup import Journal
 from wf_core.journal.progress import Job, Outline
 from wf_core.journal.records import Cacheable, CacheEntry, Record
@@ -224,10 +226,23 @@ class StoredRun:
         pages = (self.value(f"{CATALOG}{n}", list[CatalogEntry], []) for n in range(count))
         return {entry.name: entry for page in pages for entry in page}
 
+    def find_named(self, name: str) -> CatalogEntry | None:
+        """It reads only as much of the catalog as it must."""
+        for number in itertools.count():
+            if (page := self.attachment(f"{CATALOG}{number}")) is None:
+                break
+            if encode(name) in page:
+                entries = stored.parse(page, list[CatalogEntry], str(self.stores))
+                if found := next((entry for entry in entries if entry.name == name), None):
+                    return found
+        return None
+
     def named_blob(self, entry: CatalogEntry) -> bytes:
         data = self._read(entry.blob)
         data = data if entry.name.startswith(FAILURE_LIST) else self.decrypt(data)
         lines = zlib.decompress(data)
+        if entry.name.startswith(FILE_BLOB):
+            return lines
         # The next part has other values, so to keep these would only fill the memory.
         return self.shared_values.expand(lines, keeps=False) if has_reference(lines) else lines
 

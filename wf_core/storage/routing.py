@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from wf_core.journal.kept import FILE_BLOB
 from wf_core.journal.keys import enclosing
 from wf_core.journal.parts import Entry, ItemsClosed, ItemsOpened, PartFailure, key_of
 from wf_core.journal.records import (
@@ -108,7 +109,8 @@ class LogRouter:
             case PartFailure(part, failure):
                 failures.add(part, failure)
             case NamedBlob():
-                self._writer.stores.privacy.scan(entry.data)
+                if not entry.name.startswith(FILE_BLOB):
+                    self._writer.stores.privacy.scan(entry.data)
             case PartOpened():
                 records[entry.part].append(entry)
             case Cached():

@@ -24,6 +24,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Final, Protocol
 
+from wf_core.journal.kept import FILE_BLOB
 from wf_core.storage.format import (
     BESIDE_HEAD,
     CATALOG,
@@ -101,7 +102,10 @@ class RunWriter:
 
     def put_named(self, name: str, data: bytes, causes: dict[str, Cause]) -> None:
         """Add a blob to the catalog, or replace it."""
-        packed = zlib.compress(Sharing(self.run.shared_values, adds=False).lines(data), 1)
+        if name.startswith(FILE_BLOB):  # Most are compressed already.
+            packed = zlib.compress(data, 0)
+        else:
+            packed = zlib.compress(Sharing(self.run.shared_values, adds=False).lines(data), 1)
         packed = packed if name.startswith(FAILURE_LIST) else self.encrypt(packed)
         if name in self.catalog:
             self.retire(self.catalog[name].blob)

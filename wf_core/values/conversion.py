@@ -29,6 +29,7 @@ from wf_core.values.annotations import (
     members_of,
 )
 from wf_core.values.exact import SECRETS
+from wf_core.values.files import FileValue
 from wf_core.values.notes import SCALARS, Noted, noted, without_note
 from wf_core.values.noting import UNCHECKED, add_notes
 from wf_core.values.paths import format_path
@@ -140,6 +141,8 @@ class Conversion:
         if isinstance(value, Noted):
             return noted(self._convert(without_note(value), room), value.note)
         self.was_json = False
+        if isinstance(value, FileValue):
+            return self._convert(value._as_json(), room)
         if ModelClasses in self._named and isinstance(value, type) and issubclass(value, BaseModel):
             return _name_of_model(value)
         if isinstance(value, BaseModel):

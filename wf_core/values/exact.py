@@ -34,6 +34,7 @@ from wf_core.values.annotations import (
     fields_of,
     is_record,
 )
+from wf_core.values.files import FileValue
 from wf_core.values.notes import SCALARS
 
 SECRETS: Final = (SecretStr, SecretBytes, Secret)
@@ -225,7 +226,7 @@ def _time(value: Any) -> Json:
 # Airflow and `wf` make up a name for a file that they run, and Python calls it `__main__`.
 MADE_UP: Final = ("unusual_prefix_", "_wf_", "__main__")
 # A field of any type may hold these.
-_ALWAYS_KNOWN: Final = frozenset({Decimal, UUID, PurePath, *SECRETS})
+_ALWAYS_KNOWN: Final = frozenset({Decimal, UUID, PurePath, FileValue, *SECRETS})
 
 
 class UnknownClassError(Exception):

@@ -9,6 +9,7 @@ from typing import Any, Final
 from urllib.parse import quote, quote_plus
 
 from wf_core.values import Json, encode
+from wf_core.values.files import MARK
 from wf_core.values.paths import Parts
 from wf_core.values.schemas import EVERY, keyword, layers, with_fields_anchored
 
@@ -122,7 +123,10 @@ def hidden_texts(value: Any, hidden: Hidden) -> list[str]:
 
 def _texts(value: Any, trees: list[_Tree]) -> Iterator[str]:
     is_whole = any(_WHOLE in tree for tree in trees)
-    if isinstance(value, dict | list):
+    if is_whole and isinstance(value, dict) and MARK in value:  # Many files share a type or a size.
+        for name in (MARK, "url", "path"):
+            yield from spellings_of(value.get(name))
+    elif isinstance(value, dict | list):
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):
             if inner := trees if is_whole else _at(trees, str(key)):
                 yield from spellings_of(key) if any(KEY in tree for tree in inner) else ()

@@ -62,6 +62,8 @@ def start_loop(
             raise RuleError(f"its items are a {type(items).__name__}. Pass a list, or a source.")
         if not callable(function):
             raise RuleError(f"its body is a {type(function).__name__}. Pass an async function.")
+        if isinstance(items, Source) and options.key is None:
+            options = dataclasses.replace(options, key=items.default_key)
         plan = LoopPlan(body.steps.cached(options, lambda: _step(body.steps, options)), function)
         if isinstance(items, Source | StoredResults) or into is not None:
             plan.codec = _codec_of_results(body, function)

@@ -22,6 +22,7 @@ from typing import Any, Final, NoReturn
 
 from wf_core.bodies.body import Body
 from wf_core.bodies.calls import BodyCall
+from wf_core.bodies.file import File, files_at
 from wf_core.bodies.loops.items import (
     PART_BYTES,
     PART_ITEMS,
@@ -46,6 +47,7 @@ from wf_core.handlers.callees import Callee
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import LoopFact, NamedBlob, Restarted
 from wf_core.values import Json, encode
+from wf_core.values.files import require_no_password
 from wf_core.values.hidden import hidden_by_schema
 from wf_core.values.hiding import Hiding
 from wf_core.values.hints import Hint
@@ -70,6 +72,8 @@ class Source:
     line: Line
     is_async: bool
     codec: Codec
+    # The `key` of a loop that is given none.
+    default_key: str | None = None
     # Once it is read: the folders of its files that a loop must not write into.
     folders: list[str] = field(default_factory=list, init=False)
     _key: str = field(default="", init=False)
@@ -350,3 +354,19 @@ def _row_model(model: Any, options: ReadOptions) -> RowModel | None:
     hint = Hint(model, "the model of wf.read")
     hidden = {path[0] for path in hidden_by_schema(hint.schema) if path}
     return RowModel(hint, Columns(hint, hidden), options)
+
+
+# `wf.files`: the files of a folder, as a source.
+
+
+def source_of_folder(body: Body, line: Line, url: object) -> Source:
+    try:
+        require_no_password(url_of(url))
+    except (RuleError, ValueError) as error:
+        raise body.host.mistake(line, f"wf.files cannot list this: {error}") from None
+    signature = inspect.signature(files_at)
+    callee = Callee(
+        name="files", signature=signature, result=None, function=files_at, retries=_RETRIES
+    )
+    codec = Codec(body.steps.cached(File, Hint, File, "wf.files"))
+    return Source(body, callee, files_at, (), {"url": url_of(url)}, line, False, codec, "path")
