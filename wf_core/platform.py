@@ -26,6 +26,7 @@ from wf_core.errors import (
 from wf_core.handlers.discovery import handlers_in, is_near_miss
 from wf_core.handlers.marks import Reducers, Registry
 from wf_core.jobs.outside import Findings, cancel_all, poll_all
+from wf_core.journal.kept import name_of_file
 from wf_core.journal.keys import escape, name_of_frame
 from wf_core.journal.progress import CacheEdit, FailedItem, HandlerSpending, Outline, Progress
 from wf_core.journal.progress import Job as SubmittedJob
@@ -91,12 +92,15 @@ from wf_core.values import (
     shorten,
     unpack,
 )
+from wf_core.values.files import MARK as FILE_MARK
+from wf_core.values.files import shown_files
 from wf_core.values.hidden import hidden_by_schema, without
 from wf_core.values.paths import Parts, format_path
 
 __all__ = [
     "ENTRY_FIELDS",
     "FAILURES",
+    "FILE_MARK",
     "HEAD_SLOTS",
     "LIST_CHANGED",
     "MISSING",
@@ -197,6 +201,7 @@ __all__ = [
     "keep_results",
     "look_up",
     "moment",
+    "name_of_file",
     "name_of_frame",
     "open_url",
     "over_draft",
@@ -215,6 +220,7 @@ __all__ = [
     "schemas",
     "scope_of_jobs",
     "shorten",
+    "shown_files",
     "shown_input",
     "suggest",
     "unpack",

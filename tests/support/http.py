@@ -27,14 +27,14 @@ def raw_server(respond):
             self.send_response(status)
             for name, value in {
                 "Content-Type": "application/json",
-                **headers,
                 "Content-Length": len(body),
+                **headers,
             }.items():
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(body)
 
-        do_GET = do_DELETE = do_POST  # noqa: N815
+        do_GET = do_HEAD = do_DELETE = do_POST  # noqa: N815
 
         def log_message(self, *_):
             pass

@@ -21,6 +21,8 @@ from wf_core.platform import fault_of
 M = TypeVar("M", bound=BaseModel)
 
 TASK_PATH: Final = "/dags/{dag_id}/dagRuns/{run_id}/tasks/{task_id}"
+# The routes under this may change in any release, together with the script.
+OWN: Final = "/pages"
 MAX_BODY_BYTES: Final = 16_000_000
 
 _ENTITIES: Final = compat.DagAccessEntity

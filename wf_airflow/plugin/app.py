@@ -12,7 +12,7 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from wf_airflow.plugin import api, pages, reviewing
+from wf_airflow.plugin import api, files, pages, reviewing
 from wf_airflow.plugin.rendering import render
 from wf_airflow.server.database import RefusedError
 from wf_core.platform import StoreError
@@ -21,7 +21,8 @@ from wf_core.platform import StoreError
 _HEADERS: Final = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; "
-        "connect-src 'self'; form-action 'self'; frame-ancestors 'self'; base-uri 'none'"
+        "media-src blob:; connect-src 'self'; form-action 'self'; frame-ancestors 'self'; "
+        "base-uri 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "private, no-cache",
@@ -33,6 +34,7 @@ def create_app() -> FastAPI:
     app.include_router(api.router)
     app.include_router(pages.router)
     app.include_router(reviewing.router)
+    app.include_router(files.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     app.middleware("http")(_add_headers)
     for kind in (RefusedError, StoreError, HTTPException, RequestValidationError):
@@ -44,7 +46,8 @@ async def _add_headers(
     request: Request, respond: Callable[[Request], Awaitable[Response]]
 ) -> Response:
     response = await respond(request)
-    response.headers.update(_HEADERS)
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
     return response
 
 

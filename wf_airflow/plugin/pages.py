@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 from wf_airflow import compat
 from wf_airflow.options.budget import is_pooled
 from wf_airflow.plugin import access, graph, timeline
-from wf_airflow.plugin.access import Task, User, needs
+from wf_airflow.plugin.access import OWN, Task, User, needs
 from wf_airflow.plugin.listing import (
     ItemStatus,
     Paging,
@@ -28,7 +28,6 @@ from wf_airflow.plugin.listing import (
 )
 from wf_airflow.plugin.question_lists import QuestionFilter, list_page
 from wf_airflow.plugin.rendering import as_text, render, with_query
-from wf_airflow.plugin.reviewing import OWN
 from wf_airflow.plugin.status import standing_of
 from wf_airflow.server.database import (
     RefusedError,
@@ -50,10 +49,12 @@ from wf_core.platform import (
     Filter,
     Json,
     Page,
+    QuestionSelection,
     StoreError,
     Summary,
     decode,
     failures_in,
+    shown_files,
 )
 
 router = APIRouter()
@@ -92,7 +93,7 @@ def task_page(
             return render(request, "message.html", said)
         may_read = access.may(user, access.READ_QUESTIONS, task.dag_id)
         asking = RunQuestions(run) if may_read and run.head.progress.questions else None
-        values = _overview(run, asking, user) | {
+        values: Json = _overview(run, asking, user) | {
             "refusal": refusal,
             "may_read_questions": may_read,
             "wanted": wanted,
@@ -114,6 +115,9 @@ def task_page(
                 values |= _questions(run, asking, user, wanted.text, paging)
             else:
                 values |= _details(run, view or default, wanted, paging)
+            if view == "item":
+                entries = values["page"].entries if may_read else []
+                values["files"] = _files_of_item(asking, wanted.frame, entries)
         except UnreadableError as error:
             values["unreadable"] = str(error)
         return render(request, "task.html", values)
@@ -286,6 +290,21 @@ def _item_details(run: TaskRun, wanted: Filter, paging: Paging) -> Json:
         "barrier": _barrier(run, frame_id),
         "item": _item(run, frame_id),
     }
+
+
+def _files_of_item(asking: RunQuestions | None, frame_id: str, entries: list[Json]) -> list[Json]:
+    """For each of its questions that shows files: those, and how the route finds the question."""
+    found = [
+        {"kind": each["node_id"], "shown": each["resolved_input"], "by": {"row": each["row"]}}
+        for each in entries
+        if each["step_type"] == "interrupt"
+    ]
+    for question in asking.open.select(QuestionSelection()) if asking else ():
+        asked = question.request
+        if f"{asked.frame_id}:".startswith(f"{frame_id}:"):
+            found.append({"kind": asked.kind, "shown": asked.payload, "by": {"question": asked.id}})
+    with_files = (each | {"shown": list(shown_files(each["shown"]))} for each in found)
+    return [each for each in with_files if each["shown"]]
 
 
 def _barrier(run: TaskRun, frame_id: str) -> Json | None:

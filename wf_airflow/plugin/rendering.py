@@ -28,6 +28,7 @@ from wf_core.platform import (
     name_of_frame,
     saving,
     shorten,
+    shown_files,
 )
 
 MAX_TEXT: Final = 20_000
@@ -56,6 +57,7 @@ _TEMPLATES.filters |= {
     "clock": clock,
     "name": name_of_frame,
     "text": as_text,
+    "files": lambda value: list(shown_files(value)),
     "count": "{:,}".format,
     "json": lambda value: encode(value).decode(),
     "is_cut": lambda value: len(as_text(value, sys.maxsize, 2)) > MAX_TEXT,

@@ -1,13 +1,13 @@
 """The inbox and the review queue, with the routes that only their script uses."""
 
 import time
-from typing import Annotated, Final
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel, Field
 
 from wf_airflow.plugin import access
-from wf_airflow.plugin.access import Body, Task, User, needs
+from wf_airflow.plugin.access import OWN, Body, Task, User, needs
 from wf_airflow.plugin.forms import form_of
 from wf_airflow.plugin.listing import Paging
 from wf_airflow.plugin.question_lists import Chosen, QuestionFilter, count_of, list_page
@@ -20,9 +20,6 @@ from wf_airflow.server.runs import retry_read
 from wf_core.platform import GivenAnswers, Json, clock, name_of_frame
 
 router = APIRouter()
-
-# These routes may change in any release, together with the script.
-OWN: Final = "/pages"
 
 Wanted = Annotated[QuestionFilter, Depends()]
 Ids = Annotated[list[str], Field(max_length=20_000)]
@@ -136,6 +133,7 @@ def _for_page(root: str, question: OpenQuestion) -> Json:
         "faults": question.faults,
         "note": question.note,
         "itemUrl": task_url(root, address, view="item", frame_id=asked.frame_id),
+        "fileUrl": task_url(root, address, "file", under=OWN, question=asked.id),
         "answerUrl": task_url(root, address, "answers", under=OWN),
     }
 
@@ -151,7 +149,7 @@ def question_page(request: Request, task: Task, id: str) -> Response:
         found = retry_read(lambda: questions_of(session, task).open.find([id]).get(id))
     if found is None:
         return render(request, "message.html", {"message": "This question has closed."}, 404)
-    return render(request, "question.html", {"asked": found.request})
+    return render(request, "question.html", {"asked": found.request, "task": task})
 
 
 @router.post(

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import logging
 import threading
-from base64 import urlsafe_b64decode, urlsafe_b64encode
 from typing import Any, Final
 
-from airflow.sdk.exceptions import AirflowException
 from airflow.sdk.log import mask_secret
-from cryptography.fernet import InvalidToken
 
-from wf_airflow import compat
+from wf_airflow.state.encryption import Encryption
 from wf_airflow.state.masking import Masker
 from wf_airflow.state.supervisor import SDK_LOCK
-from wf_core.platform import Privacy, StoreError, decode
+from wf_core.platform import decode
 
 log = logging.getLogger(__name__)
 
@@ -23,21 +20,14 @@ log = logging.getLogger(__name__)
 _MAX_LEARNED: Final = 100
 
 
-class AirflowPrivacy(Privacy):
+class AirflowPrivacy(Encryption):
     """Encrypts with Airflow's Fernet key, and masks the secrets that Airflow knows.
 
     Airflow forgets its secrets with its process, so those that the run holds are stored with it.
     """
 
     def __init__(self) -> None:
-        try:
-            self._fernet = compat.get_fernet()
-        except (AirflowException, compat.AirflowConfigException):
-            raise StoreError(
-                "[core] fernet_key is not set on this worker, or is not a Fernet key, so the run "
-                "cannot be encrypted. Set it to the key that Airflow's other components have."
-            ) from None
-        self.encrypts = self._fernet.is_encrypted
+        super().__init__()
         if not self.encrypts:
             log.warning(
                 "[core] fernet_key is empty, so this run's input, results and answers are stored "
@@ -48,18 +38,6 @@ class AirflowPrivacy(Privacy):
         self._lock = threading.RLock()
         self._learned: set[str] = set()
         self._found: set[str] = set()
-
-    def encrypt(self, data: bytes) -> bytes:
-        return urlsafe_b64decode(self._fernet.encrypt(data))
-
-    def decrypt(self, data: bytes) -> bytes:
-        try:
-            return self._fernet.decrypt(urlsafe_b64encode(data))
-        except InvalidToken:
-            raise StoreError(
-                "The run's journal was encrypted with another Fernet key. Add the old key to "
-                "[core] fernet_key, after a comma, or start the run over."
-            ) from None
 
     def may_hold_secret(self, encoded: bytes) -> bool:
         if self._masker.may_name_field(encoded):

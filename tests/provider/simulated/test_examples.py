@@ -140,7 +140,7 @@ def test_every_example_sets_retries(airflow):
     for example in EXAMPLES:
         tasks = airflow.dags[example].tasks
         assert {t.retries for t in tasks if t.operator_extra_links} == {2}
-    assert len(EXAMPLES) == 9
+    assert len(EXAMPLES) == 10
 
 
 def test_the_sharded_example_cleans_every_row_once(airflow):

@@ -5,6 +5,7 @@ import { drawForms } from "./bulk.js";
 import { settle, USER } from "./corrections.js";
 import { all, inputs } from "./dom.js";
 import { parse } from "./json.js";
+import { withLinks } from "./links.js";
 import { poll, revealSteps } from "./live.js";
 import { reloadSaying, reporting, say, sayWhatWasKept } from "./notice.js";
 import { Outbox } from "./outbox.js";
@@ -85,10 +86,21 @@ document.addEventListener("submit", (event) => {
   }
 });
 
-for (const holder of all("[data-value]"))
-  holder.append(readable(parse(holder.dataset.value ?? "")));
+function drawValues() {
+  for (const holder of all("[data-value]:empty")) {
+    const { value = "", files } = holder.dataset;
+    holder.append(readable(parse(value), files, holder.matches(".small")));
+  }
+  for (const holder of all("[data-links]"))
+    holder.replaceChildren(...withLinks(holder.textContent));
+}
+
+drawValues();
 sayWhatWasKept();
 drawForms(sendLeftAnswers());
 revealSteps();
 followIteration();
-poll(drawForms);
+poll(() => {
+  drawValues();
+  drawForms();
+});

@@ -5,6 +5,7 @@
 
 import { faultsOf, keepFaults, keepTyped, settle, typedFor } from "./corrections.js";
 import { button, isSecondClick, make, one } from "./dom.js";
+import { filesIn, release } from "./files.js";
 import { AnswerForm, focusInput } from "./form.js";
 import { messageOf, reporting } from "./notice.js";
 import { Outbox } from "./outbox.js";
@@ -22,6 +23,9 @@ const outbox = new Outbox(user, takeVerdict, showState);
 const answered = new Map();
 /** @type {{ question: Question, form: AnswerForm } | undefined} */
 let current;
+/** What the next question shows. Its files load while the reviewer is busy with this one.
+ * @type {{ id: string, parts: HTMLElement[] } | undefined} */
+let ahead;
 let savedCount = 0;
 let clickedAt = -Infinity;
 let isLoading = false;
@@ -66,7 +70,7 @@ function onClick(action) {
 
 /** @param {Question} question */
 function draw(question) {
-  const { id, kind, item, task, deadline, refusal, note, shown } = question;
+  const { id, kind, item, task, deadline, refusal, note } = question;
   one("#kind").textContent = `${kind}: ${item}`;
   const link = make("a", { href: `${question.itemUrl}#views` }, task);
   one("#facts").replaceChildren(link, ...(deadline ? [make("span", {}, `due ${deadline}`)] : []));
@@ -74,11 +78,28 @@ function draw(question) {
   one("#warnings").replaceChildren(
     ...warnings.flatMap((text) => (text ? [make("p", { class: "error" }, text)] : [])),
   );
-  one("#shown").replaceChildren(...(Object.keys(shown).length ? [readable(shown)] : []));
+  release(one("#shown"));
+  one("#shown").replaceChildren(...(ahead?.id === id ? ahead.parts : partsOf(question)));
+  if (ahead?.id === id) ahead = undefined;
   one("#outcomes").replaceChildren(...question.outcomes.map(outcomeButton));
   const form = new AnswerForm(one("#fields"), question, typedFor(id));
   form.show(faultsOf(id) ?? question.faults);
   return form;
+}
+
+/** What a question shows, and the files that only its draft has. @param {Question} question */
+function partsOf({ shown, draft, fileUrl }) {
+  const known = filesIn(shown).map((file) => file.$file);
+  const others = filesIn(draft).filter((file) => !known.includes(file.$file));
+  const values = Object.keys(shown).length ? [shown, ...others] : others;
+  return values.map((value) => readable(value, fileUrl));
+}
+
+function loadNextFiles() {
+  const next = supply.peek();
+  if (!current || !next || next.id === ahead?.id) return;
+  for (const part of ahead?.parts ?? []) release(part);
+  ahead = { id: next.id, parts: partsOf(next) };
 }
 
 /** @param {string} outcome @param {number} position */
@@ -173,6 +194,7 @@ function showState() {
   const hasClosed = Boolean(current && supply.hasClosed(current.question.id));
   one("#closed").hidden = !hasClosed;
   one("#outcomes").hidden = hasClosed;
+  loadNextFiles();
 }
 
 /** A screen reader reads a status again whenever it is set.

@@ -63,6 +63,7 @@ interface Question {
   faults: Fault[];
   note: string | null;
   itemUrl: string;
+  fileUrl: string;
   answerUrl: string;
 }
 
