@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks import (
     cache,
+    documents,
     engine,
     hidden_limits,
     jobs,
@@ -39,6 +40,7 @@ SECTIONS = {
         engine.growth,
         engine.memory,
         sources.reading,
+        documents.documents,
         sources.large_results,
         sources.sources,
         sources.ten_million,
@@ -55,6 +57,7 @@ LONG = (
     "slow_store",
     "hidden_limits",
     "batch_jobs",
+    "documents",
     "memory",
     "large_results",
     "sources",
