@@ -51,7 +51,7 @@ test-versions-live:
 lowest-environments: $(VENV)-lowest/.test $(VENV)-lowest-ai/.test
 
 test-lowest: lowest-environments
-	$(VENV)-lowest/bin/python -m pytest $(IN_PARALLEL) tests/core --ignore tests/core/ai --ignore tests/core/services $(ARGS)
+	$(VENV)-lowest/bin/python -m pytest $(IN_PARALLEL) tests/core $(addprefix --ignore tests/core/,ai files jobs services) $(ARGS)
 	$(VENV)-lowest-ai/bin/python -m pytest $(IN_PARALLEL) tests/core/ai $(ARGS)
 
 test-lowest-live: lowest-environments

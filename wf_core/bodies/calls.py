@@ -24,7 +24,7 @@ from wf_core.bodies.awaits import LATER, Await
 from wf_core.bodies.body import Body
 from wf_core.bodies.exceptions import StoredException, restore_exception, store_exception
 from wf_core.bodies.functions import class_of_owner, code_of, name_of_lambda, signature_of
-from wf_core.bodies.looking import LOOK, Look, unseen_in
+from wf_core.bodies.looking import LOOK, LOOK_AGAIN, Look, unseen_in
 from wf_core.bodies.results import (
     VALUE,
     hidden_in,
@@ -53,7 +53,7 @@ from wf_core.identity.carried import is_bare
 from wf_core.identity.findings import NOTHING_CARRIED, Carried, Fingerprint
 from wf_core.journal.keys import digest_of, payload_and_identity
 from wf_core.journal.records import Called, Failed, Raised
-from wf_core.journal.trace import Row, shown
+from wf_core.journal.trace import NOTHING, Row, shown
 from wf_core.machine.cache import CachedCall
 from wf_core.machine.stops import Failure, StepError
 from wf_core.old_formats import identity_of_object, implicit_arguments
@@ -201,7 +201,9 @@ class BodyCall(Call):
             self.digest = digest_of(start + self.identity + carried + self.rereading)
         if callee.cache is not None and context.cache is not None:
             self.asked = self._for_cache()
-        if self.asked is not None and type(self._snapshot) is tuple:
+        if self.asked is not None and (
+            self.asked.fingerprint.files or type(self._snapshot) is tuple
+        ):
             self.contents = self._contents()
         body.not_awaited[self.frame] = coroutine = self.run()
         return coroutine
@@ -600,13 +602,20 @@ class _FreeCall(BodyCall):
     def count_repeat(self) -> None:
         pass
 
+    def count_if_paid_before(self) -> None:
+        pass
 
-def call_for_file(body: Body, line: Line, callee: Callee, argument: object) -> tuple[Call, Any]:
+    def use(self, outcome: str, output: Any, row: Row) -> None:
+        BodyCall.use(self, outcome, output, row)
+        row.output = NOTHING  # The file may be a hidden one.
+
+
+def call_for_file(body: Body, line: Line, callee: Callee, *arguments: object) -> tuple[Call, Any]:
     """Gives the call, and the coroutine that makes it."""
     step = body.steps.of_call(callee, is_threaded=True)
     call = _FreeCall(body.new_await(step, line), body.context, step, is_paid=True)
     assert callee.function is not None
-    return call, call.prepare(body, callee, callee.function, (argument,), {})
+    return call, call.prepare(body, callee, callee.function, arguments, {})
 
 
 async def with_files_seen(body: Body, line: Line, value: T) -> T:
@@ -620,7 +629,12 @@ async def with_files_seen(body: Body, line: Line, value: T) -> T:
         async with look.lock:
             if look.seen is None:
                 call, looking = call_for_file(body, line, LOOK, file._url)
-                look.seen, look.key = file._with(*await looking), call.key
+                found = await looking
+                look.retry_key = f"{call.key}:again"
+                if salt := body.context.journal.salts.get(look.retry_key):
+                    again = call_for_file(body, line, LOOK_AGAIN, file._url, salt.decode())[1]
+                    found = await again or found
+                look.seen = file._with(*found)
         seen[id(file)] = look.seen
     return with_replaced(value, seen)
 

@@ -13,6 +13,8 @@ from wf_core.calls.contents import watched
 from wf_core.data.contents import opened, read_whole, size_at
 from wf_core.data.files import url_opener
 from wf_core.data.finding import FileLister
+from wf_core.data.reading import folders_read
+from wf_core.values import Json
 from wf_core.values.files import FileValue
 
 MAX_READ_BYTES: Final = 500_000_000
@@ -29,8 +31,7 @@ class File(FileValue):
 
     @property
     def url(self) -> str:
-        for contents in watched.get():
-            contents.has_read_url = True
+        _note_url_is_read()
         return self._url
 
     @property
@@ -60,8 +61,17 @@ class File(FileValue):
         self._require_readable_here()
         return opened(self)
 
+    def _as_json(self) -> Json:
+        _note_url_is_read()
+        return super()._as_json()
+
     def _require_readable_here(self) -> None:
         _refuse_in_body(f"each resume would read {self._name} again", "Read it in a handler")
+
+
+def _note_url_is_read() -> None:
+    for contents in watched.get():
+        contents.has_read_url = True
 
 
 def _refuse_in_body(cause: str, remedy: str) -> None:
@@ -74,4 +84,11 @@ def files_at(url: str) -> Iterator[File]:
     """In the order of their paths. None of them is read."""
     lister = FileLister(*url_opener.get()(url), url)
     for own_url, path, size in lister.list():
-        yield File(own_url)._with("", size, path)
+        yield File(_as_text(own_url))._with("", size, _as_text(path))
+    if (folders := folders_read.get()) is not None:
+        folders |= lister.folders
+
+
+def _as_text(path: str) -> str:
+    """A name that is not UTF-8 could not be stored. So it fails only its own item."""
+    return path.encode(errors="surrogateescape").decode(errors="backslashreplace")

@@ -10,10 +10,11 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from wf_core.data.contents import look_at, read_whole
+from wf_core.data.contents import UnusableFileError, look_at, read_whole
 from wf_core.data.pictures import PAGED_TYPES, pictures_of
 from wf_core.handlers.callees import Callee
 from wf_core.journal.kept import PAGES, KeptFiles
@@ -28,6 +29,13 @@ _RETRIES: Final = 3
 
 def _look(url: str) -> list[str | int]:
     return list(look_at(url))
+
+
+def _look_again(url: str, retry: str) -> list[str | int] | None:
+    """If the file is gone, an earlier call may have moved it. Its item then needs it no more."""
+    with suppress(UnusableFileError):
+        return _look(url)
+    return None
 
 
 def _copy_for_reviewers(file: FileValue) -> None:
@@ -52,6 +60,7 @@ def _callee_of(name: str, function: Callable[..., Any]) -> Callee:
 
 
 LOOK: Final = _callee_of("look at file", _look)
+LOOK_AGAIN: Final = _callee_of("look at file again", _look_again)
 COPY: Final = _callee_of("copy file", _copy_for_reviewers)
 
 
@@ -62,7 +71,8 @@ class Look:
     unseen: FileValue
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     seen: FileValue | None = None
-    key: str = ""
+    # A retry restarts this key, which holds nothing. That has the body look again.
+    retry_key: str = ""
 
 
 def unseen_in(value: object) -> list[FileValue]:

@@ -281,8 +281,8 @@ def record_end(body: Body, earlier: BodyFailed | None) -> None:
     if body.refused_results:
         causes = set(map(id, causes_of(body.error)))
         undone = _once([*undone, *(key for key, e in body.refused_results if id(e) in causes)])
-    if body.looks and any(isinstance(each, UnusableFileError) for each in causes_of(body.error)):
-        undone = _once([*undone, *(look.key for look in body.looks.values() if look.key)])
+    if body.looks and _looks_again(body):
+        undone = _once([*undone, *filter(None, (look.retry_key for look in body.looks.values()))])
     if frame.is_abandoned:
         failed = _not_dealt_with(body, [*body.failures, *body.given_up])
         if earlier is not None:
@@ -305,6 +305,13 @@ def record_end(body: Body, earlier: BodyFailed | None) -> None:
     record = BodyFailed(frame.id, failed, undone, refusal)
     if record != earlier and (failed or undone or refusal or earlier):
         context.record(record)
+
+
+def _looks_again(body: Body) -> bool:
+    """Someone may correct a failed item's file. All of a run's calls may depend on its own."""
+    if body.frame.kind == "item":
+        return body.error is not None
+    return any(isinstance(each, UnusableFileError) for each in causes_of(body.error))
 
 
 def _retry_after_outage(body: Body, failure: Failure) -> None:

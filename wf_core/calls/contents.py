@@ -21,8 +21,8 @@ class Contents(Protocol):
     def all_asked(self) -> list[CachedCall]:
         """What to remove, so that no later call finds the result."""
 
-    def note_write(self, path: str | None) -> None:
-        """The call writes this file. None stands for any, as when it runs another program."""
+    def note_use(self, path: str | None, effect: str, *, may_change: bool) -> None:
+        """The call uses this file. None stands for any, as when it runs another program."""
 
 
 # Those of the attempt that this code belongs to. A batch has several.

@@ -1,14 +1,14 @@
-"""What the files in its arguments mean for a cached call.
+"""What its files mean for a cached call: those in its arguments, and those that it carries.
 
-- A `Path` that names a file counts with its content, unless the call writes that file.
+- A `Path` that names a file counts with the content that it has before the call, unless that file
+  is the call's output: it did not exist, or the call is seen to write it without reading it first.
 - A `File` counts with its name and its content. Its URL counts too if the handler reads that.
 
 Only making the call shows these two. So they are kept as an entry of their own, its **use**, which
 is looked up first. The usual call does neither, and has no such entry.
 
-A call writes a file if that did not exist, or if the call is seen to open it for writing. Any other
-change may be somebody else's, so the result is not kept. If the next call changes the file too, it
-has written it in a way that Python does not report.
+If a file changes while the call runs, and the call is not seen to touch it, nobody knows which
+content the result is for. So that result is not kept.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final
@@ -28,6 +29,7 @@ from msgspec import Raw, Struct
 from wf_core.calls.call import Call, CallStep
 from wf_core.calls.contents import watched
 from wf_core.data.contents import look_at, stamp_of
+from wf_core.errors import CallerError
 from wf_core.machine.cache import CachedCall
 from wf_core.machine.frames import Steps, perform
 from wf_core.values import encode
@@ -36,19 +38,34 @@ from wf_core.values.files import FileValue, found_in
 log = logging.getLogger(__name__)
 
 _RUNS_PROGRAM: Final = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.exec")
-# By an audit event: which of its arguments is the path.
-_WRITES: Final = {"open": 0, "os.rename": 1, "os.remove": 0, "os.truncate": 0, "sqlite3.connect": 0}
-_EVENTS: Final = frozenset({*_RUNS_PROGRAM, *_WRITES})
+# By an audit event: what it does to the path in each of its first arguments.
+_EFFECTS: Final = {
+    "open": ("reads",),
+    "os.rename": ("reads", "writes"),
+    "os.remove": ("touches",),
+    "os.truncate": ("touches",),
+    "sqlite3.connect": ("reads",),
+}
+_EVENTS: Final = frozenset({*_RUNS_PROGRAM, *_EFFECTS})
+# Each call looks at all the files that its handler carries.
+MAX_CARRIED_FILES: Final = 100
 
 
 class _Use(Struct, frozen=True):
     writes: frozenset[str] = frozenset()
-    may_write: frozenset[str] = frozenset()
     reads_urls: bool = False
 
 
 def contents_of(call: Call, arguments: object) -> CachedFiles | None:
-    paths, files = found_in(arguments, Path), found_in(arguments, FileValue)
+    assert call.asked is not None
+    carried = call.asked.fingerprint.files
+    if len(carried) > MAX_CARRIED_FILES:
+        raise CallerError(
+            f"the cached handler {call.asked.handler}() carries over {MAX_CARRIED_FILES} files. "
+            "Pass the one that it needs as an argument."
+        )
+    given = arguments, carried
+    paths, files = found_in(given, Path), found_in(given, FileValue)
     return CachedFiles(call, paths, files) if paths or files else None
 
 
@@ -84,7 +101,9 @@ class CachedFiles:
         self._stamps: dict[str, tuple[int, ...] | None] = {}
         self._checksums: dict[str, str] | None = None
         self._use = _Use()
-        self._written: set[str | None] = set()
+        # By their real paths: whether it has first read or first written them.
+        self._first_uses: dict[str, str] = {}
+        self._touched: set[str | None] = set()
 
     def find_asked(self) -> Steps[CachedCall | None]:
         call, cache = self._call, self._call.context.cache
@@ -101,36 +120,50 @@ class CachedFiles:
         return self._asked_with(self._use)
 
     def _look(self) -> None:
-        self._stamps = {path: stamp_of(path) for path in self._paths}
+        self._stamps = {path: stamp_of(path) for path in (*self._paths, *self._unseen)}
         read = [path for path in self._paths if self._stamps[path] and path not in self._use.writes]
-        if read:
+        if any(self._stamps.values()):
             _watch_writes()
         try:
             self._checksums = {url: look_at(url)[0] for url in (*read, *self._unseen)}
         except Exception:  # The handler then meets the same, and raises it.
             self._checksums = None
 
-    def note_write(self, path: str | None) -> None:
-        self._written.add(path)
+    def note_use(self, path: str | None, effect: str, *, may_change: bool) -> None:
+        if path is not None and effect != "touches":
+            self._first_uses.setdefault(path, effect)
+        if may_change:
+            self._touched.add(path)
 
     def asked_after_call(self) -> CachedCall | None:
         call, cache, before = self._call, self._call.context.cache, self._use
         assert cache is not None
         changed = {path for path, stamp in self._stamps.items() if stamp != stamp_of(path)}
-        writes = before.writes | {path for path in changed if self._has_written(path)}
-        use = _Use(writes, frozenset(changed - writes), self.has_read_url)
+        inputs = {path for path in self._paths if self._first_use(path) == "reads"}
+        outputs = {p for p in changed if not self._stamps[p] or self._first_use(p) == "writes"}
+        self._use = use = _Use(frozenset(before.writes - inputs | outputs), self.has_read_url)
         key = cache.key_of(call.key, self._asked_for_use())
         if use != _Use() or before != _Use() or key.bypasses:
             cache.keep(key, "ok", Raw(encode(use)), 0.0, call.context.now, None)
-        if use.may_write:
-            message = "A file has changed while %s() ran, so that result is not cached."
-            log.warning(message, self._base.handler)
-        self._use = use
-        return None if use.may_write else self._asked_with(use)
+        if any(map(self._is_unexplained, changed - use.writes)):
+            log.warning(
+                "A file has changed while %s() ran, so that result is not cached. If the file is "
+                "its output, pass the path as text.",
+                self._base.handler,
+            )
+            return None
+        # It has read what was once its output, so that file has no checksum yet.
+        return None if before.writes & inputs else self._asked_with(use)
 
-    def _has_written(self, path: str) -> bool:
-        is_seen = not self._written.isdisjoint((None, os.path.realpath(path)))
-        return is_seen or self._stamps[path] is None or path in self._use.may_write
+    def _first_use(self, path: str) -> str | None:
+        return self._first_uses.get(os.path.realpath(path)) if self._stamps.get(path) else None
+
+    def _is_unexplained(self, path: str) -> bool:
+        if not self._touched.isdisjoint((None, os.path.realpath(path))):
+            return False
+        with suppress(OSError):
+            return look_at(path)[0] != (self._checksums or {}).get(path)
+        return True
 
     def all_asked(self) -> list[CachedCall]:
         if self._checksums is None:  # Its result was replayed.
@@ -162,12 +195,14 @@ def _watch_writes() -> None:
 def _note_event(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS or not (calls := watched.get()):
         return
-    path = None
-    if event in _WRITES:
-        given = arguments[_WRITES[event]]
-        only_reads = event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR)
-        if only_reads or not isinstance(given, str | bytes | os.PathLike):
-            return
-        path = os.path.realpath(os.fsdecode(given))
-    for contents in calls:
-        contents.note_write(path)
+    if event in _RUNS_PROGRAM:
+        for contents in calls:
+            contents.note_use(None, "touches", may_change=True)
+        return
+    effects, may_change = _EFFECTS[event], True
+    if event == "open":
+        may_change = bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
+        effects = ("writes",) if arguments[2] & (os.O_WRONLY | os.O_TRUNC) else effects
+    for given, effect in zip(arguments, effects, strict=False):
+        for contents in calls if isinstance(given, str | bytes | os.PathLike) else ():
+            contents.note_use(os.path.realpath(os.fsdecode(given)), effect, may_change=may_change)

@@ -42,6 +42,13 @@ def look_at(url: str) -> tuple[str, int]:
         return _hash(files, path, None)
 
 
+def checksum_at(url: str) -> str:
+    """Empty if there is no such file to read."""
+    with suppress(Exception):
+        return look_at(url)[0]
+    return ""
+
+
 def size_at(url: str) -> int:
     with _naming(url):
         size: int = _about(*url_opener.get()(url))["size"]
@@ -73,8 +80,8 @@ def opened(file: FileValue) -> IO[bytes]:
                 checksum = _checksum_in(files, _about(files, path))
         if file._checksum not in ("", checksum):
             raise UnusableFileError(
-                f"{file._url} has changed since its item first used it. Retry the failed items, "
-                "which takes it as it is now."
+                f"{file._url} has changed since its item first used it. Retry the item, which "
+                "takes it as it is now. If a body around it has used the file first, restart that."
             )
     except BaseException:
         copy.close()
@@ -109,7 +116,8 @@ def _naming(url: str) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, NotADirectoryError):
-        raise UnusableFileError(f"There is no file at {url}. Check the path.") from None
+        remedy = "If its name is not UTF-8, rename it" if "\\x" in url else "Check the path"
+        raise UnusableFileError(f"There is no file at {url}. {remedy}.") from None
     except PermissionError:
         raise UnusableFileError(f"{url} may not be read. Grant the right to read it.") from None
     except IsADirectoryError:

@@ -184,9 +184,12 @@ class FileLister(Finder):
         self._files.invalidate_cache()
         base, pattern = self._split()
         if not self._files.exists(base):
-            raise FileError(f"There is no folder at {self._shown}. Check the path.")
+            raise FileError(f"There is no folder for {self._shown}. Check the path.")
         found = sorted(set(self._matching(base, pattern) if pattern else self._all_in(base)))
         self._files.invalidate_cache()
+        outputs = [path.rpartition("/")[0] for path in found if path.endswith(f"/{OWNER}")]
+        for folder in outputs if pattern else [base, *outputs]:
+            self.folders.add(place_of(self._files, folder))
         # The URL may have what the path has not, such as the name of a Connection.
         start = self._url.removesuffix("/".join(pattern)).rstrip("/")
         start = base.rstrip("/") if is_local(self._files) else start

@@ -21,6 +21,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from functools import partial
 from inspect import isclass, isroutine
+from pathlib import PurePath
 from types import FunctionType, MethodType
 from typing import Any, Final, Generic, NamedTuple, TypeVar
 
@@ -46,6 +47,7 @@ from wf_core.identity.forms import (
 from wf_core.identity.libraries import is_known_by_settings, package_of
 from wf_core.identity.reach import Found, Probe, Purpose, Reach, Role
 from wf_core.values import MISSING, Json
+from wf_core.values.files import FileValue, found_in
 from wf_core.values.hints import Hint
 from wf_core.values.notes import SCALARS
 
@@ -159,7 +161,16 @@ def _fingerprint(reach: Reach) -> Fingerprint:
     variables = {p.found.name for p in reach.probes if _is_carried_variable(reach, p.found)}
     parts[CARRIED_NAMES] = digest_of_form(sorted(variables))
     code = digest_of_form(list(parts.values()))
-    return Fingerprint(digest_of_form(sorted(carried.items())), code, parts, uncounted)
+    digest = digest_of_form(sorted(carried.items()))
+    return Fingerprint(digest, code, parts, uncounted, _files_in(reach))
+
+
+def _files_in(reach: Reach) -> tuple[object, ...]:
+    leaves = [leaf for _, leaf in _fixed_in(reach)]
+    paths = [
+        each.value for each in leaves if each.role <= Role.HELD and isinstance(each.value, PurePath)
+    ]
+    return (*paths, *found_in([each.value for each in leaves if _has_form(each.value)], FileValue))
 
 
 def _has_form(value: object) -> bool:

@@ -63,12 +63,14 @@ class Fingerprint:
     :param carried: A digest of all that it carries.
     :param code: A digest of its code, its constants and its result's model.
     :param parts: A digest of each of those by its name, so that a stop can say what was edited.
+    :param files: The files and paths that it carries, whose content counts too.
     """
 
     carried: str = ""
     code: str = ""
     parts: dict[str, str] = field(default_factory=dict, compare=False)
     uncounted: Uncounted = field(default_factory=Uncounted, compare=False)
+    files: tuple[object, ...] = field(default=(), compare=False)
 
 
 # For what is all in its arguments: a question, or a request to a model.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final
 
 import msgspec
@@ -14,7 +14,7 @@ from wf_core.errors import DamagedError
 from wf_core.journal.parts import PartArchive
 from wf_core.journal.records import NamedBlob
 from wf_core.values import encode
-from wf_core.values.files import kept_in
+from wf_core.values.files import kept_in, unseen_urls_in
 
 # What starts the names of their blobs. Unlike all other blobs, these are not JSON.
 FILE_BLOB: Final = "file "
@@ -28,10 +28,15 @@ def name_of_file(checksum: str, part: str = "") -> str:
 
 
 class _WithFiles(Struct):
-    """A value in the cache, with the bytes of the kept files that it names, in base 64."""
+    """A value in the cache, with the files that it names.
+
+    `files` has the bytes of the kept ones, in base 64. `held` has what each other one held, by its
+    URL. The value stands only while they hold that.
+    """
 
     files: dict[str, str] = msgspec.field(name="$files")
     value: Raw
+    held: dict[str, str] = {}
 
 
 class KeptFiles:
@@ -63,19 +68,22 @@ class KeptFiles:
             self.archive.wait_until_stored()
         return self.archive.blob(name)
 
-    def for_cache(self, value: Raw) -> Raw:
+    def for_cache(self, value: Raw, checksum_at: Callable[[str], str]) -> Raw:
         """Another run cannot read this one's store."""
         files = {}
         for checksum in kept_in(bytes(value)):
             if (data := self.read(checksum)) is None:
                 raise DamagedError(f'The run has lost its file "{checksum}". Start it over.')
             files[checksum] = base64.b64encode(data).decode()
-        return Raw(encode(_WithFiles(files, value))) if files else value
+        held = {url: checksum_at(url) for url in unseen_urls_in(bytes(value))}
+        return Raw(encode(_WithFiles(files, value, held))) if files or held else value
 
-    def from_cache(self, value: Raw) -> Raw:
+    def from_cache(self, value: Raw, checksum_at: Callable[[str], str]) -> Raw | None:
         if bytes(memoryview(value)[:10]) != b'{"$files":':
             return value
         stored = msgspec.json.decode(value, type=_WithFiles)
+        if any(checksum_at(url) != checksum for url, checksum in stored.held.items()):
+            return None
         for checksum, text in stored.files.items():
             self.keep(checksum, base64.b64decode(text))
         return stored.value.copy()

@@ -22,6 +22,7 @@ from types import CoroutineType
 from typing import Any, Final
 
 from wf_core.calls.call import Call
+from wf_core.calls.contents import watched
 from wf_core.jobs.client import JobClient
 from wf_core.journal.records import Answered
 from wf_core.loops.loop import Loop
@@ -453,7 +454,10 @@ class AsyncDriver(CallExecutor):
         def work() -> tuple[str, Any] | Awaitable[Any] | BaseException:
             try:
                 returned = call.invoke(context)
-                return returned if inspect.isawaitable(returned) else call.result_of(returned)
+                if inspect.isawaitable(returned):
+                    return returned
+                watched.set(())  # What the engine reads of a result is no use of its files.
+                return call.result_of(returned)
             except BaseException as error:  # An asyncio future cannot carry every kind.
                 return error
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from msgspec.structs import replace
 
+from wf_core.data.contents import checksum_at
 from wf_core.database.settings import DatabaseSettings
 from wf_core.errors import DatabaseError
 from wf_core.journal.kept import KeptFiles
@@ -25,7 +26,7 @@ from wf_core.monitor import Monitor
 from wf_core.runtime.event_loop import CallThreads
 from wf_core.storage.privacy import Privacy
 from wf_core.storage.stores import seconds_to_wait_for_answer
-from wf_core.values.files import keeper, kept_in
+from wf_core.values.files import ENCODED_MARK, keeper
 
 if TYPE_CHECKING:
     from wf_core.database.cache import Cache, Finding
@@ -204,19 +205,22 @@ class CacheClient:
         files = keeper.get()
         assert isinstance(files, KeptFiles)
         # Those with files go one at a time, as they may be large.
-        with_files = {id(entry): entry for entry in work.entries if kept_in(bytes(entry.value))}
+        with_files = {id(each): each for each in work.entries if ENCODED_MARK in bytes(each.value)}
         cache.write([entry for entry in work.entries if id(entry) not in with_files])
         for entry in with_files.values():
-            cache.write([replace(entry, value=files.for_cache(entry.value))])
+            cache.write([replace(entry, value=files.for_cache(entry.value, checksum_at))])
         for removal in work.removals:
             cache.remove(removal)
         cache.add_hits(work.hits)
         if edits:
             self._note_edits(database, edits)
         found = cache.look_up(dict.fromkeys(lookup.key for lookup in work.lookups), self._clock())
-        for finding in found.values():
+        for key, finding in list(found.items()):
             if isinstance(finding, CacheEntry):
-                finding.value = files.from_cache(finding.value)
+                if (value := files.from_cache(finding.value, checksum_at)) is None:
+                    del found[key]
+                else:
+                    finding.value = value
         return found
 
     def _note_edits(self, database: Database, edits: Counter[CacheEdit]) -> None:

@@ -17,8 +17,9 @@ from wf_core.handlers.marks import PreparedSubgraph, Reducers, Registry, by_name
 from wf_core.journal.keys import digest_of
 from wf_core.machine.plan import Plan
 from wf_core.models.workflow import Workflow
-from wf_core.values import Json, pack
+from wf_core.values import Json, encode, pack
 from wf_core.values.conversion import to_json
+from wf_core.values.files import KEPT, kept_in, shown_files
 from wf_core.values.hidden import Hidden, hidden_by_schema, hidden_texts, masked, without
 from wf_core.values.schemas import Contract
 
@@ -118,8 +119,16 @@ def checked_input(plan: Plan, given: object) -> Json:
     with refusing_input(plan, given):
         named = hint.classes if hint else frozenset()
         workflow_input: Json = to_json({} if given is None else given, "input", named)
+        if kept := _kept_file_in(workflow_input):
+            raise RuleError(f"{kept} was made from bytes. Write it to a file, and give its path.")
         plan.check_input(workflow_input)
     return workflow_input
+
+
+def _kept_file_in(workflow_input: Json) -> str | None:
+    """Only the run that has made such a file has its bytes."""
+    files = shown_files(workflow_input) if kept_in(encode(workflow_input)) else ()
+    return next((file["name"] for file in files if file["url"].startswith(KEPT)), None)
 
 
 def require_fits_model(plan: Plan, workflow_input: Json) -> None:

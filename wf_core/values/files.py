@@ -31,7 +31,9 @@ KEPT: Final = "run:"
 MAX_KEPT_BYTES: Final = 100_000_000
 
 _TEXT: Final = rb'"(?:[^"\\]|\\.)*"'
-_SEEN: Final = re.compile(rb'\{"\$file":"[^"]+"(?:,"\w+":(?:%b|\d+|null))*\}' % _TEXT)
+_FILE: Final = rb'\{"\$file":"%b"(?:,"\w+":(?:%b|\d+|null))*\}'
+_SEEN: Final = re.compile(_FILE % (b'[^"]+', _TEXT))
+_UNSEEN: Final = re.compile(_FILE % (b"", _TEXT))
 _PASSWORD: Final = re.compile(r"://[^/:@]*:[^/]*@")
 _OWN_TYPES: Final = {
     ".webp": "image/webp",
@@ -150,7 +152,7 @@ class FileValue:
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
-        as_json = core_schema.plain_serializer_function_ser_schema(FileValue._as_json)
+        as_json = core_schema.plain_serializer_function_ser_schema(lambda file: file._as_json())
         return core_schema.no_info_plain_validator_function(cls._validate, serialization=as_json)
 
     @classmethod
@@ -196,6 +198,11 @@ def kept_in(encoded: bytes) -> set[str]:
     """The checksums of the kept files that this JSON names."""
     files = map(decode, _SEEN.findall(encoded)) if ENCODED_MARK in encoded else ()
     return {file[MARK] for file in files if str(file.get("url")).startswith(KEPT)}
+
+
+def unseen_urls_in(encoded: bytes) -> list[str]:
+    found = _UNSEEN.findall(encoded) if ENCODED_MARK in encoded else ()
+    return sorted({str(decode(file).get("url")) for file in found})
 
 
 def shown_files(value: Any) -> Iterator[Json]:

@@ -124,7 +124,7 @@ def hidden_texts(value: Any, hidden: Hidden) -> list[str]:
 def _texts(value: Any, trees: list[_Tree]) -> Iterator[str]:
     is_whole = any(_WHOLE in tree for tree in trees)
     if is_whole and isinstance(value, dict) and MARK in value:  # Many files share a type or a size.
-        for name in (MARK, "url", "path"):
+        for name in (MARK, "url", "path", "name"):
             yield from spellings_of(value.get(name))
     elif isinstance(value, dict | list):
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):

@@ -33,6 +33,7 @@ from wf_core.values.annotations import (
     members_of,
 )
 from wf_core.values.exact import SECRETS
+from wf_core.values.files import MARK
 from wf_core.values.hidden import (
     KEY,
     Hidden,
@@ -135,7 +136,7 @@ class Hiding:
         return encoded if len(encoded) <= len(b"null") else Raw(encode(self.shown(decode(encoded))))
 
     def _without_texts(self, value: Any) -> Any:
-        if isinstance(value, dict):
+        if isinstance(value, dict) and not self._knows(value):
             kept = (key for key in value if not self._knows(key) and not self._knows(value[key]))
             return {key: self._without_texts(value[key]) for key in kept}
         if isinstance(value, list):
@@ -144,7 +145,7 @@ class Hiding:
 
     def paths_of_texts(self, value: Any) -> Iterator[Parts]:
         """Where JSON has a hidden text. A value that outlives this object must keep these."""
-        if isinstance(value, dict | list):
+        if isinstance(value, dict | list) and not self._knows(value):
             for key, member in value.items() if isinstance(value, dict) else enumerate(value):
                 if isinstance(key, str) and self._knows(key):
                     yield key, KEY
@@ -153,6 +154,8 @@ class Hiding:
             yield ()
 
     def _knows(self, value: Any) -> bool:
+        if isinstance(value, dict) and MARK in value:
+            return self._knows(value.get("url"))
         if isinstance(value, dict | list | bool | None):
             return False
         return str(value) in self._texts or (self._outer is not None and self._outer._knows(value))

@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 import wf_core as wf
 from tests.core.files.test_items import over, reader
@@ -127,11 +127,10 @@ def unnoticed(path):
 
 
 @pytest.mark.parametrize(
-    ("write", "exists", "paid"),
-    [(append, False, 1), (append, True, 1), (by_program, True, 1), (unnoticed, True, 2)],
+    ("write", "exists"), [(append, False), (append, True), (by_program, False)]
 )
 def test_a_file_that_the_call_writes_does_not_count_but_its_input_does(
-    tmp_path, database, write, exists, paid
+    tmp_path, database, write, exists
 ):
     source, target = tmp_path / "in", tmp_path / "out"
     use, calls = with_path(lambda source, target: write(target) or source.read_text())
@@ -141,14 +140,13 @@ def test_a_file_that_the_call_writes_does_not_count_but_its_input_does(
     for _ in range(3):
         assert results_of(use, [[source, target]], database) == ["A"]
         append(target)
-    assert len(calls) == paid
+    assert len(calls) == 1
     source.write_text("B")
     assert results_of(use, [[source, target]], database) == ["B"]
 
 
 def test_a_change_by_somebody_else_during_the_call_leaves_no_old_result(tmp_path, database):
-    (file := tmp_path / "a").write_text("A")
-    changes = iter([unnoticed])
+    file, changes = tmp_path / "a", iter([unnoticed, unnoticed])
 
     def read(path):
         text = path.read_text()
@@ -156,7 +154,62 @@ def test_a_change_by_somebody_else_during_the_call_leaves_no_old_result(tmp_path
         return text
 
     use, _ = with_path(read)
-    assert [results_of(use, [[file]], database) for _ in range(2)] == [["A"], ["Ax"]]
+    for text in ("A", "Ax", "B", "C", "A"):
+        file.write_text(text)
+        assert results_of(use, [[file]], database) == [text]
+
+
+@pytest.mark.parametrize(
+    "consume",
+    [Path.unlink, append, by_program, lambda path: path.rename(path.with_name("done"))],
+)
+def test_a_file_that_the_call_reads_and_then_changes_counts_as_it_was(tmp_path, database, consume):
+    use, calls = with_path(lambda path: [path.read_text(), consume(path)][0])
+    for text in "ABCA":
+        (tmp_path / "a").write_text(text)
+        assert results_of(use, [[tmp_path / "a"]], database) == [text]
+    assert len(calls) == 3
+
+
+@pytest.mark.parametrize("kind", [Path, wf.File])
+def test_a_file_that_a_handler_carries_counts_with_its_content(tmp_path, database, kind):
+    file, calls = kind(tmp_path / "a"), []
+
+    @wf.node(cache=DAY)
+    def read(_: int) -> str:
+        calls.append(1)
+        with file.open() as opened:
+            return os.fsdecode(opened.read())
+
+    for text in "ABA":
+        (tmp_path / "a").write_text(text)
+        assert results_of(lambda n: wf.call(read, n), [1], database) == [text]
+    assert len(calls) == 2
+
+
+def test_a_result_that_names_a_file_stands_while_that_holds_the_same(tmp_path, database):
+    url, calls = str(tmp_path / "report"), []
+
+    @wf.node(cache=DAY)
+    async def render(text: str) -> wf.File:
+        calls.append(Path(url).write_text(text))
+        return wf.File(url)
+
+    for text in "ABAA":
+        results_of(render, [text], database)
+        assert Path(url).read_text() == text
+    assert len(calls) == 3
+
+
+def test_a_handler_that_dumps_a_file_has_read_its_url(folder, database):
+    folder.put({"x/a": "A", "y/a": "A"})
+
+    @wf.node(cache=DAY)
+    async def dump(scan: wf.File) -> str:
+        return TypeAdapter(wf.File).dump_json(scan).decode()
+
+    for name in ("x/a", "y/a"):
+        assert name in results_of(dump, [wf.File(folder / name)], database)[0]
 
 
 def test_an_undone_call_with_a_path_leaves_the_cache_also_after_a_replay(tmp_path, database):

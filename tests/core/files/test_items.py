@@ -71,7 +71,7 @@ def test_a_glob_ignores_letter_case_and_a_listing_downloads_nothing(folder, patt
 
 
 def test_a_folder_that_is_not_there_is_named(folder):
-    assert f"no folder at {folder / 'typo'}" in execute(over(folder / "typo/*", reader()[0])).error
+    assert f"no folder for {folder / 'typo'}" in execute(over(folder / "typo/*", reader()[0])).error
 
 
 class Row(BaseModel):
@@ -283,7 +283,7 @@ def test_a_hidden_file_is_neither_copied_nor_traced(folder, stored, show):
     run = stored.run(job)
     assert len(files_in(stored)) == 1
     traced = json.dumps([[row.resolved_input, row.output] for row in run.trace])
-    assert ("/passport.png" in traced, "/receipt.png" in traced) == (False, True)
+    assert ("passport.png" in traced, "/receipt.png" in traced) == (False, True)
 
 
 def test_data_that_looks_like_a_file_is_not_read(stored, tmp_path):
@@ -306,3 +306,59 @@ def test_an_answer_cannot_name_another_file(tmp_path):
     with pytest.raises(wf.WorkflowExecutionError, match="only the files that its question has"):
         answer_all(job, run, {"scan": str(tmp_path / "secret")})
     assert value_of(answer_all(job, run, {"id": 2})) == "a"
+
+
+def test_each_retry_takes_a_corrected_file_and_pays_nothing_for_one_that_is_the_same(
+    folder, stored
+):
+    text_of, calls = reader()
+
+    async def handle(scan):
+        return int(await text_of(scan))
+
+    folder.put({"good": "1"})
+    for text, results, paid in (("x", [1], 2), ("x", [1], 2), ("y", [1], 3), ("2", [2, 1], 4)):
+        folder.put({"bad": text})
+        done = stored.run(over(folder.url, handle, max_failures=5), retry=True)
+        assert (done.output["results"], len(calls)) == (results, paid)
+
+
+def test_a_retry_needs_no_file_that_its_item_has_moved_away(folder, stored):
+    folder.put({"a": "1", "b": "2"})
+    (text_of, calls), failures = reader(), iter([ValueError()])
+
+    def archive(name):
+        if error := next(failures, None):
+            folder.remove(name)
+            raise error
+
+    async def handle(scan):
+        return [await text_of(scan), await wf.call(archive, scan.name)][0]
+
+    job = over(folder.url, handle, max_failures=5)
+    assert len(stored.run(job).output["failed"]) == 1
+    assert (stored.run(job, retry=True).output["results"], len(calls)) == (["1", "2"], 2)
+
+
+def test_a_name_that_is_not_utf_8_fails_only_its_item(tmp_path):
+    for name in (b"a", b"caf\xe9"):
+        (tmp_path / os.fsdecode(name)).write_text("A")
+    done = execute(over(tmp_path, reader()[0])).output
+    assert done["results"] == ["A"]
+    assert "caf\\xe9. If its name is not UTF-8" in done["failed"][0]
+
+
+def test_a_loop_may_not_write_into_the_folder_that_it_lists(tmp_path):
+    (tmp_path / "a").write_text("A")
+    text_of, calls = reader()
+    assert "would replace" in execute(over(tmp_path, text_of, into=f"{tmp_path}/out.jsonl")).error
+    assert not calls
+
+
+def test_a_file_of_bytes_is_refused_as_an_input():
+    @wf.workflow
+    async def job(scan: wf.File):
+        pass
+
+    with pytest.raises(wf.WorkflowExecutionError, match=r"a\.txt was made from bytes"):
+        wf.execute_workflow(job, {"scan": wf.File(b"A", "a.txt")}, {})
