@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Collection
 from copy import copy
 from itertools import islice
 from typing import Final, cast
 
-from wf_core.calls.call import Call
+from wf_core.calls.call import Call, CallStep
+from wf_core.handlers.policies import version_label
+from wf_core.journal.ledger import Use
 from wf_core.journal.progress import (
     FailedItem,
     HandlerSpending,
+    JobState,
     Outage,
     Progress,
     RunningCall,
@@ -26,6 +30,7 @@ from wf_core.machine.plan import WorkflowResult
 from wf_core.machine.stops import Stop, StopReason, traceback_of
 from wf_core.questions.answers import InterruptRequest
 from wf_core.questions.asking import OpenQuestion
+from wf_core.values import encode_sorted
 
 _CALLS_NAMED: Final = 3
 # A call that is younger than this is not worth naming.
@@ -116,6 +121,31 @@ class Monitor:
 
     def spending(self) -> dict[str, HandlerSpending]:
         return self._context.journal.spending.by_handler()
+
+    def uses(self) -> dict[str, Use]:
+        """Each handler's totals. Only their growth within a session has a meaning."""
+        uses = defaultdict[str, Use](Use)
+        for name, each in self.spending().items():
+            uses[name] = Use(each.cost, each.tokens, 0, each.cache_hits, each.saved, each.unpriced)
+        for step, count in self._stats.attempts_of.copy().items():
+            uses[step.handler_name] += Use(calls=count)
+        for job in self._context.journal.jobs.copy().values():
+            if job.state is JobState.ENDED and not job.is_inherited:
+                uses[job.handler] += Use(calls=job.count, saved=job.saved)
+        return uses
+
+    def loop_keys(self) -> list[tuple[str, tuple[str, ...] | None]]:
+        return list(self._stats.loop_keys.copy())
+
+    def versions(self) -> dict[str, str]:
+        steps = {**self._stats.visits.copy(), **self._stats.errors.copy()}
+        return {
+            step.handler_name: version_label(
+                step.signature.removeprefix(encode_sorted(step.handler_name))
+            )
+            for step in steps
+            if isinstance(step, CallStep)
+        }
 
     def longest_calls(self) -> list[RunningCall]:
         return longest_calls(self._stats)

@@ -9,6 +9,10 @@ changed without a look at the provider.
 """
 
 from wf_core.authoring.files import read_answers, read_workflow
+from wf_core.comparing.comparison import ITEM_FIELDS, Comparison, Runs, compare
+from wf_core.comparing.items import fields_in
+from wf_core.comparing.printing import printed
+from wf_core.comparing.report import GROUPS, percent, version_in_words
 from wf_core.data.files import FAILURES, FileError, open_url, url_opener, without_password
 from wf_core.data.writing import as_cell
 from wf_core.database.commands import cache_command, keep_results, remove_expired
@@ -23,11 +27,22 @@ from wf_core.errors import (
     StoreError,
     suggest,
 )
+from wf_core.forgetting.carrying_out import (
+    checked_keys,
+    described,
+    forget_in,
+    needs_writing,
+    remove_entries,
+)
+from wf_core.forgetting.consent import agrees
+from wf_core.forgetting.frames import Owner
+from wf_core.forgetting.plan import ForgetPlan
 from wf_core.handlers.discovery import handlers_in, is_near_miss
 from wf_core.handlers.marks import Reducers, Registry
 from wf_core.jobs.outside import Findings, cancel_all, poll_all
 from wf_core.journal.kept import name_of_file
-from wf_core.journal.keys import escape, name_of_frame
+from wf_core.journal.keys import escape, is_cut, name_of_frame
+from wf_core.journal.ledger import Ledger, Use, day_of
 from wf_core.journal.progress import CacheEdit, FailedItem, HandlerSpending, Outline, Progress
 from wf_core.journal.progress import Job as SubmittedJob
 from wf_core.journal.records import RETRY_FAILED, ROOT, Answered, Forgot, Restarted, retry_of
@@ -71,6 +86,7 @@ from wf_core.storage.stores import REWRITE_SECONDS, FileSystemStore, FolderStore
 from wf_core.storage.summary import Bucket, Summary, Timeline
 from wf_core.storage.wording import (
     amount,
+    as_table,
     clock,
     describe_calls,
     describe_forecast,
@@ -78,6 +94,7 @@ from wf_core.storage.wording import (
     describe_outage,
     describe_unpriced,
     duration,
+    printable,
     saving,
 )
 from wf_core.values import (
@@ -101,7 +118,9 @@ __all__ = [
     "ENTRY_FIELDS",
     "FAILURES",
     "FILE_MARK",
+    "GROUPS",
     "HEAD_SLOTS",
+    "ITEM_FIELDS",
     "LIST_CHANGED",
     "MISSING",
     "PUBLISH_SECONDS",
@@ -113,6 +132,7 @@ __all__ = [
     "AsyncDriver",
     "Bucket",
     "CacheEdit",
+    "Comparison",
     "DamagedError",
     "DatabaseError",
     "DatabaseSettings",
@@ -125,6 +145,7 @@ __all__ = [
     "Filter",
     "Findings",
     "FolderStore",
+    "ForgetPlan",
     "Forgot",
     "GivenAnswers",
     "Group",
@@ -133,9 +154,11 @@ __all__ = [
     "Head",
     "InvalidWorkflowError",
     "Json",
+    "Ledger",
     "Monitor",
     "OpenQuestions",
     "Outline",
+    "Owner",
     "Page",
     "Parts",
     "Plan",
@@ -150,6 +173,7 @@ __all__ = [
     "Row",
     "RuleError",
     "RunStores",
+    "Runs",
     "Sample",
     "SaveOptions",
     "Selection",
@@ -164,23 +188,30 @@ __all__ = [
     "Summary",
     "Timeline",
     "Trace",
+    "Use",
+    "agrees",
     "already_answered",
     "amount",
     "as_cell",
+    "as_table",
     "cache_command",
     "cancel_all",
     "changed_fields",
     "check_answer",
     "checked_input",
+    "checked_keys",
     "clock",
+    "compare",
     "compile_plan",
     "damaged",
+    "day_of",
     "decode",
     "describe_calls",
     "describe_forecast",
     "describe_job",
     "describe_outage",
     "describe_unpriced",
+    "described",
     "digest_of_job",
     "duration",
     "encode",
@@ -193,23 +224,31 @@ __all__ = [
     "fault_in_refusal",
     "fault_of",
     "faults_in",
+    "fields_in",
     "fields_of",
+    "forget_in",
     "format_path",
     "handlers_in",
     "hidden_by_schema",
+    "is_cut",
     "is_near_miss",
     "keep_results",
     "look_up",
     "moment",
     "name_of_file",
     "name_of_frame",
+    "needs_writing",
     "open_url",
     "over_draft",
     "parse",
+    "percent",
     "poll_all",
+    "printable",
+    "printed",
     "read_answers",
     "read_workflow",
     "record_of",
+    "remove_entries",
     "remove_expired",
     "require_amount",
     "require_count",
@@ -226,6 +265,7 @@ __all__ = [
     "unpack",
     "unpack_head",
     "url_opener",
+    "version_in_words",
     "without",
     "without_password",
 ]

@@ -25,11 +25,15 @@ def callers_line() -> Line:
 def users_line(frame: FrameType | None) -> Line | None:
     """The line of the nearest of these frames that is the user's, within the task that runs."""
     while frame is not None and frame.f_code.co_name != "_run_once":
-        module = frame.f_globals.get("__name__", "").partition(".")[0]
-        if module not in OUR_PACKAGES and not is_installed(frame.f_code.co_filename):
+        if is_users(frame):
             return frame.f_code.co_filename, frame.f_lineno
         frame = frame.f_back
     return None
+
+
+def is_users(frame: FrameType) -> bool:
+    module = frame.f_globals.get("__name__", "").partition(".")[0]
+    return module not in OUR_PACKAGES and not is_installed(frame.f_code.co_filename)
 
 
 def at_line(line: Line, message: str) -> str:

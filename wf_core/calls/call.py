@@ -21,7 +21,6 @@ from hashlib import blake2b
 from typing import Any, cast
 
 from msgspec import Raw
-from msgspec.structs import replace
 
 from wf_core.calls.contents import Contents
 from wf_core.errors import Passing, RuleError, members_of
@@ -222,8 +221,9 @@ class Call(Effect):
         # The row goes first: a result that is stored is then always traced.
         self.trace(row)
         record = self._record_of(outcome, stored)
-        if key is not None and self.edit is not None:
-            record = replace(record, code=key.asked.fingerprint.code)
+        if key is not None:
+            record.cached = key.scope, key.call
+            record.code = "" if self.edit is None else key.asked.fingerprint.code
         context.log.append(record)
         frame: Frame | None = self.frame if self.last_attempt else None
         while frame is not None:

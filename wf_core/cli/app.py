@@ -123,6 +123,34 @@ def inspect(
 
 
 @app.command()
+def compare(
+    earlier: Annotated[str, typer.Argument(help="The earlier run's folder or URL.")],
+    later: Annotated[str, typer.Argument(help="The later run's folder or URL.")],
+    group: Annotated[
+        str | None, typer.Option("--list", metavar="GROUP", help="List one group, such as changed.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Count the items that are the same, changed, new, gone, newly failed and fixed."""
+    from wf_core.cli.comparing import print_comparison
+
+    print_comparison(earlier, later, group, as_json=as_json)
+
+
+@app.command()
+def forget(
+    keys: Annotated[list[str], typer.Argument(metavar="KEY...", help="The items' keys.")],
+    store: Annotated[str, typer.Option(help="The run's folder or URL.")],
+    database: Database = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+) -> None:
+    """Remove the items with these keys from a stored run and from the cache, for good."""
+    from wf_core.cli import forgetting
+
+    forgetting.forget(keys, store, database, is_agreed=yes)
+
+
+@app.command()
 def cache(
     database: Database = None,
     scope: Annotated[

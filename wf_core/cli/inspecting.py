@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import asdict
 
-from wf_core.cli.terminal import describe, printable
+from wf_core.cli.terminal import describe
 from wf_core.errors import StoreError
 from wf_core.journal.keys import name_of_frame
 from wf_core.journal.progress import RunStatus
@@ -25,6 +25,7 @@ from wf_core.storage.wording import (
     describe_job,
     describe_outage,
     describe_unpriced,
+    printable,
     saving,
 )
 from wf_core.values import decode, encode

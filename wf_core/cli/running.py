@@ -22,9 +22,10 @@ from wf_core.authoring.files import read_answers, read_input
 from wf_core.bodies.results import VALUE
 from wf_core.cli.inspecting import describe_row, stored_run
 from wf_core.cli.sources import load
-from wf_core.cli.terminal import ask, console, describe, printable, say
+from wf_core.cli.terminal import ask, console, describe, say
 from wf_core.database.settings import RUNS_FOLDER
 from wf_core.errors import CallerError, DamagedError, InvalidWorkflowError, StoreError
+from wf_core.journal.forgotten import input_without
 from wf_core.journal.keys import is_inside
 from wf_core.journal.progress import RunStatus
 from wf_core.journal.records import Refreshed
@@ -39,7 +40,7 @@ from wf_core.runtime.session import Session
 from wf_core.storage.question_pages import OpenQuestions
 from wf_core.storage.reader import StoredRun
 from wf_core.storage.stores import open_store
-from wf_core.storage.wording import amount, describe_forecast
+from wf_core.storage.wording import amount, describe_forecast, printable
 from wf_core.values import Json, decode, pack
 
 _EXIT_STATUSES: Final = {RunStatus.COMPLETED: 0, RunStatus.FAILED: 1, RunStatus.INTERRUPTED: 3}
@@ -118,7 +119,8 @@ class Runner:
             run = stores_in(open_store(store)).open()
             if run is not None and run.head.forecast is not None and self._flags.item is None:
                 has_unwanted_hits = self._flags.refresh_cache and _has_used_cache(run)
-                return not has_unwanted_hits and run.attachment("input") == pack(workflow_input)
+                given = pack(input_without(run.head.forgotten, workflow_input))
+                return not has_unwanted_hits and run.attachment("input") == given
         return False
 
     def _invocation(self, workflow_input: Json, store: str) -> Invocation:

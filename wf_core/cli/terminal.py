@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import sys
 from typing import Any
 
@@ -14,16 +13,9 @@ from wf_core.journal.keys import name_of_frame
 from wf_core.journal.records import Answered
 from wf_core.questions.answers import Answer, InterruptRequest, check_answer, record_of
 from wf_core.questions.forms import Field, fields_of
+from wf_core.storage.wording import printable
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-
-def printable(text: str) -> str:
-    """Escape control characters.
-
-    A handler's or an item's text must not control the terminal.
-    """
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def say(text: str) -> None:

@@ -11,6 +11,7 @@ import logging
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, Final, Self, TypeVar
 
@@ -89,6 +90,11 @@ class Database:
                     "instead, as in ALTER ROLE name SET search_path = wf."
                 ) from None
             raise self._settings.unavailable(str(self), _cause_of(error)) from None
+
+    def wipe_free_space(self) -> None:
+        """SQLite keeps the bytes of deleted rows. PostgreSQL drops them when it next vacuums."""
+        for statement in ("VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)") if self._is_sqlite else ():
+            self.run(methodcaller("exec_driver_sql", statement))
 
     @property
     def _is_sqlite(self) -> bool:

@@ -29,6 +29,7 @@ from wf_core.documents.report import ValidationReport
 from wf_core.documents.state import GraphFrame, Overlay, SiblingWrites, State
 from wf_core.documents.writes import ANY_ITEM, Write
 from wf_core.errors import RuleError, suggest
+from wf_core.journal.forgotten import kept_positions
 from wf_core.journal.keys import digest_of, escape
 from wf_core.journal.progress import Outline
 from wf_core.journal.records import Timed
@@ -230,6 +231,8 @@ def _run_foreach(
             f'{step.path} is {kind_of(values)}, and a foreach needs a list. Point "over" at a list.'
         )
     values = values.copy()
+    if context.forgotten and step.key is not None:
+        values = [values[at] for at in kept_positions(context.forgotten, values, step.key)]
     items = _Items(context, frame, step, values)
     loop = ListLoop(context, frame, step, key, values, step.hidden, items)
     loop.items_depend = lambda: step.items_depend

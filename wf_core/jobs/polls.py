@@ -212,6 +212,8 @@ class Poll:
         priced: list[Priced] = []
         charged = sum(each.amount for each in news.charges)
         for stored in self._stored(results, charged / max(len(results), 1), priced):
+            if stored.position in news.job.forgotten:
+                continue
             firsts += [] if lines else [stored.position]
             lines.append(encode(stored))
             if (size := size + len(lines[-1])) >= _CHUNK_BYTES:

@@ -64,6 +64,12 @@ def key_in(label: str) -> str:
     return unquote(text)
 
 
+def is_cut(frame_id: str, key: object) -> bool:
+    """Whether this is what `key_in` gives for an item whose label has not all of its key."""
+    label = frame_id.rpartition(":")[2]
+    return _WITH_DIGEST.fullmatch(label) is not None and key == key_in(label)
+
+
 def digest_of(data: bytes) -> str:
     return blake2b(data, digest_size=12).hexdigest()
 

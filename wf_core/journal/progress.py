@@ -163,6 +163,8 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Whether it is a job of the run that this one has replaced.
     is_inherited: bool = False
     is_cleaned_up: bool = False
+    # The positions of the requests whose items were forgotten. Their results are not stored.
+    forgotten: tuple[int, ...] = ()
     cost: float = 0.0
     saved: float = 0.0
     unpriced: int = 0

@@ -16,6 +16,10 @@ from wf_core.journal.progress import HandlerSpending, Job
 ROOT: Final = "root"
 
 
+# The `scope` and the `call` of the entry that a call or a question has made or used in the cache.
+CacheName = tuple[str, str]
+
+
 class _Record(Struct, array_like=True, gc=False):
     pass
 
@@ -34,6 +38,7 @@ class Called(_Record, tag="called", omit_defaults=True):
     item: str | None = None
     carried: dict[str, str] | None = None
     code: str = ""
+    cached: CacheName | None = None
 
 
 class Failed(_Record, tag="failed"):
@@ -69,6 +74,7 @@ class Asked(_Record, tag="asked"):
     refusal: str | None = None
     item: str | None = None
     shown: Raw = Raw(b"null")
+    cached: CacheName | None = None
 
 
 class Answered(_Record, tag="answered"):

@@ -7,13 +7,17 @@ from typing import Annotated, Any, Final
 
 from msgspec import Meta, Raw, Struct
 
-from wf_core.values import encode
+from wf_core.journal.keys import digest_of
+from wf_core.values import encode, encode_sorted
+from wf_core.values.files import by_content
 from wf_core.values.hidden import Hidden, without
 
 NOTHING: Final = Raw(b"{}")
 MICROS: Final = 1e6
 # The type of the row that holds what an item of a body has returned. That is no step.
 RESULT: Final = "result"
+# The `whole` of a result that has no JSON form, and so cannot be compared.
+NO_DIGEST: Final = "?"
 # Outcomes of a loop's rows. An item is no longer in its list, or some no longer have their index.
 REMOVED: Final = "removed"
 LIST_CHANGED: Final = "list changed"
@@ -65,6 +69,19 @@ class Row(Struct, array_like=True, gc=False, omit_defaults=True):
     question: AnsweredQuestion | None = None
     # Whether `cost` leaves out a reply whose price is not known.
     is_unpriced: bool = False
+    # If people see only a part of an item or of its result: `digest_of_value` of all of it. It is
+    # stored encrypted, as a digest gives away a value that is easy to guess.
+    whole: str = ""
+
+    @property
+    def is_admission(self) -> bool:
+        """Whether an item begins with it. Its `key` is then the item's frame."""
+        return self.outcome == "loop" and self.step_type == "foreach"
+
+
+def digest_of_value(value: Any) -> str:
+    """By this, runs are compared. It leaves out the order of fields, and where a file is."""
+    return digest_of(by_content(encode_sorted(value)))
 
 
 def shown(value: Any, hidden: Hidden) -> Raw:

@@ -43,9 +43,12 @@ def item_labels(
 ) -> Sequence[int | str]:
     """The labels of the loop at `key`. `path` leads to an item's key, if the loop has one."""
     if path is not None:
-        return _labels_by_key(
+        labels = _labels_by_key(
             path, hidden, values, lambda label: f"{key}:{label}" in context.traced
         )
+        if context.journal.has_records and frame.item is None:
+            _trace_removed_keys(context, frame, key, labels)
+        return labels
     digests = [blake2b(encode_sorted(value), digest_size=_SIZE).digest() for value in values]
     listed = context.journal.listed.get(key, {})
     if not listed and values:
@@ -112,10 +115,21 @@ def _note_replaced(context: StepContext, key: str, numbers: Numbers, gone: list[
 def _trace_changes(
     context: StepContext, frame: Frame, key: str, numbers: Numbers, gone: list[int]
 ) -> None:
-    assert frame.step is not None
     rows = [(f"{key}:{number}", REMOVED) for number in gone if f"{key}:{number}" in context.traced]
     if numbers != list(range(len(numbers))):
         rows.append((f"{key}:{LIST_CHANGED}", LIST_CHANGED))
+    _trace(context, frame, rows)
+
+
+def _trace_removed_keys(context: StepContext, frame: Frame, key: str, labels: list[str]) -> None:
+    listed = {f"{key}:{label}" for label in (*labels, LIST_CHANGED)}
+    if context.traced_below[key] > sum(each in context.traced for each in listed):
+        traced = (each for each in context.traced if each.rpartition(":")[0] == key)
+        _trace(context, frame, [(each, REMOVED) for each in traced if each not in listed])
+
+
+def _trace(context: StepContext, frame: Frame, rows: list[tuple[str, str]]) -> None:
+    assert frame.step is not None
     for row_key, outcome in rows:
         row = context.row(row_key, frame, frame.step, Link(outcome), context.now)
         if context.trace_once(row, frame) and outcome == REMOVED:

@@ -21,6 +21,7 @@ from msgspec import Raw
 from wf_core.errors import RuleError
 from wf_core.journal.keys import is_inside
 from wf_core.journal.records import Forgot
+from wf_core.journal.trace import digest_of_value
 from wf_core.loops.labels import item_labels, items_of_shard
 from wf_core.loops.outages import OutageWatch
 from wf_core.machine.context import StepContext
@@ -123,6 +124,7 @@ class Loop(Group):
         self.chosen: Sequence[int] = ()
         self._step, self._key, self._length = step, key, length
         self._sampled: SampledLoop | None = None
+        context.stats.loop_keys[step.id, step.key] = None
 
     def run(self) -> Steps[None]:
         if self._outages is not None:
@@ -210,6 +212,8 @@ class Loop(Group):
             row.resolved_input = Raw(
                 encode({"item": value, "index": item.index, "active_count": active})
             )
+            if step.key is None and value is not item.value:
+                row.whole = digest_of_value(item.value)
             context.log.append(row)
         if self._sampled is not None:
             self._sampled.frame_ids.append(child.id)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+import functools
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from traceback import walk_tb
@@ -12,6 +13,7 @@ from zlib import crc32
 from wf_core.errors import RuleError
 from wf_core.identity.findings import Fingerprint
 from wf_core.journal.checked import Checker
+from wf_core.journal.forgotten import Forgotten
 from wf_core.journal.lookup import Journal
 from wf_core.journal.parts import Entry
 from wf_core.journal.progress import FailedItem, LoopCount, Outage, cause_key
@@ -50,6 +52,8 @@ class Stats:
     calls_made: int = 0
     calls_reused: int = 0
     attempts: int = 0
+    # The same for each step, but for the engine's own.
+    attempts_of: defaultdict[Any, int] = field(default_factory=lambda: defaultdict(int))
     # The attempts that are under way, each with when it began, the oldest first.
     running: dict[Effect, float] = field(default_factory=dict)
     # The requests a second that each rate limit allows now.
@@ -62,6 +66,8 @@ class Stats:
     errors: defaultdict[Step, int] = field(default_factory=lambda: defaultdict(int))
     # For each loop, by its subgraph and id: how many items have succeeded, and how many failed.
     outcomes: dict[tuple[str | None, str], tuple[int, int]] = field(default_factory=dict)
+    # The name and the `key` of each loop that has begun.
+    loop_keys: dict[tuple[str, tuple[str, ...] | None], None] = field(default_factory=dict)
     # The graph that bodies have made so far: from a step, by an outcome, to a step.
     edges: dict[tuple[Step, str, Step], None] = field(default_factory=dict)
     failures: list[FailedItem] = field(default_factory=list)
@@ -127,6 +133,8 @@ class StepContext:
         # New journal records and trace rows, in order, until they are stored.
         self.log: deque[Entry] = deque()
         self.stats = Stats()
+        # The keys whose items no loop runs.
+        self.forgotten: Sequence[Forgotten] = ()
         # Whether items wait to be tried again, which only a new session can do.
         self.wants_replay = False
         self._item_to_find = self.sample if self.sample and self.sample.item is not None else None
@@ -207,6 +215,11 @@ class StepContext:
         """Log a record that this session must act on too."""
         self.journal.add(record)
         self.log.append(record)
+
+    @functools.cached_property
+    def traced_below(self) -> Counter[str]:
+        """How many keys earlier sessions have traced right below each key."""
+        return Counter(key.rpartition(":")[0] for key in self.traced)
 
     def item_to_find(self) -> Sample | None:
         """If only one item is to run, this gives that wish to the first loop that asks."""

@@ -196,6 +196,8 @@ class Asking:
         if equal is not None and equal not in context.journal.answers:
             question_id = equal
         asked = Asked(key, digest, question_id, context.now, refusal, self.frame.item_labels)
+        if self._cache_key is not None:
+            asked.cached = self._cache_key.scope, self._cache_key.call
         self._log(asked)
         return asked
 

@@ -90,6 +90,7 @@ class CallExecutor(ABC):
             call.started = call.started or started
             call.attempts += 1
             stats.attempts = call.last_attempt = stats.attempts + 1
+            stats.attempts_of[step] += call.is_counted
             call.first_attempt = call.first_attempt or call.last_attempt
             attempt = self._attempt_on_thread if step.is_threaded else self._attempt_here
             attempting = attempt(call, RuntimeContext(self._environment, call), started)

@@ -38,6 +38,7 @@ from wf_core.identity.carried import Inspector
 from wf_core.jobs.client import JobClient
 from wf_core.jobs.filling import Jobs
 from wf_core.jobs.outside import Findings
+from wf_core.journal.forgotten import input_without
 from wf_core.journal.kept import KeptFiles
 from wf_core.journal.lookup import Journal
 from wf_core.journal.parts import Notice
@@ -160,12 +161,16 @@ class Session:
         self._plan = plan
         self._options = options
         self._run = run
+        stored = (each for each in (*upstream_runs, run) if isinstance(each, StoredRun))
+        forgotten = [keys for each in stored for keys in each.head.forgotten]
+        workflow_input = input_without(forgotten, workflow_input)
         self._input = pack(workflow_input)
         self._writer = RunWriter(run) if isinstance(run, StoredRun) else None
         self._background: BackgroundWriter | None = None
         self._opened_resources = Resources(options.resources or {})
         inspector = Inspector(options.secret_words)
         self._context = context = _read_past(run, upstream_runs, options, inspector)
+        context.forgotten = forgotten
         if options.refresh_cache and not context.journal.refreshes_cache:
             context.record(Refreshed())
         if options.database is not None:
@@ -177,6 +182,7 @@ class Session:
         self._root = plan.frame_class(ROOT, "workflow", None, 0, PauseScope(None), Hiding())
         self._dispatcher = Dispatcher(context, options.limits.max_cost, options.max_repeats)
         self.monitor = Monitor(context, self._root)
+        self._uses_at_start = self.monitor.uses()
         self._answers = list(answers)
         self._upstream_runs = upstream_runs
         self._archive = None
@@ -447,7 +453,14 @@ class Session:
         privacy.scan(self._input)
         graph = None if self._bodies is None else self._outlines
         self._display = Display(
-            self.monitor, writer, archive, summary, upstream, graph, self._job_list
+            self.monitor,
+            writer,
+            archive,
+            summary,
+            upstream,
+            graph,
+            self._job_list,
+            self._uses_at_start,
         )
         if counted < summary.rows:  # The last session was killed.
             uncounted = [row for _, row in Trace([run]).rows(Filter(), counted)]
@@ -455,7 +468,7 @@ class Session:
             self._display.count_steps(uncounted if head.has_parts else ())
         head.status, head.workflow_name = RunStatus.RUNNING, self._plan.name
         head.outcome = head.error = head.stopped_by = head.wake_at = head.forecast = None
-        head.edits = []
+        head.edits, head.ledger = [], run.ledger()
         spending = self._context.journal.spending
         head.inherited_cost, head.inherited_saved = (
             spending.inherited_cost,

@@ -380,7 +380,7 @@ class BackgroundWriter:
             raise self.error
 
     def _store_log(self) -> None:
-        self._writer.head.progress = self._display.progress()
+        self._display.count_into(self._writer.head)
         log = self._log
         self._taken = left = len(log)
         while left:

@@ -80,8 +80,7 @@ class Filter:
 def _shown_in(row: Row) -> list[Any]:
     """What a search looks at. An admission shows only its item."""
     given, *values = map(decode, (row.resolved_input, row.output, row.state_changes))
-    is_admission = (row.step_type, row.outcome) == ("foreach", "loop")
-    shown = [row.key, given.get("item")] if is_admission else [row.frame_id, given]
+    shown = [row.key, given.get("item")] if row.is_admission else [row.frame_id, given]
     return [
         *shown,
         *values,
@@ -130,6 +129,24 @@ class Trace:
             if (with_results or row.step_type != RESULT) and wanted.takes(row):
                 yield number, row
 
+    def every_row(self) -> Iterator[Row]:
+        """Their numbers count from 0."""
+        for run, _, lines in self._segment_lines(Filter(), 0):
+            yield from run.rows_in(lines)
+
+    def rows_at(self, numbers: Iterable[int]) -> dict[int, Row]:
+        """It reads each segment at most once."""
+        found: dict[int, Row] = {}
+        wanted = sorted(set(numbers), reverse=True)
+        while wanted:
+            run, first, lines = next(self._segment_lines(Filter(), wanted[-1]))
+            every, chosen = lines.split(b"\n", wanted[0] - first + 1)[:-1], {}
+            while wanted and wanted[-1] < first + len(every):
+                chosen[wanted[-1]] = every[wanted[-1] - first]
+                wanted.pop()
+            found.update(zip(chosen, run.rows_in(b"\n".join(chosen.values())), strict=True))
+        return found
+
     def row_at(self, number: int) -> Row | None:
         found = next(self._lines(Filter(), number), None)
         return None if found is None else parse(found[1], Row, "The trace")
@@ -161,9 +178,8 @@ class Trace:
             if not _ADMISSION.search(line):
                 continue
             row = parse(line, Row, "The trace")
-            is_admission = (row.step_type, row.outcome) == ("foreach", "loop")
             is_wanted = wanted.node_id in ("", row.node_id) and wanted.takes_frame(row.key)
-            if not is_admission or not is_wanted:
+            if not row.is_admission or not is_wanted:
                 continue
             own_number = number - self._rows_before_last
             if own_number < summary.readmitted.get(row.key, own_number):
@@ -194,8 +210,8 @@ class Trace:
         wanted = Filter(step_type=RESULT) if summary.results_revised_until else Filter(text=text)
         for number, line in self._lines(wanted, cursor):
             row = parse(line, Row, "The trace")
-            if row.step_type == RESULT or row.next_node_id == _loop_of(row.frame_id):
-                found[row.frame_id] = number if has_text(_result_in(row), text) else 0
+            if row.step_type == RESULT or row.next_node_id == loop_of(row.frame_id):
+                found[row.frame_id] = number if has_text(result_in(row), text) else 0
         return {frame: number for frame, number in found.items() if number}
 
     def admissions(self, frame_id: str) -> list[int]:
@@ -224,7 +240,7 @@ class Trace:
                 is_last = row.step_type == RESULT or row.next_node_id == loops.get(row.frame_id, "")
                 if is_last and number >= cursor:
                     row.output = Raw(run.shared_values.expand(bytes(row.output)))
-                    found[row.frame_id] = number, _result_in(row)
+                    found[row.frame_id] = number, result_in(row)
         return found
 
     def cost_of(self, frames: set[str]) -> tuple[float, int]:
@@ -270,12 +286,12 @@ def _expanded(run: StoredRun, lines: Iterator[tuple[int, bytes]]) -> Iterator[tu
         count *= 4
 
 
-def _loop_of(frame_id: str) -> str:
+def loop_of(frame_id: str) -> str:
     """The name of the loop that a frame is an item of."""
     return unquote("".join(frame_id.split(":")[-2:-1]).partition("#")[0])
 
 
-def _result_in(row: Row) -> Any:
+def result_in(row: Row) -> Any:
     output = decode(row.output)
     if row.step_type == RESULT:
         return output.get("value")
@@ -295,7 +311,7 @@ def failures_in(
             is_wanted = wanted.cause in ("", listed.cause) and wanted.takes_frame(failure.frame_id)
             if (
                 is_wanted
-                and wanted.node_id in ("", failure.node_id, _loop_of(failure.frame_id))
+                and wanted.node_id in ("", failure.node_id, loop_of(failure.frame_id))
                 and _says(failure, wanted.text)
             ):
                 yield number, failure

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Final, Protocol
@@ -11,6 +12,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from wf_core.journal.keys import is_inside
+from wf_core.journal.ledger import Use
 from wf_core.journal.progress import (
     FailedItem,
     HandlerSpending,
@@ -22,14 +24,14 @@ from wf_core.journal.progress import (
     StepCount,
     Traceback,
 )
-from wf_core.journal.trace import REMOVED, RESULT, Row
+from wf_core.journal.trace import NO_DIGEST, REMOVED, RESULT, Row, digest_of_value
 from wf_core.questions.answers import InterruptRequest
 from wf_core.storage.archive import StoredArchive
-from wf_core.storage.format import FAILURE_LIST, JOBS, parse
+from wf_core.storage.format import FAILURE_LIST, JOBS, Head, parse
 from wf_core.storage.question_pages import QuestionWriter, StoredQuestion
 from wf_core.storage.summary import Summary
 from wf_core.storage.writer import RunWriter
-from wf_core.values import Json, decode, encode, encode_lines
+from wf_core.values import Json, decode, encode, encode_lines, unpack
 
 # A longer value is stored in the trace as a note of its size. The journal holds it whole.
 MAX_SHOWN_BYTES: Final = 256 * 1024
@@ -67,6 +69,12 @@ class RunSource(Protocol):
 
     def spending(self) -> dict[str, HandlerSpending]: ...
 
+    def uses(self) -> dict[str, Use]: ...
+
+    def loop_keys(self) -> list[tuple[str, tuple[str, ...] | None]]: ...
+
+    def versions(self) -> dict[str, str]: ...
+
     def longest_calls(self) -> list[RunningCall]: ...
 
     def outages(self) -> list[Outage]: ...
@@ -98,7 +106,9 @@ class Display:
         upstream_steps: Iterable[StepCount],
         graph: Callable[[], list[Outline]] | None,
         jobs: Callable[[], list[Job]],
+        uses_at_start: dict[str, Use],
     ) -> None:
+        self._uses = uses_at_start
         self._jobs = jobs
         self._jobs_stored: list[Job] = []
         self._source = source
@@ -108,6 +118,7 @@ class Display:
         self._graph = graph
         self._graph_stored = b""
         self._privacy = writer.stores.privacy
+        self._is_encrypted = writer.head.is_encrypted
         self._summary = replace(summary, causes={})
         # A failure that is replayed has no traceback, so that of an earlier session is kept.
         self._earlier_tracebacks = {key: cause.traceback for key, cause in summary.causes.items()}
@@ -133,6 +144,7 @@ class Display:
         if self._source.has_revised_result():
             self._summary.results_revised_until = self._summary.rows + len(rows)
         self._summary.rows += len(rows)
+        rows = [replace(row, whole=self._sealed(row.whole)) if row.whole else row for row in rows]
         lines = encode_lines(rows)
         is_suspect = self._privacy.may_hold_secret(lines)
         each = lines.splitlines(keepends=True) if is_suspect or len(lines) > MAX_SHOWN_BYTES else []
@@ -171,7 +183,13 @@ class Display:
             error=mask(row.error),
             question=row.question and replace(row.question, draft=shown(row.question.draft)),
             earlier_errors=tuple(map(mask, row.earlier_errors)),
+            whole=row.whole or self._sealed(_digest_of_shown(row)),
         )
+
+    def _sealed(self, digest: str) -> str:
+        if not self._is_encrypted or digest in ("", NO_DIGEST):
+            return digest
+        return b64encode(self._privacy.encrypt(digest.encode())).decode()
 
     def _shown_whole(self, raw: Raw) -> Raw:
         if not self._privacy.may_hold_secret(bytes(raw)):
@@ -196,8 +214,11 @@ class Display:
         self._jobs_stored = jobs
         return {JOBS: encode(jobs)}
 
-    def progress(self) -> Progress:
-        return self._source.progress()
+    def count_into(self, head: Head) -> None:
+        head.progress, uses = self._source.progress(), self._source.uses()
+        assert head.ledger is not None
+        head.ledger.add(time.time(), uses, self._uses)
+        self._uses = uses
 
     def has_other_questions(self) -> bool:
         return self._questions.count != self._source.progress().questions
@@ -255,6 +276,8 @@ class Display:
             causes={key: replace(cause) for key, cause in self._summary.causes.items()},
             steps=source.step_counts(),
             spending=source.spending(),
+            loop_keys=list(dict.fromkeys([*self._summary.loop_keys, *source.loop_keys()])),
+            versions=self._summary.versions | self.masked(source.versions()),
             longest_calls=source.longest_calls(),
             outages=[replace(each, error=self.masked(each.error)) for each in source.outages()],
             open_items=source.open_items(_MAX_LISTED),
@@ -280,6 +303,13 @@ class Display:
             StepCount(*step, visits[step], errors[step], *items.get(step, ()))
             for step in visits + errors
         ]
+
+
+def _digest_of_shown(row: Row) -> str:
+    """For a row that is about to be masked or cut."""
+    if row.is_admission:
+        return digest_of_value(decode(row.resolved_input).get("item"))
+    return digest_of_value(unpack(row.output).get("value")) if row.step_type == RESULT else ""
 
 
 def _visits(steps: Iterable[StepCount]) -> Counter[_StepName]:

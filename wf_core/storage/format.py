@@ -10,6 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from wf_core.errors import DamagedError, StoreError
+from wf_core.journal.forgotten import Forgotten
+from wf_core.journal.ledger import Ledger
 from wf_core.journal.progress import CacheEdit, Forecast, Progress, RunStatus
 from wf_core.journal.records import Spent
 from wf_core.storage.summary import Cause
@@ -110,6 +112,9 @@ class Head(Struct, kw_only=True):
     # What was spent on the runs that this one has replaced. It is no part of the cost.
     earlier_cost: float = 0.0
     earlier_unpriced: int = 0
+    # Read it with `StoredRun.ledger`, as earlier formats have none.
+    ledger: Ledger | None = None
+    forgotten: list[Forgotten] = []
     forecast: Forecast | None = None
     started_at: float
     updated_at: float = 0.0

@@ -17,6 +17,8 @@ import msgspec
 
 from wf_core.errors import DamagedError, FencedError, StoreError
 from wf_core.journal.kept import FILE_BLOB
+from wf_core.journal.keys import digest_of
+from wf_core.journal.ledger import Ledger, Use
 from wf_core.journal.lookup import Journal
 from wf_core.journal.progress import Job, Outline
 from wf_core.journal.records import Cacheable, CacheEntry, Record
@@ -138,6 +140,7 @@ class RunStores:
             first_version=VERSION,
             started_at=time.time(),
             is_encrypted=self.privacy.encrypts,
+            ledger=Ledger(uuid.uuid4().hex),
         )
         return StoredRun(self, head)
 
@@ -152,6 +155,8 @@ class RunStores:
                 run.head.earlier_unpriced = (
                     earlier.head.earlier_unpriced + earlier.head.progress.unpriced
                 )
+                run.head.forgotten = earlier.head.forgotten
+                run.head.ledger = earlier.ledger()
                 run.head.garbage = earlier.names()
         return run
 
@@ -205,6 +210,22 @@ class StoredRun:
 
     def summary(self) -> Summary:
         return self.value("summary", Summary, Summary())
+
+    def ledger(self) -> Ledger:
+        """An earlier format has only totals, which count for the day that the run began."""
+        head = self.head
+        if head.ledger is not None:
+            return head.ledger
+        uses = {
+            name: Use(each.cost, each.tokens, 0, each.cache_hits, each.saved, each.unpriced)
+            for name, each in ({} if head.inherited_cost else self.summary().spending).items()
+        }
+        rest = head.own_cost + head.earlier_cost - sum(use.cost for use in uses.values())
+        if round(rest, 9) > 0:
+            uses[""] = uses.get("", Use()) + Use(rest)
+        ledger = Ledger(digest_of(f"{head.run_id} {head.started_at}".encode()))
+        ledger.add(head.started_at, uses, {})
+        return ledger
 
     def graph(self) -> list[Outline]:
         return self.value("graph", list[Outline], [])
@@ -290,8 +311,11 @@ class StoredRun:
 
     def trace(self) -> Iterator[Row]:
         for lines in map(self.trace_lines, self.segments()):
-            for expanded in self._expanded(lines):
-                yield from self._decode(_ROWS, expanded)
+            yield from self.rows_in(lines)
+
+    def rows_in(self, lines: bytes) -> Iterator[Row]:
+        for expanded in self._expanded(lines):
+            yield from self._decode(_ROWS, expanded)
 
     def journal(self, traced: dict[str, int]) -> Iterator[Record]:
         """The run's own records. On the way, `traced` gets the mark of each control step."""
@@ -305,6 +329,14 @@ class StoredRun:
             yield self.head.spent
         for _, entry in self.entries_to_cache():
             yield Cacheable(entry, None)
+
+    def contents(self, segment: Segment) -> Iterator[tuple[str, list[Record]]]:
+        """A segment's records, each group after its part. That is empty for the run's own."""
+        own, *of_parts = (b"\n" + self.halves(segment)[0]).split(b"\n" + PART_HEADER)
+        for header, lines in ((b'""]', own), *(each.partition(b"\n")[::2] for each in of_parts)):
+            records = [r for each in self._expanded(lines) for r in self._decode(_RECORDS, each)]
+            if records or header != b'""]':
+                yield stored.parse(header[:-1], str, str(self.stores)), records
 
     def marks(self, trace: bytes) -> Iterator[tuple[str, int]]:
         return ((row.key, row.mark) for row in self._decode(_MARKS, trace) if row.mark)

@@ -131,6 +131,10 @@ class Summary(Struct):
     drafts: dict[str, tuple[int, int]] = {}
     # Up to this row, an item's result may take the place of an earlier one.
     results_revised_until: int = 0
+    # The name of each loop, with the path of its `key` if it has one.
+    loop_keys: list[tuple[str, tuple[str, ...] | None]] = []
+    # The `version` of each handler that was called, as the cache lists it.
+    versions: dict[str, str] = {}
     longest_calls: list[RunningCall] = []
     outages: list[Outage] = []
     # For each rate limit: at Unix times, the requests a second that it allowed.

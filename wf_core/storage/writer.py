@@ -79,7 +79,19 @@ class RunWriter:
         head.writer, head.next_name = run.stores.owner or secrets.token_hex(4), 0
         self.commit()
         self.commit()
-        self.segments = SegmentWriter(self, head.segments, INDEX)
+        self._open_blobs()
+
+    def start_anew(self) -> None:
+        """Drop all its blobs. They stay readable, and count until the next commit."""
+        head = self.head
+        self._replaced += self.run.listed_names()
+        head.segments, head.own_segments, head.attachments, head.size = [], None, {}, 0
+        self.run, self._attached = StoredRun(self.stores, head), {}
+        self._open_blobs()
+
+    def _open_blobs(self) -> None:
+        run = self.run
+        self.segments = SegmentWriter(self, self.head.segments, INDEX)
         run.shared_values.start_writing()
         self._own_segments: SegmentWriter | None = None
         self.catalog = run.catalog()

@@ -6,13 +6,9 @@ import contextvars
 import dataclasses
 import functools
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Final, Generic, TypedDict, TypeVar
-from zlib import crc32
-
-from msgspec import Raw
-from pydantic import BaseModel
 
 from wf_core.bodies.awaits import Branch
 from wf_core.bodies.body import Body
@@ -21,10 +17,10 @@ from wf_core.bodies.loops.corrections import with_corrected_rows
 from wf_core.bodies.loops.items import Codec, RowCodec, StoredItem, StoredItems
 from wf_core.bodies.loops.output import LoopOutput, fact_of_finish
 from wf_core.bodies.loops.sources import Source
+from wf_core.bodies.loops.tracing import trace_result
 from wf_core.bodies.loops.variables import changes_variables, reads_what_it_changes
 from wf_core.bodies.ordering import Ordering
 from wf_core.bodies.repeats import id_of_loop
-from wf_core.bodies.results import VALUE
 from wf_core.bodies.running import require_awaitable, run_body, start_task
 from wf_core.bodies.scope import Line, at_line
 from wf_core.bodies.undoing import UndoLog
@@ -34,15 +30,10 @@ from wf_core.errors import RuleError, WorkflowExecutionError
 from wf_core.identity.reach import innermost
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import Succeeded
-from wf_core.journal.trace import RESULT, shown
 from wf_core.loops.loop import FailureLimit, Loop, LoopStep
-from wf_core.machine.frames import Effect, Frame, Link, Step, Steps
+from wf_core.machine.frames import Effect, Frame, Link, Steps
 from wf_core.machine.stops import Failure
-from wf_core.values import Json, encode
-from wf_core.values.annotations import fields_of, is_record
-from wf_core.values.conversion import ANY_STORABLE, Conversion, are_simple
-from wf_core.values.hidden import Hidden
-from wf_core.values.notes import SCALARS
+from wf_core.values import encode
 
 T = TypeVar("T")
 
@@ -333,7 +324,7 @@ class BodyLoop:
                 if source is not self.step:
                     edges[source, outcome, self.step] = None
             is_stored = frame.part is not outer.frame.part or self.plan.into is not None
-            _trace_result(body, self.step, *(body.result if is_stored else (body.result, None)))
+            trace_result(body, self.step, *(body.result if is_stored else (body.result, None)))
             return (body.result,)
         if not self.step.handles_failures and body.error is not None:
             self._raised[failure] = body.error
@@ -379,59 +370,3 @@ class BodyLoop:
                     call, time=self.frame.time, branch=self.frame.branch, inner=(undo_log, call)
                 )
             )
-
-
-# Traces what an item of a body's loop has returned.
-
-
-def _trace_result(body: Body, step: Step, result: Any, stored: StoredItem | None) -> None:
-    """`stored` is the result's stored form, if its loop has made that."""
-    context, frame = body.context, body.frame
-    row = context.row(f"{frame.id}:=", frame, step, None, context.now)
-    row.step_type = RESULT
-    if stored is None and are_simple((result,)):
-        row.output = Raw(encode({VALUE: result}))
-    elif stored is None:
-        row.output = shown(*_as_json(body, result))
-    elif stored.hidden or type(result) not in SCALARS:
-        hidden = tuple((VALUE, *path) for path in stored.hidden)
-        row.output = shown({VALUE: stored.as_json()}, hidden)
-    else:
-        row.output = stored.output
-    row.mark = crc32(row.output, crc32(frame.item_digest + frame.salt)) or 1
-    earlier = context.traced.get(row.key)
-    if earlier != row.mark:
-        context.stats.has_revised_result |= earlier is not None
-        context.trace(row, frame)
-
-
-def _as_json(body: Body, result: Any) -> tuple[Json, Hidden]:
-    """A list's item may return any object. One that has no JSON form is shown as its class."""
-    whole, by_class = {VALUE: result}, {VALUE: f"({type(result).__name__})"}
-    try:
-        if _holds_iterator(result):
-            return by_class, ()
-        conversion = Conversion(ANY_STORABLE)
-        converted: Json = conversion.run(whole, "result")
-    except Exception:  # A model's own code may raise, and showing a result must not fail its item.
-        return by_class, ()
-    if conversion.was_json:
-        return converted, ()
-    return converted, body.hiding.learn(whole, converted)
-
-
-def _holds_iterator(value: Any) -> bool:
-    """Pydantic would use such a member up as it converts it."""
-    if type(value) in SCALARS:
-        return False
-    if isinstance(value, BaseModel):
-        members: Collection[Any] = [member for _, member in value]
-    elif is_record(value):
-        members = [getattr(value, field.name, None) for field in fields_of(type(value))]
-    elif isinstance(value, Mapping):
-        members = value.values()
-    elif isinstance(value, list | tuple | Set | deque):
-        members = value
-    else:
-        return isinstance(value, Iterator)
-    return not SCALARS.issuperset(map(type, members)) and any(map(_holds_iterator, members))

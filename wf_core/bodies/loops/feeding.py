@@ -26,6 +26,7 @@ from wf_core.bodies.loops.parts import (
     fact_of_order,
 )
 from wf_core.bodies.loops.variables import WatchedVariables
+from wf_core.journal.forgotten import is_forgotten
 from wf_core.journal.keys import digest_of
 from wf_core.journal.lookup import paid_for
 from wf_core.journal.parts import Entry, ItemsClosed, ItemsOpened, key_of
@@ -535,6 +536,8 @@ class _Item:
                 f"{stored.origin or f'item {stored.index}'}: it has no "
                 f"{format_path(facts.keys.path or ())}, which is the loop's key. Give it one."
             )
+        if facts.keys.path is not None and is_forgotten(body.context.forgotten, self.label):
+            raise ValueError("this item was forgotten. Run `wf forget` again, to take it out.")
         return self._feed.owner.stored_result(body, item)
 
     def with_hidden_texts(self, frame: Frame) -> StoredItem:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -10,10 +11,12 @@ from wf_core.bodies.body import Body
 from wf_core.bodies.loops.base import BodyLoop, ItemFailure, LoopPlan, LoopResult
 from wf_core.bodies.loops.items import PART_ITEMS, StoredItem
 from wf_core.bodies.loops.output import LoopOutput
+from wf_core.bodies.loops.pairing import may_pair_by_position
 from wf_core.bodies.loops.sequences import StoredResults, item_or_json
 from wf_core.bodies.loops.sources import Source
 from wf_core.bodies.scope import Line
 from wf_core.errors import RuleError
+from wf_core.journal.forgotten import kept_positions
 from wf_core.journal.keys import digest_of
 from wf_core.loops.loop import ListLoop
 from wf_core.machine.frames import Frame
@@ -58,6 +61,8 @@ class BodyListLoop(BodyLoop):
         host, step = self.body.host, self.step
         self._values, hidden = self._as_json()
         hiding, key = self.body.hiding, step.key
+        if key is not None and host.context.forgotten:
+            self._keep_only(kept_positions(host.context.forgotten, self._values, key))
         if key is not None and hiding.has_texts:
             keys = (look_up(value, key) for value in self._values)
             if any(next(hiding.paths_of_texts(each), None) is not None for each in keys):
@@ -77,6 +82,18 @@ class BodyListLoop(BodyLoop):
             if not self.output.was_finished and not host.context.sample:
                 await self.output.reserve(len(self._parts))
         return loop
+
+    def _keep_only(self, positions: list[int]) -> None:
+        if len(positions) < self._length:
+            if may_pair_by_position(sys._getframe()):
+                raise RuleError(
+                    "its list has an item that was forgotten, and the body seems to pair its "
+                    "results by position. Take the item out of the list, or pair them by key."
+                )
+            message = "this loop leaves out forgotten items, so it has fewer results than its list."
+            self.body.host.warn_once(self.line, message)
+            self._items = [self._items[at] for at in positions]
+            self._values, self._length = [self._values[at] for at in positions], len(positions)
 
     def _has_failures(self) -> bool:
         return bool(self._failures)

@@ -27,6 +27,7 @@ from wf_core.bodies.loops.items import (
     PART_BYTES,
     PART_ITEMS,
     Codec,
+    ItemKeys,
     PartData,
     PartRef,
     RowCodec,
@@ -44,6 +45,7 @@ from wf_core.data.reading import folders_read, read_rows
 from wf_core.data.row_model import RowModel, restore_row
 from wf_core.errors import InvalidWorkflowError, PermanentError, RuleError
 from wf_core.handlers.callees import Callee
+from wf_core.journal.forgotten import is_forgotten
 from wf_core.journal.keys import digest_of
 from wf_core.journal.records import LoopFact, NamedBlob, Restarted
 from wf_core.values import Json, encode
@@ -51,6 +53,7 @@ from wf_core.values.files import require_no_password
 from wf_core.values.hidden import hidden_by_schema
 from wf_core.values.hiding import Hiding
 from wf_core.values.hints import Hint
+from wf_core.values.paths import Parts
 
 SOURCE_BLOB: Final = "source "
 # Reading waits for the store once it is this many parts, or `PART_BYTES`, ahead.
@@ -74,6 +77,8 @@ class Source:
     codec: Codec
     # The `key` of a loop that is given none.
     default_key: str | None = None
+    # That of the loop which has it read. Items with a forgotten key are not stored.
+    key: Parts | None = field(default=None, init=False)
     # Once it is read: the folders of its files that a loop must not write into.
     folders: list[str] = field(default_factory=list, init=False)
     _key: str = field(default="", init=False)
@@ -117,7 +122,7 @@ class Source:
                 call, listed = await self._listed(body, written)
         self._key, parts, start = call.key, [], 0
         for number, (count, digest) in enumerate(listed["parts"]):
-            part = PartRef(_blob_name(call.key, number), digest, count, start)
+            part = PartRef(blob_name(call.key, number), digest, count, start)
             parts.append(_as_corrected(part, body.context.journal.facts))
             start += count
         return StoredItems(body.host.options.archive, parts, self.codec)
@@ -128,7 +133,7 @@ class Source:
         function = self.function if is_method else self.callee.function
         assert function is not None
         call = _SourceCall(body.new_await(step, self.line), body.context, step)
-        call.codec, call.rereading = self.codec, salt.encode()
+        call.codec, call.rereading, call.item_key = self.codec, salt.encode(), self.key
         # A new reading ends its parts where the last one did, so that no item changes its part.
         context, url = body.context, self.kwargs.get("url")
         fact = f"sizes {body.frame.id}:{step.label} {digest_of(str(url).encode())}"
@@ -153,7 +158,7 @@ def _written_in(body: Body, folders: Collection[str]) -> str:
     return " ".join(fact for url, fact in written if is_read_with(*url_opener.get()(url), folders))
 
 
-def _blob_name(call_key: str, number: int) -> str:
+def blob_name(call_key: str, number: int) -> str:
     return f"{SOURCE_BLOB}{digest_of(call_key.encode())}.{number}"
 
 
@@ -169,9 +174,10 @@ def _as_corrected(part: PartRef, facts: dict[str, str]) -> PartRef:
 
 
 class _SourceCall(BodyCall):
-    __slots__ = ("attempt", "codec", "sizes")
+    __slots__ = ("attempt", "codec", "item_key", "sizes")
 
     codec: Codec
+    item_key: Parts | None
     sizes: list[int]
     # A thread that has timed out goes on, and must not write over a later attempt.
     attempt: _Reading
@@ -195,6 +201,9 @@ class _Reading:
         self._archive = body.host.options.archive
         self._is_for_shards = body.context.shard is not None
         self._has_hidden = False
+        self._forgotten = body.context.forgotten if call.item_key is not None else ()
+        key = call.item_key if self._forgotten else None
+        self._keys = ItemKeys(StoredItems(self._archive, [], call.codec), key)
         self._parts: list[list[int | str]] = []
         self._items: list[StoredItem] = []
         self._count = self._bytes = self._bytes_ahead = 0
@@ -233,7 +242,7 @@ class _Reading:
         self._archive.wait_until_stored()
         codec, found = self._call.codec, list(getattr(error, "hidden_texts", ()))
         stored = (
-            read_part(self._archive, _blob_name(self._call.key, number), str(digest)).items
+            read_part(self._archive, blob_name(self._call.key, number), str(digest)).items
             for number, (_, digest) in enumerate(self._parts)
         )
         for items in chain(stored, [self._items]):
@@ -257,8 +266,10 @@ class _Reading:
                 f"{item.origin or f'item {item.index}'} is over {MAX_ROW_BYTES // 10**6} MB. Put "
                 "so large a value in a file of its own, and pass its path."
             )
-        self._items.append(item)
         self._count += 1
+        if self._forgotten and is_forgotten(self._forgotten, self._keys.label_of(item)):
+            return False
+        self._items.append(item)
         self._bytes += len(item.output)
         return self._is_full()
 
@@ -282,7 +293,7 @@ class _Reading:
         if self._call.attempt is not self or not self._call.is_wanted():
             raise PermanentError("the source is no longer wanted.")
         data = encode(PartData(self._items))
-        self._archive.log(NamedBlob(_blob_name(self._call.key, len(self._parts)), data))
+        self._archive.log(NamedBlob(blob_name(self._call.key, len(self._parts)), data))
         self._parts.append([len(self._items), digest_of(data)])
         self._bytes_ahead += self._bytes
         self._items, self._bytes = [], 0

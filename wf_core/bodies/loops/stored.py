@@ -63,6 +63,8 @@ class StoredLoop(BodyLoop):
 
     async def _count_items(self) -> int:
         source = self._source
+        if isinstance(source, Source):
+            source.key = self.step.key
         self._items = await source.read(self.body) if isinstance(source, Source) else source.items
         return self._items.count
 
