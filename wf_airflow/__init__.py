@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from wf_airflow.operators.workflow import WorkflowOperator
     from wf_airflow.options.node_limit import NodeLimit
     from wf_airflow.sensors.resume import WorkflowResumeSensor
+    from wf_airflow.worker.changes import changes
 else:
     __getattr__ = lazy_exports(
         __name__,
@@ -17,7 +18,8 @@ else:
             ".operators.sharded": "sharded_workflow",
             ".operators.workflow": "WorkflowOperator",
             ".sensors.resume": "WorkflowResumeSensor",
+            ".worker.changes": "changes",
         },
     )
 
-__all__ = ["NodeLimit", "WorkflowOperator", "WorkflowResumeSensor", "sharded_workflow"]
+__all__ = ["NodeLimit", "WorkflowOperator", "WorkflowResumeSensor", "changes", "sharded_workflow"]

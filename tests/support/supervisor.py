@@ -11,6 +11,8 @@ from tests.support.live import IS_3_4
 from wf_airflow.server import database
 from wf_airflow.state.address import Address
 
+VARIABLES = {}
+
 
 class Supervisor:
     """`sent` has the last request of each kind that needs no reply."""
@@ -48,9 +50,13 @@ class Supervisor:
             case comms.DeleteXCom():
                 database.XComs(session, Address.of(msg)).delete(msg.key)
             case comms.GetTaskStates():
-                asked = self.address.beside(msg.task_ids[0], msg.map_index)
+                asked = Address(msg.dag_id, msg.run_ids[0], msg.task_ids[0], msg.map_index)
                 states = {asked.task_id: database.task_state(session, asked)}
                 return comms.TaskStatesResult(task_states={asked.run_id: states})
+            case comms.PutVariable():
+                VARIABLES[msg.key] = msg.value
+            case comms.GetVariable() if msg.key in VARIABLES:
+                return comms.VariableResult(key=msg.key, value=VARIABLES[msg.key])
             case comms.ValidateInletsAndOutlets():
                 return comms.InactiveAssetsResult(inactive_assets=[])
             case comms.GetTaskRescheduleStartDate():

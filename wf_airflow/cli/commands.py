@@ -18,10 +18,14 @@ from sqlalchemy.orm import Session
 
 from wf_airflow import compat
 from wf_airflow.options.database import database_settings, has_database
-from wf_airflow.server import actions, cleaning, estimates
+from wf_airflow.server import actions, cleaning, estimates, ledger
 from wf_airflow.server import questions as asking
 from wf_airflow.server.answers import Answerer, answer_all
+from wf_airflow.server.comparing import pair_of
+from wf_airflow.server.costs import FIGURES, Costs, groups_in
 from wf_airflow.server.database import RefusedError, transaction
+from wf_airflow.server.exports import as_csv
+from wf_airflow.server.forgetting import OUT_OF_REACH, Forgetting
 from wf_airflow.server.pools import create_pool, pool_reports
 from wf_airflow.server.runs import retry_read
 from wf_airflow.state.address import Address
@@ -31,9 +35,16 @@ from wf_core.platform import (
     QuestionSelection,
     Selection,
     StoreError,
+    agrees,
+    amount,
+    as_table,
     cache_command,
+    checked_keys,
+    printable,
+    printed,
     read_answers,
     remove_expired,
+    saving,
     shorten,
 )
 
@@ -170,6 +181,51 @@ def cache(_session: Session, args: Namespace) -> str:
 
 
 @_command
+def compare(session: Session, args: Namespace) -> None:
+    runs = pair_of(session, _address(args), args.against or "").runs()
+    for line in printed(*runs, args.group, as_json=args.json):
+        print(line if args.json else printable(line))
+
+
+@_command
+def costs(session: Session, args: Namespace) -> str:
+    groups = groups_in(args.by)
+    found = Costs.read(session, args.first, args.last, lambda each: args.dag in (None, each))
+    if args.json:
+        return json.dumps(found.as_json(groups), indent=2)
+    if args.csv:
+        sys.stdout.write(b"".join(as_csv(found.by(groups), [*groups, *FIGURES])).decode())
+        return ""
+    total = dict.fromkeys(groups, "") | {groups[0]: "total"} | found.total
+    rows = [
+        [
+            *(row[name] for name in groups),
+            amount(row["cost"], row["unpriced"]),
+            *(f"{row[name]:,}" for name in ("tokens", "calls", "cache_hits")),
+            saving(row["saved"]),
+        ]
+        for row in (*found.by(groups), total)
+    ]
+    names = [*groups, "cost", "tokens", "calls", "cache hits", "saved"]
+    period = f"From {found.first} to {found.last}, in UTC:"
+    return "\n".join([period, *as_table([names, *rows], len(groups))])
+
+
+@_command
+def forget(session: Session, args: Namespace) -> None:
+    if args.dag is not None and session.get(compat.DagModel, args.dag) is None:
+        raise RefusedError(404, f'There is no DAG "{args.dag}". Check its id.')
+    work = Forgetting(session, checked_keys(args.keys))
+    work.search(args.dag)
+    lines = list(work.lines())
+    if agrees(lines, OUT_OF_REACH, has_work=bool(work.families), is_agreed=args.yes):
+        count = work.carry_out(_user())
+        print(f"They are forgotten in {count} {'run' if count == 1 else 'runs'}.")
+    if work.faults:
+        raise StoreError("\n".join(work.faults))
+
+
+@_command
 def clean(session: Session, args: Namespace) -> str:
     verb, count, faults = "Would remove" if args.dry_run else "Removed", 0, []
     for address in cleaning.candidates(session):
@@ -186,10 +242,11 @@ def clean(session: Session, args: Namespace) -> str:
         except (StoreError, OSError) as error:
             faults.append(f"{address} was left: {error}")
     for url in args.stores or ():
-        for stored in cleaning.abandoned_under(session, url):
+        for address, stored in cleaning.abandoned_under(session, url):
             for job in (job for job in stored.jobs() if job.is_open):
                 print(f"The job {job.id or job.tag} may be left at its service: its task is gone.")
             if not args.dry_run:
+                ledger.copy(session, address, stored.ledger())
                 stored.remove()
             print(f"{verb} {stored.stores.data}")
             count += 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import date
 from typing import Any
 
 from wf_airflow import compat
@@ -66,6 +67,30 @@ def get_commands() -> list[compat.GroupCommand]:
             arg(("--remove",), action="store_true", help="Remove the chosen entries"),
             arg(("--keep",), action="store_true", help="Keep old results after an edit's stop"),
             arg(("--json",), action="store_true", help="Print JSON"),
+        ),
+        "compare": (
+            "Compare a run's items with those of another run",
+            *task,
+            arg(("--against",), metavar="RUN_ID", help="Default: the previous successful run"),
+            arg(("--list",), dest="group", help="List one group, such as changed"),
+            arg(("--json",), action="store_true", help="Print JSON"),
+        ),
+        "costs": (
+            "Show what was spent, by DAG, task, handler or day",
+            arg(
+                ("--from",), dest="first", type=date.fromisoformat, help="Default: 29 days earlier"
+            ),
+            arg(("--to",), dest="last", type=date.fromisoformat, help="Default: today, in UTC"),
+            arg(("--by",), default="dag", help="Some of day, dag, task and handler, with commas"),
+            arg(("--dag",), help="Only this DAG"),
+            arg(("--json",), action="store_true", help="Print JSON"),
+            arg(("--csv",), action="store_true", help="Print CSV"),
+        ),
+        "forget": (
+            "Remove the items with these keys from runs and from the cache, for good",
+            arg(("keys",), nargs="+", metavar="KEY", help="An item's key"),
+            arg(("--dag",), help="Only in this DAG's runs"),
+            arg(("--yes",), action="store_true", help="Do not ask first"),
         ),
         "clean": (
             "Remove runs whose retention has passed, and expired entries of the cache",

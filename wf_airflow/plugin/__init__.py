@@ -27,24 +27,21 @@ class LazyApp:
         await self._app(scope, receive, send)
 
 
-def _keep_runs(app: Any = None) -> Any:
+def _at_start(app: Any = None) -> Any:
     """Airflow calls a middleware's maker once, as its API server starts. This one wraps nothing."""
-    from wf_airflow.server import keeping
+    from wf_airflow.server import keeping, ledger
 
     keeping.install()
+    ledger.keep_up_to_date()
     return app
 
 
 class WorkflowPlugin(AirflowPlugin):
-    """Adds the routes, the Workflow tab and the inbox to Airflow."""
+    """Adds the routes, the Workflow tab, the inbox and the Costs page to Airflow."""
 
     name = "wf_airflow"
     fastapi_apps = [{"app": LazyApp(), "url_prefix": PLUGIN_PREFIX, "name": "Workflows"}]
-    fastapi_root_middlewares = (
-        [{"middleware": _keep_runs, "name": "Keep workflow runs through a Clear"}]
-        if installed.displaces_runs
-        else []
-    )
+    fastapi_root_middlewares = [{"middleware": _at_start, "name": "Keep workflow runs and costs"}]
     external_views = [
         {
             "name": "Workflow",
@@ -56,9 +53,18 @@ class WorkflowPlugin(AirflowPlugin):
         {
             "name": "Questions",
             "destination": "nav",
+            "nav_top_level": True,
             "url_route": "questions",
             "href": f"{_PAGES}/inbox",
             "icon": f"{_PAGES}/static/inbox.svg",
+        },
+        {
+            "name": "Costs",
+            "destination": "nav",
+            "nav_top_level": True,
+            "url_route": "costs",
+            "href": f"{_PAGES}/costs",
+            "icon": f"{_PAGES}/static/costs.svg",
         },
     ]
 
@@ -66,4 +72,4 @@ class WorkflowPlugin(AirflowPlugin):
     def on_load(cls, *args: Any, **kwargs: Any) -> None:
         # An API server that serves only workers has no middleware, and loads plugins when needed.
         if installed.displaces_runs and "airflow.api_fastapi.main" in sys.modules:
-            _keep_runs()
+            _at_start()

@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from msgspec.structs import asdict
 from pydantic import BaseModel, Field
 
-from wf_airflow.plugin import access, exports
+from wf_airflow.plugin import access
 from wf_airflow.plugin.access import Body, Task, User, needs
 from wf_airflow.plugin.listing import (
     Cursor,
@@ -22,7 +22,7 @@ from wf_airflow.plugin.listing import (
     trace_page,
 )
 from wf_airflow.plugin.rendering import json_response
-from wf_airflow.server import actions, estimates
+from wf_airflow.server import actions, estimates, exports
 from wf_airflow.server.answer_log import ANSWER_FIELDS, answers_of
 from wf_airflow.server.answers import answer_all
 from wf_airflow.server.database import transaction
@@ -133,15 +133,15 @@ def export_trace(task: Task, wanted: TraceQuery, format: Format = "jsonl") -> Re
     def entries_of(run: TaskRun) -> Iterator[Json]:
         return (entry_of(row) for _, row in run.trace().rows(wanted, with_results=True))
 
-    return _download(task, entries_of, "trace", format, ENTRY_FIELDS)
+    return download(task, entries_of, "trace", format, ENTRY_FIELDS)
 
 
 @router.get("/answers", dependencies=needs(access.READ_RUN) + needs(access.READ_QUESTIONS))
 def export_answers(task: Task, format: Format = "jsonl") -> Response:
-    return _download(task, answers_of, "answers", format, ANSWER_FIELDS)
+    return download(task, answers_of, "answers", format, ANSWER_FIELDS)
 
 
-def _download(
+def download(
     task: Address,
     entries_of: Callable[[TaskRun], Iterator[Json]],
     name: str,

@@ -12,7 +12,7 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from wf_airflow.plugin import api, files, pages, reviewing
+from wf_airflow.plugin import api, comparing, costs, files, pages, reviewing
 from wf_airflow.plugin.rendering import render
 from wf_airflow.server.database import RefusedError
 from wf_core.platform import StoreError
@@ -32,9 +32,11 @@ _HEADERS: Final = {
 def create_app() -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.include_router(api.router)
+    app.include_router(comparing.router)
     app.include_router(pages.router)
     app.include_router(reviewing.router)
     app.include_router(files.router)
+    app.include_router(costs.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     app.middleware("http")(_add_headers)
     for kind in (RefusedError, StoreError, HTTPException, RequestValidationError):
@@ -62,6 +64,7 @@ def _explain(request: Request, error: Exception) -> Response:
     else:
         status, message = getattr(error, "status", 409), str(error)
     if request.scope.get("endpoint") in (
+        costs.costs_page,
         pages.task_page,
         reviewing.inbox_page,
         reviewing.queue_page,

@@ -16,6 +16,7 @@ from wf_airflow import compat
 from wf_airflow.options.budget import is_pooled
 from wf_airflow.plugin import access, graph, timeline
 from wf_airflow.plugin.access import OWN, Task, User, needs
+from wf_airflow.plugin.comparing import Against, Group, compare_view
 from wf_airflow.plugin.listing import (
     ItemStatus,
     Paging,
@@ -59,7 +60,7 @@ from wf_core.platform import (
 
 router = APIRouter()
 
-View = Literal["", "failures", "questions", "items", "trace", "item"]
+View = Literal["", "failures", "questions", "items", "trace", "item", "compare"]
 _StepName = tuple[str | None, str]
 
 _FAILED: Final = ("failed", "up_for_retry")
@@ -76,6 +77,8 @@ def task_page(
     paging: Annotated[Paging, Depends()],
     view: View = "",
     live: bool = False,
+    against: Against = "",
+    group: Group = "",
 ) -> Response:
     """The Workflow tab. With `live`, it gives only what changes while the task runs."""
 
@@ -113,6 +116,8 @@ def task_page(
         try:
             if values["view"] == "questions":
                 values |= _questions(run, asking, user, wanted.text, paging)
+            elif view == "compare":
+                values |= compare_view(run, against, group, paging)
             else:
                 values |= _details(run, view or default, wanted, paging)
             if view == "item":

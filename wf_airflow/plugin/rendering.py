@@ -16,6 +16,7 @@ from fastapi.responses import HTMLResponse
 from wf_airflow.plugin.access import TASK_PATH
 from wf_airflow.state.address import Address
 from wf_core.platform import (
+    GROUPS,
     Json,
     amount,
     clock,
@@ -26,9 +27,11 @@ from wf_core.platform import (
     duration,
     encode,
     name_of_frame,
+    percent,
     saving,
     shorten,
     shown_files,
+    version_in_words,
 )
 
 MAX_TEXT: Final = 20_000
@@ -55,6 +58,8 @@ _TEMPLATES.filters |= {
     "job": describe_job,
     "forecast": describe_forecast,
     "clock": clock,
+    "percent": percent,
+    "version": version_in_words,
     "name": name_of_frame,
     "text": as_text,
     "files": lambda value: list(shown_files(value)),
@@ -93,6 +98,11 @@ def json_response(value: Any) -> Response:
 
 def render(request: Request, template: str, values: Json, status: int = 200) -> HTMLResponse:
     root = root_of(request)
-    shared = {"root": root, "url": partial(task_url, root), "with_query": with_query}
+    shared = {
+        "root": root,
+        "groups_of_items": GROUPS,
+        "url": partial(task_url, root),
+        "with_query": with_query,
+    }
     page = _TEMPLATES.get_template(template).render(values, now=time.time(), **shared)
     return HTMLResponse(page, status)

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Final
+from urllib.parse import unquote
 
 from airflow.sdk import ObjectStoragePath
 from sqlalchemy import select
@@ -16,6 +17,7 @@ from sqlalchemy.orm import Session
 
 from wf_airflow import compat
 from wf_airflow.options import config
+from wf_airflow.server import ledger
 from wf_airflow.server.claims import CLAIMS
 from wf_airflow.server.database import XComs, state_of, workflow_tasks
 from wf_airflow.server.runs import TaskRun, find_run
@@ -84,8 +86,11 @@ def remove(run: TaskRun) -> None:
     session, near = run.session, run.address
     for location in (*run.record.settings.upstream_runs, run.record.settings.location):
         owner = location.owner(near)
-        state = state_of(session, owner)
-        data = state if location.kind == "task_state" else _store(session, near, location)
+        if owned := find_run(session, owner):
+            ledger.copy(session, owned.address, owned.stored.ledger())
+    for location in (*run.record.settings.upstream_runs, run.record.settings.location):
+        state = state_of(session, location.owner(near))
+        data = state if location.kind == "task_state" else writable_store(session, near, location)
         found = [RunStores(data, data), RunStores(state, state)] if location.kind == "xcom" else []
         for stores in found or [RunStores(MirroredStore(state, data), data)]:
             stored = stores.open()
@@ -130,13 +135,13 @@ def _dag_in(bundle: str | None, file: str | None, dag_id: str) -> Any:
     return compat.get_bagged_dag([bundle], dag_id, file if file and Path(file).exists() else None)
 
 
-def _store(session: Session, near: Address, location: Location) -> RunStore:
+def writable_store(session: Session, near: Address, location: Location) -> RunStore:
     is_custom = location.kind == "custom"
     custom = _declared_job(session, near, location.task_id).store if is_custom else None
     return location.shared_store(near, partial(XComs, session), custom, is_writer=True)
 
 
-def abandoned_under(session: Session, url: str) -> Iterator[StoredRun]:
+def abandoned_under(session: Session, url: str) -> Iterator[tuple[Address, StoredRun]]:
     """Expired runs in object storage that Airflow no longer knows, as their DAG runs are gone."""
     root, known = ObjectStoragePath(url), {address.folder for address in workflow_tasks(session)}
     model = compat.DagRun
@@ -152,7 +157,8 @@ def abandoned_under(session: Session, url: str) -> Iterator[StoredRun]:
             store = url_store(f"{url.rstrip('/')}/{folder}")
             run = RunStores(store, store).open()
             if run and is_expired(run.head, 0.0):
-                yield run
+                dag_id, run_id, task_id, _ = (part.partition("=")[2] for part in folder.split("/"))
+                yield Address(unquote(dag_id), unquote(run_id), unquote(task_id)), run
 
 
 def _dag_run_of(folder: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Final
 
 from msgspec import Struct
@@ -90,6 +91,13 @@ class Inbox:
             _INDEX, encode(_Index(self._run_id, index.count + len(answers), number + 1))
         )
         return index.count + len(answers)
+
+    def edit(self, change: Callable[[Answered], Answered]) -> None:
+        """The caller holds the task instance's lock."""
+        for number in range(self._stored_index().pages):
+            page = self._read_page(number)
+            if (changed := list(map(change, page))) != page:
+                self._state.write(f"{_INDEX}-{number}", encode(changed))
 
     def remove(self) -> None:
         for number in range(self._stored_index().pages):

@@ -73,6 +73,7 @@ def open_run(
         new_run = stores.own.replacing_run(job.plan.name, run_id)
         if facts.is_from_deleted_dag_run:
             new_run.head.earlier_cost, new_run.head.earlier_unpriced = 0.0, 0
+            new_run.head.forgotten = []
         return OpenedRun(new_run, shared, decision, actions, earlier_jobs=_jobs_left_by(run))
 
     record = TaskRecord.of(run.head)

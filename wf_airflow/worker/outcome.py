@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -36,6 +37,7 @@ class TaskOutcome:
     run: StoredRun
     record: TaskRecord
     exceptions: AirflowExceptions
+    upstream_runs: Sequence[StoredRun]
 
     def conclude(self, session: Session, answers: AnswerService) -> Finished | Waiting:
         """Say what the task does next. Raises if it fails."""
@@ -61,6 +63,9 @@ class TaskOutcome:
     def publish(self, status: RunStatus | None = None, location: Location | None = None) -> Json:
         """Push the `wf_run` XCom."""
         published = wf_run(self.run.head, location or self.stores.location, status and str(status))
+        heads = [run.head for run in (self.run, *self.upstream_runs)]
+        published["earlier_cost"] = sum(head.earlier_cost for head in heads)
+        published["total_cost"] = published["cost"] + published["earlier_cost"]
         if self.record.shared.shards:
             published["shards"] = self.record.shared.shards
         self.ti.xcom_push(RUN_XCOM, published)

@@ -83,7 +83,14 @@ class TaskRunner:
 
     def run(self) -> Finished | Waiting:
         outcome = TaskOutcome(
-            self._ti, self._job, self._role, self._stores, self._run, self._record, self._exceptions
+            self._ti,
+            self._job,
+            self._role,
+            self._stores,
+            self._run,
+            self._record,
+            self._exceptions,
+            self._upstream_runs,
         )
         log_settings(self._record.settings)
         self._push_plain_xcoms()

@@ -12,6 +12,7 @@ from tests.support.simulated import SimulatedAirflow
 def airflow():
     airflow = SimulatedAirflow()
     airflow.parse(
+        "across",
         "asking",
         "bodies",
         "browsing",

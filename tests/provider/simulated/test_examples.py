@@ -1,6 +1,7 @@
 """The operator's input and output, and the example DAGs."""
 
 import json
+import re
 import time
 from email.utils import formatdate
 from importlib import metadata
@@ -10,6 +11,7 @@ import pytest
 import wf_core as wf
 from dev.private_airflow import ROOT
 from tests.support.http import http_server
+from tests.support.paying import sql
 from tests.support.simulated import Run
 from tests.support.sources import lines_of
 
@@ -136,11 +138,30 @@ def test_the_batch_example_takes_two_rounds_of_jobs(airflow, monkeypatch):
     assert sum(job["requests"] for job in jobs) >= 2 * len(titles) > 200 * (len(jobs) - 2)
 
 
+def test_the_table_example_stays_in_step_also_after_a_failed_night(airflow, monkeypatch, capsys):
+    def night(**tickets):
+        run = Run(airflow, "topics_table", {"tickets": tickets})
+        state, printed = run.wait(), capsys.readouterr().out
+        rows = sql(f"sqlite:///{airflow.home}/topics.sqlite", "SELECT * FROM topics")
+        return run, state, dict(rows), "".join(re.findall(r"Changes\(.*", printed))
+
+    first, _, rows, _ = night(a="charged", b="error", c="hello")
+    assert rows == {"a": "billing", "b": "bug", "c": "other"}
+    _, _, rows, said = night(a="refund", b="hello", d="error")
+    assert rows == {"a": "billing", "b": "other", "d": "bug"}
+    assert said == f"Changes(since='{first.id}', changed=['b'], new=['d'], gone=['c'], failed=[])"
+    with monkeypatch.context() as patch:
+        patch.setattr("topics_table.DATABASE", "/nowhere/at/all")
+        assert night(a="error")[1] == "failed"
+    _, _, rows, said = night(a="error", e="hello")
+    assert (rows, "since=None" in said) == ({"a": "bug", "e": "other"}, True)
+
+
 def test_every_example_sets_retries(airflow):
     for example in EXAMPLES:
         tasks = airflow.dags[example].tasks
         assert {t.retries for t in tasks if t.operator_extra_links} == {2}
-    assert len(EXAMPLES) == 10
+    assert len(EXAMPLES) == 11
 
 
 def test_the_sharded_example_cleans_every_row_once(airflow):

@@ -36,7 +36,8 @@ async function refresh(onNewList) {
     if (stamp || now !== shown) location.reload();
     return;
   }
-  if (stamp !== shownStamp && !isInUse("details")) {
+  const isDue = stamp !== shownStamp || document.querySelector("[data-pending]");
+  if (isDue && !isInUse("details")) {
     page = await fetchPage(whole);
     if (!isInUse("details")) {
       shownStamp = stamp;

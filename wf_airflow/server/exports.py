@@ -1,4 +1,4 @@
-"""A trace, or a run's answers, as JSON Lines and as CSV."""
+"""Lists of entries, as JSON Lines and as CSV."""
 
 from __future__ import annotations
 

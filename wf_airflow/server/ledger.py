@@ -1,0 +1,174 @@
+"""The table of what all tasks have spent, in Airflow's database.
+
+A worker cannot reach that database, so it keeps a ledger in its run's head. The server copies those
+ledgers here: before each report, before it removes runs, and now and then. A ledger only grows, so
+to copy it again counts nothing twice.
+"""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from functools import cache, partial
+from hashlib import blake2b
+from typing import Any, Final
+
+from msgspec.structs import asdict
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Double,
+    MetaData,
+    String,
+    Table,
+    Text,
+    func,
+    inspect,
+    select,
+)
+from sqlalchemy.exc import DBAPIError, IntegrityError
+from sqlalchemy.orm import Session
+
+from wf_airflow import compat
+from wf_airflow.server.database import transaction, workflow_tasks
+from wf_airflow.server.runs import find_run, retry_read
+from wf_airflow.state.address import Address
+from wf_core.platform import Json, Ledger, StoreError, Use
+
+log = logging.getLogger(__name__)
+
+_COPY_EVERY_SECONDS: Final = 600
+# A task that has changed this long before the last copy is read again, as clocks differ.
+_OVERLAP_SECONDS: Final = 300
+_TASKS_PER_COMMIT: Final = 200
+
+_metadata: Final = MetaData()
+_costs: Final = Table(
+    "wf_costs",
+    _metadata,
+    Column("id", String(32), primary_key=True),
+    Column("day", String(10), nullable=False, index=True),
+    Column("dag_id", String(250), nullable=False),
+    Column("task_id", String(250), nullable=False),
+    Column("handler", Text, nullable=False),
+    *(
+        Column(name, Double if type(zero) is float else BigInteger, nullable=False)
+        for name, zero in asdict(Use()).items()
+    ),
+)
+# Its one row has the Unix time at which the last whole copy began.
+_copied: Final = Table("wf_costs_copied", _metadata, Column("at", Double, nullable=False))
+
+
+def bring_up_to_date(session: Session) -> None:
+    """Copy the ledgers that may have changed. This commits."""
+    began, row = time.time(), compat.TaskInstance
+    last = session.scalar(select(func.max(_copied.c.at))) if _exists(session) else None
+    since = datetime.fromtimestamp(max((last or 0) - _OVERLAP_SECONDS, 0), UTC)
+    tasks = workflow_tasks(session, (row.updated_at >= since) | (row.state == "running"))
+    if not tasks:
+        return
+    _create(session)
+    for start in range(0, len(tasks), _TASKS_PER_COMMIT):
+        some = tasks[start : start + _TASKS_PER_COMMIT]
+        _store(session, [line for task in some for line in _lines_of(session, task)])
+    session.execute(_copied.delete())
+    session.execute(_copied.insert().values(at=began))
+    session.commit()
+
+
+def copy(session: Session, address: Address, ledger: Ledger) -> None:
+    """For a run that is about to be removed. This commits."""
+    _create(session)
+    _store(session, list(_lines(address, ledger)))
+
+
+def totals(session: Session, first: date, last: date) -> Iterator[tuple[Json, Use]]:
+    """The use of each DAG, task and handler on each day of a period."""
+    if not _exists(session):
+        return
+    names = [_costs.c[name] for name in ("day", "dag_id", "task_id", "handler")]
+    zeros = asdict(Use())
+    query = select(*names, *(func.sum(_costs.c[name]) for name in zeros)).group_by(*names)
+    for day, dag, task, handler, *sums in session.execute(
+        query.where(_costs.c.day.between(first.isoformat(), last.isoformat()))
+    ):
+        use = Use(*(type(zero)(each) for zero, each in zip(zeros.values(), sums, strict=True)))
+        yield {"day": day, "dag": dag, "task": task, "handler": handler}, use
+
+
+def _exists(session: Session) -> bool:
+    return inspect(session.connection()).has_table(_copied.name)
+
+
+def _create(session: Session) -> None:
+    if _exists(session):
+        return
+    try:
+        _metadata.create_all(session.connection())
+        session.commit()
+    except DBAPIError:
+        session.rollback()
+        if not _exists(session):  # Otherwise another process has just made it.
+            raise
+
+
+def _lines_of(session: Session, task: Address) -> list[Json]:
+    def read() -> list[Json]:
+        run = find_run(session, task)
+        return [] if run is None else list(_lines(run.address, run.stored.ledger()))
+
+    try:
+        return retry_read(read)
+    except StoreError as error:
+        log.warning("The costs of %s cannot be read. %s", task, error)
+        return []
+
+
+def _lines(address: Address, ledger: Ledger) -> Iterator[Json]:
+    for day, uses in ledger.days.items():
+        for handler, use in uses.items():
+            name = blake2b(f"{ledger.id} {day} {handler}".encode(), digest_size=16).hexdigest()
+            where = {"dag_id": address.dag_id, "task_id": address.task_id, "handler": handler}
+            yield {"id": name, "day": day, **where, **asdict(use)}
+
+
+def _store(session: Session, lines: list[Json]) -> None:
+    write = partial(_write, session, {line["id"]: line for line in lines})
+    with suppress(IntegrityError):
+        write()
+        return
+    session.rollback()  # Another process has added some of these meanwhile.
+    write()
+
+
+def _write(session: Session, lines: dict[str, Json]) -> None:
+    found = session.execute(select(_costs).where(_costs.c.id.in_(lines))).mappings()
+    stored: dict[str, Any] = {row["id"]: dict(row) for row in found}
+    for name, line in sorted(lines.items()):
+        if name not in stored:
+            session.execute(_costs.insert().values(line))
+        elif stored[name] != line:
+            is_no_newer = (_costs.c.cost <= line["cost"]) & (_costs.c.calls <= line["calls"])
+            session.execute(_costs.update().where(_costs.c.id == name, is_no_newer).values(line))
+    session.commit()
+
+
+@cache
+def keep_up_to_date() -> None:
+    """For the API server, so that the costs outlive a DAG run that someone deletes."""
+
+    def work() -> None:
+        while True:
+            time.sleep(_COPY_EVERY_SECONDS)
+            try:
+                with transaction() as session:
+                    bring_up_to_date(session)
+            except Exception:
+                log.exception("The workflows' costs were not copied, which is tried again later.")
+
+    threading.Thread(target=work, name="wf-ledger", daemon=True).start()
