@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks import (
     cache,
+    comparing,
     documents,
     engine,
     hidden_limits,
@@ -41,6 +42,7 @@ SECTIONS = {
         engine.memory,
         sources.reading,
         documents.documents,
+        comparing.comparing,
         sources.large_results,
         sources.sources,
         sources.ten_million,
@@ -58,6 +60,7 @@ LONG = (
     "hidden_limits",
     "batch_jobs",
     "documents",
+    "comparing",
     "memory",
     "large_results",
     "sources",
