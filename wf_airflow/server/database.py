@@ -96,6 +96,16 @@ def workflow_tasks(session: Session, *conditions: ColumnElement[bool]) -> list[A
     return _addresses(session, row.id.in_(chosen), installed.has_xcom(RUN_XCOM, chosen))
 
 
+def tasks_with_runs(session: Session, *conditions: ColumnElement[bool]) -> list[Address]:
+    """The same, and other tasks that may have a run: a new try loses the XCom that says so."""
+    row = compat.TaskInstance
+    has_lost_it = (row.try_number > 0) & (row.state.is_(None) | (row.state != "success"))
+    others = _addresses(
+        session, row.id.in_(select(row.id).where(has_lost_it, *conditions).correlate(None))
+    )
+    return list(dict.fromkeys([*workflow_tasks(session, *conditions), *others]))
+
+
 def state_of(session: Session, address: Address) -> TextStore:
     return TextStore(_State(session, address))
 

@@ -18,7 +18,7 @@ from sqlalchemy.orm import Session
 from wf_airflow import compat
 from wf_airflow.options.database import database_settings
 from wf_airflow.server.cleaning import writable_store
-from wf_airflow.server.database import XComs, lock, state_of, task_state, workflow_tasks
+from wf_airflow.server.database import XComs, lock, state_of, task_state, tasks_with_runs
 from wf_airflow.server.runs import TaskRun, find_run
 from wf_airflow.state.actions import read_actions, write_actions
 from wf_airflow.state.address import Address
@@ -42,6 +42,7 @@ from wf_core.platform import (
 
 OUT_OF_REACH: Final = (
     "XComs, such as a task's return value",
+    "runs in object storage whose DAG runs were deleted",
     "a DAG run's conf, rendered templates, Required Actions, and earlier entries of the audit log",
 )
 _RUNNING: Final = ("running", "restarting", "queued")
@@ -75,7 +76,7 @@ class Forgetting:
     def search(self, dag_id: str | None) -> None:
         by_id = defaultdict[tuple[str, str, str], dict[Address, TaskRun]](dict)
         conditions = [] if dag_id is None else [compat.TaskInstance.dag_id == dag_id]
-        for address in workflow_tasks(self.session, *conditions):
+        for address in tasks_with_runs(self.session, *conditions):
             with self._noting_fault(address):
                 if run := find_run(self.session, address):
                     by_id[address.dag_id, address.run_id, run.head.run_id][run.address] = run

@@ -34,7 +34,7 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.orm import Session
 
 from wf_airflow import compat
-from wf_airflow.server.database import transaction, workflow_tasks
+from wf_airflow.server.database import tasks_with_runs, transaction
 from wf_airflow.server.runs import find_run, retry_read
 from wf_airflow.state.address import Address
 from wf_core.platform import Json, Ledger, StoreError, Use
@@ -69,7 +69,7 @@ def bring_up_to_date(session: Session) -> None:
     began, row = time.time(), compat.TaskInstance
     last = session.scalar(select(func.max(_copied.c.at))) if _exists(session) else None
     since = datetime.fromtimestamp(max((last or 0) - _OVERLAP_SECONDS, 0), UTC)
-    tasks = workflow_tasks(session, (row.updated_at >= since) | (row.state == "running"))
+    tasks = tasks_with_runs(session, (row.updated_at >= since) | (row.state == "running"))
     if not tasks:
         return
     _create(session)

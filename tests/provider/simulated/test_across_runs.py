@@ -224,3 +224,11 @@ def test_a_running_task_is_named_and_left_and_nothing_goes_without_a_yes(airflow
     assert [len(run.get("/items").json()["items"]) for run in (running, ended)] == [1, 0]
     with database.transaction() as session:
         database.task_instance(session, running.address()).state = "success"
+
+
+def test_a_run_whose_task_has_lost_its_xcoms_is_found_too(airflow):
+    run = night(airflow, {"emu-1": "glad emu"}, "rated_in_file").succeed().clear()
+    with database.transaction() as session:
+        database.XComs(session, run.address()).delete("wf_run")
+    assert "in 1 run" in airflow.cli("wf", "forget", "emu-1", "--dag", run.dag_id, "--yes").stdout
+    assert left_of("glad emu", airflow) == []
