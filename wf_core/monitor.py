@@ -9,6 +9,8 @@ from copy import copy
 from itertools import islice
 from typing import Final, cast
 
+import msgspec
+
 from wf_core.calls.call import Call, CallStep
 from wf_core.handlers.policies import version_label
 from wf_core.journal.ledger import Use
@@ -140,11 +142,7 @@ class Monitor:
     def versions(self) -> dict[str, str]:
         steps = {**self._stats.visits.copy(), **self._stats.errors.copy()}
         return {
-            step.handler_name: version_label(
-                step.signature.removeprefix(encode_sorted(step.handler_name))
-            )
-            for step in steps
-            if isinstance(step, CallStep)
+            each.handler_name: _version_of(each) for each in steps if isinstance(each, CallStep)
         }
 
     def longest_calls(self) -> list[RunningCall]:
@@ -225,6 +223,14 @@ class Monitor:
             if isinstance(loop, Loop) and loop.window and loop.window.is_at_max_outstanding():
                 names.add(frame.node_id)
         return sorted(names)
+
+
+def _version_of(step: CallStep) -> str:
+    """A step that no user has declared may have other things in its signature than JSON."""
+    try:
+        return version_label(step.signature.removeprefix(encode_sorted(step.handler_name)))
+    except msgspec.DecodeError:
+        return ""
 
 
 def _item_status(item: Frame) -> str:

@@ -116,6 +116,19 @@ def test_users_with_rights_on_one_dag_answer_only_there_and_the_first_answer_win
     assert allowed.succeed().output() == {"seen": [statuses.index(200)]}
 
 
+def test_runs_are_compared_added_up_and_forgotten_on_postgresql(airflow):
+    nights = ({"ibis-1": "glad ibis", "b": "glad b"}, {"ibis-1": "glad ibis", "b": "sad b"})
+    later = [Run(airflow, "rated", {"customers": each}).succeed() for each in nights][1]
+    assert later.get("/compare").json()["changed"] == 1
+    airflow.add_user(
+        "payer", [("can_read", each) for each in ("DAG:rated", "DAG Runs", "Task Instances")]
+    )
+    assert "in 2 runs" in airflow.cli("wf", "forget", "ibis-1", "--dag", "rated", "--yes").stdout
+    assert "ibis" not in later.get("/export").text
+    rows = airflow.client("payer").get("/wf/api/costs").json()["rows"]
+    assert [(row["dag"], row["cost"], row["calls"]) for row in rows] == [("rated", 0.75, 3)]
+
+
 def test_two_reviewers_at_once_get_different_questions_and_each_answer_is_kept(airflow, browser):
     run = Run(airflow, "labelling_on_s3", count=40)
     run.reach("deferred").questions(40)

@@ -62,7 +62,9 @@ def test_secrets_are_masked_wherever_people_look_but_reach_the_resumed_run(airfl
 def test_each_route_declares_the_parameters_that_it_uses():
     def route(method, ending):
         (found,) = [
-            r[method] for path, r in paths.items() if path.endswith(ending) and "/api/" in path
+            r[method]
+            for path, r in paths.items()
+            if path.endswith(f"{{task_id}}{ending}") and "/api/" in path
         ]
         return found
 
