@@ -90,7 +90,9 @@ class SimulatedAirflow:
         with mock.patch.object(compat.DagContext, "current_autoregister_module_name", __name__):
             for file in files:
                 importlib.import_module(file)
-        self.dags |= {dag.dag_id: dag for dag, _ in compat.DagContext.autoregistered_dags}
+        for dag, _ in compat.DagContext.autoregistered_dags:
+            first = self.dags.setdefault(dag.dag_id, dag)
+            assert first.fileloc == dag.fileloc, f'Two files have a DAG "{dag.dag_id}".'
 
     def deploy(self, dag):
         """Store a DAG, or a new version of one."""

@@ -62,12 +62,12 @@ with DAG("rated_in_shards"):
 
 
 @wf.workflow
-async def counted(count: int):
+async def many_items(count: int):
     return (await wf.foreach(range(count), lambda n: asyncio.sleep(0, n), name="each")).count
 
 
-with DAG("counted"):
-    operator(counted, handlers=[], workflow_input=lambda context, **_: context["dag_run"].conf)
+with DAG("many_items"):
+    operator(many_items, handlers=[], workflow_input=lambda context, **_: context["dag_run"].conf)
 
 
 def open_client():

@@ -112,7 +112,7 @@ def test_a_person_sees_what_has_changed(airflow, browser, nights):
 
 
 def test_large_runs_are_compared_beside_the_api_server(airflow, browser):
-    later = [Run(airflow, "counted", {"count": count}).succeed() for count in (9000, 9001)][1]
+    later = [Run(airflow, "many_items", {"count": count}).succeed() for count in (9000, 9001)][1]
     with Visitor(browser, airflow) as visitor:
         tab = visitor.open_tab(later)
         visitor.follow(tab.get_by_role("link", name="Compare"))
