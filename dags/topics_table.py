@@ -10,6 +10,7 @@ from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
+from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, Param, task
 
 import wf_airflow
@@ -38,7 +39,10 @@ with DAG("topics_table", doc_md=__doc__, params={"tickets": Param(TICKETS, type=
         return [{"id": name, "text": text} for name, text in params["tickets"].items()]
 
     # A later task can read this store, or one such as s3://conn@bucket/prefix.
-    @task.workflow(store="xcom", retries=2, retry_delay=timedelta(seconds=10))
+    # The holder keeps the run when the task is retried.
+    holder = EmptyOperator(task_id="holder")
+
+    @task.workflow(store="xcom", xcom_holder=holder, retries=2, retry_delay=timedelta(seconds=10))
     async def topics(tickets: list[dict[str, str]]) -> dict[str, str]:
         done = await wf.foreach(tickets, label, key="id", max_active=8, on_error="collect")
         return {each["id"]: each["topic"] for each in done.results}

@@ -3,6 +3,7 @@
 import json
 import re
 import time
+import warnings
 from email.utils import formatdate
 from importlib import metadata
 
@@ -20,7 +21,9 @@ EXAMPLES = [path.stem for path in (ROOT / "dags").glob("*.py") if "DAG(" in path
 
 @pytest.fixture(scope="module", autouse=True)
 def _examples(airflow):
-    airflow.parse(*EXAMPLES, "tickets_dag")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        airflow.parse(*EXAMPLES, "tickets_dag")
 
 
 def test_input_takes_templates_and_upstream_outputs_and_output_reaches_the_next_task(airflow):
