@@ -195,10 +195,12 @@ class PrivateAirflow:
         return self._clients[user]
 
     def api(self, method: str, path: str, body: object = None) -> Any:
-        response = self.client().request(method, f"/api/v2/{path}", json=body)
-        # Airflow's server can lock itself out of SQLite for 5 s. It then has changed nothing.
-        if response.is_server_error and "Database error" in response.text:
+        # Airflow's server can lock itself out of SQLite for 5 s, most often while a task writes.
+        # It then has changed nothing.
+        for _ in range(6):
             response = self.client().request(method, f"/api/v2/{path}", json=body)
+            if not (response.is_server_error and "Database error" in response.text):
+                break
         if response.is_error:
             raise RuntimeError(f"{method} {path} gave {response.status_code}: {response.text}")
         return response.json() if response.content else None

@@ -10,9 +10,9 @@ from tests.support.live import Run
 
 @pytest.mark.basic
 def test_ten_thousand_items_are_one_task_that_reports_as_any_other_does(airflow, metrics):
-    run = Run(airflow, "plain", count=10_000, delay=0.01)
     counted = Run(airflow, "counted", count=4, refuse=[2], cost=0.5)
     mapped = Run(airflow, "passing")
+    run = Run(airflow, "plain", count=10_000, delay=0.01)
 
     assert (run.succeed().output()["seen"], len(run.instances())) == (list(range(10_000)), 1)
     assert re.search(r"\d+ of 10000 items done, [\d.]+ a second, 0 failed, .* left", run.log())
@@ -25,6 +25,8 @@ def test_ten_thousand_items_are_one_task_that_reports_as_any_other_does(airflow,
     (event,) = airflow.api("GET", "assets/events?source_dag_id=counted")["asset_events"]
     assert (event["extra"]["items_failed"], event["extra"]["cost"]) == (1, 2.0)
 
-    (error,) = wait_for(lambda: airflow.api("GET", "importErrors")["import_errors"], "the error")
+    errors = wait_for(lambda: airflow.api("GET", "importErrors")["import_errors"], "the error")
+    error, *others = sorted(errors, key=lambda each: each["filename"] != "broken.py")
+    assert others == []
     assert 'broken.py, task "run"' in error["stack_trace"]
     assert 'step "work": there is no handler "work". Did you mean "wrok"?' in error["stack_trace"]
