@@ -43,7 +43,7 @@ def test_agents_take_as_many_rounds_as_turns(airflow, browser):
         file = airflow.home / "dags/batching.py"
         file.write_text(file.read_text().replace('f"paid {text}"', 'f"settled {text}"'))
         airflow.api("PUT", f"parseDagFile/{airflow.api('GET', 'dags/batching')['file_token']}")
-        run.until(lambda: "settled" in airflow.api("GET", "dagSources/batching")["content"], "the edit")
+        run.until(lambda: "settled" in str(airflow.api("GET", "dagSources/batching")), "the edit")
         server.seconds = 1
         run.until(lambda: run.get().json()["questions"] == COUNT, "all questions")
         run.reach("deferred").command("answer", "--all", "--outcome", "approve")
