@@ -17,6 +17,7 @@ from functools import cache, partial
 from hashlib import blake2b
 from typing import Any, Final
 
+import msgspec
 from msgspec.structs import asdict
 from sqlalchemy import (
     BigInteger,
@@ -34,7 +35,7 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 from sqlalchemy.orm import Session
 
 from wf_airflow import compat
-from wf_airflow.server.database import tasks_with_runs, transaction
+from wf_airflow.server.database import find_task_instance, tasks_with_runs, transaction
 from wf_airflow.server.runs import find_run, retry_read
 from wf_airflow.state.address import Address
 from wf_core.platform import Json, Ledger, StoreError, Use
@@ -60,24 +61,35 @@ _costs: Final = Table(
         for name, zero in asdict(Use()).items()
     ),
 )
-# Its one row has the Unix time at which the last whole copy began.
-_copied: Final = Table("wf_costs_copied", _metadata, Column("at", Double, nullable=False))
+# The Unix time at which the last whole copy began, with a row for each task that it could not read.
+_copied: Final = Table(
+    "wf_costs_copied", _metadata, Column("at", Double, nullable=False), Column("unread", Text)
+)
 
 
 def bring_up_to_date(session: Session) -> None:
-    """Copy the ledgers that may have changed. This commits."""
+    """Copy the ledgers that may have changed, or could not be read the last time. This commits."""
     began, row = time.time(), compat.TaskInstance
-    last = session.scalar(select(func.max(_copied.c.at))) if _exists(session) else None
-    since = datetime.fromtimestamp(max((last or 0) - _OVERLAP_SECONDS, 0), UTC)
-    tasks = tasks_with_runs(session, (row.updated_at >= since) | (row.state == "running"))
+    last = session.execute(select(_copied)).all() if _exists(session) else []
+    since = datetime.fromtimestamp(max([0, *(each.at - _OVERLAP_SECONDS for each in last)]), UTC)
+    missed = [msgspec.json.decode(each.unread, type=Address) for each in last if each.unread]
+    changed = tasks_with_runs(session, (row.updated_at >= since) | (row.state == "running"))
+    tasks = list({*changed, *(task for task in missed if find_task_instance(session, task))})
     if not tasks:
         return
     _create(session)
+    unread: list[str] = []
     for start in range(0, len(tasks), _TASKS_PER_COMMIT):
-        some = tasks[start : start + _TASKS_PER_COMMIT]
-        _store(session, [line for task in some for line in _lines_of(session, task)])
+        lines: list[Json] = []
+        for task in tasks[start : start + _TASKS_PER_COMMIT]:
+            try:
+                lines += retry_read(partial(_lines_of, session, task))
+            except StoreError as error:
+                log.warning("The costs of %s cannot be read now. %s", task, error)
+                unread.append(msgspec.json.encode(task).decode())
+        _store(session, lines)
     session.execute(_copied.delete())
-    session.execute(_copied.insert().values(at=began))
+    session.execute(_copied.insert(), [{"at": began, "unread": each} for each in [None, *unread]])
     session.commit()
 
 
@@ -118,15 +130,8 @@ def _create(session: Session) -> None:
 
 
 def _lines_of(session: Session, task: Address) -> list[Json]:
-    def read() -> list[Json]:
-        run = find_run(session, task)
-        return [] if run is None else list(_lines(run.address, run.stored.ledger()))
-
-    try:
-        return retry_read(read)
-    except StoreError as error:
-        log.warning("The costs of %s cannot be read. %s", task, error)
-        return []
+    run = find_run(session, task)
+    return [] if run is None else list(_lines(run.address, run.stored.ledger()))
 
 
 def _lines(address: Address, ledger: Ledger) -> Iterator[Json]:

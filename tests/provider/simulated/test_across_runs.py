@@ -30,6 +30,11 @@ LATER = {"same": "glad a", "changed": "sad b", "new": "=sad()", "failed": "bad",
 GROUPS = ("same", "changed", "new", "gone", "failed", "fixed")
 
 
+def fresh():
+    """Text that is not in the cache. It has only digits, as hex can spell "bad"."""
+    return str(uuid.uuid4().int)
+
+
 def night(airflow, customers, dag_id="rated", **orders):
     return Run(airflow, dag_id, {"customers": customers}, **orders)
 
@@ -86,7 +91,7 @@ def costs(airflow, user="admin", **query):
 
 
 def test_the_costs_count_each_run_once_and_outlive_it(airflow):
-    run = night(airflow, {name: uuid.uuid4().hex for name in "ab"}, "rated_too").succeed()
+    run = night(airflow, {name: fresh() for name in "ab"}, "rated_too").succeed()
     assert costs(airflow, dag="rated_too").json()["total"]["cost"] == 0.5
     run.clear().succeed()
     run.command("start-over")
@@ -115,6 +120,20 @@ def test_the_costs_count_each_run_once_and_outlive_it(airflow):
         "0.5",
     ]
     assert costs(airflow, to="2020-01-01").json()["rows"] == []
+
+
+def test_a_run_that_could_not_be_read_is_counted_once_it_can_be(airflow, monkeypatch):
+    def fail(*_):
+        raise StoreError("The store is down.")
+
+    monkeypatch.setattr("wf_airflow.server.ledger._OVERLAP_SECONDS", 0)
+    before = costs(airflow, dag="rated").json()["total"]["cost"]
+    night(airflow, {"a": fresh()}).succeed()
+    with monkeypatch.context() as patch:
+        patch.setattr("wf_airflow.server.ledger.find_run", fail)
+        for _ in range(2):
+            assert costs(airflow, dag="rated").json()["total"]["cost"] == before
+    assert costs(airflow, dag="rated").json()["total"]["cost"] == before + 0.25
 
 
 @pytest.mark.parametrize("route", ["/costs", "/api/costs", "/api/costs/export"])
@@ -166,8 +185,8 @@ def left_of(marker, airflow):
 )
 def test_a_waiting_run_goes_on_without_a_forgotten_customer(airflow, dag_id, monkeypatch):
     monkeypatch.setattr("wf_airflow.server.cleaning._dag_in", lambda *given: airflow.dags[given[2]])
-    marker, dag_id = f"zebra{uuid.uuid4().hex[:6]}", f"rated_{dag_id}"
-    others = {f"c{number}": f"glad {uuid.uuid4().hex}" for number in range(4)}
+    marker, dag_id = f"zebra{fresh()[:8]}", f"rated_{dag_id}"
+    others = {f"c{number}": f"glad {fresh()}" for number in range(4)}
     customers = {f"{marker}-{end}": f"sad {marker} {end}" for end in ("asked", "answered")} | others
     run = night(airflow, customers, dag_id, asks=True)
     tasks = {
