@@ -128,7 +128,7 @@ class Monitor:
         """Each handler's totals. Only their growth within a session has a meaning."""
         uses = defaultdict[str, Use](Use)
         for name, each in self.spending().items():
-            uses[name] = Use(each.cost, each.tokens, 0, each.cache_hits, each.saved, each.unpriced)
+            uses[name] = Use.of(each)
         for step, count in self._stats.attempts_of.copy().items():
             uses[step.handler_name] += Use(calls=count)
         for job in self._context.journal.jobs.copy().values():

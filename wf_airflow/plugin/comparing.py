@@ -33,8 +33,7 @@ def get_comparison(
 
     def view() -> Response:
         pair = pair_of(session, task, against)
-        if (comparison := pair.comparison()) is None:
-            raise RefusedError(202, _NOT_READY)
+        comparison = _require_ready(pair)
         reply = {"against": pair.earlier.address.run_id, **asdict(comparison.report)}
         if group:
             page = _page_of(pair, comparison, group, paging)
@@ -56,12 +55,17 @@ def export_comparison(
 
     def entries_of(run: TaskRun) -> Iterator[Json]:
         pair = pair_of(run.session, task, against)
-        if (comparison := pair.comparison()) is None:
-            raise RefusedError(202, _NOT_READY)
+        comparison = _require_ready(pair)
         runs, groups = pair.runs(), [group] if group else GROUPS
         return (entry for each in groups for entry in comparison.entries(*runs, each))
 
     return download(task, entries_of, "comparison", format, ITEM_FIELDS)
+
+
+def _require_ready(pair: Pair) -> Comparison:
+    if (comparison := pair.comparison()) is None:
+        raise RefusedError(202, _NOT_READY)
+    return comparison
 
 
 def _page_of(pair: Pair, comparison: Comparison, group: str, paging: Paging) -> Page[Json]:

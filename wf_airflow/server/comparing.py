@@ -54,7 +54,7 @@ class Pair:
         """None while it is being made."""
         runs = self.runs()
         heads = [run.head for side in runs for run in side]
-        rows = sum(segment.rows for side in runs for run in side for segment in run.segments())
+        rows = sum(run.row_count() for side in runs for run in side)
         if rows <= SMALL_ROWS and sum(head.size for head in heads) <= _SMALL_BYTES:
             return compare(*runs)
         addresses = self.earlier.address, self.later.address

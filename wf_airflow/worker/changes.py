@@ -147,7 +147,7 @@ def _entries(earlier: Runs | None, later: Runs) -> Iterator[tuple[str, Json]]:
 
 
 def _stamp_of(dag_run: str, runs: Runs) -> _Stamp:
-    return _Stamp(dag_run, [(r.head.run_id, sum(s.rows for s in r.segments())) for r in runs])
+    return _Stamp(dag_run, [(run.head.run_id, run.row_count()) for run in runs])
 
 
 class _NoRunError(StoreError):

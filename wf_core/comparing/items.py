@@ -127,7 +127,7 @@ class Items:
                 if (position := positions.get(hash(row.frame_id))) is not None:
                     self._end(position, number, row, None)
                 continue
-            if row.outcome == "loop" and row.step_type == "foreach":
+            if row.is_admission:
                 self._admit(number, row)
             elif row.next_node_id is not None:
                 self._take_step_of_document(number, row)

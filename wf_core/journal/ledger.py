@@ -9,6 +9,8 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from wf_core.journal.progress import HandlerSpending
+
 
 class Use(Struct, array_like=True, frozen=True):
     """`calls` counts each attempt. `saved` is what the cache and batch jobs have saved."""
@@ -19,6 +21,11 @@ class Use(Struct, array_like=True, frozen=True):
     cache_hits: int = 0
     saved: float = 0.0
     unpriced: int = 0
+
+    @classmethod
+    def of(cls, spent: HandlerSpending) -> Self:
+        """It has no `calls`, as those are counted apart."""
+        return cls(spent.cost, spent.tokens, 0, spent.cache_hits, spent.saved, spent.unpriced)
 
     def __add__(self, other: Use) -> Self:
         return type(self)(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))

@@ -449,7 +449,7 @@ class Session:
         upstream = [
             step for each in with_parts if each is not run for step in each.summary().traced_steps
         ]
-        counted, summary.rows = summary.rows, sum(segment.rows for segment in run.segments())
+        counted, summary.rows = summary.rows, run.row_count()
         privacy.scan(self._input)
         graph = None if self._bodies is None else self._outlines
         self._display = Display(

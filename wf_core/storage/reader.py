@@ -211,13 +211,17 @@ class StoredRun:
     def summary(self) -> Summary:
         return self.value("summary", Summary, Summary())
 
+    def row_count(self) -> int:
+        """How many rows its trace has."""
+        return sum(segment.rows for segment in self.segments())
+
     def ledger(self) -> Ledger:
         """An earlier format has only totals, which count for the day that the run began."""
         head = self.head
         if head.ledger is not None:
             return head.ledger
         uses = {
-            name: Use(each.cost, each.tokens, 0, each.cache_hits, each.saved, each.unpriced)
+            name: Use.of(each)
             for name, each in ({} if head.inherited_cost else self.summary().spending).items()
         }
         rest = head.own_cost + head.earlier_cost - sum(use.cost for use in uses.values())
